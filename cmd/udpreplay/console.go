@@ -1,0 +1,157 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	"golang.org/x/term"
+)
+
+const (
+	progressInterval = 500 * time.Millisecond
+	eraseLine        = "\r\x1b[K"
+)
+
+// A console sends results to stdout and all else to stderr. Any goroutine may use it.
+type console struct {
+	json  bool // --json: stdout holds only JSON objects
+	quiet bool // --quiet: no notices and no progress
+
+	stdout, stderr io.Writer
+
+	mu            sync.Mutex
+	progressShown bool
+	writeErr      error
+}
+
+func newConsole(stdout, stderr io.Writer) *console {
+	return &console{stdout: stdout, stderr: stderr}
+}
+
+// printf writes results for people, and so nothing under --json. The caller
+// escapes text that came from a file or a peer.
+func (c *console) printf(format string, args ...any) {
+	if !c.json {
+		c.write(c.stdout, fmt.Sprintf(format, args...))
+	}
+}
+
+// printJSON writes one result for scripts, and so nothing without --json.
+func (c *console) printJSON(result any) {
+	if !c.json {
+		return
+	}
+	line, err := json.Marshal(result)
+	if err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.writeErr = err
+		return
+	}
+	c.write(c.stdout, string(line)+"\n")
+}
+
+// noticef says what is going on, unless --quiet.
+func (c *console) noticef(format string, args ...any) {
+	if !c.quiet {
+		c.warnf(format, args...)
+	}
+}
+
+// warnf says what the user must not miss, even under --quiet.
+func (c *console) warnf(format string, args ...any) {
+	c.write(c.stderr, "udpreplay: "+escape(fmt.Sprintf(format, args...))+"\n")
+}
+
+func (c *console) write(to io.Writer, text string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.eraseProgress()
+	if _, err := io.WriteString(to, text); err != nil && to == c.stdout {
+		c.writeErr = err
+	}
+}
+
+// failure is the error of a result that could not be printed.
+func (c *console) failure() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.writeErr != nil {
+		return fmt.Errorf("print the result: %w", c.writeErr)
+	}
+	return nil
+}
+
+// showProgress keeps line's text on the terminal's last row until stop is
+// called. It does nothing in a pipe.
+func (c *console) showProgress(line func() string) (stop func()) {
+	if c.quiet || terminalWidth(c.stderr) == 0 {
+		return func() {}
+	}
+	done, stopped := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(stopped)
+		ticker := time.NewTicker(progressInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				c.drawProgress(line())
+			case <-done:
+				c.drawProgress("")
+				return
+			}
+		}
+	}()
+	return sync.OnceFunc(func() { close(done); <-stopped })
+}
+
+func (c *console) drawProgress(line string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.eraseProgress()
+	if line != "" {
+		// A line that wrapped could not be erased.
+		_, _ = fmt.Fprintf(c.stderr, "%.*s", max(terminalWidth(c.stderr)-1, 0), escape(line))
+		c.progressShown = true
+	}
+}
+
+func (c *console) eraseProgress() {
+	if c.progressShown {
+		_, _ = io.WriteString(c.stderr, eraseLine)
+		c.progressShown = false
+	}
+}
+
+// terminalWidth is in columns, and 0 where w is no terminal.
+func terminalWidth(w io.Writer) int {
+	file, ok := w.(*os.File)
+	if !ok || !term.IsTerminal(int(file.Fd())) || os.Getenv("TERM") == "dumb" {
+		return 0
+	}
+	if width, _, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+		return width
+	}
+	return 80
+}
+
+// escape makes text from a file or a peer safe for a terminal.
+func escape(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}

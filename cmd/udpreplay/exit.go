@@ -1,0 +1,73 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+const (
+	exitFailed    = 1
+	exitUsage     = 2
+	exitFellShort = 3
+	exitSignalled = 128 // plus the signal's number
+)
+
+// A usageError is a mistake on the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error {
+	return usageError{fmt.Errorf(format, args...)}
+}
+
+// A shortfall says that the command ran, but a check that was asked for failed.
+type shortfall struct{ error }
+
+func shortfallf(format string, args ...any) error {
+	return shortfall{fmt.Errorf(format, args...)}
+}
+
+// An interruption is the cause with which a signal ends the context.
+type interruption struct{ signal syscall.Signal }
+
+func (i interruption) Error() string { return i.signal.String() }
+
+// signalContext ends at the first SIGINT or SIGTERM. A second ends the process.
+func signalContext() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		cancel(interruption{(<-signals).(syscall.Signal)})
+		os.Exit(exitSignalled + int((<-signals).(syscall.Signal)))
+	}()
+	return ctx
+}
+
+// interrupted reports whether err only says that a signal ended ctx. An action
+// then returns context.Cause(ctx), or nil if nothing else could have ended it.
+func interrupted(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+}
+
+// exitStatus prints what an action's error has to say, and classifies it.
+func exitStatus(out *console, err error) int {
+	var stop interruption
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &stop):
+		return exitSignalled + int(stop.signal)
+	}
+	out.warnf("%v", err)
+	switch {
+	case errors.As(err, new(usageError)):
+		return exitUsage
+	case errors.As(err, new(shortfall)):
+		return exitFellShort
+	}
+	return exitFailed
+}

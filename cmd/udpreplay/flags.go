@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+const helpWidth = 100 // columns
+
+// A flagSet holds a command's flags in the groups in which help shows them.
+type flagSet struct {
+	all    *pflag.FlagSet // complete once the command is defined
+	groups []flagGroup
+	help   bool
+}
+
+type flagGroup struct {
+	title string
+	*pflag.FlagSet
+}
+
+// flags defines the command's own flags, and those that all commands share.
+func (c *command) flags(out *console) (*flagSet, action) {
+	flags := &flagSet{all: pflag.NewFlagSet(c.title(), pflag.ContinueOnError)}
+	act := c.define(flags)
+	output := flags.group("Output")
+	output.BoolVar(&out.json, "json", false, "print JSON objects, one a line, the summary last")
+	output.BoolVarP(&out.quiet, "quiet", "q", false, "print only results, warnings and errors")
+	output.BoolVarP(&flags.help, "help", "h", false, "print this help")
+	flags.all.SetOutput(io.Discard)
+	for _, group := range flags.groups {
+		flags.all.AddFlagSet(group.FlagSet)
+	}
+	return flags, func(ctx context.Context, out *console, operands []string) error {
+		if err := act(ctx, out, operands); !interrupted(ctx, err) {
+			return err
+		}
+		return context.Cause(ctx)
+	}
+}
+
+// group returns the group of that title, which it adds if need be.
+func (f *flagSet) group(title string) *pflag.FlagSet {
+	for _, group := range f.groups {
+		if group.title == title {
+			return group.FlagSet
+		}
+	}
+	set := pflag.NewFlagSet(title, pflag.ContinueOnError)
+	set.SortFlags = false
+	f.groups = append(f.groups, flagGroup{title, set})
+	return set
+}
+
+func (f *flagSet) parse(args []string) error { return f.all.Parse(args) }
+
+// given reports whether any of the named flags is on the command line.
+func (f *flagSet) given(names ...string) bool {
+	return slices.ContainsFunc(names, f.all.Changed)
+}
+
+// exclusive refuses a command line that has both name and one of the others.
+func (f *flagSet) exclusive(name string, others ...string) error {
+	for _, other := range others {
+		if f.given(name) && f.given(other) {
+			return usagef("--%s cannot be combined with --%s", name, other)
+		}
+	}
+	return nil
+}
+
+func (c *command) helpText(flags *flagSet) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s\n\nUsage: %s\n", c.summary, strings.TrimSpace(c.title()+" [flags] "+c.operands))
+	if c.name == "" {
+		text.WriteString("       udpreplay COMMAND [flags] ...\n\nCommands:\n")
+		for _, sub := range subcommands() {
+			fmt.Fprintf(&text, "  %-7s %s\n", sub.name, sub.summary)
+		}
+	}
+	for _, group := range flags.groups {
+		fmt.Fprintf(&text, "\n%s:\n%s", group.title, group.FlagUsagesWrapped(helpWidth))
+	}
+	fmt.Fprintf(&text, "\nExamples:\n  %s\n", strings.Join(c.examples, "\n  "))
+	return text.String()
+}
