@@ -1,0 +1,75 @@
+package capgen
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"slices"
+)
+
+// LinkEthernet is the link type of Ethernet and Frame.
+const LinkEthernet = 1
+
+// A Link is one way to wrap an IP packet.
+type Link struct {
+	Name string
+	Type uint16
+	Wrap func(packet []byte) []byte
+}
+
+// Links lists the wrappings that fit both IPv4 and IPv6.
+var Links = []Link{
+	{"ethernet", LinkEthernet, Ethernet},
+	{"fcs", LinkEthernet, func(p []byte) []byte {
+		frame := Ethernet(p)
+		return binary.LittleEndian.AppendUint32(frame, crc32.ChecksumIEEE(frame))
+	}},
+	{"vlan", LinkEthernet, func(p []byte) []byte { return EthernetOf(0x8100, tag(etherType(p), p)) }},
+	{"stacked-vlans", LinkEthernet, func(p []byte) []byte {
+		return EthernetOf(0x9100, tag(0x88a8, tag(0x8100, tag(etherType(p), p))))
+	}},
+	{"mpls", LinkEthernet, func(p []byte) []byte { return EthernetOf(0x8847, labels(p)) }},
+	{"mpls-pseudowire", LinkEthernet, func(p []byte) []byte {
+		return EthernetOf(0x8847, labels(append(make([]byte, 4), Ethernet(p)...)))
+	}},
+	{"pppoe", LinkEthernet, func(p []byte) []byte {
+		header := be.AppendUint16([]byte{0x11, 0, 0, 1}, uint16(len(p)+2))
+		return EthernetOf(0x8864, slices.Concat(header, []byte{0, byFamily[byte](p, 0x21, 0x57)}, p))
+	}},
+	{"snap", LinkEthernet, func(p []byte) []byte {
+		return EthernetOf(uint16(min(len(p)+8, 1500)), append(be.AppendUint16([]byte{0xaa, 0xaa, 3, 0, 0, 0}, etherType(p)), p...))
+	}},
+	{"sll", 113, func(p []byte) []byte {
+		return append(be.AppendUint16([]byte{0, 0, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0}, etherType(p)), p...)
+	}},
+	{"sll2", 276, func(p []byte) []byte {
+		return slices.Concat(be.AppendUint16(nil, etherType(p)), []byte{0, 0, 0, 0, 0, 2, 0, 1, 0, 6, 2, 0, 0, 0, 0, 1, 0, 0}, p)
+	}},
+	{"null", 0, func(p []byte) []byte { return append([]byte{byFamily[byte](p, 2, 30), 0, 0, 0}, p...) }},
+	{"null-big-endian", 0, func(p []byte) []byte { return append([]byte{0, 0, 0, byFamily[byte](p, 2, 28)}, p...) }},
+	{"loop", 108, func(p []byte) []byte { return append([]byte{0, 0, 0, byFamily[byte](p, 2, 24)}, p...) }},
+	{"raw", 101, slices.Clone[[]byte]},
+}
+
+// Ethernet wraps an IP packet.
+func Ethernet(packet []byte) []byte { return EthernetOf(etherType(packet), packet) }
+
+// EthernetOf wraps anything, and pads it to the shortest frame.
+func EthernetOf(etherType uint16, data []byte) []byte {
+	header := be.AppendUint16([]byte{2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1}, etherType)
+	return slices.Concat(header, data, make([]byte, max(46-len(data), 0)))
+}
+
+func byFamily[T byte | uint16](packet []byte, ipv4, ipv6 T) T {
+	if packet[0]>>4 == 4 {
+		return ipv4
+	}
+	return ipv6
+}
+
+func etherType(packet []byte) uint16 { return byFamily[uint16](packet, 0x0800, 0x86dd) }
+
+func tag(inner uint16, data []byte) []byte {
+	return append(be.AppendUint16([]byte{0, 42}, inner), data...)
+}
+
+func labels(data []byte) []byte { return append([]byte{0, 1, 0, 64, 0, 2, 1, 64}, data...) }
