@@ -1,0 +1,54 @@
+package frame
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// Sum is the one's complement sum of data as big-endian 16-bit words (RFC 1071).
+func Sum(data []byte) uint16 {
+	// The sum is the same in either byte order, but for a swap at the end.
+	le := binary.LittleEndian
+	var sum, carry uint64
+	for ; len(data) >= 64; data = data[64:] {
+		sum, carry = bits.Add64(sum, le.Uint64(data), 0)
+		sum, carry = bits.Add64(sum, le.Uint64(data[8:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[16:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[24:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[32:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[40:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[48:]), carry)
+		sum, carry = bits.Add64(sum, le.Uint64(data[56:]), carry)
+		sum, carry = bits.Add64(sum, 0, carry)
+		sum += carry
+	}
+	sum = sum>>32 + sum&0xffffffff
+	for ; len(data) >= 4; data = data[4:] {
+		sum += uint64(le.Uint32(data))
+	}
+	for i, b := range data {
+		sum += uint64(b) << (8 * i)
+	}
+	return bits.ReverseBytes16(fold(sum))
+}
+
+func fold(sum uint64) uint16 {
+	for sum > 0xffff {
+		sum = sum>>16 + sum&0xffff
+	}
+	return uint16(sum)
+}
+
+// Amend corrects the UDP checksum in field after the Sum of a part of the
+// payload changed (RFC 1624). That part must start at an even offset.
+func Amend(field []byte, before, after uint16) {
+	putUDPChecksum(field, uint64(^binary.BigEndian.Uint16(field))+uint64(^before)+uint64(after))
+}
+
+func putUDPChecksum(field []byte, sum uint64) {
+	checksum := ^fold(sum)
+	if checksum == 0 {
+		checksum = 0xffff // zero means that there is none
+	}
+	binary.BigEndian.PutUint16(field, checksum)
+}

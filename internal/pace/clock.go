@@ -1,0 +1,79 @@
+package pace
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Clock tells the time of a run, in nanoseconds after its start.
+type Clock interface {
+	Now() int64
+	// WaitUntil returns the time once it is at or later, or sooner if the run is stopped.
+	WaitUntil(at int64) int64
+}
+
+const (
+	// spin is the last part of a wait, which is not slept: waking takes about
+	// 50 µs on an idle core, and several times that from a deep sleep state.
+	spin = int64(250 * time.Microsecond)
+
+	futexWaitPrivate = 128
+	futexWakePrivate = 129
+)
+
+// A Stop ends a run, and wakes its sleeping threads. The zero Stop is not yet set.
+type Stop struct{ word atomic.Uint32 }
+
+// Set may be called from any goroutine, and many times.
+func (s *Stop) Set() {
+	s.word.Store(1)
+	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWakePrivate, math.MaxInt32)
+}
+
+// IsSet reports whether Set was called.
+func (s *Stop) IsSet() bool { return s.word.Load() != 0 }
+
+// sleep blocks the thread itself, since Go's timers are a millisecond coarse.
+// It may return early.
+func (s *Stop) sleep(ns int64) {
+	timeout := unix.NsecToTimespec(ns)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+}
+
+// A RealClock is the monotonic clock. It sleeps, then spins.
+type RealClock struct {
+	Start time.Time // must have a monotonic reading
+	Stop  *Stop
+}
+
+// Now implements Clock.
+func (c *RealClock) Now() int64 { return int64(time.Since(c.Start)) }
+
+// WaitUntil implements Clock.
+func (c *RealClock) WaitUntil(at int64) int64 {
+	for {
+		now := c.Now()
+		if now >= at || c.Stop.IsSet() {
+			return now
+		}
+		if at-now > spin {
+			c.Stop.sleep(at - now - spin)
+		}
+	}
+}
+
+// A VirtualClock never waits: it jumps to the time asked for.
+type VirtualClock struct{ Time int64 }
+
+// Now implements Clock.
+func (c *VirtualClock) Now() int64 { return c.Time }
+
+// WaitUntil implements Clock.
+func (c *VirtualClock) WaitUntil(at int64) int64 {
+	c.Time = max(c.Time, at)
+	return c.Time
+}
