@@ -1,0 +1,85 @@
+package frame_test
+
+import (
+	"bytes"
+	"errors"
+	"net/netip"
+	"slices"
+	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+var parseSamples = []pcap.Datagram{
+	{Src: netip.MustParseAddrPort("192.0.2.1:5"), Dst: netip.MustParseAddrPort("239.1.0.1:7148"), Payload: []byte("odd")},
+	{Src: netip.MustParseAddrPort("[2001:db8::1]:5"), Dst: netip.MustParseAddrPort("[ff05::1]:7148"), Payload: []byte("odd")},
+}
+
+func builtFrame(d frame.Datagram, tags ...frame.Tag) []byte {
+	template := frame.NewTemplate(frame.Headers{Src: d.Src, Dst: d.Dst, Tags: tags})
+	built := append(make([]byte, template.Len()), d.Payload...)
+	template.Fill(built, 7)
+	return built
+}
+
+func sampleFrame(n int, tags ...frame.Tag) []byte {
+	return builtFrame(frame.Datagram{Src: parseSamples[n].Src, Dst: parseSamples[n].Dst, Payload: parseSamples[n].Payload}, tags...)
+}
+
+func TestParseFindsTheDatagram(t *testing.T) {
+	for n, want := range parseSamples {
+		withOptions := capgen.IPOf(&want)
+		withOptions.Options = 1
+		for name, data := range map[string][]byte{
+			"padded":  append(sampleFrame(n), 1, 2, 3),
+			"tagged":  sampleFrame(n, frame.Tag{Protocol: 0x88a8, ID: 1}, frame.Tag{Protocol: 0x8100, ID: 2}),
+			"options": capgen.Ethernet(withOptions.Packet(sampleFrame(n)[len(sampleFrame(n))-11:])),
+		} {
+			var got frame.Datagram
+			if err := got.Parse(data, false); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
+				t.Errorf("%s to %v: %v, %v", name, want.Dst, got, err)
+			}
+		}
+	}
+}
+
+func TestParseRefusesDamage(t *testing.T) {
+	var got frame.Datagram
+	for n, sample := range parseSamples {
+		good := sampleFrame(n)
+		for length := range good {
+			if err := got.Parse(good[:length], true); !errors.Is(err, frame.ErrLength) {
+				t.Errorf("cut to %d bytes: %v", length, err)
+			}
+		}
+		for at := 26; at < len(good); at++ { // addresses, ports, length, checksum and payload
+			bad := slices.Clone(good)
+			bad[at] ^= 0x10
+			if got.Parse(bad, false) == nil {
+				t.Errorf("took a frame to %v with byte %d changed", sample.Dst, at)
+			}
+		}
+		fragment := capgen.Ethernet(capgen.IPOf(&sample).Fragment(make([]byte, 16), 0, true))
+		if err := got.Parse(fragment, false); !errors.Is(err, frame.ErrFragment) {
+			t.Errorf("a fragment: %v", err)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	for n := range parseSamples {
+		f.Add(sampleFrame(n), false)
+		f.Add(sampleFrame(n, frame.Tag{Protocol: 0x8100}), true)
+	}
+	f.Fuzz(func(t *testing.T, data []byte, nicChecked bool) {
+		var first, again frame.Datagram
+		if first.Parse(slices.Clip(data), nicChecked) != nil {
+			return
+		}
+		if err := again.Parse(builtFrame(first), false); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
+			t.Errorf("%v became %v, %v", first, again, err)
+		}
+	})
+}
