@@ -1,0 +1,3 @@
+package ibv
+
+const mutexBytes = 40 // pthread_mutex_t

@@ -1,0 +1,93 @@
+package ibv
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// An Event is something that happened to a device, or to a port or queue of it.
+type Event struct {
+	Type EventType
+	Port int // 0 unless it concerns a port
+}
+
+// An EventType is a value of enum ibv_event_type.
+type EventType int
+
+// The events that a sender or receiver acts on. There are others.
+const (
+	EventCQError        EventType = 0
+	EventQPFatal        EventType = 1
+	EventQPRequestError EventType = 2
+	EventQPAccessError  EventType = 3
+	EventDeviceFatal    EventType = 8
+	EventPortActive     EventType = 9
+	EventPortDown       EventType = 10
+)
+
+const (
+	eventLIDChange        = 11
+	eventPkeyChange       = 12
+	eventSMChange         = 13
+	eventClientReregister = 17
+	eventGIDChange        = 18
+)
+
+func (e Event) String() string {
+	name := nameOf(int(e.Type), "event", []string{
+		EventCQError:        "completion queue overrun",
+		EventQPFatal:        "fatal queue pair error",
+		EventQPRequestError: "invalid request on a queue pair",
+		EventQPAccessError:  "access violation on a queue pair",
+		EventDeviceFatal:    "fatal device error",
+		EventPortActive:     "is active",
+		EventPortDown:       "went down",
+		eventLIDChange:      "changed its LID",
+		eventGIDChange:      "changed its GIDs",
+	})
+	if e.Port != 0 {
+		return fmt.Sprintf("port %d %s", e.Port, name)
+	}
+	return name
+}
+
+// Fatal reports whether the device, or a CQ or QP of it, has stopped for good.
+// A port that is down may come back, so that is not fatal.
+func (e Event) Fatal() bool { return e.Type <= EventQPAccessError || e.Type == EventDeviceFatal }
+
+// NextEvent takes and acknowledges the oldest event; ok is false if there is
+// none. It never waits. Finding none costs a system call and no allocation.
+func (d *Device) NextEvent() (event Event, ok bool, err error) {
+	const step = "read a device event"
+	if ready, err := readable(d.c().asyncFD, 0); !ready {
+		return Event{}, false, failed(step, err)
+	}
+	raw := new(cAsyncEvent)
+	if err := call(lib.getAsyncEvent, d.context, uintptr(unsafe.Pointer(raw))); errors.Is(err, unix.EAGAIN) {
+		return Event{}, false, nil
+	} else if err != nil {
+		return Event{}, false, failed(step, err)
+	}
+	_ = call(lib.ackAsyncEvent, uintptr(unsafe.Pointer(raw))) // it returns nothing
+	event.Type = EventType(raw.eventType)
+	switch event.Type {
+	case EventPortActive, EventPortDown, eventLIDChange, eventPkeyChange, eventSMChange, eventClientReregister, eventGIDChange:
+		event.Port = int(int32(raw.element))
+	}
+	return event, true, nil
+}
+
+// readable waits for input on fd. A signal ends the wait early.
+func readable(fd int32, timeout time.Duration) (bool, error) {
+	fds := [1]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}
+	limit := unix.NsecToTimespec(int64(timeout))
+	ready, err := unix.Ppoll(fds[:], &limit, nil)
+	if errors.Is(err, unix.EINTR) {
+		return false, nil
+	}
+	return ready > 0, err
+}

@@ -1,0 +1,113 @@
+package ibv
+
+import (
+	"runtime"
+	"sync"
+	"syscall"
+	"unsafe"
+)
+
+// lib holds the addresses of the library's functions once load has succeeded.
+var lib struct {
+	errnoLocation                                          uintptr
+	getDeviceList, freeDeviceList, openDevice, closeDevice uintptr
+	queryDevice, queryGIDEx, getAsyncEvent, ackAsyncEvent  uintptr
+	allocPD, deallocPD, regMR, deregMR                     uintptr
+	createChannel, destroyChannel, getCQEvent, ackCQEvents uintptr
+	createCQ, destroyCQ, createQP, modifyQP, destroyQP     uintptr
+}
+
+var load = sync.OnceValue(func() error {
+	return resolve(map[string]*uintptr{
+		"__errno_location":         &lib.errnoLocation,
+		"ibv_get_device_list":      &lib.getDeviceList,
+		"ibv_free_device_list":     &lib.freeDeviceList,
+		"ibv_open_device":          &lib.openDevice,
+		"ibv_close_device":         &lib.closeDevice,
+		"ibv_query_device":         &lib.queryDevice,
+		"_ibv_query_gid_ex":        &lib.queryGIDEx,
+		"ibv_get_async_event":      &lib.getAsyncEvent,
+		"ibv_ack_async_event":      &lib.ackAsyncEvent,
+		"ibv_alloc_pd":             &lib.allocPD,
+		"ibv_dealloc_pd":           &lib.deallocPD,
+		"ibv_reg_mr_iova2":         &lib.regMR,
+		"ibv_dereg_mr":             &lib.deregMR,
+		"ibv_create_comp_channel":  &lib.createChannel,
+		"ibv_destroy_comp_channel": &lib.destroyChannel,
+		"ibv_get_cq_event":         &lib.getCQEvent,
+		"ibv_ack_cq_events":        &lib.ackCQEvents,
+		"ibv_create_cq":            &lib.createCQ,
+		"ibv_destroy_cq":           &lib.destroyCQ,
+		"ibv_create_qp":            &lib.createQP,
+		"ibv_modify_qp":            &lib.modifyQP,
+		"ibv_destroy_qp":           &lib.destroyQP,
+	})
+})
+
+// withErrno calls a function and reads errno, which belongs to the thread.
+func withErrno(function uintptr, args []uintptr) (uintptr, syscall.Errno) {
+	if function == 0 { // an extension that the provider lacks
+		return 0, syscall.EOPNOTSUPP
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	errno := at[int32](invoke(lib.errnoLocation, nil))
+	*errno = 0
+	result := invoke(function, args)
+	if *errno == 0 {
+		return result, syscall.EIO // stands in if the call failed without saying why
+	}
+	return result, syscall.Errno(*errno)
+}
+
+// create calls a function that returns an object, or NULL with errno set.
+//
+//go:uintptrescapes
+func create(function uintptr, args ...uintptr) (uintptr, error) {
+	object, errno := withErrno(function, args)
+	if object == 0 {
+		return 0, errno
+	}
+	return object, nil
+}
+
+// call calls a function that returns 0, an error number, or -1 with errno set.
+//
+//go:uintptrescapes
+func call(function uintptr, args ...uintptr) error {
+	result, errno := withErrno(function, args)
+	switch status := int32(result); {
+	case function == 0 || status == -1:
+		return errno
+	case status != 0:
+		return errnoOf(status)
+	}
+	return nil
+}
+
+// errnoOf reads a returned error number, which some providers negate.
+func errnoOf(status int32) syscall.Errno { return syscall.Errno(max(status, -status)) }
+
+// destroy releases an object, once. After a failure it can be tried again.
+func destroy(step string, function uintptr, object *uintptr) error {
+	if *object == 0 {
+		return nil
+	}
+	if err := call(function, *object); err != nil {
+		return failed(step, err)
+	}
+	*object = 0
+	return nil
+}
+
+// at turns the address of memory that Go does not manage into a pointer.
+func at[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
+
+// A frame is the reused argument list of calls that must not allocate. It lives
+// in an object on the heap.
+type frame [3]uintptr
+
+func (f *frame) call(function, a, b, c uintptr) uintptr {
+	f[0], f[1], f[2] = a, b, c
+	return invoke(function, f[:])
+}
