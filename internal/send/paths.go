@@ -1,0 +1,61 @@
+package send
+
+import (
+	"fmt"
+	"iter"
+	"net/netip"
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/internal/frame"
+)
+
+// A Path is where the packets that refer to it go.
+type Path struct {
+	// Src is the captured source, and invalid unless that is kept.
+	Src, Dst netip.AddrPort
+	// Interface is the index of the one by which they leave, where that is known.
+	Interface int
+	// Template is nil unless the packets are stored as frames.
+	Template *frame.Template
+}
+
+const (
+	pathsPerChunk = 1 << 10
+	// MaxPaths is how many paths a table holds.
+	MaxPaths = 1 << 22
+)
+
+// Paths is the table that slab.Packet.Path indexes. One goroutine may add to it
+// while senders read the entries that their packets name: entries never move.
+type Paths struct {
+	chunks [MaxPaths / pathsPerChunk]*[pathsPerChunk]Path
+	count  atomic.Uint32
+}
+
+// Add returns the index of a new entry.
+func (t *Paths) Add(path Path) (uint32, error) {
+	index := t.count.Load()
+	if index == MaxPaths {
+		return 0, fmt.Errorf("the capture has more than %d destinations or sources: choose some with --match", MaxPaths)
+	}
+	if index%pathsPerChunk == 0 {
+		t.chunks[index/pathsPerChunk] = new([pathsPerChunk]Path)
+	}
+	*t.At(index) = path
+	t.count.Store(index + 1)
+	return index, nil
+}
+
+// At returns an entry that Add made.
+func (t *Paths) At(index uint32) *Path { return &t.chunks[index/pathsPerChunk][index%pathsPerChunk] }
+
+// Len is the number of entries.
+func (t *Paths) Len() int { return int(t.count.Load()) }
+
+// All yields the entries in order.
+func (t *Paths) All() iter.Seq[*Path] {
+	return func(yield func(*Path) bool) {
+		for i := uint32(0); i < t.count.Load() && yield(t.At(i)); i++ {
+		}
+	}
+}

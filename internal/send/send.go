@@ -1,0 +1,69 @@
+// Package send is the contract between the send loop and the back ends below
+// it. Back ends know nothing of pacing.
+package send
+
+import (
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+// Patience is how long a sender lets its queue stand still, beyond what a
+// hardware rate limit explains, before it gives up.
+const Patience = 5 * time.Second
+
+// Totals count packets and their payload bytes.
+type Totals struct{ Packets, Bytes uint64 }
+
+// Plus is the sum of t and other.
+func (t Totals) Plus(other Totals) Totals {
+	return Totals{t.Packets + other.Packets, t.Bytes + other.Bytes}
+}
+
+// Minus is what t has over earlier.
+func (t Totals) Minus(earlier Totals) Totals {
+	return Totals{t.Packets - earlier.Packets, t.Bytes - earlier.Bytes}
+}
+
+// A Sender is one thread's queue. It sends in order, allocates nothing, and
+// blocks for no more than some milliseconds. After an error, only Completed may
+// be called, and it is true.
+type Sender interface {
+	// Send takes exactly the first n packets; a retry goes on from there. n is 0
+	// while the queue is full. A packet may be sent again while it is in flight,
+	// but appears twice in one batch only next to itself.
+	Send(batch []*slab.Packet) (n int, err error)
+	// Poll collects completions, and reports whether none is outstanding.
+	// Polling again and again always ends in that or in an error.
+	Poll() (idle bool, err error)
+	// Completed counts the packets that have left, over the sender's life. Only
+	// their memory may be changed or reused.
+	Completed() Totals
+}
+
+// A Backend owns the senders, and whatever lets them read the slabs.
+type Backend interface {
+	// Attach readies a filled slab for sending. It is called again after each
+	// refill, from a goroutine other than the senders'.
+	Attach(s *slab.Slab) error
+	// Senders has one for each thread.
+	Senders() []Sender
+	// Describe completes "through ...", for people.
+	Describe() string
+	// Close is safe twice. After it nothing reads the slabs.
+	Close() error
+}
+
+// A RateLimit is what a NIC is asked to keep to.
+type RateLimit struct {
+	BitsPerSecond float64 // of frames, without FCS or preamble; 0 lifts the limit
+	BurstBytes    int     // 0 for the device's default
+	TypicalFrame  int     // bytes
+	LargestFrame  int     // bytes
+}
+
+// A RateLimiter is a Sender whose hardware may be able to pace.
+type RateLimiter interface {
+	// LimitRate is called while the sender is idle.
+	LimitRate(limit RateLimit) error
+}

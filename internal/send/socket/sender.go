@@ -1,0 +1,172 @@
+package socket
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+const (
+	maxMessages = 64   // in one system call
+	maxVectors  = 2048 // over all its messages
+
+	// A GSO buffer with more segments gives EINVAL; before Linux 6.9, more than the second.
+	maxSegments, maxSegmentsBefore69 = 128, 64
+	// A GSO buffer with more bytes gives EMSGSIZE.
+	maxGSOBytes = 65507
+)
+
+// mmsghdr is the kernel's struct of that name.
+type mmsghdr struct {
+	header unix.Msghdr
+	sent   uint32
+}
+
+// A message is what a header points to, and what it stands for.
+type message struct {
+	to      unix.RawSockaddrInet6
+	control unix.Cmsghdr
+	segment uint16 // the control message's data
+	_       [6]byte
+	packets int
+	bytes   int
+}
+
+type sender struct {
+	backend *Backend
+	sockets [classes]*socket
+	// sendmmsg is the system call, which tests replace to make it fail.
+	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
+	completed send.Totals
+
+	segments   int // the most that a message may have
+	largestGSO int // the largest payload that may be a segment
+	trouble
+
+	headers  [maxMessages]mmsghdr
+	messages [maxMessages]message
+	vectors  [maxVectors]unix.Iovec
+}
+
+func newSender(backend *Backend) *sender {
+	s := &sender{backend: backend, sendmmsg: sendmmsg, segments: maxSegments, largestGSO: maxGSOBytes / 2}
+	if backend.options.NoGSO {
+		s.largestGSO = 0
+	}
+	for i := range s.messages {
+		control := &s.messages[i].control
+		control.Level, control.Type = unix.SOL_UDP, unix.UDP_SEGMENT
+		control.SetLen(unix.CmsgLen(2))
+	}
+	return s
+}
+
+// sendmmsg does not tell Go's scheduler, which would hand the thread's work to
+// others and have to get it back. That is safe, since the socket never blocks.
+func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)), 0, 0, 0)
+	return int(n), errno
+}
+
+func (s *sender) socketFor(path *send.Path) (_ *socket, err error) {
+	slot := &s.sockets[class(path.Dst.Addr())]
+	if *slot == nil {
+		*slot, err = s.backend.open(path)
+	}
+	return *slot, err
+}
+
+// Send implements send.Sender.
+func (s *sender) Send(batch []*slab.Packet) (int, error) {
+	path := s.backend.options.Paths.At(batch[0].Path)
+	socket, err := s.socketFor(path)
+	if err != nil {
+		return 0, err
+	}
+	if s.refusal != 0 {
+		batch = batch[:1] // to learn whether it was GSO that the kernel refused
+	}
+	sent, errno := s.sendmmsg(socket.fd, s.headers[:s.compose(batch, socket)])
+	if errno != 0 {
+		return 0, s.failed(errno, socket, path)
+	}
+	taken := 0
+	for i := range s.messages[:sent] {
+		taken += s.messages[i].packets
+		s.completed.Bytes += uint64(s.messages[i].bytes)
+	}
+	s.completed.Packets += uint64(taken)
+	s.succeeded(int(batch[0].Size))
+	return taken, nil
+}
+
+// compose makes messages from as much of the front of batch as one call on
+// that socket can take, and returns their number.
+func (s *sender) compose(batch []*slab.Packet, socket *socket) int {
+	count, vectors := 0, s.vectors[:]
+	for ; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
+		header, message := &s.headers[count].header, &s.messages[count]
+		header.Name, header.Namelen = nil, 0
+		if !socket.connected {
+			path := s.backend.options.Paths.At(batch[0].Path)
+			if s.sockets[class(path.Dst.Addr())] != socket {
+				break
+			}
+			header.Name, header.Namelen = (*byte)(unsafe.Pointer(&message.to)), putSockaddr(&message.to, path)
+		}
+		message.packets, message.bytes = s.mergeable(batch)
+		used := gather(vectors, batch[:message.packets])
+		header.Iov, header.Iovlen = &vectors[0], uint64(used)
+		header.Control, header.Controllen = nil, 0
+		if message.packets > 1 {
+			message.segment = batch[0].Size
+			header.Control, header.Controllen = (*byte)(unsafe.Pointer(&message.control)), uint64(unix.CmsgSpace(2))
+		}
+		batch, vectors = batch[message.packets:], vectors[used:]
+	}
+	return count
+}
+
+// mergeable measures the front of batch that can be one message. Segments share
+// a destination and a size; the last may be shorter, but none may be empty.
+func (s *sender) mergeable(batch []*slab.Packet) (packets, bytes int) {
+	first := batch[0]
+	size := int(first.Size)
+	if size == 0 || size > s.largestGSO {
+		return 1, size
+	}
+	for _, p := range batch[:min(len(batch), s.segments)] {
+		if p.Path != first.Path || p.Size > first.Size || p.Size == 0 || bytes+int(p.Size) > maxGSOBytes {
+			break
+		}
+		packets, bytes = packets+1, bytes+int(p.Size)
+		if p.Size < first.Size {
+			break
+		}
+	}
+	return packets, bytes
+}
+
+// gather describes the payloads with one vector for each run of them that touch.
+func gather(vectors []unix.Iovec, packets []*slab.Packet) (used int) {
+	var end uintptr
+	for _, p := range packets {
+		start := uintptr(unsafe.Pointer(p.Data()))
+		if start != end {
+			vectors[used] = unix.Iovec{Base: p.Data()}
+			used++
+		}
+		vectors[used-1].Len += uint64(p.Size)
+		end = start + uintptr(p.Size)
+	}
+	return used
+}
+
+// Poll implements send.Sender. The kernel has copied whatever it has taken.
+func (*sender) Poll() (bool, error) { return true, nil }
+
+// Completed implements send.Sender.
+func (s *sender) Completed() send.Totals { return s.completed }

@@ -1,0 +1,198 @@
+// Package socket sends through the kernel's UDP sockets: sendmmsg, with UDP
+// GSO over runs of equal size and destination, straight from the slabs.
+package socket
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// Options configure the sockets.
+type Options struct {
+	Paths *send.Paths
+	// Growing says that paths may be added during a run.
+	Growing bool
+	Threads int
+
+	Interface  *route.Interface // nil lets the routes decide
+	Bind       netip.Addr
+	SourcePort int
+	TTL        int // for multicast; 0 is the system's default
+	TOS        int
+	BufferSize int // bytes; 0 is the system's default
+	NoGSO      bool
+
+	Notify func(string)
+}
+
+// Backend implements send.Backend.
+type Backend struct {
+	options Options
+	senders []send.Sender
+
+	mu    sync.Mutex
+	files []int
+	said  map[string]bool // the topics of notices
+}
+
+// Open makes the sockets for the paths known so far.
+func Open(options Options) (*Backend, error) {
+	b := &Backend{options: options, said: map[string]bool{}}
+	if !options.NoGSO && !HaveGSO() {
+		b.options.NoGSO = true
+		b.notifyOnce("gso", "GSO is off: this kernel lacks it (it came with Linux 4.18)")
+	}
+	for range options.Threads {
+		s := newSender(b)
+		b.senders = append(b.senders, s)
+		for path := range options.Paths.All() {
+			if path.Template != nil {
+				continue // another back end sends it
+			}
+			if _, err := s.socketFor(path); err != nil {
+				return nil, errors.Join(err, b.Close())
+			}
+		}
+	}
+	return b, nil
+}
+
+// HaveGSO reports whether the kernel knows UDP_SEGMENT. One that does not would
+// ignore it, and send a whole buffer as one datagram.
+func HaveGSO() bool {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	_, err = unix.GetsockoptInt(fd, unix.SOL_UDP, unix.UDP_SEGMENT)
+	return err == nil
+}
+
+// Attach implements send.Backend. Sockets can send from any layout as it is.
+func (*Backend) Attach(*slab.Slab) error { return nil }
+
+// Senders implements send.Backend.
+func (b *Backend) Senders() []send.Sender { return b.senders }
+
+// Describe implements send.Backend.
+func (b *Backend) Describe() string {
+	if b.options.NoGSO {
+		return "kernel sockets without GSO"
+	}
+	return "kernel sockets with GSO"
+}
+
+// Close implements send.Backend.
+func (b *Backend) Close() (err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, fd := range b.files {
+		err = errors.Join(err, unix.Close(fd))
+	}
+	b.files = nil
+	return err
+}
+
+func (b *Backend) notifyOnce(topic, text string) {
+	b.mu.Lock()
+	said := b.said[topic]
+	b.said[topic] = true
+	b.mu.Unlock()
+	if !said {
+		b.options.Notify(text)
+	}
+}
+
+// A socket serves the paths of one class.
+type socket struct {
+	fd        int
+	connected bool // to the only path, which saves a route lookup for each message
+}
+
+type option struct {
+	name          string
+	level, number int
+	value         int
+}
+
+// open makes a socket for all paths of path's class.
+func (b *Backend) open(path *send.Path) (*socket, error) {
+	dst, o := path.Dst.Addr(), &b.options
+	fd, err := unix.Socket(family(dst), unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, fmt.Errorf("open a socket for %s: %w", dst, err)
+	}
+	b.mu.Lock()
+	b.files = append(b.files, fd)
+	b.mu.Unlock()
+	for _, option := range b.socketOptions(dst) {
+		if err := unix.SetsockoptInt(fd, option.level, option.number, option.value); err != nil {
+			return nil, fmt.Errorf("set %s on a socket: %w", option.name, err)
+		}
+	}
+	b.sizeBuffer(fd)
+	if o.Interface != nil && !dst.IsLoopback() {
+		if err := unix.BindToDevice(fd, o.Interface.Name); err != nil {
+			return nil, fmt.Errorf("bind a socket to %s: %w (before Linux 5.7 this needs CAP_NET_RAW)", o.Interface.Name, err)
+		}
+	}
+	if err := bind(fd, dst, o.Bind, o.SourcePort, o.Interface); err != nil {
+		return nil, err
+	}
+	s := &socket{fd: fd, connected: o.Paths.Len() == 1 && !o.Growing}
+	if s.connected {
+		if err := unix.Connect(fd, sockaddr(path.Dst, path.Interface)); err != nil {
+			return nil, fmt.Errorf("send to %s: %w", path.Dst, err)
+		}
+	}
+	return s, nil
+}
+
+func (b *Backend) socketOptions(dst netip.Addr) []option {
+	o := &b.options
+	ttl := o.TTL
+	if ttl == 0 {
+		ttl = -1 // the system's default
+	}
+	// Without RECVERR the kernel hides that a full queue dropped the packet.
+	options := []option{
+		{"IP_RECVERR", unix.SOL_IP, unix.IP_RECVERR, 1},
+		{"IP_MULTICAST_TTL", unix.SOL_IP, unix.IP_MULTICAST_TTL, ttl},
+		{"IP_TOS", unix.SOL_IP, unix.IP_TOS, o.TOS},
+		{"SO_BROADCAST", unix.SOL_SOCKET, unix.SO_BROADCAST, 1},
+	}
+	if dst.Is6() {
+		options = []option{
+			{"IPV6_RECVERR", unix.SOL_IPV6, unix.IPV6_RECVERR, 1},
+			{"IPV6_MULTICAST_HOPS", unix.SOL_IPV6, unix.IPV6_MULTICAST_HOPS, ttl},
+			{"IPV6_TCLASS", unix.SOL_IPV6, unix.IPV6_TCLASS, o.TOS},
+			{"IPV6_V6ONLY", unix.SOL_IPV6, unix.IPV6_V6ONLY, 1},
+		}
+	}
+	if o.SourcePort != 0 { // threads and classes share it
+		options = append(options, option{"SO_REUSEPORT", unix.SOL_SOCKET, unix.SO_REUSEPORT, 1})
+	}
+	return options
+}
+
+func (b *Backend) sizeBuffer(fd int) {
+	want := b.options.BufferSize
+	if want == 0 || unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, want) == nil {
+		return
+	}
+	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, want) // what was granted is read back
+	if doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF); doubled/2 < want {
+		b.notifyOnce("buffer", fmt.Sprintf("the send buffer is %s, not %s: raise the limit with `sysctl -w net.core.wmem_max=%d`",
+			units.Size(int64(doubled/2)), units.Size(int64(want)), want))
+	}
+}

@@ -1,0 +1,118 @@
+package socket
+
+import (
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/send"
+)
+
+// trouble is what a sender remembers between a failed call and its retry.
+type trouble struct {
+	refusal  unix.Errno // with which a GSO message failed; its first packet is tried alone
+	suspect  bool       // the last call failed for no known reason
+	bounced  bool       // an ICMP error has been announced
+	watchdog send.Watchdog
+
+	report struct {
+		header  unix.Msghdr
+		control unix.Cmsghdr
+		cause   unix.SockExtendedErr
+		_       unix.RawSockaddrInet6 // who reported it
+	}
+}
+
+// failed handles a call that sent nothing. It returns nil if a retry may work.
+func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path) error {
+	switch errno {
+	case unix.EINTR:
+		return nil
+	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
+		return s.awaitRoom(errno, socket, path)
+	}
+	// The ICMP error that an earlier packet drew makes a later send fail, and
+	// may reach the socket just after its report. So only a repeated failure
+	// without a report is this message's own.
+	if s.drainReports(socket) {
+		s.suspect = false
+		return nil
+	}
+	if s.suspect = !s.suspect; s.suspect {
+		return nil
+	}
+	switch segments := s.messages[0].packets; {
+	case segments > maxSegmentsBefore69 && errno == unix.EINVAL:
+		s.segments = maxSegmentsBefore69
+	case segments > 1:
+		s.refusal = errno
+	case errno == unix.EPERM:
+		return fmt.Errorf("send to %s: %w (a firewall rule on this host drops it)", path.Dst, errno)
+	default:
+		return fmt.Errorf("send to %s: %w", path.Dst, errno)
+	}
+	return nil
+}
+
+// succeeded follows a call that sent something, starting with a payload of that size.
+func (s *sender) succeeded(size int) {
+	s.suspect = false
+	s.watchdog.Moved()
+	switch s.refusal {
+	case 0:
+		return
+	case unix.EINVAL, unix.EMSGSIZE:
+		s.largestGSO = size - 1
+		s.backend.notifyOnce("gso", fmt.Sprintf(
+			"GSO is off for payloads of %d bytes and more: they exceed the route's MTU, so the kernel fragments them", size))
+	default:
+		s.largestGSO = 0
+		s.backend.notifyOnce("gso", fmt.Sprintf("GSO is off: the route refuses it (%v)", s.refusal))
+	}
+	s.refusal = 0
+}
+
+// awaitRoom waits a moment for the socket's buffer or the interface's queue.
+func (s *sender) awaitRoom(errno unix.Errno, socket *socket, path *send.Path) error {
+	if s.watchdog.Stuck() > send.Patience {
+		return fmt.Errorf("send to %s: the kernel has taken nothing for %v: %w (is the link down, or its queue too small for these packets?)",
+			path.Dst, send.Patience, errno)
+	}
+	// Only a full buffer can be waited for. A full queue tells nobody when it empties.
+	file, timeout := unix.PollFd{Fd: int32(socket.fd), Events: unix.POLLOUT}, unix.Timespec{Nsec: 1e6}
+	if errno != unix.EAGAIN {
+		file.Events, timeout.Nsec = 0, 20e3
+	}
+	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&file)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	if file.Revents&unix.POLLERR != 0 {
+		s.drainReports(socket)
+	}
+	return nil
+}
+
+// drainReports empties the socket's error queue, and says whether it held an ICMP error.
+func (s *sender) drainReports(socket *socket) (icmp bool) {
+	for r := &s.report; ; {
+		r.cause = unix.SockExtendedErr{}
+		r.header = unix.Msghdr{Control: (*byte)(unsafe.Pointer(&r.control)), Controllen: uint64(unsafe.Sizeof(*r) - unsafe.Sizeof(r.header))}
+		if _, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(socket.fd), uintptr(unsafe.Pointer(&r.header)), unix.MSG_ERRQUEUE); errno != 0 {
+			return icmp
+		}
+		if r.cause.Origin != unix.SO_EE_ORIGIN_ICMP && r.cause.Origin != unix.SO_EE_ORIGIN_ICMP6 {
+			continue
+		}
+		icmp = true
+		if !s.bounced {
+			s.bounced = true
+			s.backend.notifyOnce("icmp", bounceNotice(unix.Errno(r.cause.Errno)))
+		}
+	}
+}
+
+func bounceNotice(cause unix.Errno) string {
+	if cause == unix.ECONNREFUSED {
+		return "a destination answers that nothing listens on its port; sending on"
+	}
+	return fmt.Sprintf("the network reports that packets do not arrive (%v); sending on", cause)
+}
