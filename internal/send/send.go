@@ -64,6 +64,7 @@ type RateLimit struct {
 
 // A RateLimiter is a Sender whose hardware may be able to pace.
 type RateLimiter interface {
-	// LimitRate is called while the sender is idle.
-	LimitRate(limit RateLimit) error
+	// LimitRate is called while the sender is idle. After an error there is no
+	// limit. A card may take the rate but not the burst size.
+	LimitRate(limit RateLimit) (burstKept bool, err error)
 }

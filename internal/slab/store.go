@@ -12,7 +12,7 @@ import (
 const (
 	// DefaultSize is the size of a slab where memory is plentiful.
 	DefaultSize = 64 << 20
-	// HugePage is the size of which a slab's is a multiple.
+	// HugePage is the size of the huge pages that slabs use.
 	HugePage = 2 << 20
 
 	anonymous = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS
@@ -34,7 +34,14 @@ type Store struct {
 	slabs    []*Slab
 }
 
-// NewStore reserves addresses for count slabs. slabSize is a multiple of HugePage.
+// SizeFor is the slab size for a budget of memory: small enough that a stream
+// can cycle through several, and large enough for any frame.
+func SizeFor(budget int64) int {
+	const smallest = 256 << 10
+	return int(min(max(int64(1)<<bits.Len64(uint64(budget/16)), smallest), DefaultSize))
+}
+
+// NewStore reserves addresses for count slabs. slabSize is a multiple of the page size.
 func NewStore(count, slabSize int, layout Layout) (*Store, error) {
 	size := count * slabSize
 	reserved, err := unix.Mmap(-1, 0, size+HugePage, unix.PROT_NONE, anonymous|unix.MAP_NORESERVE)
@@ -52,7 +59,7 @@ func (s *Store) Grow() (*Slab, error) {
 		return nil, ErrFull
 	}
 	memory := s.aligned[start:][:s.slabSize:s.slabSize]
-	if !hugePagesReserved(s.slabSize) || mapOver(memory, hugeTLB) != nil {
+	if s.slabSize%HugePage != 0 || !hugePagesReserved(s.slabSize) || mapOver(memory, hugeTLB) != nil {
 		if err := mapOver(memory, 0); err != nil {
 			return nil, fmt.Errorf("map a slab of %d MiB: %w", s.slabSize>>20, err)
 		}

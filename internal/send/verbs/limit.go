@@ -1,0 +1,43 @@
+package verbs
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// LimitRate implements send.RateLimiter.
+func (s *sender) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
+	if s.frameTime != 0 { // an earlier run's limit must not outlive a refusal
+		if err := s.qp.SetRateLimit(ibv.RateLimit{}); err != nil {
+			return false, err
+		}
+		s.frameTime = 0
+	}
+	kbps := math.Round(limit.BitsPerSecond / 1e3)
+	switch least, most := float64(max(s.limits.MinRateKbps, 1)), float64(s.limits.MaxRateKbps); {
+	case limit.BitsPerSecond == 0:
+		return true, nil
+	case most == 0:
+		return false, fmt.Errorf("%s has no rate limiter: %w", s.backend.description, errors.ErrUnsupported)
+	case kbps < least || kbps > most:
+		return false, fmt.Errorf("%s of frames is outside the card's range, %s to %s",
+			units.Rate(limit.BitsPerSecond, "b/s"), units.Rate(least*1e3, "b/s"), units.Rate(most*1e3, "b/s"))
+	}
+	burstKept = true
+	err = s.qp.SetRateLimit(ibv.RateLimit{Kbps: uint32(kbps), BurstBytes: uint32(limit.BurstBytes), TypicalBytes: uint16(min(limit.TypicalFrame, math.MaxUint16))})
+	if errors.Is(err, unix.EINVAL) { // a card without burst control refuses both sizes
+		burstKept, err = false, s.qp.SetRateLimit(ibv.RateLimit{Kbps: uint32(kbps)})
+	}
+	if err == nil {
+		s.frameTime = time.Duration(math.Ceil(float64(limit.LargestFrame) * 8e6 / kbps))
+	}
+	return burstKept, err
+}

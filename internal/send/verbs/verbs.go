@@ -1,0 +1,171 @@
+// Package verbs sends prebuilt frames through queue pairs. A raw-packet QP puts
+// them on the wire; a reliable one carries each as a message. Only making the
+// QP differs between the two.
+package verbs
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+// The queue's shape unless Options say otherwise.
+const (
+	DefaultDepth = 256
+	DefaultBatch = 16
+)
+
+// Layout keeps each frame's work request beside its index entry.
+var Layout = slab.Layout{Opaque: ibv.SendRequestBytes, MinFrame: frame.MinLength}
+
+func request(p *slab.Packet) *ibv.SendRequest { return (*ibv.SendRequest)(p.Opaque()) }
+
+// Options configure the queues.
+type Options struct {
+	Depth   int // frames in flight; clamped to the device
+	Batch   int // frames in a chain; clamped to the depth
+	Threads int
+	// Refilled says that slabs are filled again, so all of each is registered.
+	Refilled bool
+}
+
+// Backend implements send.Backend.
+type Backend struct {
+	options     Options
+	description string
+	pd          *ibv.PD
+	regions     map[*slab.Slab]*ibv.MR
+	senders     []*sender
+	// check returns what ends a run although no completion has failed.
+	check func() error
+	// The first failure that check gave: an event reaches only one thread.
+	failure atomic.Pointer[error]
+	// stop ends the QPs, and release frees all else once the regions are gone.
+	stop, release func() error
+}
+
+func newBackend(options Options, depthLimit int) *Backend {
+	options.Depth = min(cmp.Or(options.Depth, DefaultDepth), depthLimit)
+	options.Batch = min(cmp.Or(options.Batch, DefaultBatch), options.Depth)
+	return &Backend{options: options, regions: map[*slab.Slab]*ibv.MR{}}
+}
+
+// OpenRaw makes a raw-packet QP on the port for each thread.
+func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
+	device, err := ibv.Open(port.Device)
+	if err != nil {
+		return nil, err
+	}
+	b := newBackend(options, min(port.MaxQueueDepth, port.MaxCQDepth-1))
+	b.description = "a raw-packet QP on " + port.String()
+	b.check = func() error { return checkPort(device, port) }
+	b.stop = func() (err error) {
+		for _, s := range b.senders {
+			err = errors.Join(err, s.qp.Close(), s.cq.Close())
+		}
+		return err
+	}
+	b.release = func() error { return errors.Join(b.pd.Close(), device.Close()) }
+	defer func() {
+		if err != nil {
+			_ = b.Close() // the first error is the one to tell
+		}
+	}()
+	if b.pd, err = device.NewPD(); err != nil {
+		return nil, err
+	}
+	for range options.Threads {
+		s := b.addSender()
+		s.limits = port.Attributes
+		// One more for the receive queue, which is never used but cannot be empty.
+		if s.cq, err = device.NewCQ(ibv.CQConfig{Depth: b.options.Depth + 1}); err != nil {
+			return nil, err
+		}
+		if s.qp, err = b.pd.NewRawQP(ibv.QPConfig{Port: port.Number, SendCQ: s.cq, SendDepth: b.options.Depth}); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// checkPort reads the device's events. A card completes sends as successes
+// while its port is down, so nothing else tells.
+func checkPort(device *ibv.Device, port *route.RDMAPort) error {
+	for {
+		switch event, ok, err := device.NextEvent(); {
+		case !ok || err != nil:
+			return err
+		case event.Type == ibv.EventPortDown && event.Port == port.Number:
+			return fmt.Errorf("%s went down: check its cable and `ip link`; the last packets counted may not have left", port)
+		case event.Fatal():
+			return fmt.Errorf("%s has stopped: %v (see dmesg)", port, event)
+		}
+	}
+}
+
+func (b *Backend) health() error {
+	if failure := b.failure.Load(); failure != nil {
+		return *failure
+	}
+	if err := b.check(); err != nil {
+		failure := err // only this copy is on the heap
+		b.failure.Store(&failure)
+		return err
+	}
+	return nil
+}
+
+// Attach implements send.Backend. It registers the slab the first time, and
+// builds the work requests.
+func (b *Backend) Attach(s *slab.Slab) error {
+	memory := s.Frames()
+	if b.options.Refilled {
+		memory = s.Memory()
+	}
+	if len(memory) == 0 {
+		return nil
+	}
+	region := b.regions[s]
+	if region == nil {
+		var err error
+		if region, err = b.pd.Register(memory, ibv.ReadOnly); err != nil {
+			return err
+		}
+		b.regions[s] = region
+	}
+	for i := range s.Len() {
+		p := s.At(i)
+		request(p).Init(p.Frame(), region.Key())
+	}
+	return nil
+}
+
+// Senders implements send.Backend.
+func (b *Backend) Senders() []send.Sender {
+	senders := make([]send.Sender, len(b.senders))
+	for i, s := range b.senders {
+		senders[i] = s
+	}
+	return senders
+}
+
+// Describe implements send.Backend.
+func (b *Backend) Describe() string {
+	return fmt.Sprintf("%s, depth %d, batch %d", b.description, b.options.Depth, b.options.Batch)
+}
+
+// Close implements send.Backend.
+func (b *Backend) Close() error {
+	err := b.stop()
+	for _, region := range b.regions {
+		err = errors.Join(err, region.Close())
+	}
+	return errors.Join(err, b.release())
+}
