@@ -1,80 +1,90 @@
+// Package pcap reads the UDP datagrams of capture files, and counts every
+// packet that it leaves out under its reason.
+//
+// It reads pcap and pcapng, plain or compressed with gzip, zstd, xz or lz4,
+// from files and pipes. It removes link headers and tags, and reassembles IPv4
+// and IPv6 fragments. Its memory does not grow with the capture: a plain file
+// is mapped a few MiB at a time, and payloads are lent straight from there.
 package pcap
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net/netip"
-	"os"
-
-	"github.com/google/gopacket"
-	"github.com/google/gopacket/layers"
-	"github.com/google/gopacket/pcapgo"
+	"slices"
+	"sync/atomic"
 )
 
 // Options choose among a capture's datagrams. The zero value takes them all.
+// They apply in the order Match, Split, Skip, Limit.
 type Options struct {
-	Match       []Match
+	// Match keeps a datagram if one of the matches of each side holds. A side
+	// that has no matches always holds.
+	Match []Match
+	// Skip leaves out this many datagrams, and Limit ends the reading after
+	// that many have been delivered. A Limit of 0 is none.
 	Skip, Limit uint64
-	Salvage     bool
-	Split       func(payload []byte) int
+	// Salvage makes damage end its file with a warning, not the reading with an error.
+	Salvage bool
+	// Split cuts apart datagrams that offload merged. It returns the length of
+	// the first one in payload, and is then called with the rest. A result
+	// below 1 or beyond the payload takes it whole.
+	Split func(payload []byte) int
 }
 
-// A Capture is a list of inputs, read one after another.
+// A Capture is a list of inputs that are read one after another, as if they
+// were one. It holds nothing open between calls of Read.
 type Capture struct {
 	options Options
-	paths   []string
+	inputs  []input
+	used    atomic.Bool
 }
 
-// Open checks that the files exist.
+// Open checks that each path exists. The path "-" is standard input.
 func Open(options Options, paths ...string) (*Capture, error) {
+	if len(paths) == 0 {
+		return nil, errors.New("no capture was named")
+	}
+	options.Match = slices.Clone(options.Match)
+	capture := &Capture{options: options}
 	for _, path := range paths {
-		if _, err := os.Stat(path); err != nil {
-			return nil, err
+		in, err := findInput(path)
+		if err != nil {
+			return nil, fmt.Errorf("open %s: %w", in.name(), err)
 		}
+		if in.isPipe && slices.Contains(capture.inputs, in) {
+			return nil, fmt.Errorf("open %s: it is named twice, and a pipe can be read only once", in.name())
+		}
+		capture.inputs = append(capture.inputs, in)
 	}
-	return &Capture{options, paths}, nil
+	return capture, nil
 }
 
-// ReadsOnce reports whether some input is a pipe.
-func (c *Capture) ReadsOnce() bool { return false }
+// ReadsOnce reports whether some input is a pipe, so that a second Read fails.
+func (c *Capture) ReadsOnce() bool {
+	return slices.ContainsFunc(c.inputs, func(in input) bool { return in.isPipe })
+}
 
-// Read calls yield with each datagram.
+// Read calls yield with each datagram, from the start of the capture. The
+// Datagram and its payload are valid only during that call, and only on the
+// calling goroutine is a file that shrinks under them an error and no crash.
+//
+// Read stops at the first error of yield or ctx, and returns it as it is. The
+// Report is valid with any error. A file that is cut off at its end gives a
+// warning, and a capture without datagrams is no error.
 func (c *Capture) Read(ctx context.Context, yield func(*Datagram) error) (Report, error) {
-	for _, path := range c.paths {
-		if err := c.readFile(ctx, path, yield); err != nil {
-			return Report{}, fmt.Errorf("read %s: %w", path, err)
-		}
+	if c.used.Swap(true) && c.ReadsOnce() {
+		return Report{}, errors.New("read the capture again: a pipe can be read only once; save it to a file")
 	}
-	return Report{}, nil
-}
-
-func (c *Capture) readFile(ctx context.Context, path string, yield func(*Datagram) error) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	reader, err := pcapgo.NewReader(file)
-	for err == nil && ctx.Err() == nil {
-		data, info, err := reader.ReadPacketData()
-		if errors.Is(err, io.EOF) {
-			return nil
+	r := newReader(ctx, c.options, yield)
+	r.severalFiles = len(c.inputs) > 1
+	for _, in := range c.inputs {
+		if err := r.readInput(in); errors.Is(err, errLimit) {
+			return r.report(), nil
 		} else if err != nil {
-			return err
-		}
-		packet := gopacket.NewPacket(data, reader.LinkType(), gopacket.NoCopy)
-		if udp, ok := packet.TransportLayer().(*layers.UDP); ok {
-			src, _ := netip.AddrFromSlice(packet.NetworkLayer().NetworkFlow().Src().Raw())
-			dst, _ := netip.AddrFromSlice(packet.NetworkLayer().NetworkFlow().Dst().Raw())
-			d := Datagram{info.Timestamp, netip.AddrPortFrom(src, uint16(udp.SrcPort)), netip.AddrPortFrom(dst, uint16(udp.DstPort)), udp.Payload}
-			if filter(c.options.Match).passes(d.Src, d.Dst, true) {
-				if err := yield(&d); err != nil {
-					return err
-				}
-			}
+			return r.report(), err
 		}
 	}
-	return errors.Join(err, ctx.Err())
+	r.fragments.dropAll()
+	return r.report(), nil
 }

@@ -1,5 +1,11 @@
 package pcap
 
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
 // A Report says what a Read met besides datagrams.
 type Report struct {
 	// Files lists the inputs that were read, in order.
@@ -35,4 +41,51 @@ type Skipped struct {
 	// UDP is true if they were, or may have been, UDP that could not be
 	// delivered. It is false for other protocols and for what Options left out.
 	UDP bool
+}
+
+// A reason says why a packet is not delivered.
+type reason uint8
+
+const (
+	accepted    reason = iota
+	tooShort           // counted as cutBySnaplen or malformed
+	unknownLink        // counted by link type
+	notUDP
+	notMatched
+	beforeSkip
+	duplicateFragment
+	cutBySnaplen
+	incompleteFragments
+	malformed
+	cutByEnd
+	lostToDamage
+	reasonCount
+)
+
+var reasons = [reasonCount]Skipped{
+	notUDP:              {Reason: "not_udp", Text: "not UDP"},
+	notMatched:          {Reason: "not_matched", Text: "not chosen by --match"},
+	beforeSkip:          {Reason: "before_skip", Text: "left out by --skip"},
+	duplicateFragment:   {Reason: "duplicate_fragments", Text: "duplicate fragments"},
+	cutBySnaplen:        {Reason: "cut_by_snaplen", Text: "cut by snaplen (capture again with -s 0)", UDP: true},
+	incompleteFragments: {Reason: "incomplete_fragments", Text: "incomplete fragments", UDP: true},
+	malformed:           {Reason: "malformed", Text: "malformed headers or lengths", UDP: true},
+	cutByEnd:            {Reason: "cut_off", Text: "cut off by the end of the file", UDP: true},
+	lostToDamage:        {Reason: "damaged", Text: "damaged (what follows it cannot be counted)", UDP: true},
+}
+
+func (r *reader) report() Report {
+	report := Report{Files: r.files, Warnings: r.warnings}
+	for why, skipped := range reasons {
+		if skipped.Packets = r.skipped[why]; skipped.Packets > 0 {
+			report.Skipped = append(report.Skipped, skipped)
+		}
+	}
+	for _, link := range slices.Sorted(maps.Keys(r.unknownLinks)) {
+		report.Skipped = append(report.Skipped, Skipped{
+			Reason: fmt.Sprintf("unknown_link_type_%d", link), Text: fmt.Sprintf("unknown link type %d", link),
+			Packets: r.unknownLinks[link], UDP: true,
+		})
+	}
+	return report
 }

@@ -1,0 +1,94 @@
+package pcap
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/bits"
+	"time"
+)
+
+const (
+	pcapHeaderSize   = 24
+	recordHeaderSize = 16
+)
+
+var be, le = binary.BigEndian, binary.LittleEndian
+
+// A byteOrder is true for big-endian. Unlike a binary.ByteOrder, it is inlined.
+type byteOrder bool
+
+func (big byteOrder) uint16(data []byte) uint16 {
+	if big {
+		return be.Uint16(data)
+	}
+	return le.Uint16(data)
+}
+
+func (big byteOrder) uint32(data []byte) uint32 {
+	word := le.Uint32(data)
+	if big {
+		return bits.ReverseBytes32(word)
+	}
+	return word
+}
+
+func (big byteOrder) uint64(data []byte) uint64 {
+	if big {
+		return be.Uint64(data)
+	}
+	return le.Uint64(data)
+}
+
+// A dialect is what the magic number of a classic pcap file says.
+type dialect struct {
+	name       string
+	headerSize int   // of a record
+	tickNanos  int64 // the unit of a timestamp's fraction
+}
+
+var dialects = map[uint32]dialect{
+	0xa1b2c3d4: {"pcap", recordHeaderSize, 1000},
+	0xa1b23c4d: {"pcap", recordHeaderSize, 1},
+	0xa1b2cd34: {"modified pcap", recordHeaderSize + 8, 1000},
+}
+
+// readPcap reads the classic format. The snaplen in its header means nothing:
+// real files have 0 there, or records that are longer.
+func (r *reader) readPcap() error {
+	_, isBig := dialects[be.Uint32(r.rest)]
+	order := byteOrder(isBig)
+	form, known := dialects[order.uint32(r.rest)]
+	if !known {
+		return inputError{errors.New("it is not a capture: want pcap or pcapng, plain or compressed with gzip, zstd, xz or lz4")}
+	}
+	r.file.Format = form.name
+	if !r.need(pcapHeaderSize) {
+		return r.endedInHeader()
+	}
+	link := linkType(order.uint32(r.rest[20:])) // the upper half tells of an FCS
+	r.declareLink(link)
+	r.rest = r.rest[pcapHeaderSize:]
+
+	for r.need(form.headerSize) {
+		header := r.rest[:recordHeaderSize]
+		seconds, fraction := order.uint32(header), order.uint32(header[4:])
+		captured, original := order.uint32(header[8:]), order.uint32(header[12:])
+		if captured > maxRecord {
+			return damagef(r.offset(), "a record claims %d bytes", captured)
+		} else if seconds|fraction|captured|original == 0 {
+			return r.zerosOr(0, false, "there are zeros in place of a record")
+		}
+		size := form.headerSize + int(captured)
+		if !r.need(size) {
+			return r.ended(fmt.Sprintf("inside a record of %d bytes", captured), true)
+		}
+		frame := r.rest[form.headerSize:size]
+		r.rest = r.rest[size:]
+		r.datagram.Time = time.Unix(int64(seconds), int64(fraction)*form.tickNanos)
+		if err := r.record(link, frame, captured < original); err != nil {
+			return err
+		}
+	}
+	return r.ended("inside a record's header", true)
+}

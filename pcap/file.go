@@ -1,0 +1,169 @@
+package pcap
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// maxRecord is the longest record or block. A longer one is damage.
+const maxRecord = 16 << 20
+
+var errShrank = errors.New("the file shrank while it was read")
+
+// The ways in which a file can end early. Other errors come from the caller.
+type (
+	// An inputError says that the file could not be read, or is no capture.
+	inputError struct{ error }
+	// A cutOff says that the file stops too early.
+	cutOff struct {
+		offset   int64 // of the first byte that was of no use
+		where    string
+		inPacket bool
+	}
+	// A damage says that the file goes on, but cannot be followed.
+	damage struct {
+		offset int64 // of the record or block
+		cause  string
+	}
+)
+
+func (e inputError) Unwrap() error { return e.error }
+func (c *cutOff) Error() string    { return c.where }
+func (d *damage) Error() string    { return d.cause }
+
+func damagef(offset int64, format string, args ...any) error {
+	return &damage{offset, fmt.Sprintf(format, args...)}
+}
+
+// readInput delivers the datagrams of one input.
+func (r *reader) readInput(in input) error {
+	r.begin(in.name())
+	file, err := in.open(r.ctx)
+	if err != nil {
+		return fmt.Errorf("open %s: %w", in.name(), err)
+	}
+	defer file.close()
+	err = r.readStream(file, func(stream io.Reader) error {
+		window := &mapping{file: file}
+		defer window.release()
+		// Some file systems cannot map.
+		if r.cursor = (cursor{supply: window}); file.isPipe || !r.need(1) {
+			return r.readBuffered(stream)
+		}
+		return window.guard(r.readContainer)
+	})
+	// The rest of a shortened file's last page reads as zeros, without a fault.
+	if file.shrank() {
+		err = inputError{errShrank}
+	}
+	return r.conclude(err)
+}
+
+// readStream reads a compressed stream itself, and hands any other to readPlain.
+func (r *reader) readStream(stream io.Reader, readPlain func(io.Reader) error) error {
+	source := &watchedReader{Reader: stream}
+	buffered := bufio.NewReaderSize(source, 64<<10)
+	codec := findCodec(buffered)
+	if codec == nil {
+		return readPlain(buffered)
+	}
+	r.file.Compression = codec.name
+	return r.readBuffered(&decompressor{codec: codec, source: source, compressed: buffered})
+}
+
+func (r *reader) readBuffered(stream io.Reader) error {
+	r.buffer.stream = stream
+	r.cursor = cursor{supply: &r.buffer}
+	return r.readContainer()
+}
+
+func (r *reader) readContainer() error {
+	if !r.need(4) {
+		return r.endedInHeader()
+	}
+	if be.Uint32(r.rest) == sectionBlock {
+		return r.readPcapng()
+	}
+	return r.readPcap()
+}
+
+// ended explains why need failed. It returns nil at a clean end.
+func (r *reader) ended(where string, inPacket bool) error {
+	switch {
+	case errors.As(r.err, new(corruption)):
+		return &damage{r.offset(), r.err.Error()}
+	case !errors.Is(r.err, io.EOF) && !errors.Is(r.err, errStreamCut):
+		return inputError{r.err}
+	case len(r.rest) > 0:
+		return &cutOff{r.offset(), where, inPacket && !allZero(r.rest)}
+	case errors.Is(r.err, errStreamCut):
+		return &cutOff{r.offset(), "where its compressed data stops", false}
+	}
+	return nil
+}
+
+// endedInHeader refuses a file that stops before its first record could begin,
+// unless it is one of several: a rotation that is killed leaves such a file.
+func (r *reader) endedInHeader() error {
+	err := r.ended("inside its header", false)
+	_, isCut := errors.AsType[*cutOff](err)
+	switch {
+	case err == nil && r.severalFiles:
+		r.warnf("is empty")
+	case err == nil:
+		return inputError{errors.New("it is empty, so it is not a capture")}
+	case isCut && !r.severalFiles:
+		return inputError{fmt.Errorf("it is cut off inside its header, after %s", units.Count(len(r.rest), "byte"))}
+	}
+	return err
+}
+
+// zerosOr judges the record at the cursor, which is wrong from its byte at on.
+// If only zeros follow there, the file was cut off; if not, it is damaged.
+func (r *reader) zerosOr(at int, inPacket bool, cause string) error {
+	offset := r.offset()
+	r.rest = r.rest[at:]
+	if !r.onlyZeros() {
+		return &damage{offset, cause}
+	}
+	if err := r.ended("", false); err != nil && !errors.Is(r.err, errStreamCut) {
+		return err
+	}
+	return &cutOff{offset, "where only zeros follow", inPacket}
+}
+
+// conclude turns the way a file ended into a warning, or an error that names it.
+func (r *reader) conclude(err error) error {
+	position := func(offset int64) string {
+		if r.file.Compression != "" {
+			return fmt.Sprintf("byte offset %d of its decompressed data", offset)
+		}
+		return fmt.Sprintf("byte offset %d", offset)
+	}
+	records := units.Count(r.file.Records, "whole record")
+	switch end := err.(type) { //nolint:errorlint // these are never wrapped
+	case inputError:
+		if stopped := r.ctx.Err(); stopped != nil && errors.Is(err, stopped) {
+			return stopped
+		}
+		return fmt.Errorf("read %s: %w", r.file.Name, end.error)
+	case *cutOff:
+		r.warnf("is cut off at %s, %s, after %s", position(end.offset), end.where, records)
+		if end.inPacket {
+			r.skipped[cutByEnd]++
+		}
+		return nil
+	case *damage:
+		if !r.options.Salvage {
+			return fmt.Errorf("%s is damaged at %s: %s; --salvage takes the %s before it", r.file.Name, position(end.offset), end.cause, records)
+		}
+		r.warnf("is damaged at %s: %s; all after %s is left out", position(end.offset), end.cause, records)
+		r.skipped[lostToDamage]++
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,209 @@
+package pcap
+
+import (
+	"bytes"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/google/gopacket/layers"
+)
+
+const (
+	// fragmentTimeout is Linux's for IPv4, here in capture time.
+	fragmentTimeout = 30 * time.Second
+	// maxOpen is how many later datagrams may begin before one is given up. A
+	// fast sender reuses its 16-bit IDs well within the timeout, and what is
+	// left of an old datagram must be gone by then.
+	maxOpen = 1 << 14
+	// maxHeld bounds the bytes of incomplete datagrams.
+	maxHeld = 64 << 20
+	// maxSpare bounds the buffers that wait to be used again.
+	maxSpare = 64
+)
+
+type fragmentKey struct {
+	src, dst netip.Addr
+	id       uint32
+	protocol layers.IPProtocol // IPv4 only
+}
+
+// A span is a range of bytes, without its end.
+type span struct{ start, end int32 }
+
+// An assembly is a datagram of which some fragments have come.
+type assembly struct {
+	key      fragmentKey
+	serial   uint64 // its number, in the order of beginning
+	began    time.Time
+	protocol layers.IPProtocol
+	data     []byte // as long as the last span
+	spans    []span // what has come: in order, and not touching
+	closed   bool   // the last fragment has come
+	packets  uint64
+	head     int    // the length of the data that came at offset 0
+	fault    reason // why some fragment lacked its end
+}
+
+// A reassembler joins fragments, in any order.
+type reassembler struct {
+	// lose is told of fragments that will not be delivered.
+	lose func(p *ipPacket, why reason, packets uint64)
+
+	open         map[fragmentKey]*assembly
+	order        []*assembly // by serial modulo maxOpen; nil once gone
+	oldest, next uint64      // serials
+	held         int         // bytes
+	spare        []*assembly
+}
+
+// add takes a fragment. If that completes a datagram, it makes p the whole,
+// valid until the next call, and returns the number of its fragments. short is
+// the reason to give if the fragment holds less than it should.
+func (r *reassembler) add(p *ipPacket, at time.Time, short reason) (packets uint64) {
+	if p.offset+p.length > maxIPLength || p.more && (p.length == 0 || p.length%8 != 0) {
+		r.lose(p, malformed, 1)
+		return 0
+	}
+	key := fragmentKey{src: p.src, dst: p.dst, id: p.id}
+	if p.src.Is4() {
+		key.protocol = p.protocol
+	}
+	a := r.open[key]
+	if a != nil && (a.expired(at) || a.conflicts(p)) { // the ID is in use again
+		r.drop(a)
+		a = nil
+	}
+	if a == nil {
+		a = r.begin(key, at, p.protocol)
+	} else if a.holds(p) {
+		r.lose(p, duplicateFragment, 1)
+		return 0
+	}
+	r.held -= cap(a.data)
+	a.insert(p, short)
+	r.held += cap(a.data)
+
+	switch {
+	case !a.closed || a.spans[0] != span{0, int32(len(a.data))}:
+		for r.held > maxHeld {
+			r.dropOldest()
+		}
+		return 0
+	case a.fault != accepted:
+		r.drop(a)
+		return 0
+	}
+	*p = a.packet(len(a.data))
+	r.remove(a)
+	return a.packets
+}
+
+func (r *reassembler) begin(key fragmentKey, at time.Time, protocol layers.IPProtocol) *assembly {
+	if r.open == nil {
+		r.open, r.order = map[fragmentKey]*assembly{}, make([]*assembly, maxOpen)
+	}
+	if r.next-r.oldest == maxOpen {
+		r.dropOldest()
+	}
+	var a *assembly
+	if last := len(r.spare) - 1; last >= 0 {
+		a, r.spare = r.spare[last], r.spare[:last]
+	} else {
+		a = new(assembly)
+	}
+	*a = assembly{key: key, serial: r.next, began: at, protocol: protocol, data: a.data[:0], spans: a.spans[:0]}
+	r.open[key], r.order[r.next%maxOpen] = a, a
+	r.next++
+	r.held += cap(a.data)
+	return a
+}
+
+func (r *reassembler) remove(a *assembly) {
+	delete(r.open, a.key)
+	r.order[a.serial%maxOpen] = nil
+	r.held -= cap(a.data)
+	if len(r.spare) < maxSpare {
+		r.spare = append(r.spare, a)
+	}
+}
+
+func (r *reassembler) drop(a *assembly) {
+	why := incompleteFragments
+	if !mayLeadToUDP(a.protocol) {
+		why = notUDP
+	} else if a.fault != accepted {
+		why = a.fault
+	}
+	r.remove(a)
+	r.lose(new(a.packet(a.head)), why, a.packets)
+}
+
+func (r *reassembler) dropOldest() {
+	if a := r.order[r.oldest%maxOpen]; a != nil {
+		r.drop(a)
+	}
+	r.oldest++
+}
+
+func (r *reassembler) dropAll() {
+	for r.oldest < r.next {
+		r.dropOldest()
+	}
+}
+
+func (a *assembly) packet(length int) ipPacket {
+	return ipPacket{src: a.key.src, dst: a.key.dst, protocol: a.protocol, data: a.data[:length], length: length}
+}
+
+func (a *assembly) expired(now time.Time) bool {
+	return !now.IsZero() && !a.began.IsZero() && now.Sub(a.began).Abs() > fragmentTimeout
+}
+
+// conflicts reports whether p cannot be a part of the same datagram.
+func (a *assembly) conflicts(p *ipPacket) bool {
+	end := p.offset + p.length
+	if a.closed && end > len(a.data) || !p.more && end < len(a.data) {
+		return true
+	}
+	for _, s := range a.spans {
+		from, to := max(int(s.start), p.offset), min(int(s.end), p.offset+len(p.data))
+		if from < to && !bytes.Equal(a.data[from:to], p.data[from-p.offset:to-p.offset]) {
+			return true
+		}
+	}
+	return false
+}
+
+// holds reports whether p brings nothing new.
+func (a *assembly) holds(p *ipPacket) bool {
+	return (p.more || a.closed) && slices.ContainsFunc(a.spans, func(s span) bool {
+		return int(s.start) <= p.offset && p.offset+p.length <= int(s.end)
+	})
+}
+
+func (a *assembly) insert(p *ipPacket, short reason) {
+	end := p.offset + p.length
+	if end > len(a.data) {
+		a.data = slices.Grow(a.data, end-len(a.data))[:end]
+	}
+	if copy(a.data[p.offset:], p.data) < p.length {
+		clear(a.data[p.offset+len(p.data) : end])
+		a.fault = short
+	}
+	if p.offset == 0 { // in IPv6, only this fragment's protocol counts
+		a.protocol, a.head = p.protocol, len(p.data)
+	}
+	a.closed = a.closed || !p.more
+	a.packets++
+
+	joined, first := span{int32(p.offset), int32(end)}, 0
+	for first < len(a.spans) && a.spans[first].end < joined.start {
+		first++
+	}
+	last := first
+	for ; last < len(a.spans) && a.spans[last].start <= joined.end; last++ {
+		joined = span{min(joined.start, a.spans[last].start), max(joined.end, a.spans[last].end)}
+	}
+	a.spans = slices.Replace(a.spans, first, last, joined)
+}
