@@ -1,0 +1,135 @@
+package stream
+
+import (
+	"fmt"
+
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A Planner reads a capture once, to infer the steps of a Plan. Its memory
+// grows with the number of sources, and not with the length of the capture.
+type Planner struct {
+	rules    []plannedRule
+	all      volume
+	foreign  volume          // of no rule's format
+	overlaps map[[2]int]bool // pairs of rules that read the same bytes of some payload
+}
+
+type plannedRule struct {
+	Rule
+	planner  planner
+	splitter splitter // nil if the format has none
+	matched  uint64
+	merged   int    // the size of the first datagram in a merged payload, if there was one
+	fields   []area // what it changes in the latest payload
+}
+
+type volume struct{ datagrams, bytes uint64 }
+
+func (v *volume) add(d *pcap.Datagram) {
+	v.datagrams++
+	v.bytes += uint64(len(d.Payload))
+}
+
+// An area is the bytes [from, to) of a payload or a heap.
+type area struct{ from, to uint64 }
+
+// NewPlanner returns a Planner that has seen nothing yet.
+func NewPlanner(rules []Rule) *Planner {
+	p := &Planner{overlaps: map[[2]int]bool{}}
+	for _, rule := range rules {
+		split, _ := rule.format.(splitter)
+		p.rules = append(p.rules, plannedRule{Rule: rule, planner: rule.format.newPlanner(), splitter: split})
+	}
+	return p
+}
+
+// Observe takes the capture's next datagram.
+func (p *Planner) Observe(d *pcap.Datagram) {
+	known := false
+	for i := range p.rules {
+		rule := &p.rules[i]
+		if rule.splitter != nil {
+			if size := rule.splitter.firstLength(d.Payload); size < len(d.Payload) {
+				rule.merged = size
+			}
+		}
+		rule.fields = rule.fields[:0]
+		if rule.planner.observe(p.all.datagrams, d) {
+			known = true
+			rule.matched++
+			if len(p.rules) > 1 {
+				p.noteOverlaps(i, d.Payload)
+			}
+		}
+	}
+	p.all.add(d)
+	if !known {
+		p.foreign.add(d)
+	}
+}
+
+func (p *Planner) noteOverlaps(latest int, payload []byte) {
+	rule := &p.rules[latest]
+	rule.fields = rule.format.appendFields(rule.fields, payload)
+	for i := range latest {
+		for _, a := range p.rules[i].fields {
+			for _, b := range rule.fields {
+				if a.from < b.to && b.from < a.to {
+					p.overlaps[[2]int{i, latest}] = true
+				}
+			}
+		}
+	}
+}
+
+// Plan is called once, after the last datagram. Its error says what to pass.
+func (p *Planner) Plan() (*Plan, error) {
+	if err := p.checkFormats(); err != nil {
+		return nil, err
+	}
+	var (
+		plans []*rulePlan
+		steps []string
+	)
+	for _, rule := range p.rules {
+		plan, err := rule.planner.plan()
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", rule.text, err)
+		}
+		plans = append(plans, plan)
+		for _, step := range plan.steps {
+			steps = append(steps, rule.text+": "+step)
+		}
+	}
+	if len(p.rules) > 0 && p.foreign.datagrams > 0 {
+		steps = append(steps, "sent unchanged: "+plural(p.foreign.datagrams, "datagram")+" that no rule fits")
+	}
+	plan, err := newPlan(plans)
+	if err == nil {
+		plan.steps = steps
+	}
+	return plan, err
+}
+
+func (p *Planner) checkFormats() error {
+	const advice = "`udpreplay info` suggests a rule"
+	for i, rule := range p.rules {
+		if rule.merged > 0 {
+			return fmt.Errorf("%s: some records hold several datagrams; pass --split %s", rule.text, splitValue(rule.splitter, rule.merged))
+		}
+		if rule.matched == 0 {
+			return fmt.Errorf("%s: no payload of the %d is %v; %s", rule.text, p.all.datagrams, rule.format, advice)
+		}
+		for j := range i {
+			if p.overlaps[[2]int{j, i}] {
+				return fmt.Errorf("%s and %s overlap: they advance the same bytes; pass only one of them", p.rules[j].text, rule.text)
+			}
+		}
+	}
+	if len(p.rules) > 0 && 2*p.foreign.datagrams > p.all.datagrams && 2*p.foreign.bytes > p.all.bytes {
+		return fmt.Errorf("%s: %d payloads of the %d are not %v; leave them out with --filter, or see whether %s",
+			p.rules[0].text, p.foreign.datagrams, p.all.datagrams, p.rules[0].format, advice)
+	}
+	return nil
+}

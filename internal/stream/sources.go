@@ -1,0 +1,118 @@
+package stream
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// A source is the flows that share one count.
+type source struct {
+	*sequence
+	flows   []*flow
+	rate    frameRate
+	missing uint64
+}
+
+// A joinRule says whether flows whose counts never collide are one source,
+// given what would be missing if they were, and if they were not.
+type joinRule func(joined, apart uint64, flows int) bool
+
+func joinIfNoWorse(joined, apart uint64, _ int) bool { return joined <= apart }
+
+// sources groups the flows, in the order in which they appeared.
+func (t *flowTable) sources(join joinRule) []source {
+	rates := t.seenRates()
+	sources := make([]source, 0, len(t.flows))
+	for _, kin := range t.families {
+		first := len(sources)
+		var missingApart, distinct uint64
+		for i, f := range kin.flows {
+			s := t.newSource(&f.sequence, kin.flows[i:i+1], rates)
+			sources = append(sources, s)
+			missingApart += s.missing
+			distinct += f.distinct
+		}
+		// The odd collision is a count whose hole was forgotten.
+		if len(kin.flows) == 1 || excess(distinct, kin.joined.distinct) > distinct/128 {
+			continue
+		}
+		joined := t.newSource(&kin.joined, kin.flows, rates)
+		tooShortAlone := distinct == uint64(len(kin.flows)) && joined.missing < distinct
+		if tooShortAlone || join(joined.missing, missingApart, len(kin.flows)) {
+			sources = append(sources[:first], joined)
+		}
+	}
+	return sources
+}
+
+func (t *flowTable) newSource(counts *sequence, flows []*flow, rates seenRates) source {
+	s := source{sequence: counts, flows: flows}
+	if t.frameBits != 0 {
+		s.rate = t.rateOf(&s, rates)
+	}
+	s.missing = excess(t.stepsBetween(&s, s.low, s.high)+1, s.distinct+t.raggedHoles(&s))
+	return s
+}
+
+// stepsBetween counts the strides, or frames, from one position to a later one.
+func (t *flowTable) stepsBetween(s *source, from, to int64) uint64 {
+	if t.frameBits == 0 {
+		return uint64(to-from) / max(s.stride, 1)
+	}
+	fromFrame, toFrame := lowBits(s.count(from), t.frameBits), lowBits(s.count(to), t.frameBits)
+	seconds := (uint64(to-from) + fromFrame - toFrame) >> t.frameBits
+	return excess(seconds/s.rate.seconds*s.rate.frames+toFrame, fromFrame)
+}
+
+// raggedHoles counts what a source lacks only because its flows began and
+// ended a little apart, as those read from different sockets do.
+func (t *flowTable) raggedHoles(s *source) (steps uint64) {
+	const mostRagged = 4096
+	if len(s.flows) == 1 {
+		return 0
+	}
+	allBegun, firstEnded := s.low, s.high
+	for _, f := range s.flows {
+		low := s.low + int64(lowBits(f.count(f.low)-s.count(s.low), s.bits))
+		allBegun, firstEnded = max(allBegun, low), min(firstEnded, s.position(f.count(f.high)))
+	}
+	if allBegun > firstEnded {
+		return 0
+	}
+	for _, h := range s.holes {
+		if h.before <= allBegun && t.stepsBetween(s, s.low, allBegun) <= mostRagged ||
+			h.after >= firstEnded && t.stepsBetween(s, firstEnded, s.high) <= mostRagged {
+			steps += excess(t.stepsBetween(s, h.after, h.before), 1)
+		}
+	}
+	return steps
+}
+
+// counts sums a source's flows. Order counts only within a flow: between
+// sockets or queues there is none.
+func (s *source) counts() Counts {
+	counts := Counts{Missing: s.missing}
+	for _, f := range s.flows {
+		counts.Add(Counts{Packets: f.packets - f.wild(), Duplicated: f.duplicated, Reordered: f.reordered})
+	}
+	return counts
+}
+
+func (t *flowTable) name(s *source) string {
+	key := s.flows[0].key
+	name := routeName(key.src, key.dst)
+	if len(s.flows) > 1 {
+		name += fmt.Sprintf(" (and %s)", plural(len(s.flows)-1, "more flow"))
+	}
+	if t.label != nil {
+		name += t.label(key.id)
+	}
+	return name
+}
+
+func routeName(src, dst netip.AddrPort) string {
+	if !src.IsValid() || !dst.IsValid() {
+		return "all packets"
+	}
+	return fmt.Sprintf("%v > %v", src, dst)
+}
