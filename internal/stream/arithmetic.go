@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"fmt"
 	"math"
 	"math/bits"
 )
@@ -35,10 +34,3 @@ func lcm(a, b uint64) uint64 {
 }
 
 func roundedQuotient(a, b uint64) uint64 { return (a + b/2) / b }
-
-func plural[N int | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -98,7 +99,7 @@ func (p *codifPlanner) plan() (*rulePlan, error) {
 	}
 	for _, t := range threads {
 		t.edits[0] = t.timeEdit(codifTimeEdit)
-		t.step = fmt.Sprintf("each pass adds %s, at %d in %d s", plural(t.frames(), "frame"), t.rate.frames, t.rate.seconds)
+		t.step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.frames(), "frame"), t.rate.frames, t.rate.seconds)
 	}
 	return p.finish(threads), nil
 }

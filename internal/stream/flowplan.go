@@ -1,6 +1,9 @@
 package stream
 
-import "github.com/udpreplay/udpreplay/pcap"
+import (
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+)
 
 // A flowPlan is for the formats in which each source goes its own way, and
 // nothing is trimmed: RTP and plain counters.
@@ -33,7 +36,7 @@ func (p *flowPlan) finish(strays uint64) (*rulePlan, error) {
 	}
 	plan := &rulePlan{steps: p.steps.lines(), edits: p.edits, place: p.place}
 	if strays > 0 {
-		plan.steps = append(plan.steps, "sent unchanged: "+plural(strays, "datagram")+" in which nothing counts up")
+		plan.steps = append(plan.steps, "sent unchanged: "+units.Count(strays, "datagram")+" in which nothing counts up")
 	}
 	return plan, nil
 }

@@ -11,7 +11,7 @@ import (
 // maxFlows bounds memory, whatever arrives.
 const maxFlows = 1 << 14
 
-var errTooManyFlows = fmt.Errorf("the capture has more than %d sources; pick some with --filter", maxFlows)
+var errTooManyFlows = fmt.Errorf("the capture has more than %d sources; pick some with --match", maxFlows)
 
 type flowKey struct {
 	src, dst netip.AddrPort

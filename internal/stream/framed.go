@@ -3,6 +3,7 @@ package stream
 import (
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -112,7 +113,7 @@ func (p *framePlanner) finish(threads []*thread) *rulePlan {
 	}
 	plan.steps = steps.lines()
 	if trimmed > 0 {
-		plan.steps = append(plan.steps, "trimmed: "+plural(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
+		plan.steps = append(plan.steps, "trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
 	}
 	format := p.format
 	plan.place = func(_ uint64, d *pcap.Datagram) (Role, [2]edit) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -131,7 +132,7 @@ func (l *stepList) lines() (lines []string) {
 		sources := l.sources[step]
 		switch {
 		case i == mostSteps:
-			return append(lines, "and "+plural(len(l.order)-i, "other step"))
+			return append(lines, "and "+units.Count(len(l.order)-i, "other step"))
 		case len(sources) > mostNamed:
 			lines = append(lines, fmt.Sprintf("%s and %d more sources: %s", sources[0], len(sources)-1, step))
 		default:

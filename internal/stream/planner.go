@@ -3,6 +3,7 @@ package stream
 import (
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -103,7 +104,7 @@ func (p *Planner) Plan() (*Plan, error) {
 		}
 	}
 	if len(p.rules) > 0 && p.foreign.datagrams > 0 {
-		steps = append(steps, "sent unchanged: "+plural(p.foreign.datagrams, "datagram")+" that no rule fits")
+		steps = append(steps, "sent unchanged: "+units.Count(p.foreign.datagrams, "datagram")+" that no rule fits")
 	}
 	plan, err := newPlan(plans)
 	if err == nil {
@@ -128,7 +129,7 @@ func (p *Planner) checkFormats() error {
 		}
 	}
 	if len(p.rules) > 0 && 2*p.foreign.datagrams > p.all.datagrams && 2*p.foreign.bytes > p.all.bytes {
-		return fmt.Errorf("%s: %d payloads of the %d are not %v; leave them out with --filter, or see whether %s",
+		return fmt.Errorf("%s: %d payloads of the %d are not %v; leave them out with --match, or see whether %s",
 			p.rules[0].text, p.foreign.datagrams, p.all.datagrams, p.rules[0].format, advice)
 	}
 	return nil

@@ -3,6 +3,8 @@ package stream
 import (
 	"fmt"
 	"net/netip"
+
+	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 // A source is the flows that share one count.
@@ -102,7 +104,7 @@ func (t *flowTable) name(s *source) string {
 	key := s.flows[0].key
 	name := routeName(key.src, key.dst)
 	if len(s.flows) > 1 {
-		name += fmt.Sprintf(" (and %s)", plural(len(s.flows)-1, "more flow"))
+		name += fmt.Sprintf(" (and %s)", units.Count(len(s.flows)-1, "more flow"))
 	}
 	if t.label != nil {
 		name += t.label(key.id)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -146,7 +147,7 @@ func (p *speadPlanner) plan() (*rulePlan, error) {
 			continue
 		}
 		if w := l.window; w != nil && l.hasForgotten && (!w.keeps(w.tick(l.forgotten.low)) || !w.keeps(w.tick(l.forgotten.high))) {
-			return nil, fmt.Errorf("the sources begin or end more than %d heaps apart; pick those that run together with --filter", edgeHeaps)
+			return nil, fmt.Errorf("the sources begin or end more than %d heaps apart; pick those that run together with --match", edgeHeaps)
 		}
 		kept = append(kept, l)
 	}
@@ -159,7 +160,7 @@ func (p *speadPlanner) steps(sources []source, kept []*lane) []string {
 	for _, s := range sources {
 		l := p.laneOf(s.flows[0])
 		step := fmt.Sprintf("each pass adds %d to the timestamp (%s of %d) and %d to the heap counter", l.window.span,
-			plural(l.window.span/l.window.stride, "step"), l.window.stride, l.step)
+			units.Count(l.window.span/l.window.stride, "step"), l.window.stride, l.step)
 		if l.window.brief {
 			step += briefNote
 		}
@@ -184,7 +185,7 @@ func (p *speadPlanner) steps(sources []source, kept []*lane) []string {
 		{p.roles[Trimmed] - p.cut, "trimmed: %s of ragged ends, so that all sources cover the same time"},
 	} {
 		if line.heaps > 0 {
-			lines = append(lines, fmt.Sprintf(line.format, plural(line.heaps, "heap")))
+			lines = append(lines, fmt.Sprintf(line.format, units.Count(line.heaps, "heap")))
 		}
 	}
 	return lines

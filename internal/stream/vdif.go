@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -139,7 +140,7 @@ func (p *vdifPlanner) plan() (*rulePlan, error) {
 	sharing := make([][]*thread, len(counters))
 	for _, t := range threads {
 		t.edits[0] = t.timeEdit(vdifTimeEdit)
-		t.step = fmt.Sprintf("each pass adds %s, at %d a second", plural(t.frames(), "frame"), t.rate.frames)
+		t.step = fmt.Sprintf("each pass adds %s, at %d a second", units.Count(t.frames(), "frame"), t.rate.frames)
 		if f := t.flows[0]; f.start == vtpSize {
 			i := counterOf[flowKey{src: f.key.src, dst: f.key.dst}]
 			sharing[i] = append(sharing[i], t)
