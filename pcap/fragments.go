@@ -55,6 +55,7 @@ type reassembler struct {
 	oldest, next uint64      // serials
 	held         int         // bytes
 	spare        []*assembly
+	lost         ipPacket // what lose is shown, kept here so that it is not allocated
 }
 
 // add takes a fragment. If that completes a datagram, it makes p the whole,
@@ -136,7 +137,8 @@ func (r *reassembler) drop(a *assembly) {
 		why = a.fault
 	}
 	r.remove(a)
-	r.lose(new(a.packet(a.head)), why, a.packets)
+	r.lost = a.packet(a.head)
+	r.lose(&r.lost, why, a.packets)
 }
 
 func (r *reassembler) dropOldest() {

@@ -90,21 +90,21 @@ func unwrapHeader(data []byte, typeAt, size int) ([]byte, reason) {
 		case layers.EthernetTypePPPoESession:
 			return unwrapPPPoE(data)
 		case layers.EthernetTypeMPLSUnicast, layers.EthernetTypeMPLSMulticast:
-			if data = afterLabels(data); len(data) == 0 {
+			if data = afterLabels(data); len(data) < 2 {
 				return nil, tooShort
 			}
 			// Labels do not say what they carry; its first four bits do (RFC 4385).
-			switch data[0] >> 4 {
-			case 4, 6:
+			switch version := data[0] >> 4; {
+			case version == 4 || version == 6:
 				return data, accepted
-			case 0: // a pseudowire's control word, then Ethernet
+			case be.Uint16(data) == 0: // a pseudowire's control word, then Ethernet
 				typeAt, size = 4+12, 4+ethernetHeaderSize
 			default:
-				return nil, notUDP
+				return nil, unknownMPLS
 			}
 		default:
 			const snap = "\xaa\xaa\x03\x00\x00\x00" // an LLC header, before an EtherType
-			if kind >= minEtherType || len(data) < len(snap) || string(data[:len(snap)]) != snap {
+			if seen := min(len(data), len(snap)); kind >= minEtherType || string(data[:seen]) != snap[:seen] {
 				return nil, notUDP
 			}
 			typeAt, size = len(snap), len(snap)+2

@@ -132,7 +132,7 @@ func (r *reader) deliver(packets uint64) error {
 		r.skipped[notMatched] += packets
 		return nil
 	}
-	if r.options.Split == nil {
+	if r.options.Split == nil || len(d.Payload) == 0 {
 		return r.emit()
 	}
 	for rest := *d; ; {

@@ -57,6 +57,7 @@ const (
 	cutBySnaplen
 	incompleteFragments
 	malformed
+	unknownMPLS
 	cutByEnd
 	lostToDamage
 	reasonCount
@@ -70,6 +71,7 @@ var reasons = [reasonCount]Skipped{
 	cutBySnaplen:        {Reason: "cut_by_snaplen", Text: "cut by snaplen (capture again with -s 0)", UDP: true},
 	incompleteFragments: {Reason: "incomplete_fragments", Text: "incomplete fragments", UDP: true},
 	malformed:           {Reason: "malformed", Text: "malformed headers or lengths", UDP: true},
+	unknownMPLS:         {Reason: "unknown_mpls_payload", Text: "unknown MPLS payload", UDP: true},
 	cutByEnd:            {Reason: "cut_off", Text: "cut off by the end of the file", UDP: true},
 	lostToDamage:        {Reason: "damaged", Text: "damaged (what follows it cannot be counted)", UDP: true},
 }

@@ -9,6 +9,9 @@ import (
 // LinkEthernet is the link type of Ethernet and Frame.
 const LinkEthernet = 1
 
+// PseudowireLabel is the MPLS label under which Links carries Ethernet.
+const PseudowireLabel = 17
+
 // A Link is one way to wrap an IP packet.
 type Link struct {
 	Name string
@@ -27,9 +30,9 @@ var Links = []Link{
 	{"stacked-vlans", LinkEthernet, func(p []byte) []byte {
 		return EthernetOf(0x9100, tag(0x88a8, tag(0x8100, tag(etherType(p), p))))
 	}},
-	{"mpls", LinkEthernet, func(p []byte) []byte { return EthernetOf(0x8847, labels(p)) }},
+	{"mpls", LinkEthernet, func(p []byte) []byte { return EthernetOf(0x8847, labels(16, p)) }},
 	{"mpls-pseudowire", LinkEthernet, func(p []byte) []byte {
-		return EthernetOf(0x8847, labels(append(make([]byte, 4), Ethernet(p)...)))
+		return EthernetOf(0x8847, labels(PseudowireLabel, append(make([]byte, 4), Ethernet(p)...)))
 	}},
 	{"pppoe", LinkEthernet, func(p []byte) []byte {
 		header := be.AppendUint16([]byte{0x11, 0, 0, 1}, uint16(len(p)+2))
@@ -72,4 +75,7 @@ func tag(inner uint16, data []byte) []byte {
 	return append(be.AppendUint16([]byte{0, 42}, inner), data...)
 }
 
-func labels(data []byte) []byte { return append([]byte{0, 1, 0, 64, 0, 2, 1, 64}, data...) }
+func labels(bottom uint32, data []byte) []byte {
+	const outer, isBottom, ttl = 1000, 1 << 8, 64
+	return append(appendWords(nil, be, outer<<12|ttl, bottom<<12|isBottom|ttl), data...)
+}
