@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -17,6 +18,7 @@ func (c *captureFlags) define(flags *flagSet) {
 	input.Var(countValue(&c.options.Skip), "skip", "leave out the first `N` datagrams that match")
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
 	input.BoolVar(&c.options.Salvage, "salvage", false, "take what comes before the damage in a damaged file")
+	input.Var(parsed(&c.options.Split, stream.ParseSplit), "split", "cut apart datagrams that offload merged, by `RULE`: spead, vdif or a size")
 }
 
 func (c *captureFlags) defineMatch(flags *flagSet) {
@@ -43,6 +45,13 @@ func reportInput(out *console, report pcap.Report) {
 	}
 }
 
+// warnMerged takes the value of --split that a capture seems to need, if any.
+func warnMerged(out *console, split string) {
+	if split != "" {
+		out.warnf("the capture looks merged by offload, with several datagrams in one record; --split %s cuts them apart", split)
+	}
+}
+
 func describeSkipped(skipped pcap.Skipped) string {
 	return units.Count(skipped.Packets, "packet") + ": " + skipped.Text
 }
@@ -50,20 +59,25 @@ func describeSkipped(skipped pcap.Skipped) string {
 // emptyCapture is the error for a capture that gave no datagram. It names the
 // files and the cause.
 func emptyCapture(report pcap.Report) error {
-	var names, causes []string
-	for _, file := range report.Files {
-		names = append(names, file.Name)
-	}
-	if len(names) > 3 {
-		names = []string{fmt.Sprintf("%s and %d more files", names[0], len(names)-1)}
-	}
+	var causes []string
 	for _, skipped := range report.Skipped {
 		causes = append(causes, describeSkipped(skipped))
 	}
 	if len(causes) == 0 {
 		causes = []string{"it holds no packets"}
 	}
-	return fmt.Errorf("nothing to send in %s: %s", strings.Join(names, ", "), strings.Join(causes, "; "))
+	return fmt.Errorf("nothing to send in %s: %s", fileNames(report), strings.Join(causes, "; "))
+}
+
+func fileNames(report pcap.Report) string {
+	var names []string
+	for _, file := range report.Files {
+		names = append(names, file.Name)
+	}
+	if len(names) > 3 {
+		return fmt.Sprintf("%s and %d more files", names[0], len(names)-1)
+	}
+	return strings.Join(names, ", ")
 }
 
 // A skipSummary is the part of a JSON summary that counts skipped packets.

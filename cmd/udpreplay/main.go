@@ -28,6 +28,7 @@ type action func(ctx context.Context, out *console, operands []string) error
 func subcommands() []*command {
 	return []*command{
 		// One a line.
+		infoCommand(),
 	}
 }
 
