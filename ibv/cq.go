@@ -3,6 +3,7 @@ package ibv
 import (
 	"cmp"
 	"errors"
+	"math"
 	"time"
 	"unsafe"
 
@@ -41,7 +42,7 @@ type CQ struct {
 // NewCQ creates a completion queue. If the device cannot give timestamps that
 // were asked for, the error matches [errors.ErrUnsupported].
 func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
-	cq := &CQ{poll: d.c().ops.pollCQ, notify: d.c().ops.reqNotifyCQ}
+	cq := new(CQ)
 	if err := cq.open(d, config); err != nil {
 		_ = cq.Close()
 		return nil, failed("create a completion queue on "+d.name, err, raiseMemlock(unix.ENOMEM))
@@ -50,9 +51,13 @@ func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 }
 
 func (cq *CQ) open(d *Device, config CQConfig) (err error) {
-	if config.Depth < 1 || config.Depth > d.attributes.MaxCQDepth || config.Batch < 0 {
-		return outOfRange("depth", config.Depth, d.attributes.MaxCQDepth)
+	if d.context == 0 {
+		return errClosed
 	}
+	if err := cmp.Or(within("depth", config.Depth, 1, d.attributes.MaxCQDepth), within("batch", config.Batch, 0, math.MaxInt32)); err != nil {
+		return err
+	}
+	cq.poll, cq.notify = d.c().ops.pollCQ, d.c().ops.reqNotifyCQ
 	bytes := min(cmp.Or(config.Batch, 64), config.Depth) * int(unsafe.Sizeof(Completion{}))
 	if cq.memory, err = unix.Mmap(-1, 0, bytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS); err != nil {
 		return err
@@ -139,8 +144,11 @@ func (cq *CQ) Ticks(i int) uint64 {
 // once the timeout has passed. The CQ must be Waitable.
 func (cq *CQ) Wait(timeout time.Duration) ([]Completion, error) {
 	const step = "wait for a completion"
-	if cq.channel == 0 || cq.handle == 0 {
-		return nil, failed(step, errors.New("the queue is closed or not waitable"))
+	if cq.handle == 0 {
+		return nil, failed(step, errClosed)
+	}
+	if cq.channel == 0 {
+		return nil, failed(step, errors.New("the queue is not waitable"))
 	}
 	for start := time.Now(); ; {
 		// Arm before polling: a completion that is there already sends no event.

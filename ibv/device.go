@@ -148,7 +148,7 @@ func (d *Device) c() *cContext { return at[cContext](d.context) }
 
 // extension returns the address of an extended call, or 0 if the provider lacks it.
 func (d *Device) extension(ext extension) uintptr {
-	if d.c().abiCompat != ^uintptr(0) || *at[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
+	if d.context == 0 || d.c().abiCompat != ^uintptr(0) || *at[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
 		return 0
 	}
 	return *at[uintptr](d.context - uintptr(ext))

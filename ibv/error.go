@@ -28,7 +28,13 @@ func (e *Error) Error() string {
 // Unwrap returns e.Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-var errClosed = errors.New("it is closed")
+// errClosed is the cause when an object is used after Close.
+var errClosed error = closed{}
+
+type closed struct{}
+
+func (closed) Error() string        { return "it is closed" }
+func (closed) Is(target error) bool { return target == os.ErrClosed }
 
 // unsupported is a cause that matches errors.ErrUnsupported.
 type unsupported string
@@ -77,6 +83,10 @@ func grantNetRaw() remedy {
 	return remedy{unix.EPERM, "needs CAP_NET_RAW, and a device that can do it: sudo setcap cap_net_raw+ep " + program}
 }
 
-func outOfRange(what string, value, most int) error {
-	return fmt.Errorf("%w: %s %d, where the limit is %d", unix.EINVAL, what, value, most)
+// within checks a setting before it is narrowed to a C type.
+func within(what string, value, least, most int) error {
+	if value >= least && value <= most {
+		return nil
+	}
+	return fmt.Errorf("%w: %s %d is not from %d to %d", unix.EINVAL, what, value, least, most)
 }

@@ -63,6 +63,9 @@ func (e Event) Fatal() bool { return e.Type <= EventQPAccessError || e.Type == E
 // none. It never waits. Finding none costs a system call and no allocation.
 func (d *Device) NextEvent() (event Event, ok bool, err error) {
 	const step = "read a device event"
+	if d.context == 0 {
+		return Event{}, false, failed(step, errClosed)
+	}
 	if ready, err := readable(d.c().asyncFD, 0); !ready {
 		return Event{}, false, failed(step, err)
 	}

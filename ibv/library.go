@@ -61,9 +61,13 @@ func withErrno(function uintptr, args []uintptr) (uintptr, syscall.Errno) {
 }
 
 // create calls a function that returns an object, or NULL with errno set.
+// The first argument is the object that it acts on, which is 0 once closed.
 //
 //go:uintptrescapes
 func create(function uintptr, args ...uintptr) (uintptr, error) {
+	if args[0] == 0 {
+		return 0, errClosed
+	}
 	object, errno := withErrno(function, args)
 	if object == 0 {
 		return 0, errno
@@ -72,9 +76,13 @@ func create(function uintptr, args ...uintptr) (uintptr, error) {
 }
 
 // call calls a function that returns 0, an error number, or -1 with errno set.
+// The first argument is as for create.
 //
 //go:uintptrescapes
 func call(function uintptr, args ...uintptr) error {
+	if args[0] == 0 {
+		return errClosed
+	}
 	result, errno := withErrno(function, args)
 	switch status := int32(result); {
 	case function == 0 || status == -1:

@@ -29,6 +29,9 @@ type QP struct {
 	sends, receives queue
 }
 
+// The device's limit on depth is for the smallest requests, so a QP within it can still be too large.
+var shrinkQueue = remedy{unix.EINVAL, "try a smaller depth or inline size"}
+
 // NewRawQP creates a QP that sends whole Ethernet frames, without the FCS, and
 // receives those that [QP.AddFlow] steers to it. It is ready to send.
 //
@@ -38,7 +41,7 @@ func (pd *PD) NewRawQP(config QPConfig) (*QP, error) {
 	step := "create a raw-packet QP on " + pd.device.name
 	qp, err := pd.newQP(qptRawPacket, config)
 	if err != nil {
-		return nil, failed(step, err, grantNetRaw(), raiseMemlock(unix.ENOMEM),
+		return nil, failed(step, err, grantNetRaw(), raiseMemlock(unix.ENOMEM), shrinkQueue,
 			remedy{unix.EOPNOTSUPP, "this device has no raw-packet QPs: use a card that does, such as a ConnectX in Ethernet mode"})
 	}
 	for _, move := range []transition{
@@ -64,7 +67,7 @@ func (pd *PD) NewRCQP(config QPConfig) (*QP, error) {
 	}
 	if err != nil {
 		_ = qp.Close()
-		return nil, failed("create a reliable QP on "+pd.device.name, err, raiseMemlock(unix.ENOMEM))
+		return nil, failed("create a reliable QP on "+pd.device.name, err, raiseMemlock(unix.ENOMEM), shrinkQueue)
 	}
 	return qp, nil
 }
@@ -72,21 +75,19 @@ func (pd *PD) NewRCQP(config QPConfig) (*QP, error) {
 func (pd *PD) newQP(kind int32, config QPConfig) (*QP, error) {
 	d := pd.device
 	sendCQ, recvCQ := cmp.Or(config.SendCQ, config.RecvCQ), cmp.Or(config.RecvCQ, config.SendCQ)
-	if sendCQ == nil || sendCQ.handle == 0 || recvCQ.handle == 0 || pd.handle == 0 {
-		return nil, errors.New("it needs an open PD and CQ")
+	if sendCQ == nil {
+		return nil, errors.New("it needs a CQ")
 	}
-	for _, field := range []struct {
-		what        string
-		value, most int
-	}{
-		{"port", config.Port, d.attributes.Ports},
-		{"send depth", config.SendDepth, d.attributes.MaxQueueDepth},
-		{"receive depth", config.RecvDepth, d.attributes.MaxQueueDepth},
-		{"inline size", config.InlineBytes, math.MaxUint16},
-	} {
-		if field.value < 0 || field.value > field.most {
-			return nil, outOfRange(field.what, field.value, field.most)
-		}
+	if sendCQ.handle == 0 || recvCQ.handle == 0 {
+		return nil, errClosed
+	}
+	if err := cmp.Or(
+		within("port", config.Port, 0, d.attributes.Ports),
+		within("send depth", config.SendDepth, 0, d.attributes.MaxQueueDepth),
+		within("receive depth", config.RecvDepth, 0, d.attributes.MaxQueueDepth),
+		within("inline size", config.InlineBytes, 0, math.MaxUint16),
+	); err != nil {
+		return nil, err
 	}
 	attr := cQPInitAttr{sendCQ: sendCQ.handle, recvCQ: recvCQ.handle, qpType: kind, cap: cQPCap{
 		maxSendWR: uint32(max(config.SendDepth, 1)), maxSendSGE: 1,
@@ -115,9 +116,6 @@ type transition struct {
 }
 
 func (qp *QP) modify(move transition) error {
-	if qp.handle == 0 {
-		return errClosed
-	}
 	if err := call(lib.modifyQP, qp.handle, uintptr(unsafe.Pointer(&move.attr)), move.mask|qpState); err != nil {
 		state := nameOf(int(move.attr.qpState), "state", []string{qpsInit: "INIT", qpsRTR: "RTR", qpsRTS: "RTS", qpsErr: "ERR"})
 		return fmt.Errorf("enter %s: %w", state, err)
@@ -149,9 +147,6 @@ type RateLimit struct {
 // rates is full gives ENOSPC.
 func (qp *QP) SetRateLimit(limit RateLimit) error {
 	step := fmt.Sprintf("limit %s to %d kbit/s", qp.device.name, limit.Kbps)
-	if qp.handle == 0 {
-		return failed(step, errClosed)
-	}
 	attr := cQPRateLimitAttr{rateLimit: limit.Kbps, maxBurstSz: limit.BurstBytes, typicalPktSz: limit.TypicalBytes}
 	err := call(qp.device.extension(extModifyQPRateLimit), qp.handle, uintptr(unsafe.Pointer(&attr)))
 	return failed(step, err, remedy{unix.ENOSPC, "the card's table of rates is full: stop another paced sender"})

@@ -7,6 +7,7 @@
 package fakeverbs
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,7 +58,11 @@ func New(t testing.TB, options Options) *NIC {
 	}
 	n := &NIC{t: t, folder: openFolder(t, "report", "violations")}
 	n.env = []string{"LD_LIBRARY_PATH=" + builds, "FAKEVERBS=" + options.settings(), "FAKEVERBS_FOLDER=" + n.folder, "FAKEVERBS_FABRIC=" + fabric}
-	t.Cleanup(n.check)
+	t.Cleanup(func() {
+		if err := n.verdict(); err != nil {
+			t.Error(err)
+		}
+	})
 	return n
 }
 
@@ -111,16 +116,16 @@ func (n *NIC) Load() *NIC {
 // AllowLeaks accepts objects left open, for a process that is made to exit at once.
 func (n *NIC) AllowLeaks() { n.leaksAllowed = true }
 
-func (n *NIC) check() {
-	n.t.Helper()
+func (n *NIC) verdict() error {
 	violations, err := os.ReadFile(filepath.Join(n.folder, "violations"))
-	testenv.Must(n.t, err)
-	killed := slices.ContainsFunc(n.attached, func(cmd *exec.Cmd) bool { return cmd.ProcessState != nil && !cmd.ProcessState.Exited() })
 	if len(violations) > 0 {
-		n.t.Errorf("verbs violation: %s", violations)
-	} else if open := n.Report().Open; open != 0 && !killed && !n.leaksAllowed {
-		n.t.Errorf("verbs objects left open: %d", open)
+		return fmt.Errorf("verbs violation: %s", violations)
 	}
+	killed := slices.ContainsFunc(n.attached, func(cmd *exec.Cmd) bool { return cmd.ProcessState != nil && !cmd.ProcessState.Exited() })
+	if open := n.Report().Open; open != 0 && !killed && !n.leaksAllowed {
+		return fmt.Errorf("verbs objects left open: %d", open)
+	}
+	return err
 }
 
 // NoLibrary returns the variable with which a process cannot load libibverbs,
