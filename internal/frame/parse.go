@@ -20,9 +20,9 @@ type Datagram struct {
 	Payload  []byte // part of the frame, without padding
 }
 
-// Parse validates a received Ethernet frame, and fills in d. Checksums are
-// verified unless the NIC says that it has done so. It allocates nothing.
-func (d *Datagram) Parse(frame []byte, nicChecked bool) error {
+// Parse validates a received Ethernet frame, checksums included, and fills in d.
+// It allocates nothing.
+func (d *Datagram) Parse(frame []byte) error {
 	be := binary.BigEndian
 	if len(frame) < EthernetHeader {
 		return ErrLength
@@ -38,7 +38,7 @@ func (d *Datagram) Parse(frame []byte, nicChecked bool) error {
 	err := ErrNotUDP
 	switch etherType {
 	case etherTypeIPv4:
-		addresses, udp, err = parseIPv4(packet, nicChecked)
+		addresses, udp, err = parseIPv4(packet)
 	case etherTypeIPv6:
 		addresses, udp, err = parseIPv6(packet)
 	}
@@ -54,7 +54,7 @@ func (d *Datagram) Parse(frame []byte, nicChecked bool) error {
 	}
 	udp = udp[:length]
 	unchecked := etherType == etherTypeIPv4 && be.Uint16(udp[6:]) == 0
-	if !nicChecked && !unchecked && fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff {
+	if !unchecked && fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff {
 		return ErrChecksum
 	}
 	src, _ := netip.AddrFromSlice(addresses[:len(addresses)/2])
@@ -64,7 +64,7 @@ func (d *Datagram) Parse(frame []byte, nicChecked bool) error {
 	return nil
 }
 
-func parseIPv4(packet []byte, nicChecked bool) (addresses, udp []byte, err error) {
+func parseIPv4(packet []byte) (addresses, udp []byte, err error) {
 	if len(packet) < IPv4Header {
 		return nil, nil, ErrLength
 	}
@@ -74,7 +74,7 @@ func parseIPv4(packet []byte, nicChecked bool) (addresses, udp []byte, err error
 		return nil, nil, ErrNotUDP
 	case header < IPv4Header || total < header || total > len(packet):
 		return nil, nil, ErrLength
-	case !nicChecked && Sum(packet[:header]) != 0xffff:
+	case Sum(packet[:header]) != 0xffff:
 		return nil, nil, ErrChecksum
 	case binary.BigEndian.Uint16(packet[6:])&(dontFragment-1) != 0: // more fragments, or an offset
 		return nil, nil, ErrFragment

@@ -38,7 +38,7 @@ func TestParseFindsTheDatagram(t *testing.T) {
 			"options": capgen.Ethernet(withOptions.Packet(sampleFrame(n)[len(sampleFrame(n))-11:])),
 		} {
 			var got frame.Datagram
-			if err := got.Parse(data, false); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
+			if err := got.Parse(data); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
 				t.Errorf("%s to %v: %v, %v", name, want.Dst, got, err)
 			}
 		}
@@ -50,19 +50,19 @@ func TestParseRefusesDamage(t *testing.T) {
 	for n, sample := range parseSamples {
 		good := sampleFrame(n)
 		for length := range good {
-			if err := got.Parse(good[:length], true); !errors.Is(err, frame.ErrLength) {
+			if err := got.Parse(good[:length]); !errors.Is(err, frame.ErrLength) {
 				t.Errorf("cut to %d bytes: %v", length, err)
 			}
 		}
 		for at := 26; at < len(good); at++ { // addresses, ports, length, checksum and payload
 			bad := slices.Clone(good)
 			bad[at] ^= 0x10
-			if got.Parse(bad, false) == nil {
+			if got.Parse(bad) == nil {
 				t.Errorf("took a frame to %v with byte %d changed", sample.Dst, at)
 			}
 		}
 		fragment := capgen.Ethernet(capgen.IPOf(&sample).Fragment(make([]byte, 16), 0, true))
-		if err := got.Parse(fragment, false); !errors.Is(err, frame.ErrFragment) {
+		if err := got.Parse(fragment); !errors.Is(err, frame.ErrFragment) {
 			t.Errorf("a fragment: %v", err)
 		}
 	}
@@ -70,15 +70,15 @@ func TestParseRefusesDamage(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for n := range parseSamples {
-		f.Add(sampleFrame(n), false)
-		f.Add(sampleFrame(n, frame.Tag{Protocol: 0x8100}), true)
+		f.Add(sampleFrame(n))
+		f.Add(sampleFrame(n, frame.Tag{Protocol: 0x8100}))
 	}
-	f.Fuzz(func(t *testing.T, data []byte, nicChecked bool) {
+	f.Fuzz(func(t *testing.T, data []byte) {
 		var first, again frame.Datagram
-		if first.Parse(slices.Clip(data), nicChecked) != nil {
+		if first.Parse(slices.Clip(data)) != nil {
 			return
 		}
-		if err := again.Parse(builtFrame(first), false); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
+		if err := again.Parse(builtFrame(first)); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
 			t.Errorf("%v became %v, %v", first, again, err)
 		}
 	})
