@@ -1,0 +1,177 @@
+// Package expect compares received payloads with those of a looped capture.
+//
+// Two things are kept apart. Each payload's arrivals are counted, which no order
+// of arrival can upset, and missing follows from those counts. Each sender is
+// also followed through the capture, but only to tell a duplicate or a late
+// packet from the next pass's copy.
+package expect
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/netip"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/udpreplay/udpreplay/internal/recv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// Findings count packets. Once a run with an end has finished,
+// received = expected - Missing + Duplicated + Unexpected.
+type Findings struct {
+	Missing, Duplicated, Reordered, Unexpected uint64
+}
+
+// A Capture holds a hash of each payload, and its destination.
+type Capture struct {
+	hashes       []uint64
+	sentTo       []int32 // indices of destinations
+	destinations []netip.AddrPort
+	index        map[netip.AddrPort]int32
+}
+
+// Load reads a capture.
+func Load(ctx context.Context, capture *pcap.Capture) (*Capture, pcap.Report, error) {
+	c := &Capture{}
+	report, err := capture.Read(ctx, c.add)
+	return c, report, err
+}
+
+func (c *Capture) add(d *pcap.Datagram) error {
+	if len(c.hashes) == math.MaxInt32 {
+		return fmt.Errorf("expect: more than %d datagrams", math.MaxInt32)
+	}
+	index, known := c.index[d.Dst]
+	if !known {
+		if c.index == nil {
+			c.index = map[netip.AddrPort]int32{}
+		}
+		index = int32(len(c.destinations))
+		c.index[d.Dst], c.destinations = index, append(c.destinations, d.Dst)
+	}
+	c.hashes, c.sentTo = append(c.hashes, xxh3.Hash(d.Payload)), append(c.sentTo, index)
+	return nil
+}
+
+// Len is the number of datagrams in one pass.
+func (c *Capture) Len() int { return len(c.hashes) }
+
+// Destinations are the captured ones, each once.
+func (c *Capture) Destinations() []netip.AddrPort { return c.destinations }
+
+// A Checker checks one run. Its memory does not grow with the run's length.
+type Checker struct {
+	tracks        []*track
+	byDestination map[netip.AddrPort]*track // nil if there is one track for all
+	lanes         map[path]*lane
+	lastPath      path
+	lastLane      *lane
+	passes        uint64
+	unexpected    uint64
+}
+
+type path struct{ src, dst netip.AddrPort }
+
+// maxLanes bounds the memory that ever new sources can take.
+const maxLanes = 1 << 16
+
+// NewChecker expects the capture that many times, or endlessly if passes is 0.
+// If addressed is set, a payload counts only at its captured destination.
+func (c *Capture) NewChecker(passes uint64, addressed bool) *Checker {
+	checker := &Checker{lanes: map[path]*lane{}, passes: passes}
+	if !addressed {
+		checker.tracks = []*track{newTrack(c.hashes, passes)}
+		return checker
+	}
+	hashes := make([][]uint64, len(c.destinations))
+	for i, to := range c.sentTo {
+		hashes[to] = append(hashes[to], c.hashes[i])
+	}
+	checker.byDestination = map[netip.AddrPort]*track{}
+	for to, destination := range c.destinations {
+		checker.tracks = append(checker.tracks, newTrack(hashes[to], passes))
+		checker.byDestination[destination] = checker.tracks[to]
+	}
+	return checker
+}
+
+// Add is a recv.Consumer. It allocates only for a new pair of addresses.
+func (c *Checker) Add(batch []recv.Packet) error {
+	for i := range batch {
+		p := &batch[i]
+		t := c.tracks[0]
+		if c.byDestination != nil {
+			if t = c.byDestination[p.Dst]; t == nil {
+				c.unexpected++
+				continue
+			}
+		}
+		if id, known := t.byHash[xxh3.Hash(p.Payload)]; known {
+			c.lane(t, p).add(arrival{id, p.AfterDrop})
+			t.heard = p.Time
+		} else {
+			c.unexpected++
+		}
+	}
+	return nil
+}
+
+func (c *Checker) lane(t *track, p *recv.Packet) *lane {
+	key := path{p.Src, p.Dst}
+	if key == c.lastPath && c.lastLane != nil {
+		return c.lastLane
+	}
+	l := c.lanes[key]
+	if l == nil && c.passes == 0 && p.Time-t.heard > restartSilence {
+		for _, old := range t.lanes {
+			delete(c.lanes, old.path)
+		}
+		t.restart()
+	}
+	if l == nil && len(c.lanes) >= maxLanes && len(t.lanes) > 0 {
+		l = t.lanes[0]
+	}
+	if l == nil {
+		l = t.newLane(key)
+		c.lanes[key] = l
+	}
+	c.lastPath, c.lastLane = key, l
+	return l
+}
+
+// SoFar counts as missing only what the senders have gone past. It leaves out
+// each sender's last few packets, which are not judged yet.
+func (c *Checker) SoFar() Findings { return c.findings(false) }
+
+// Finish judges the whole run.
+func (c *Checker) Finish() Findings {
+	for _, t := range c.tracks {
+		t.flush()
+	}
+	return c.findings(c.passes != 0)
+}
+
+func (c *Checker) findings(ended bool) Findings {
+	total := Findings{Unexpected: c.unexpected}
+	// A destination that has had nothing is judged by the slowest of the others.
+	laps := int64(-1)
+	for _, t := range c.tracks {
+		for _, l := range t.lanes {
+			if own := max(l.high+1-l.start, 0) / t.length; laps < 0 || own < laps {
+				laps = own
+			}
+		}
+	}
+	for _, t := range c.tracks {
+		found := t.findings(ended)
+		if !ended && len(t.lanes) == 0 {
+			found.Missing += uint64(max(laps, 0) * t.length)
+		}
+		total.Missing += found.Missing
+		total.Duplicated += found.Duplicated
+		total.Reordered += found.Reordered
+	}
+	return total
+}

@@ -1,0 +1,169 @@
+package recv
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	hdrhistogram "github.com/HdrHistogram/hdrhistogram-go"
+)
+
+const (
+	countersInterval = 20 * time.Millisecond
+	longestGap       = int64(24 * time.Hour)
+	gapDigits        = 3 // significant ones
+)
+
+// Limits end a run. Zero is no limit.
+type Limits struct {
+	Count    uint64
+	Duration time.Duration // from the start of the run
+	Idle     time.Duration // of silence after the first packet
+}
+
+// A Consumer sees each batch, and must not keep it. An error ends the run.
+type Consumer func(batch []Packet) error
+
+// Totals are what a run has counted so far.
+type Totals struct {
+	Packets, Bytes uint64
+	Span           time.Duration // from the first packet to the last
+	Counters
+}
+
+// Gaps are percentiles of the time between packets, in nanoseconds.
+type Gaps struct {
+	Min  int64 `json:"min"`
+	P50  int64 `json:"p50"`
+	P90  int64 `json:"p90"`
+	P99  int64 `json:"p99"`
+	P999 int64 `json:"p999"`
+	Max  int64 `json:"max"`
+}
+
+// A Receiver runs the receive loop. Any goroutine may call Totals and Between.
+type Receiver struct {
+	source    Source
+	consumers []Consumer
+	consuming sync.Mutex
+
+	gaps        *hdrhistogram.Histogram
+	first, last int64 // arrival times
+	totals      Totals
+
+	publishing sync.Mutex // never held over I/O
+	published  Totals
+}
+
+// New prepares a run. The caller still owns source.
+func New(source Source, consumers ...Consumer) *Receiver {
+	return &Receiver{source: source, consumers: consumers, gaps: hdrhistogram.New(1, longestGap, gapDigits)}
+}
+
+// Run receives until a limit is reached, ctx ends or the source does, none of
+// which is an error. Unless Count was reached, it then takes what is still queued.
+func (r *Receiver) Run(ctx context.Context, limits Limits) (err error) {
+	stopped := false
+	defer func() {
+		if !stopped {
+			err = cmp.Or(err, r.source.Stop())
+		}
+		r.publish(true)
+	}()
+	start := time.Now()
+	var heard, counted time.Duration // since start
+	for {
+		batch, err := r.source.Receive()
+		full := limits.Count != 0 && uint64(len(batch)) >= limits.Count-r.totals.Packets
+		if full {
+			batch = batch[:limits.Count-r.totals.Packets]
+		}
+		now := time.Since(start)
+		if len(batch) > 0 {
+			heard = now
+			if err := r.take(batch); err != nil {
+				return err
+			}
+		}
+		withCounters := now-counted >= countersInterval
+		if withCounters {
+			counted = now
+		}
+		r.publish(withCounters)
+
+		switch {
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil || full:
+			return err
+		case stopped:
+		case ctx.Err() != nil,
+			limits.Duration != 0 && now >= limits.Duration,
+			limits.Idle != 0 && r.totals.Packets > 0 && now-heard >= limits.Idle:
+			stopped = true
+			if err := r.source.Stop(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (r *Receiver) take(batch []Packet) error {
+	for i := range batch {
+		p := &batch[i]
+		if r.totals.Packets == 0 {
+			r.first = p.Time
+		} else {
+			_ = r.gaps.RecordValue(min(max(p.Time-r.last, 0), longestGap)) // in range, so it cannot fail
+		}
+		r.last = p.Time
+		r.totals.Packets++
+		r.totals.Bytes += uint64(len(p.Payload))
+	}
+	r.totals.Span = time.Duration(max(r.last-r.first, 0))
+
+	r.consuming.Lock()
+	defer r.consuming.Unlock()
+	var failure error
+	for _, consume := range r.consumers { // each sees all that was counted
+		if err := consume(batch); err != nil {
+			failure = err
+		}
+	}
+	return failure
+}
+
+func (r *Receiver) publish(withCounters bool) {
+	if withCounters {
+		r.totals.Counters = r.source.Counters()
+	}
+	r.publishing.Lock()
+	r.published = r.totals
+	r.publishing.Unlock()
+}
+
+// Totals has packets and bytes up to the latest batch. Its Counters may lag a little.
+func (r *Receiver) Totals() Totals {
+	r.publishing.Lock()
+	defer r.publishing.Unlock()
+	return r.published
+}
+
+// Between calls do while no Consumer runs.
+func (r *Receiver) Between(do func()) {
+	r.consuming.Lock()
+	defer r.consuming.Unlock()
+	do()
+}
+
+// Gaps is for after the run. It is nil if fewer than two packets came.
+func (r *Receiver) Gaps() *Gaps {
+	if r.gaps.TotalCount() == 0 {
+		return nil
+	}
+	at := r.gaps.ValueAtPercentile
+	return &Gaps{Min: r.gaps.Min(), P50: at(50), P90: at(90), P99: at(99), P999: at(99.9), Max: r.gaps.Max()}
+}
