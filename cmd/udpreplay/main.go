@@ -29,6 +29,7 @@ func subcommands() []*command {
 	return []*command{
 		// One a line.
 		infoCommand(),
+		recvCommand(),
 	}
 }
 
