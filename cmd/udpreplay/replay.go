@@ -1,14 +1,218 @@
 package main
 
-import "context"
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+	"github.com/udpreplay/udpreplay/replay"
+)
 
 func replayCommand() *command {
 	return &command{
 		operands: "CAPTURE... | SIZE",
-		summary:  "Replay captured UDP traffic at a chosen rate.",
-		examples: []string{"udpreplay --pps 1e6 capture.pcap"},
-		define: func(*flagSet) action {
-			return func(context.Context, *console, []string) error { return usagef("name a capture") }
+		summary:  "Replay the UDP datagrams of captures, or generate payloads of SIZE bytes, at a chosen rate.",
+		examples: []string{
+			"udpreplay --ibv --pps 1e6 capture.pcap",
+			"udpreplay --host 239.1.0.1 --port 7148 -i eth2 --mbps 5k --duration 1m capture.pcap",
+			"udpreplay --use-destination --use-timestamps --advance spead --repeat 0 capture.pcap",
 		},
+		define: func(flags *flagSet) action {
+			r := new(replayFlags)
+			r.define(flags)
+			return r.replay
+		},
+	}
+}
+
+type replayFlags struct {
+	senderFlags
+	timestamps, shardByFlow, pause, strict, version bool
+}
+
+func (r *replayFlags) define(flags *flagSet) {
+	run := &r.run
+	rate := flags.group("Rate")
+	rate.Var(rateValue(&run.PPS), "pps", "packets a second; with no `RATE`, or 0, it goes flat out")
+	rate.Var(rateValue(&run.Mbps), "mbps", "million bits of payload a second, as a `RATE`")
+	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
+	rate.Var(rateValue(&run.Speed), "speed", "follow them `FACTOR` times as fast")
+	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten longer captured gaps to this `TIME`")
+
+	length := flags.group("Length")
+	length.Var(countValue(&run.Repeat), "repeat", "play `N` passes, or generate N packets (0: endless)")
+	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
+	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
+
+	r.senderFlags.define(flags)
+
+	hosts := flags.group("Several hosts")
+	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only part `I/N` of the run; auto asks Slurm or MPI")
+	hosts.Var(parsed(&r.shardByFlow, parseShardBy), "shard-by", "deal by this `UNIT`: packet (default) or flow")
+	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at this `TIME`: RFC 3339, or @SECONDS")
+
+	output := flags.group("Output")
+	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
+	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
+	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate fell short or UDP was skipped")
+	output.BoolVar(&r.version, "version", false, "print the version")
+}
+
+// settleRun checks and completes what senderFlags leave to the command.
+func (r *replayFlags) settleRun(operands []string) error {
+	f, run := r.flags, &r.run
+	_, generated := generatedSize(operands)
+	run.Endless = run.Repeat == 0 && (f.given("repeat") || generated) && run.Duration == 0
+	if generated {
+		run.Packets, run.Repeat = run.Repeat, 0
+	}
+	if r.timestamps && !f.given("speed") {
+		run.Speed = 1
+	}
+	run.Shard.ByFlow, run.KeepOpen = r.shardByFlow, r.pause
+	switch {
+	case f.given("speed") && (!r.timestamps || run.Speed == 0):
+		return usagef("--speed takes a factor above 0, and needs --use-timestamps")
+	case f.given("max-gap") && (!r.timestamps || r.config.MaxGap == 0):
+		return usagef("--max-gap takes a time above 0, and needs --use-timestamps")
+	case f.given("duration") && run.Duration == 0:
+		return usagef("--duration takes a time above 0")
+	case f.given("shard-by") && !f.given("shard"):
+		return usagef("--shard-by needs --shard")
+	case r.hardwarePacing && run.PPS+run.Mbps == 0:
+		return usagef("--hw-pacing needs --pps or --mbps")
+	case r.pause && run.Endless:
+		return usagef("--pause needs a run that ends: give --repeat or --duration")
+	case r.pause && slices.Contains(operands, "-"):
+		return usagef("--pause reads standard input, so the capture cannot come from there")
+	case f.given("write") && slices.ContainsFunc(operands, func(name string) bool { return sameFile(name, r.config.File) }):
+		return usagef("--write would replace the capture itself: name another file")
+	case f.given("write"):
+		r.config.Mode = replay.ModeFile
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
+func (r *replayFlags) replay(ctx context.Context, out *console, operands []string) (err error) {
+	if r.version {
+		printVersion(out)
+		return nil
+	}
+	f := r.flags
+	if err := cmp.Or(
+		f.exclusive("pps", "mbps", "use-timestamps"), f.exclusive("mbps", "use-timestamps"),
+		f.exclusive("shard", "hw-pacing"), f.exclusive("pause", "start-at", "write"),
+		f.exclusive("write", "ibv", "mode", "rdma", "dst-mac"),
+		r.settleRun(operands),
+	); err != nil {
+		return err
+	}
+	source, err := r.settle(ctx, out, operands)
+	if err != nil {
+		return err
+	}
+	player, err := r.load(ctx, out, source, r.run)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if closeErr := player.Close(); err == nil {
+			err = closeErr
+		}
+	}()
+	if r.pause {
+		return r.playRounds(ctx, out, player)
+	}
+	return r.play(ctx, out, player, true)
+}
+
+// playRounds plays again at each line of standard input, until that ends.
+func (r *replayFlags) playRounds(ctx context.Context, out *console, player *replay.Player) error {
+	if player.Contents().OnePass {
+		return errors.New("this pipe is larger than the memory, so it plays only once: leave out --pause, or save it to a file")
+	}
+	lines := make(chan bool)
+	go func() {
+		for input := bufio.NewScanner(os.Stdin); input.Scan(); {
+			lines <- true
+		}
+		close(lines)
+	}()
+	err := r.play(ctx, out, player, true)
+	for again := true; err == nil && again; {
+		out.write(out.stderr, "Press enter when ready for next repetition: ")
+		select {
+		case again = <-lines:
+		case <-ctx.Done():
+			again, err = false, ctx.Err()
+		}
+		if !again || terminalWidth(out.stderr) == 0 {
+			out.write(out.stderr, "\n")
+		}
+		if again {
+			err = r.play(ctx, out, player, false)
+		}
+	}
+	closing, finishErr := player.Finish()
+	if closing.Packets > 0 {
+		out.noticef("sent %s to end the stream", units.Count(closing.Packets, "packet"))
+	}
+	return cmp.Or(finishErr, err)
+}
+
+// play makes one run and reports it.
+func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Player, first bool) error {
+	run, stopProgress := r.run, func() {}
+	run.OnStart = func(description string) {
+		if first {
+			out.noticef("%s", description)
+			out.printf("Packets loaded, starting transmission\n")
+		}
+		stopProgress = out.showProgress(progressOf(player))
+	}
+	stats, err := player.Run(ctx, run)
+	stopProgress()
+	if stats.Start.IsZero() {
+		return err
+	}
+	input := player.Input()
+	if player.Contents().OnePass {
+		reportInput(out, input)
+	}
+	r.report(out, player.Mode(), stats, input)
+	switch {
+	case err != nil && (!run.Endless || !interrupted(ctx, err)):
+		return err
+	case r.strict && stats.FellShort():
+		return shortfallf("--strict: the run fell short of its rate")
+	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):
+		return shortfallf("--strict: some UDP packets could not be replayed")
+	}
+	return nil
+}
+
+// progressOf gives the totals, and the rate since it was last called.
+func progressOf(player *replay.Player) func() string {
+	var packetsBefore, bytesBefore uint64
+	before := time.Now()
+	return func() string {
+		packets, bytes := player.Progress()
+		recent := replay.Stats{Packets: packets - packetsBefore, Bytes: bytes - bytesBefore, Elapsed: time.Since(before)}
+		packetsBefore, bytesBefore, before = packets, bytes, time.Now()
+		return fmt.Sprintf("%s, %s; now %s, %s", units.Count(packets, "packet"), units.Size(int64(bytes)),
+			units.Rate(recent.PPS(), "pps"), units.Rate(recent.Mbps()*1e6, "b/s"))
 	}
 }

@@ -44,6 +44,12 @@ func (s *Stop) sleep(ns int64) {
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
 
+// Nap blocks the thread for about that many nanoseconds, without spinning.
+func Nap(ns int64) {
+	pause := unix.NsecToTimespec(ns)
+	_ = unix.Nanosleep(&pause, nil) // a signal only makes it shorter
+}
+
 // A RealClock is the monotonic clock. It sleeps, then spins.
 type RealClock struct {
 	Start time.Time // must have a monotonic reading

@@ -17,6 +17,8 @@ type Path struct {
 	Interface int
 	// Template is nil unless the packets are stored as frames.
 	Template *frame.Template
+	// MTU limits those frames' IP packets, unless it is 0.
+	MTU int
 }
 
 const (

@@ -5,9 +5,8 @@ import (
 	"math/bits"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
@@ -34,6 +33,7 @@ type sender struct {
 	signalled         uint64   // frames up to the end of the last whole chain
 	bytesUpTo         []uint64 // for a count of frames, modulo the length: their payload bytes
 
+	failed    bool
 	frameTime time.Duration // the longest that the rate limit holds one frame
 	watchdog  send.Watchdog
 	checked   time.Time
@@ -114,18 +114,19 @@ func (s *sender) Poll() (bool, error) {
 
 // collect polls once, while frames are in flight.
 func (s *sender) collect() error {
+	moved, err := s.reap()
+	if err != nil {
+		s.failed = true
+		if cause := s.backend.health(); cause != nil {
+			return fmt.Errorf("%w (%w)", cause, err)
+		}
+		return err
+	}
 	if time.Since(s.checked) > healthInterval {
 		s.checked = time.Now()
 		if err := s.backend.health(); err != nil {
 			return s.settle(err)
 		}
-	}
-	moved, err := s.reap()
-	if err != nil {
-		if cause := s.backend.health(); cause != nil {
-			return fmt.Errorf("%w (%w)", cause, err)
-		}
-		return err
 	}
 	if moved {
 		s.watchdog.Moved()
@@ -137,7 +138,7 @@ func (s *sender) collect() error {
 			stuck.Round(time.Second), s.backend.description, s.inFlight()))
 	}
 	if stuck > pollSpin {
-		_ = unix.Nanosleep(&unix.Timespec{Nsec: 50e3}, nil)
+		pace.Nap(50e3)
 	}
 	return nil
 }
@@ -159,6 +160,7 @@ func (s *sender) reap() (moved bool, err error) {
 // settle stops the QP after cause, and makes the totals true: the first request
 // that is flushed is the first that did not leave.
 func (s *sender) settle(cause error) error {
+	s.failed = true
 	if s.qp.Abort() != nil {
 		return cause
 	}

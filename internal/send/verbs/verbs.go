@@ -48,7 +48,8 @@ type Backend struct {
 	// The first failure that check gave: an event reaches only one thread.
 	failure atomic.Pointer[error]
 	// stop ends the QPs, and release frees all else once the regions are gone.
-	stop, release func() error
+	stop, release     func() error
+	abandoned, closed bool
 }
 
 func newBackend(options Options, depthLimit int) *Backend {
@@ -163,6 +164,10 @@ func (b *Backend) Describe() string {
 
 // Close implements send.Backend.
 func (b *Backend) Close() error {
+	if b.closed {
+		return nil
+	}
+	b.closed = true
 	err := b.stop()
 	for _, region := range b.regions {
 		err = errors.Join(err, region.Close())

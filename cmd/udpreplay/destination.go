@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+func (s *senderFlags) settleDestinations(ctx context.Context) (err error) {
+	c := &s.config
+	for _, rule := range s.maps {
+		mapping, err := parseMapping(ctx, rule)
+		if err != nil {
+			return err
+		}
+		c.Map = append(c.Map, mapping)
+	}
+	if !s.flags.given("host", "port") {
+		return nil
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "udp", s.port)
+	if err != nil || port == 0 {
+		return usagef("--port takes a number from 1 to 65535 or a service name, not %q", s.port)
+	}
+	addr, err := resolveHost(ctx, s.host)
+	c.Destination = netip.AddrPortFrom(addr, uint16(port))
+	return err
+}
+
+// parseMapping is replay.ParseMapping for a rule whose TO may be a host's name.
+func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
+	mapping, err := replay.ParseMapping(rule)
+	from, to, _ := strings.Cut(rule, "=")
+	name, port, hasPort := strings.Cut(to, ":")
+	// A name is looked up only if it is all that is wrong with the rule.
+	with := func(addr netip.Addr) (replay.Mapping, error) {
+		if hasPort {
+			return replay.ParseMapping(fmt.Sprintf("%s=[%s]:%s", from, addr, port))
+		}
+		return replay.ParseMapping(fmt.Sprintf("%s=%s", from, addr))
+	}
+	if err == nil {
+		return mapping, nil
+	}
+	if _, otherErr := with(netip.IPv6Loopback()); otherErr != nil || !strings.ContainsFunc(name, unicode.IsLetter) || strings.ContainsAny(name, "[/") {
+		return mapping, usagef("--map %s: %w", rule, err)
+	}
+	addr, err := resolveHost(ctx, name)
+	if err != nil {
+		return mapping, err
+	}
+	return with(addr)
+}
+
+// resolveHost prefers IPv4 where a name has both families.
+func resolveHost(ctx context.Context, host string) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		return addr.Unmap(), nil
+	}
+	switch {
+	case host == defaultHost:
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/ "):
+		return netip.Addr{}, usagef("%q is neither an IP address nor a host name", host)
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return netip.Addr{}, fmt.Errorf("find the destination: %w", err)
+	}
+	first := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is4() })
+	return addrs[max(first, 0)].Unmap(), nil
+}

@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+// load opens a player for runs like run, and says what it left out and what advances.
+func (s *senderFlags) load(ctx context.Context, out *console, source replay.Source, run replay.Run) (*replay.Player, error) {
+	if err := replay.Validate(s.config, run); err != nil {
+		return nil, usageError{err}
+	}
+	watched := &watchedSource{Source: source}
+	stop := out.showProgress(func() string { return "loading: " + units.Size(watched.bytes.Load()) })
+	player, err := replay.Open(ctx, watched, s.config)
+	stop()
+	var empty *replay.EmptyError
+	switch {
+	case errors.As(err, &empty):
+		reportInput(out, pcap.Report{Warnings: empty.Input.Warnings})
+		return nil, emptyCapture(empty.Input)
+	case errors.Is(err, replay.ErrInvalid):
+		return nil, usageError{err}
+	case err != nil:
+		return nil, err
+	}
+	contents := player.Contents()
+	if !contents.OnePass { // else the report is complete only after the run
+		reportInput(out, player.Input())
+	}
+	for _, step := range contents.Advance {
+		out.noticef("%s", step)
+	}
+	calmRuntime(s.config.Threads)
+	return player, nil
+}
+
+// A watchedSource shows how far a reading has come.
+type watchedSource struct {
+	replay.Source
+	bytes atomic.Int64
+}
+
+func (w *watchedSource) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
+	const step = 1 << 20 // an atomic store for each packet would slow the load
+	var read, shown int64
+	return w.Source.Read(ctx, func(d *pcap.Datagram) error {
+		if read += int64(len(d.Payload)); read-shown >= step {
+			shown = read
+			w.bytes.Store(shown)
+		}
+		return yield(d)
+	})
+}
+
+func (w *watchedSource) ReadsOnce() bool {
+	capture, ok := w.Source.(*pcap.Capture)
+	return ok && capture.ReadsOnce()
+}
+
+// calmRuntime keeps Go's runtime away from the send threads. They allocate
+// nothing, so the collector runs only if a stream's reader piles up garbage; and
+// every other goroutine has a processor slot of its own to run in.
+func calmRuntime(threads int) {
+	const garbageAllowed = 24 << 20
+	mapped := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
+	metrics.Read(mapped)
+	debug.SetMemoryLimit(2*int64(mapped[0].Value.Uint64()) + garbageAllowed)
+	debug.SetGCPercent(-1)
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), max(threads, 1)+2))
+}
+
+// describeRates gives a run's rate in each unit.
+func describeRates(stats replay.Stats) string {
+	return fmt.Sprintf("%s, %s of payload, %s on the wire",
+		units.Rate(stats.PPS(), "pps"), units.Rate(stats.Mbps()*1e6, "b/s"), units.Rate(stats.WireMbps()*1e6, "b/s"))
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+type replaySummary struct {
+	Backend  string  `json:"backend"`
+	Packets  uint64  `json:"packets"`
+	Bytes    uint64  `json:"bytes"`
+	Seconds  float64 `json:"seconds"`
+	PPS      float64 `json:"pps"`
+	Mbps     float64 `json:"mbps"`
+	WireMbps float64 `json:"wire_mbps"`
+	skipSummary
+	StartTime  string `json:"start_time"`
+	Pacing     string `json:"pacing"`
+	FellShort  bool   `json:"fell_short"`
+	Dropped    uint64 `json:"dropped"`
+	Duplicated uint64 `json:"duplicated"`
+	Reordered  uint64 `json:"reordered"`
+	Underruns  uint64 `json:"underruns"`
+}
+
+// report prints what a run did.
+func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats, input pcap.Report) {
+	summary := replaySummary{
+		Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
+		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
+		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", FellShort: stats.FellShort(),
+		Dropped: stats.Dropped, Duplicated: stats.Duplicated, Reordered: stats.Reordered, Underruns: stats.Underruns,
+	}
+	if stats.HardwarePaced {
+		summary.Pacing = "hardware"
+	} else if r.run.PPS+r.run.Mbps+r.run.Speed > 0 {
+		summary.Pacing = "software"
+	}
+	out.printJSON(summary)
+	// Scripts written for ska-sa/udpreplay read this line, with its six digits.
+	out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
+
+	if mode == replay.ModeFile {
+		out.noticef("wrote %s to %s, and sent none", units.Count(stats.Packets, "packet"), r.config.File)
+	} else {
+		out.noticef("%s", describeRates(stats))
+	}
+	if !r.run.StartAt.IsZero() {
+		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))
+	}
+	if r.flags.given("drop", "duplicate", "reorder") {
+		out.warnf("on purpose: %d dropped, %d duplicated, %d reordered", stats.Dropped, stats.Duplicated, stats.Reordered)
+	}
+	if stats.Underruns > 0 {
+		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))
+	}
+	if stats.FellShort() {
+		out.warnf("the run was %.1f%% under its asked rate: what should have taken %v took %v",
+			100-100*stats.Scheduled.Seconds()/summary.Seconds, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond))
+	}
+}

@@ -1,0 +1,220 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+const (
+	defaultHost = "localhost"
+	defaultPort = "8888"
+	// mostAddresses keeps a slip of the finger from filling the memory with paths.
+	mostAddresses = 1 << 20
+)
+
+// senderFlags say what is sent, where to and how. A replay and a sweep share them.
+type senderFlags struct {
+	flags   *flagSet
+	capture captureFlags
+	config  replay.Config
+	run     replay.Run // only what does not choose the rate or the length
+
+	host, port                      string
+	maps                            []string
+	addresses                       int
+	ibv, softPacing, hardwarePacing bool
+}
+
+// define declares them. Flags for the rate go in the group "Rate".
+func (s *senderFlags) define(flags *flagSet) {
+	s.flags = flags
+	c := &s.config
+
+	rate := flags.group("Rate")
+	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
+	rate.BoolVar(&s.softPacing, "sw-pacing", false, "never let the NIC keep the rate")
+	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "fail unless the NIC keeps the rate")
+	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "largest burst, in `BYTES`, when the NIC keeps the rate")
+
+	where := flags.group("Destination")
+	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`")
+	where.StringVar(&s.port, "port", defaultPort, "and to this `PORT` or service")
+	where.BoolVar(&c.UseDestination, "use-destination", false, "send to the captured destinations")
+	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations, `FROM=TO`; repeatable")
+	where.Var(intValue(&s.addresses, 1, mostAddresses), "addresses", "deal generated packets over `N` addresses from --host on")
+	where.StringVarP(&c.Interface, "interface", "i", "", "leave by the interface `NAME`")
+	where.Var(addressValue(&c.Bind), "bind", "send from this local `ADDR`")
+	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from this `PORT`")
+	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port (ibv, xdp)")
+	where.Var(parsed(&c.DestinationMAC, parseMAC), "dst-mac", "send frames to this `MAC` address (ibv, xdp)")
+	where.Var(intValue(&c.TTL, 0, 255), "ttl", "time to live `N` for multicast (default 1)")
+	where.Var(intValue(&c.TOS, 0, 255), "tos", "IP type of service or traffic class `N`")
+
+	how := flags.group("Back end")
+	how.BoolVar(&s.ibv, "ibv", false, "use a raw-packet QP where possible, and else sockets")
+	how.Var(&value{set: s.setMode}, "mode", "use this `MODE` and no other: socket (default), ibv or xdp")
+	how.StringVar(&c.Peer, "rdma", "", "send frames over an RC QP to the recv --rdma at `ADDR:PORT`")
+	how.BoolVar(&c.NoGSO, "no-gso", false, "give the kernel one packet at a time (socket)")
+	how.BoolVar(&c.Regroup, "regroup", false, "sort due packets by destination, for GSO (socket)")
+	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "send buffer `SIZE` (socket)")
+	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
+	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post chains of `N` frames (verbs; default 16)")
+	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "deal the flows among `N` threads")
+	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the threads to the CPUs in `LIST`, such as 2,4-6")
+	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
+
+	s.capture.define(flags)
+	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: spead, vdif, codif, psr, rtp, u64be@0")
+
+	faults := flags.group("Faults")
+	faults.Var(shareValue(&s.run.Faults.Drop), "drop", "leave out this `SHARE` of the packets, such as 0.1%")
+	faults.Var(shareValue(&s.run.Faults.Duplicate), "duplicate", "send this `SHARE` twice")
+	faults.Var(shareValue(&s.run.Faults.Reorder), "reorder", "send this `SHARE` after the next packet of its flow")
+	faults.Var(countValue(&s.run.Faults.Seed), "seed", "choose those packets by the number `N` (default 0)")
+}
+
+func (s *senderFlags) setMode(name string) error {
+	switch name {
+	case "socket":
+		s.config.Mode = replay.ModeSocket
+	case "asio", "sendmmsg": // the names that ska-sa/udpreplay has for sockets
+		s.config.Mode, s.config.NoGSO = replay.ModeSocket, true
+	case "ibv":
+		s.config.Mode = replay.ModeVerbs
+	case "xdp":
+		s.config.Mode = replay.ModeXDP
+	default:
+		return errors.New("want socket, ibv or xdp")
+	}
+	return nil
+}
+
+// backendNames are the values of the JSON key "backend".
+var backendNames = map[replay.Mode]string{
+	replay.ModeSocket: "socket", replay.ModeVerbs: "ibv", replay.ModeXDP: "xdp", replay.ModeRDMA: "rdma", replay.ModeFile: "file",
+}
+
+func parseCatchUp(text string) (float64, error) {
+	factor, err := units.ParseRate(text)
+	if err != nil || factor < 1 {
+		return 0, errors.New("want a factor of 1 or more, such as 1.05")
+	}
+	return factor, nil
+}
+
+func parseMAC(text string) (net.HardwareAddr, error) {
+	mac, err := net.ParseMAC(text)
+	if err != nil || len(mac) != 6 {
+		return nil, errors.New("want an Ethernet address, such as 02:00:00:00:00:01")
+	}
+	return mac, nil
+}
+
+// parseCPUs reads a list as taskset and cpusets write it.
+func parseCPUs(text string) (cpus []int, _ error) {
+	for part := range strings.SplitSeq(text, ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
+		first, firstErr := strconv.ParseUint(from, 10, 10)
+		last, lastErr := strconv.ParseUint(to, 10, 10)
+		if firstErr != nil || lastErr != nil || last < first {
+			return nil, errors.New("want CPU numbers below 1024, such as 2 or 2,4-6")
+		}
+		for cpu := first; cpu <= last; cpu++ {
+			cpus = append(cpus, int(cpu))
+		}
+	}
+	return cpus, nil
+}
+
+// settle checks the flags against each other, completes config and run, and
+// returns the source. It reads nothing yet.
+func (s *senderFlags) settle(ctx context.Context, out *console, operands []string) (replay.Source, error) {
+	if err := s.checkCombinations(); err != nil {
+		return nil, err
+	}
+	c := &s.config
+	c.Notify = func(notice string) { out.warnf("%s", notice) }
+	switch {
+	case s.flags.given("rdma"):
+		if _, _, err := net.SplitHostPort(c.Peer); err != nil {
+			return nil, usagef("--rdma takes ADDR:PORT, not %q", c.Peer)
+		}
+		c.Mode = replay.ModeRDMA
+	case s.ibv && !s.flags.given("mode"):
+		c.Mode = replay.ModePreferVerbs
+	}
+	if s.hardwarePacing {
+		s.run.Pacing = replay.PacingHardware
+	} else if s.softPacing {
+		s.run.Pacing = replay.PacingSoftware
+	}
+	if err := s.settleDestinations(ctx); err != nil {
+		return nil, err
+	}
+	return s.source(operands)
+}
+
+func (s *senderFlags) checkCombinations() error {
+	f, c := s.flags, &s.config
+	frames := s.ibv || c.Mode != replay.ModeSocket
+	switch {
+	case s.ibv && f.given("mode") && c.Mode != replay.ModeVerbs:
+		return usagef("--ibv cannot be combined with another --mode")
+	case !frames && f.given("use-source", "dst-mac") && !f.given("rdma", "write"):
+		return usagef("--use-source and --dst-mac need frames: add --ibv, --mode ibv or --mode xdp")
+	case s.hardwarePacing && !s.ibv && c.Mode != replay.ModeVerbs:
+		return usagef("--hw-pacing needs --ibv or --mode ibv")
+	case s.hardwarePacing && c.Threads > 1:
+		return usagef("--hw-pacing cannot be combined with --threads, which pace in software")
+	case len(c.CPUs) > 0 && len(c.CPUs) < c.Threads:
+		return usagef("--cpu needs a CPU for each of the %d threads", c.Threads)
+	case c.Memory != 0 && c.Memory < replay.MinMemory:
+		return usagef("--memory must be at least %s", units.Size(replay.MinMemory))
+	}
+	return cmp.Or(
+		f.exclusive("use-destination", "host", "port"),
+		f.exclusive("map", "host", "port"),
+		f.exclusive("hw-pacing", "sw-pacing", "drop", "duplicate", "reorder"),
+		f.exclusive("rdma", "ibv", "mode", "dst-mac", "interface", "bind", "src-port"))
+}
+
+// generatedSize reports whether the operands are a size in place of captures.
+func generatedSize(operands []string) (size int, generated bool) {
+	if len(operands) != 1 || operands[0] == "" || strings.Trim(operands[0], "0123456789") != "" {
+		return 0, false
+	}
+	size, _ = strconv.Atoi(operands[0]) // too large a number gives the largest int
+	return size, true
+}
+
+func (s *senderFlags) source(operands []string) (replay.Source, error) {
+	size, generated := generatedSize(operands)
+	switch {
+	case len(operands) == 0:
+		return nil, usagef("name a capture file, - for standard input, or a payload size to generate")
+	case !generated && s.addresses > 1:
+		return nil, usagef("--addresses is for generated packets, not for a capture")
+	case !generated:
+		return s.capture.open(operands)
+	}
+	for _, name := range []string{"use-timestamps", "use-destination", "use-source", "map", "match", "skip", "limit", "split", "salvage"} {
+		if s.flags.given(name) {
+			return nil, usagef("--%s needs a capture, not generated packets (a file named like a number is ./%s)", name, operands[0])
+		}
+	}
+	zeros := replay.Zeros{Size: size, First: s.config.Destination, Addresses: s.addresses}
+	s.config.Destination, s.config.UseDestination = netip.AddrPort{}, true
+	return zeros, nil
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+// launchers lists the variables that give a process its rank and the number of
+// ranks. Slurm's come last: mpirun inside a Slurm job inherits that job's.
+var launchers = [][2]string{
+	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+	{"PMI_RANK", "PMI_SIZE"},
+	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+	{"SLURM_PROCID", "SLURM_NTASKS"},
+}
+
+// parseShard reads I/N, or auto.
+func parseShard(text string) (replay.Shard, error) {
+	if text == "auto" {
+		for _, names := range launchers {
+			rank, size := os.Getenv(names[0]), os.Getenv(names[1])
+			if rank == "" || size == "" {
+				continue
+			}
+			shard, err := parseShard(rank + "/" + size)
+			if err != nil {
+				err = fmt.Errorf("%s=%s and %s=%s name no shard", names[0], rank, names[1], size)
+			}
+			return shard, err
+		}
+		return replay.Shard{}, errors.New("no rank from Slurm, Open MPI or PMI is in the environment: run under srun or mpirun, or give I/N")
+	}
+	before, after, _ := strings.Cut(text, "/")
+	index, indexErr := strconv.ParseUint(before, 10, 20)
+	count, countErr := strconv.ParseUint(after, 10, 20)
+	if indexErr != nil || countErr != nil || index >= count {
+		return replay.Shard{}, errors.New("want I/N with I from 0 to N-1, such as 0/4, or auto")
+	}
+	return replay.Shard{Index: int(index), Count: int(count)}, nil
+}
+
+func parseShardBy(text string) (byFlow bool, err error) {
+	if text != "flow" && text != "packet" {
+		err = errors.New("want packet or flow")
+	}
+	return text == "flow", err
+}
+
+// parseStart reads RFC 3339, or @ and the seconds since 1970.
+func parseStart(text string) (time.Time, error) {
+	if at, err := time.Parse(time.RFC3339Nano, strings.Replace(text, " ", "T", 1)); err == nil {
+		return at, nil
+	}
+	// As a duration the digits stay exact, which they would not in a float.
+	if seconds, ok := strings.CutPrefix(text, "@"); ok && strings.Trim(seconds, "0123456789.") == "" {
+		if since, err := time.ParseDuration(seconds + "s"); err == nil {
+			return time.Unix(0, int64(since)), nil
+		}
+	}
+	return time.Time{}, errors.New("want a time such as 2027-01-01T00:00:00Z or @1798761600.5")
+}

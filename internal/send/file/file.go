@@ -1,0 +1,79 @@
+// Package file is the back end that sends nothing: it writes a capture of what
+// would be sent.
+package file
+
+import (
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/record"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+// Backend implements send.Backend, and is its own only sender. A packet has
+// completed once it is in the file.
+type Backend struct {
+	// Now gives the time with which packets are recorded.
+	Now func() time.Time
+
+	name      string
+	writer    *record.Writer
+	paths     *send.Paths
+	completed send.Totals
+	buffered  []uint16 // the sizes of the payloads that have not completed
+}
+
+// Create starts the capture. It replaces a file only if overwrite is set.
+func Create(name string, overwrite bool, paths *send.Paths) (*Backend, error) {
+	writer, err := record.Create(name, overwrite)
+	if err != nil {
+		return nil, err
+	}
+	return &Backend{name: name, writer: writer, paths: paths}, nil
+}
+
+// Attach implements send.Backend.
+func (*Backend) Attach(*slab.Slab) error { return nil }
+
+// Senders implements send.Backend.
+func (b *Backend) Senders() []send.Sender { return []send.Sender{b} }
+
+// Describe implements send.Backend.
+func (b *Backend) Describe() string { return "the file " + b.name + ", with nothing sent" }
+
+// Close implements send.Backend.
+func (b *Backend) Close() error { return b.writer.Close() }
+
+// Send implements send.Sender.
+func (b *Backend) Send(batch []*slab.Packet) (int, error) {
+	defer b.account()
+	now := b.Now()
+	for i, p := range batch {
+		path := b.paths.At(p.Path)
+		if err := b.writer.Write(now, path.Src, path.Dst, p.Payload()); err != nil {
+			return i, err
+		}
+		b.buffered = append(b.buffered, p.Size)
+	}
+	return len(batch), nil
+}
+
+// Poll implements send.Sender.
+func (b *Backend) Poll() (bool, error) {
+	defer b.account()
+	return true, b.writer.Flush()
+}
+
+func (b *Backend) account() {
+	written := min(int(b.writer.Count()-b.completed.Packets), len(b.buffered))
+	if written == 0 {
+		return
+	}
+	for _, size := range b.buffered[:written] {
+		b.completed = b.completed.Plus(send.Totals{Packets: 1, Bytes: uint64(size)})
+	}
+	b.buffered = b.buffered[:copy(b.buffered, b.buffered[written:])]
+}
+
+// Completed implements send.Sender.
+func (b *Backend) Completed() send.Totals { return b.completed }

@@ -1,0 +1,157 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A Source yields datagrams. [*pcap.Capture] and [Zeros] are sources.
+//
+// A source may be read many times, and must yield the same each time. One that
+// cannot, such as a pipe, says so with a method ReadsOnce() bool.
+type Source interface {
+	// Read calls yield with each datagram in order, and ends early with yield's
+	// error or the context's. The report tells what it left out.
+	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
+}
+
+func readsOnce(source Source) bool {
+	pipe, ok := source.(interface{ ReadsOnce() bool })
+	return ok && pipe.ReadsOnce()
+}
+
+// A Mode chooses the back end.
+type Mode int
+
+// The modes.
+const (
+	// ModeSocket sends through the kernel's UDP sockets, and needs no privileges.
+	ModeSocket Mode = iota
+	// ModePreferVerbs is ModeVerbs where that can work. Elsewhere it is
+	// ModeSocket, with a notice that gives the reason and the fix.
+	ModePreferVerbs
+	// ModeVerbs sends frames through a raw-packet queue pair.
+	ModeVerbs
+	// ModeXDP sends frames through AF_XDP.
+	ModeXDP
+	// ModeRDMA sends frames as messages to the `udpreplay recv --rdma` at Config.Peer.
+	ModeRDMA
+	// ModeFile sends nothing. It writes what would be sent to Config.File as a
+	// pcap, with the due times, and without waiting for them.
+	ModeFile
+)
+
+// Limits of a Config.
+const (
+	MaxThreads = 256
+	MinMemory  = 1 << 20 // bytes
+)
+
+// A Config says where packets go and how they are stored: all that is settled
+// while loading. The zero Config sends to 127.0.0.1:8888 through sockets.
+type Config struct {
+	Mode Mode
+	// Peer is the HOST:PORT for ModeRDMA.
+	Peer string
+	// File is the path for ModeFile. It is replaced only if Overwrite is set.
+	File      string
+	Overwrite bool
+
+	// Destination receives every datagram. Without it, UseDestination or Map,
+	// the default is 127.0.0.1:8888; but over RDMA, and out of a raw-packet QP,
+	// datagrams keep their captured destinations.
+	Destination netip.AddrPort
+	// UseDestination keeps the captured destinations, where Map does not apply.
+	UseDestination bool
+	// Map rewrites captured destinations by the first rule that matches. The
+	// others are skipped, unless UseDestination is set.
+	Map []Mapping
+
+	// Interface is the one to leave by, and Bind the local address to send from.
+	// By default the routes decide.
+	Interface  string
+	Bind       netip.Addr
+	SourcePort int // 0 picks a free one
+	TTL        int // for multicast; 0 means 1
+	TOS        int // the IPv4 type of service or the IPv6 traffic class
+
+	// UseSource keeps the captured source address and port, and DestinationMAC
+	// replaces the next hop's. Only frames can do so: a raw-packet QP or AF_XDP.
+	UseSource      bool
+	DestinationMAC net.HardwareAddr
+
+	// These are for sockets.
+	BufferSize int // bytes; 0 is the system's default
+	NoGSO      bool
+	// Regroup lets up to 1,024 packets that are due be sorted by destination, so
+	// that GSO can merge them. The order for each destination holds.
+	Regroup bool
+
+	// These are for verbs: the frames in flight (default 256), and in one chain
+	// (default 16). They are clamped to the device.
+	Depth, Batch int
+
+	// Threads send side by side (default 1), each flow from one of them. A flow
+	// is a pair of captured source and destination. CPUs pins thread i to CPUs[i].
+	Threads int
+	CPUs    []int
+
+	// Memory caps the packet store, in bytes; by default, at what the host and
+	// the cgroup can spare. A larger source is streamed.
+	Memory int64
+	// MaxGap caps each gap between captured times.
+	MaxGap time.Duration
+	// Advance lists rules, such as "spead" or "u64be@0", by which each pass
+	// continues the payloads' counters where the last one ended.
+	Advance []string
+
+	// Notify receives a line about each thing that the user should know, such as
+	// a fallback. It may be called from several goroutines at once.
+	Notify func(notice string)
+}
+
+// ErrInvalid matches the errors for a Config or a Run that makes no sense.
+var ErrInvalid = errors.New("invalid settings")
+
+// A requirement is a condition on settings, and what to say if it does not hold.
+type requirement struct {
+	holds bool
+	text  string
+}
+
+func require(requirements ...requirement) error {
+	for _, r := range requirements {
+		if !r.holds {
+			return fmt.Errorf("%w: %s", ErrInvalid, r.text)
+		}
+	}
+	return nil
+}
+
+func within(value, most int) bool { return value >= 0 && value <= most }
+
+func (c *Config) validate() error {
+	frames := c.Mode == ModePreferVerbs || c.Mode == ModeVerbs || c.Mode == ModeXDP
+	fixed := c.Destination.IsValid()
+	return require(
+		requirement{c.Mode >= ModeSocket && c.Mode <= ModeFile, "there is no such mode"},
+		requirement{(c.Mode == ModeRDMA) == (c.Peer != ""), "ModeRDMA and Peer go together"},
+		requirement{(c.Mode == ModeFile) == (c.File != ""), "ModeFile and File go together"},
+		requirement{!fixed || !c.UseDestination && len(c.Map) == 0, "one destination excludes the captured ones"},
+		requirement{!fixed || c.Destination.Port() != 0, "the destination port is 0"},
+		requirement{within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "the source port, TTL or TOS is out of range"},
+		requirement{c.BufferSize >= 0 && c.Depth >= 0 && c.Batch >= 0 && c.MaxGap >= 0, "a size or a gap is negative"},
+		requirement{!c.UseSource || c.Mode != ModeSocket, "sockets cannot keep the captured source"},
+		requirement{len(c.DestinationMAC) == 0 || frames && len(c.DestinationMAC) == 6, "a destination MAC has 6 bytes, and needs a raw-packet QP or AF_XDP"},
+		requirement{within(c.Threads, MaxThreads), fmt.Sprintf("there may be at most %d threads", MaxThreads)},
+		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "an RDMA connection or a file takes one thread"},
+		requirement{len(c.CPUs) == 0 || len(c.CPUs) >= max(c.Threads, 1), "each thread needs a CPU"},
+		requirement{c.Memory == 0 || c.Memory >= MinMemory, "the memory must be at least 1 MiB"},
+	)
+}

@@ -1,0 +1,286 @@
+package replay
+
+import (
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+const (
+	// maxBatch is the most packets that are picked at once, and so regrouped.
+	maxBatch = 1024
+	// A wait shorter than this, in ns, is no time to collect completions.
+	idleEnough = 3000
+	// underrunPause is how long a lane waits for the reader before it looks again, in ns.
+	underrunPause = 20_000
+)
+
+// A lane is one thread's send loop. It allocates nothing.
+type lane struct {
+	sender    send.Sender
+	advancer  *advancer // nil unless counters advance
+	regrouper *regrouper
+	taken     uint64 // packets that the sender has taken, over its life
+	resume    uint64 // where counters advance: the place up to which it has played
+	batch     [maxBatch]*slab.Packet
+	// tickets holds, for each segment not yet released, the value of taken at its end.
+	tickets  []uint64
+	progress struct{ packets, bytes atomic.Uint64 }
+
+	laneRun
+}
+
+// laneRun is what a lane has anew for each run.
+type laneRun struct {
+	*course
+	picker *picker // nil if every packet goes, once
+	pacer  *pace.Pacer
+	origin position // of the run's first packet
+
+	played, released uint64 // segments
+
+	// These are its results. Times are ns after the planned start.
+	began, ended int64
+	reached      uint64 // the place of the first packet that was not played
+	scheduled    int64  // when that one is due
+	underruns    uint64
+}
+
+// enter readies the lane for a run, as one of count.
+func (l *lane) enter(c *course, run *Run, index, count int) {
+	l.laneRun = laneRun{course: c, pacer: pace.NewPacer(c.catchUp), reached: c.start}
+	if count > 1 || run.Shard.Count > 1 || run.Faults.total() > 0 {
+		l.picker = newPicker(run, c.start, l.resume, index, count)
+	}
+}
+
+// share picks the lane's own from packets that are sent outside the passes.
+func (l *lane) share(packets []*slab.Packet) (own []*slab.Packet) {
+	for i, p := range packets {
+		if l.picker == nil || l.picker.dealt(p, uint64(i)) {
+			own = append(own, p)
+		}
+	}
+	return own
+}
+
+// play sends the lane's part of the run, and returns when all of it has left.
+func (l *lane) play(opening []*slab.Packet) error {
+	l.began = l.clock.WaitUntil(0)
+	_, err := l.transmit(opening, 0)
+	if err == nil {
+		err = l.playSegments()
+	}
+	if err == nil {
+		err = l.drain()
+	}
+	l.account()
+	l.ended, l.scheduled = l.clock.Now(), min(l.scheduled, l.lastDue+1)
+	if err == nil && l.waits {
+		// The last packet's place belongs to the run, or its rate would seem too high.
+		end := l.scheduled
+		if end <= l.lastDue || l.deadline == pace.Never {
+			end = min(end, l.ended+longestTail)
+		}
+		l.ended = max(l.ended, min(l.clock.WaitUntil(end), end))
+	}
+	return err
+}
+
+func (l *lane) playSegments() error {
+	var seg segment
+	for more := true; more; l.played++ {
+		if ready, err := l.nextSegment(&seg); !ready {
+			return err
+		}
+		if l.played == 0 {
+			l.origin = seg.position(seg.from)
+		}
+		next, err := l.playSegment(&seg)
+		if err != nil {
+			return err
+		}
+		l.reached, l.scheduled = seg.base.packets+uint64(next), l.due(&seg, next)
+		more = next == seg.slab.Len() && l.reached < l.end
+		if len(l.tickets) > 0 {
+			l.tickets[l.played%uint64(len(l.tickets))] = l.taken
+		}
+	}
+	return nil
+}
+
+// nextSegment reports whether there is one. It waits for a reader that is behind.
+func (l *lane) nextSegment(seg *segment) (bool, error) {
+	for waited := false; !l.stop.IsSet(); waited = true {
+		switch l.tape.segment(l.played, seg) {
+		case tapeEnded:
+			return false, nil
+		case segmentReady:
+			if waited && l.realTime && (!l.waits || l.clock.Now() > l.due(seg, seg.from)+pace.Slack) {
+				l.underruns++
+			}
+			return true, nil
+		}
+		if err := l.idle(); err != nil || l.expired() {
+			return false, err
+		}
+		pace.Nap(underrunPause)
+	}
+	return false, nil
+}
+
+// playSegment returns the index of the first packet that it did not play.
+func (l *lane) playSegment(seg *segment) (next int, err error) {
+	end := int(min(uint64(seg.slab.Len()), l.end-seg.base.packets))
+	for next = seg.from; next < end && !l.stop.IsSet() && !l.expired(); {
+		count := min(end-next, maxBatch)
+		if l.picker != nil {
+			if next = l.picker.firstOwn(seg, next, end); next == end {
+				break
+			}
+			count = min(end-next, maxBatch*l.picker.sharers)
+		}
+		var now int64
+		if l.basis != unpaced {
+			if count, now, err = l.awaitDue(seg, next, count); count == 0 {
+				break
+			}
+		}
+		batch := l.batch[:min(count, maxBatch)]
+		if l.picker == nil {
+			seg.slab.Refer(batch, next)
+		} else {
+			batch, count = l.picker.pick(l.batch[:0], seg, next, count)
+		}
+		if l.waits {
+			l.pacer.Played(now, l.due(seg, next+count-1))
+		}
+		unsent, err := l.transmit(batch, seg.passes)
+		if next += count - min(unsent, count); err != nil || unsent > 0 {
+			return next, err
+		}
+	}
+	if l.picker != nil && err == nil {
+		_, err = l.transmit(l.picker.flush(l.batch[:0]), seg.passes)
+	}
+	return next, err
+}
+
+// due is when packet i of the segment should leave, in ns after the start.
+func (l *lane) due(seg *segment, i int) int64 {
+	if l.basis == byPackets {
+		return l.schedule.Due(seg.base.packets + uint64(i) - l.origin.packets)
+	}
+	at := seg.position(i)
+	if l.basis == byBytes {
+		return l.schedule.Due(at.bytes - l.origin.bytes)
+	}
+	return l.schedule.Due(at.time - l.origin.time) // 0 for the zero schedule of an unpaced run
+}
+
+// awaitDue waits for packet first, and returns how many from there on are due,
+// up to most, and the time. The count is 0 if the run is over.
+func (l *lane) awaitDue(seg *segment, first, most int) (count int, now int64, err error) {
+	due, horizon := l.due(seg, first), l.lastDue
+	if due > horizon {
+		return 0, 0, nil
+	}
+	if l.waits {
+		for now = l.clock.Now(); ; {
+			admitted, wake := l.pacer.Admit(now, due)
+			if admitted >= due {
+				horizon = min(horizon, admitted)
+				break
+			}
+			if wake-now > idleEnough && l.realTime {
+				if err := l.idle(); err != nil {
+					return 0, 0, err
+				}
+			}
+			if now = l.clock.WaitUntil(wake); now < wake {
+				return 0, 0, nil
+			}
+		}
+	}
+	for count = 1; count < most && l.due(seg, first+count) <= horizon; {
+		count++
+	}
+	return count, now, nil
+}
+
+// expired reports whether the run's time is up, whatever is left to send.
+func (l *lane) expired() bool { return l.deadline != pace.Never && l.clock.Now() >= l.deadline }
+
+// transmit hands a batch to the sender. If the run ends while the queue is
+// full, it returns how many packets are left over.
+func (l *lane) transmit(batch []*slab.Packet, passes uint64) (unsent int, err error) {
+	if l.advancer != nil {
+		if err := l.advance(batch, passes); err != nil {
+			return 0, err
+		}
+	}
+	if l.regrouper != nil {
+		l.regrouper.sort(batch)
+	}
+	for len(batch) > 0 {
+		n, err := l.sender.Send(batch)
+		l.taken += uint64(n)
+		if batch = batch[n:]; err != nil {
+			return len(batch), err
+		}
+		if len(batch) > 0 && l.mayCutBatches && (l.stop.IsSet() || l.expired()) {
+			break
+		}
+	}
+	if l.picker != nil {
+		l.picker.commit()
+	}
+	l.account()
+	return len(batch), nil
+}
+
+// advance brings the packets' counters to this pass, each once it has left the queue.
+func (l *lane) advance(batch []*slab.Packet, passes uint64) error {
+	completed, ticket := l.sender.Completed().Packets, l.taken+uint64(len(batch))
+	for _, p := range batch {
+		state := l.advancer.state(p)
+		if state.passes != passes {
+			for ; completed < state.ticket; completed = l.sender.Completed().Packets {
+				if _, err := l.sender.Poll(); err != nil {
+					return err
+				}
+			}
+			l.advancer.add(p, passes-state.passes)
+			state.passes = passes
+		}
+		state.ticket = ticket
+	}
+	return nil
+}
+
+// idle uses a spare moment to collect completions.
+func (l *lane) idle() error {
+	_, err := l.sender.Poll()
+	l.account()
+	return err
+}
+
+func (l *lane) drain() error {
+	for {
+		if idle, err := l.sender.Poll(); idle || err != nil {
+			return err
+		}
+	}
+}
+
+// account publishes the progress, and gives back the segments that have left.
+func (l *lane) account() {
+	completed := l.sender.Completed()
+	l.progress.packets.Store(completed.Packets)
+	l.progress.bytes.Store(completed.Bytes)
+	for ; len(l.tickets) > 0 && l.released < l.played && l.tickets[l.released%uint64(len(l.tickets))] <= completed.Packets; l.released++ {
+		l.tape.release(l.released)
+	}
+}

@@ -1,0 +1,172 @@
+package replay
+
+import (
+	"math"
+	"time"
+)
+
+// DefaultCatchUp is the speed at which a run makes up for a stall.
+const DefaultCatchUp = 1.05
+
+// Pacing says who keeps the rate.
+type Pacing int
+
+// The kinds of pacing.
+const (
+	// PacingAuto lets the NIC keep a rate in Mbps if it can, and is else PacingSoftware.
+	PacingAuto Pacing = iota
+	// PacingSoftware sleeps, then spins, until each packet is due.
+	PacingSoftware
+	// PacingHardware fails unless the NIC keeps the rate. PPS needs packets of one size.
+	PacingHardware
+)
+
+// A Run says how fast and how long to play. The zero Run is one pass, flat out.
+type Run struct {
+	// At most one of these sets the rate.
+	PPS   float64 // packets a second
+	Mbps  float64 // million bits of UDP payload a second
+	Speed float64 // follows the captured times: 1 as they were, 2 twice as fast
+
+	// CatchUp is how many times the schedule's own speed the run may go after a
+	// stall. It is 1 or more; 0 means DefaultCatchUp.
+	CatchUp    float64
+	Pacing     Pacing
+	BurstBytes int // the NIC's largest burst when it paces; 0 is its default
+
+	// The run ends at the first of the limits that are set. With none, it is one
+	// pass, unless Endless is set.
+	Repeat   uint64 // passes
+	Packets  uint64 // places in the schedule, counted before Shard and Faults
+	Duration time.Duration
+	Endless  bool
+
+	// StartAt, if set, is when to start on the wall clock. Being late is an error.
+	StartAt time.Time
+	Shard   Shard
+	Faults  Faults
+
+	// KeepOpen holds back the packets that end an advancing stream, such as SPEAD
+	// stop heaps, because another run continues it. [Player.Finish] sends them.
+	KeepOpen bool
+
+	// OnStart is called when all checks have passed and sending is about to
+	// begin, with a line that says what goes where, through what, at what rate.
+	OnStart func(description string)
+}
+
+// A Shard is one sender's part of a run that several share. The rate is that of
+// the whole, and the parts add up to exactly the whole. The zero Shard is all of it.
+type Shard struct {
+	Index, Count int
+	// ByFlow deals whole flows, not single datagrams.
+	ByFlow bool
+}
+
+// Faults are shares of the packets, from 0 to 1, to mistreat on purpose. Which
+// packets depends only on Seed and their place in the run.
+type Faults struct {
+	Drop      float64 // left out, leaving a gap in time
+	Duplicate float64 // sent twice in a row
+	Reorder   float64 // held back until the next packet of the flow has gone
+	Seed      uint64
+}
+
+func (f Faults) total() float64 { return f.Drop + f.Duplicate + f.Reorder }
+
+// Stats say what a run did. They count only packets that have left.
+type Stats struct {
+	Packets uint64
+	Bytes   uint64 // of UDP payload
+	// WireBytes adds the mean Ethernet, IP and UDP overhead of a packet, with its
+	// preamble and the gap after it, and without IP fragmentation.
+	WireBytes uint64
+
+	Start time.Time
+	// Elapsed runs until the last packet has left and its place in the schedule has passed.
+	Elapsed time.Duration
+	// Scheduled is how long the packets that were played should have taken: 0 for
+	// a run that has no rate. The less it is than Elapsed, the slower the run was.
+	Scheduled     time.Duration
+	HardwarePaced bool
+
+	Dropped, Duplicated, Reordered uint64 // by Faults
+	// Underruns counts the times that packets were late because a streamed source
+	// had not been read yet.
+	Underruns uint64
+}
+
+// PPS is the mean number of packets a second.
+func (s Stats) PPS() float64 { return s.perSecond(s.Packets) }
+
+// Mbps is the mean rate of UDP payload, in million bits a second.
+func (s Stats) Mbps() float64 { return s.perSecond(s.Bytes) * 8 / 1e6 }
+
+// WireMbps is the mean rate on the wire, in million bits a second.
+func (s Stats) WireMbps() float64 { return s.perSecond(s.WireBytes) * 8 / 1e6 }
+
+// FellShort reports whether the run was more than 1% under its asked rate.
+func (s Stats) FellShort() bool {
+	return s.Scheduled > 0 && float64(s.Scheduled) < 0.99*float64(s.Elapsed)
+}
+
+func (s Stats) perSecond(total uint64) float64 {
+	if s.Elapsed <= 0 {
+		return 0
+	}
+	return float64(total) / s.Elapsed.Seconds()
+}
+
+// usable reports whether each value is finite and not negative.
+func usable(values ...float64) bool {
+	for _, value := range values {
+		if !(value >= 0) || math.IsInf(value, 0) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Run) validate(config *Config) error {
+	f, s := r.Faults, r.Shard
+	return require(
+		requirement{usable(r.PPS, r.Mbps, r.Speed, r.CatchUp), "a rate is negative or not finite"},
+		requirement{r.PPS+r.Mbps+r.Speed == max(r.PPS, r.Mbps, r.Speed), "there is more than one rate"},
+		requirement{r.CatchUp == 0 || r.CatchUp >= 1, "the catch-up speed is below 1"},
+		requirement{r.Duration >= 0 && within(r.BurstBytes, math.MaxUint32), "the duration or the burst size is out of range"},
+		requirement{usable(f.Drop, f.Duplicate, f.Reorder) && f.total() <= 1+1e-9, "the faults' shares must add up to at most 1"},
+		requirement{s == Shard{} || s.Index >= 0 && s.Index < s.Count, "the shard's index must be below the count"},
+		requirement{r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such pacing"},
+		requirement{r.Pacing != PacingHardware || r.PPS+r.Mbps > 0 && r.oneWholeStream(config),
+			"hardware pacing needs a rate in packets or bits, one thread, and no shards or faults"},
+		requirement{config.Mode != ModeFile || !r.neverEnds() && (r.Duration == 0 || r.paced() || r.Repeat > 0 || r.Packets > 0),
+			"writing a file needs a run that ends: a number of repeats, or a duration with a rate"},
+	)
+}
+
+func (r *Run) paced() bool { return r.PPS+r.Mbps+r.Speed > 0 }
+
+func (r *Run) neverEnds() bool {
+	return r.Endless && r.Repeat == 0 && r.Packets == 0 && r.Duration == 0
+}
+
+// oneWholeStream reports whether one queue carries exactly the scheduled packets.
+func (r *Run) oneWholeStream(config *Config) bool {
+	return config.Threads <= 1 && r.Shard.Count <= 1 && r.Faults.total() == 0
+}
+
+// places is how many places of the schedule the run may take, if a pass has perPass.
+func (r *Run) places(perPass uint64) uint64 {
+	const unlimited = math.MaxInt64
+	places := uint64(unlimited)
+	switch {
+	case r.Repeat > 0 && r.Repeat <= unlimited/perPass:
+		places = r.Repeat * perPass
+	case r.Repeat == 0 && r.Packets == 0 && r.Duration == 0 && !r.Endless:
+		places = perPass
+	}
+	if r.Packets > 0 {
+		places = min(places, r.Packets)
+	}
+	return places
+}

@@ -1,0 +1,80 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A spool lets a pipe be read a second time. That reading gives the memory back
+// as it goes, so that what it fills can take its place.
+type spool struct {
+	pipe   Source
+	budget int64 // bytes
+
+	store  *slab.Store
+	flows  []flowKey
+	report pcap.Report
+}
+
+// ReadsOnce is true once the first reading is over.
+func (s *spool) ReadsOnce() bool { return s.store != nil }
+
+func (s *spool) Read(ctx context.Context, yield func(*pcap.Datagram) error) (_ pcap.Report, err error) {
+	if s.store == nil {
+		s.report, err = s.fill(ctx, yield)
+		return s.report, err
+	}
+	var d pcap.Datagram
+	for _, filled := range s.store.Slabs() {
+		for i := range filled.Len() {
+			p := filled.At(i)
+			d = pcap.Datagram{Time: time.Unix(p.Time, int64(p.Bytes)), Src: s.flows[p.Path].src, Dst: s.flows[p.Path].dst, Payload: p.Payload()}
+			if err := yield(&d); err != nil {
+				return s.report, err
+			}
+		}
+		_ = unix.Madvise(filled.Memory(), unix.MADV_DONTNEED) // else it goes at Close
+	}
+	return s.report, nil
+}
+
+func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ pcap.Report, err error) {
+	size := slab.SizeFor(s.budget)
+	if s.store, err = slab.NewStore(int(s.budget/int64(size)), size, slab.Layout{}); err != nil {
+		return pcap.Report{}, err
+	}
+	current, err := s.store.Grow()
+	if err != nil {
+		return pcap.Report{}, err
+	}
+	numbers := map[flowKey]uint32{}
+	return s.pipe.Read(ctx, func(d *pcap.Datagram) error {
+		p := current.Append(0, d.Payload)
+		if p == nil {
+			if current, err = s.store.Grow(); errors.Is(err, slab.ErrFull) {
+				return fmt.Errorf("advancing counters needs the whole capture first, and this pipe holds more than %s: raise --memory, or save it to a file", units.Size(s.budget))
+			} else if err != nil {
+				return err
+			}
+			p = current.Append(0, d.Payload)
+		}
+		key := flowKey{d.Src, d.Dst}
+		number, known := numbers[key]
+		if !known {
+			number = uint32(len(s.flows))
+			numbers[key], s.flows = number, append(s.flows, key)
+		}
+		p.Path, p.Time, p.Bytes = number, d.Time.Unix(), uint64(d.Time.Nanosecond())
+		return yield(d)
+	})
+}
+
+func (s *spool) Close() error { return s.store.Close() }

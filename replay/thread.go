@@ -1,0 +1,44 @@
+package replay
+
+import (
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// checkCPUs refuses, before a long load, a CPU that threads cannot be pinned to.
+// Only trying tells: isolated CPUs lie outside a process's own affinity.
+func checkCPUs(cpus []int) error {
+	if len(cpus) == 0 {
+		return nil
+	}
+	result := make(chan error)
+	go func() {
+		var err error
+		for i := 0; i < len(cpus) && err == nil; i++ {
+			err = dedicateThread(cpus, i)
+		}
+		result <- err
+	}()
+	return <-result
+}
+
+// dedicateThread gives the calling goroutine a thread for good, which ends with
+// it, and pins that to cpus[index] if there are any.
+func dedicateThread(cpus []int, index int) error {
+	runtime.LockOSThread()
+	// By default the kernel may wake a sleeper 50 µs late, to save power.
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)
+	if len(cpus) == 0 {
+		return nil
+	}
+	var set unix.CPUSet
+	if cpus[index] >= 0 {
+		set.Set(cpus[index])
+	}
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("pin a thread to CPU %d: %w (is it online, and in this job's cpuset?)", cpus[index], err)
+	}
+	return nil
+}
