@@ -102,7 +102,10 @@ func (p *counterPlanner) plan() (*rulePlan, error) {
 		complaint       error
 	)
 	// Flows that are dealt one counter must get one step, even if one lost an end.
-	for _, s := range p.table.sources(func(joined, apart uint64, flows int) bool { return joined <= apart+2*uint64(flows) }) {
+	dealt := func(joined source, apart uint64) bool {
+		return joined.missing+joined.ragged <= apart+uint64(len(joined.flows))
+	}
+	for _, s := range p.table.sources(dealt) {
 		var wild uint64
 		for _, f := range s.flows {
 			wild += f.wild()

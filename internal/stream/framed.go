@@ -78,12 +78,12 @@ func (p *framePlanner) threads() ([]*thread, error) {
 		} else if magnitude(t.tick(s.origin)) > maxPosition {
 			t.reference = s.origin
 		}
-		t.first, t.last = t.tick(s.count(s.low)), t.tick(s.count(s.high))
-		if t.frameBits == 0 || !p.table.crossesPeriod(s.sequence) { // else lateness is not in frames
-			low, high := s.unshuffled()
-			t.first, t.last = t.tick(s.count(low)), t.tick(s.count(high))
+		low, high := s.low, s.high
+		if t.frameBits == 0 || s.lateness < s.rate.frames { // else it reaches across a period, and is not in frames
+			low, high = s.unshuffled()
 		}
-		t.last = max(t.first, t.last)
+		t.first = t.tick(s.count(low))
+		t.last = max(t.first, t.tick(s.count(high)))
 		threads, extents = append(threads, t), append(extents, &t.extent)
 	}
 	align(extents)

@@ -3,6 +3,7 @@ package stream
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/units"
 )
@@ -13,13 +14,14 @@ type source struct {
 	flows   []*flow
 	rate    frameRate
 	missing uint64
+	ragged  uint64 // absent too, but only because its flows began and ended a little apart
 }
 
 // A joinRule says whether flows whose counts never collide are one source,
-// given what would be missing if they were, and if they were not.
-type joinRule func(joined, apart uint64, flows int) bool
+// given that source, and what would be missing if they stayed apart.
+type joinRule func(joined source, apart uint64) bool
 
-func joinIfNoWorse(joined, apart uint64, _ int) bool { return joined <= apart }
+func joinIfNoWorse(joined source, apart uint64) bool { return joined.missing <= apart }
 
 // sources groups the flows, in the order in which they appeared.
 func (t *flowTable) sources(join joinRule) []source {
@@ -40,7 +42,7 @@ func (t *flowTable) sources(join joinRule) []source {
 		}
 		joined := t.newSource(&kin.joined, kin.flows, rates)
 		tooShortAlone := distinct == uint64(len(kin.flows)) && joined.missing < distinct
-		if tooShortAlone || join(joined.missing, missingApart, len(kin.flows)) {
+		if tooShortAlone || !joined.sideBySide() && join(joined, missingApart) {
 			sources = append(sources[:first], joined)
 		}
 	}
@@ -52,8 +54,27 @@ func (t *flowTable) newSource(counts *sequence, flows []*flow, rates seenRates) 
 	if t.frameBits != 0 {
 		s.rate = t.rateOf(&s, rates)
 	}
-	s.missing = excess(t.stepsBetween(&s, s.low, s.high)+1, s.distinct+t.raggedHoles(&s))
+	s.ragged = t.raggedHoles(&s)
+	s.missing = excess(t.stepsBetween(&s, s.low, s.high)+1, s.distinct+s.ragged)
 	return s
+}
+
+// overlap returns the positions between which all of a source's flows run.
+func (s *source) overlap() (allBegun, firstEnded int64) {
+	allBegun, firstEnded = s.low, s.high
+	for _, f := range s.flows {
+		low := s.low + int64(lowBits(f.count(f.low)-s.count(s.low), s.bits))
+		allBegun, firstEnded = max(allBegun, low), min(firstEnded, s.position(f.count(f.high)))
+	}
+	return allBegun, firstEnded
+}
+
+// sideBySide reports whether flows ran at the same time through ranges that
+// merely adjoin. Those are counts of their own.
+func (s *source) sideBySide() bool {
+	allBegun, firstEnded := s.overlap()
+	return allBegun > firstEnded && !slices.ContainsFunc(s.flows, func(f *flow) bool { return f.distinct == 1 }) &&
+		slices.ContainsFunc(s.flows, func(f *flow) bool { return 2*s.reordered >= f.distinct })
 }
 
 // stepsBetween counts the strides, or frames, from one position to a later one.
@@ -73,11 +94,7 @@ func (t *flowTable) raggedHoles(s *source) (steps uint64) {
 	if len(s.flows) == 1 {
 		return 0
 	}
-	allBegun, firstEnded := s.low, s.high
-	for _, f := range s.flows {
-		low := s.low + int64(lowBits(f.count(f.low)-s.count(s.low), s.bits))
-		allBegun, firstEnded = max(allBegun, low), min(firstEnded, s.position(f.count(f.high)))
-	}
+	allBegun, firstEnded := s.overlap()
 	if allBegun > firstEnded {
 		return 0
 	}

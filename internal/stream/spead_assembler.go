@@ -7,8 +7,11 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A heap is remembered until 1<<heapMemoryBits newer ones have begun.
-const heapMemoryBits = 14
+// A heap is remembered until heapMemory newer ones have begun.
+const (
+	heapMemoryBits = 14
+	heapMemory     = 1 << heapMemoryBits
+)
 
 // A heapKey is how a receiver tells heaps apart. The port is 0, so that a heap
 // may come from several sockets, unless another socket has the counter in use.
@@ -23,9 +26,9 @@ type heapKey struct {
 type assembler struct {
 	retire func(*heap) // is given each heap as it is forgotten, oldest first
 
-	heaps   []*heap // a ring, once it is full
+	heaps   [heapMemory]heap // a ring
 	opened  uint64
-	buckets [1 << heapMemoryBits]*heap
+	buckets [heapMemory]*heap
 
 	talkers       []*talker
 	routes, timed map[flowKey]*talker
@@ -35,7 +38,11 @@ type assembler struct {
 }
 
 func newAssembler(retire func(*heap)) *assembler {
-	return &assembler{retire: retire, routes: map[flowKey]*talker{}, timed: map[flowKey]*talker{}, links: map[flowKey]uint32{}}
+	a := &assembler{retire: retire, routes: map[flowKey]*talker{}, timed: map[flowKey]*talker{}, links: map[flowKey]uint32{}}
+	for i := range a.heaps {
+		a.heaps[i].pieces = a.heaps[i].room[:0]
+	}
+	return a
 }
 
 // linkKey leaves out the sender's port.
@@ -60,7 +67,12 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *speadPacket) (stamped
 		h.duplicated++
 		return nil
 	}
-	h.take(p.data)
+	inOrder := h.take(p.data)
+	if !inOrder {
+		h.reordered++
+	} else if h.owner.timed && difference(h.owner.latest.timestamp, h.timestamp, h.bits) > 0 {
+		h.overtaken++
+	}
 	h.role = max(h.role, p.role)
 	if p.hasHeapLength {
 		h.length, h.hasLength = p.heapLength, true
@@ -159,16 +171,8 @@ func (a *assembler) unlink(h *heap) {
 }
 
 func (a *assembler) open(key heapKey) *heap {
-	const capacity = 1 << heapMemoryBits
-	if a.heaps == nil {
-		store := make([]heap, capacity)
-		for i := range store {
-			store[i].pieces = store[i].room[:0]
-			a.heaps = append(a.heaps, &store[i])
-		}
-	}
-	h := a.heaps[a.opened%capacity]
-	if a.opened >= capacity {
+	h := &a.heaps[a.opened%heapMemory]
+	if a.opened >= heapMemory {
 		a.retire(h)
 		a.unlink(h)
 	}
@@ -185,8 +189,8 @@ func (a *assembler) open(key heapKey) *heap {
 // remembered yields the heaps that have not been retired, oldest first.
 func (a *assembler) remembered() iter.Seq[*heap] {
 	return func(yield func(*heap) bool) {
-		for i := excess(a.opened, uint64(len(a.heaps))); i < a.opened; i++ {
-			if !yield(a.heaps[i%uint64(len(a.heaps))]) {
+		for i := excess(a.opened, heapMemory); i < a.opened; i++ {
+			if !yield(&a.heaps[i%heapMemory]) {
 				return
 			}
 		}

@@ -14,7 +14,7 @@ type speadChecker struct {
 	heaps   *assembler
 	times   *flowTable
 	packets uint64
-	retired []Counts    // by talker
+	retired []heapTally // by talker
 	steps   []stepTally // by flow
 }
 
@@ -24,9 +24,27 @@ func (s spead) newChecker() checker {
 	return c
 }
 
-func tally(byTalker *[]Counts, h *heap) {
+type heapTally struct {
+	Counts
+	overtaken uint64
+}
+
+// of returns a talker's counts. Packets that newer heaps overtook are reordered,
+// unless that happens so often that it is how the talker sends.
+func (t heapTally) of(owner *talker) Counts {
+	if 4*t.overtaken <= owner.opened {
+		t.Reordered += t.overtaken
+	}
+	return t.Counts
+}
+
+func tally(byTalker *[]heapTally, h *heap) {
 	counts := element(byTalker, h.owner.index)
-	counts.Add(Counts{Packets: h.packets, Duplicated: h.duplicated, Reordered: h.reordered})
+	counts.Add(Counts{Packets: h.packets, Duplicated: h.duplicated})
+	if !h.manyPorts {
+		counts.Reordered += h.reordered
+		counts.overtaken += h.overtaken
+	}
 	if h.lostSome() {
 		counts.IncompleteHeaps++
 	}
@@ -62,26 +80,33 @@ func (c *speadChecker) report(visit func(Counts, func() (string, string))) {
 		counts := s.counts()
 		counts.Packets, counts.MissedSteps = 0, s.missing
 		for _, f := range s.flows {
-			counts.Add(byTalker[c.heaps.timed[f.key].index])
-			counts.IncompleteHeaps += c.steps[f.index].absentHeaps()
+			owner := c.heaps.timed[f.key]
+			counts.Add(byTalker[owner.index].of(owner))
 			route := c.heaps.routes[flowKey{src: f.key.src, dst: f.key.dst}].index
 			if !reported[route] {
-				counts.Add(byTalker[route])
+				counts.Add(byTalker[route].Counts)
 				reported[route] = true
 			}
-			explained := min(counts.MissedSteps, byTalker[route].IncompleteHeaps)
-			counts.MissedSteps -= explained
-			byTalker[route].IncompleteHeaps -= explained
+			untimed := &byTalker[route].IncompleteHeaps
+			counts.MissedSteps = unexplained(counts.MissedSteps, untimed)
+			counts.IncompleteHeaps += unexplained(c.steps[f.index].absentHeaps(), untimed)
 		}
 		counts.Missing = counts.IncompleteHeaps + counts.MissedSteps
 		visit(counts, func() (string, string) { return c.times.name(&s), "" })
 	}
 	for _, t := range c.heaps.talkers {
-		if counts := byTalker[t.index]; !t.timed && !reported[t.index] && counts.Packets > 0 {
+		if counts := byTalker[t.index].Counts; !t.timed && !reported[t.index] && counts.Packets > 0 {
 			counts.Missing = counts.IncompleteHeaps
 			visit(counts, func() (string, string) { return routeName(t.key.src, t.key.dst), c.untimedNote() })
 		}
 	}
+}
+
+// unexplained takes as much off lost as it can draw from explanations.
+func unexplained(lost uint64, explanations *uint64) uint64 {
+	explained := min(lost, *explanations)
+	*explanations -= explained
+	return lost - explained
 }
 
 func (c *speadChecker) untimedNote() string {

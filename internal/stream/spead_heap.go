@@ -45,6 +45,7 @@ type heap struct {
 	room      [2]area
 
 	packets, duplicated, reordered uint64
+	overtaken                      uint64 // packets in order that came after a heap with a later timestamp began
 }
 
 func (h *heap) belongTo(owner *talker) {
@@ -61,18 +62,16 @@ func (h *heap) has(data area) bool {
 	return slices.ContainsFunc(h.pieces, func(piece area) bool { return piece.from < data.to && data.from < piece.to })
 }
 
-func (h *heap) take(data area) {
+func (h *heap) take(data area) (inOrder bool) {
 	h.received += data.to - data.from
 	if data.from == data.to {
-		return
+		return true
 	}
 	i := len(h.pieces)
 	for i > 0 && h.pieces[i-1].from > data.from {
 		i--
 	}
-	if i < len(h.pieces) {
-		h.reordered++
-	}
+	inOrder = i == len(h.pieces)
 	joinsBelow, joinsAbove := i > 0 && h.pieces[i-1].to == data.from, i < len(h.pieces) && h.pieces[i].from == data.to
 	switch {
 	case joinsBelow && joinsAbove:
@@ -85,6 +84,7 @@ func (h *heap) take(data area) {
 	case len(h.pieces) < maxPieces:
 		h.pieces = slices.Insert(h.pieces, i, data)
 	}
+	return inOrder
 }
 
 // whole cannot see a lost end in a heap that does not state its length.

@@ -77,7 +77,7 @@ func (p *speadPlanner) laneOf(f *flow) *lane { return p.lanes[p.heaps.timed[f.ke
 func (p *speadPlanner) alignTimes() ([]source, error) {
 	// Groups that are dealt heaps in turn stay apart. A pass is then whole
 	// rounds, and each timestamp still goes to the group that expects it.
-	sources := p.times.sources(func(joined, apart uint64, _ int) bool { return joined < apart })
+	sources := p.times.sources(func(joined source, apart uint64) bool { return joined.missing < apart })
 	var (
 		extents     []*extent
 		usualStride uint64

@@ -11,6 +11,7 @@ type Survey struct {
 	merges     MergeDetector
 	candidates []candidate
 	all        volume
+	piece      pcap.Datagram // here, so that it is not allocated anew
 }
 
 type candidate struct {
@@ -42,14 +43,16 @@ func (s *Survey) Observe(d *pcap.Datagram) {
 	}
 	s.merges.Observe(d)
 	for i := range s.candidates {
-		if s.offer(&s.candidates[i], *d) {
+		if s.offer(&s.candidates[i], d) {
 			return
 		}
 	}
 	s.all.add(d)
 }
 
-func (s *Survey) offer(c *candidate, d pcap.Datagram) (taken bool) {
+func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {
+	s.piece = *whole
+	d := &s.piece
 	split, splits := c.format.(splitter)
 	for rest := d.Payload; len(rest) > 0; rest = rest[len(d.Payload):] {
 		if d.Payload = rest; splits {
@@ -61,10 +64,9 @@ func (s *Survey) offer(c *candidate, d pcap.Datagram) (taken bool) {
 		if c.checker == nil {
 			c.checker = c.format.newChecker()
 		}
-		piece := d // escapes, so it is made only for payloads of the format
-		c.checker.observe(&piece)
-		c.add(&piece)
-		s.all.add(&piece)
+		c.checker.observe(d)
+		c.add(d)
+		s.all.add(d)
 		taken = true
 	}
 	return taken

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -40,42 +41,55 @@ func vdifLength(payload []byte, start int) int {
 	return start + length
 }
 
-// read has no magic number to go by: the length field must fit, with or without VTP.
-func (v vdif) read(payload []byte) (header, bool) {
-	for _, start := range [...]int{0, vtpSize} {
-		if len(payload) == 0 || vdifLength(payload, start) != len(payload) {
-			continue
-		}
-		frame := payload[start:]
-		seconds := lowBits(uint64(binary.LittleEndian.Uint32(frame)), vdifSecondBits)
-		number := lowBits(uint64(binary.LittleEndian.Uint32(frame[4:])), vdifFrameBits)
-		station, thread := binary.LittleEndian.Uint16(frame[12:]), binary.LittleEndian.Uint16(frame[14:])&0x3ff
-		return header{
-			id:    identity{uint64(station)<<16 | uint64(thread), uint64(start)},
-			count: seconds<<vdifFrameBits | number, bits: vdifSecondBits + vdifFrameBits,
-			start: start, rate: frameRate{frames: v.fps},
-		}, true
+// vdifStart has no magic number to go by: the length field must fit, with or
+// without VTP. Both fit for one second in 194 days, when the seconds read as a
+// length. Byte 7 then decides: it is an epoch, or the top of a VTP counter.
+func vdifStart(payload []byte) (start int, ok bool) {
+	if len(payload) == 0 {
+		return 0, false
 	}
-	return header{}, false
+	plain := vdifLength(payload, 0) == len(payload)
+	if vdifLength(payload, vtpSize) == len(payload) && (!plain || payload[7] == 0 || payload[7] > 63) {
+		return vtpSize, true
+	}
+	return 0, plain
 }
 
-func (v vdif) recognises(payload []byte) bool {
-	_, ok := v.read(payload)
+func (v vdif) read(payload []byte) (header, bool) {
+	start, ok := vdifStart(payload)
+	if !ok {
+		return header{}, false
+	}
+	frame := payload[start:]
+	seconds := lowBits(uint64(binary.LittleEndian.Uint32(frame)), vdifSecondBits)
+	number := lowBits(uint64(binary.LittleEndian.Uint32(frame[4:])), vdifFrameBits)
+	station, thread := binary.LittleEndian.Uint16(frame[12:]), binary.LittleEndian.Uint16(frame[14:])&0x3ff
+	return header{
+		id:    identity{uint64(station)<<16 | uint64(thread), uint64(start)},
+		count: seconds<<vdifFrameBits | number, bits: vdifSecondBits + vdifFrameBits,
+		start: start, rate: frameRate{frames: v.fps},
+	}, true
+}
+
+func (vdif) recognises(payload []byte) bool {
+	_, ok := vdifStart(payload)
 	return ok
 }
 
-func (v vdif) appendFields(fields []area, payload []byte) []area {
-	h, _ := v.read(payload)
-	return append(fields, area{0, uint64(h.start) + 8})
+func (vdif) appendFields(fields []area, payload []byte) []area {
+	start, _ := vdifStart(payload)
+	return append(fields, area{0, uint64(start) + 8})
 }
 
 func (v vdif) firstLength(payload []byte) int {
 	for _, start := range [...]int{0, vtpSize} {
 		length := vdifLength(payload, start)
-		// The next frame has the same length and epoch, and is there in full.
-		if length > 0 && 2*length <= len(payload) && len(payload)%length == 0 &&
-			vdifLength(payload[length:], start) == length && payload[length+start+7] == payload[start+7] &&
-			!v.recognises(payload) {
+		if length == 0 || length >= len(payload) || vdifLength(payload[length:], start) != length {
+			continue
+		}
+		frame, next := payload[start:], payload[length+start:]
+		sameEpoch, filler := frame[7] == next[7], bytes.Equal(frame[:8], frame[8:16])
+		if sameEpoch && !filler && !v.recognises(payload) {
 			return length
 		}
 	}
