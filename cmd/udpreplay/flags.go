@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 )
@@ -74,18 +75,75 @@ func (f *flagSet) exclusive(name string, others ...string) error {
 	return nil
 }
 
+// An option is a flag as help, the man page and the completions show it.
+type option struct {
+	name, shorthand string
+	placeholder     string // empty if it takes no value
+	usage           string
+}
+
+// options lists the group's flags in the order of their definition.
+func (g flagGroup) options() (options []option) {
+	g.VisitAll(func(flag *pflag.Flag) {
+		placeholder, usage := pflag.UnquoteUsage(flag)
+		if !slices.Contains([]string{"", "0", "0s", "false", "[]"}, flag.DefValue) {
+			usage += " (default " + flag.DefValue + ")"
+		}
+		options = append(options, option{flag.Name, flag.Shorthand, placeholder, usage})
+	})
+	return options
+}
+
+// synopsis reads "-i, --interface NAME".
+func (o option) synopsis() string {
+	long := strings.TrimSpace("--" + o.name + " " + o.placeholder)
+	if o.shorthand == "" {
+		return long
+	}
+	return "-" + o.shorthand + ", " + long
+}
+
+// usage is the command line in brief.
+func (c *command) usage() string { return strings.TrimSpace(c.title() + " [flags] " + c.operands) }
+
 func (c *command) helpText(flags *flagSet) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%s\n\nUsage: %s\n", c.summary, strings.TrimSpace(c.title()+" [flags] "+c.operands))
+	fmt.Fprintf(&text, "%s\n\nUsage: %s\n", c.summary, c.usage())
 	if c.name == "" {
 		text.WriteString("       udpreplay COMMAND [flags] ...\n\nCommands:\n")
 		for _, sub := range subcommands() {
 			fmt.Fprintf(&text, "  %-7s %s\n", sub.name, sub.summary)
 		}
 	}
+	width := 0
 	for _, group := range flags.groups {
-		fmt.Fprintf(&text, "\n%s:\n%s", group.title, group.FlagUsagesWrapped(helpWidth))
+		for _, o := range group.options() {
+			width = max(width, len(o.synopsis()))
+		}
+	}
+	text.WriteString("\n")
+	for _, group := range flags.groups {
+		fmt.Fprintf(&text, "%s:\n", group.title)
+		for _, o := range group.options() {
+			text.WriteString(hanging(fmt.Sprintf("  %-*s  ", width, o.synopsis()), o.usage))
+		}
 	}
 	fmt.Fprintf(&text, "\nExamples:\n  %s\n", strings.Join(c.examples, "\n  "))
 	return text.String()
+}
+
+// hanging puts text after lead, and wraps it into lines that start below its own start.
+func hanging(lead, text string) string {
+	lines, line := "", lead
+	for i, word := range strings.Fields(text) {
+		switch {
+		case i == 0:
+		case utf8.RuneCountInString(line+word) >= helpWidth:
+			lines, line = lines+line+"\n", strings.Repeat(" ", len(lead))
+		default:
+			line += " "
+		}
+		line += word
+	}
+	return lines + line + "\n"
 }

@@ -1,0 +1,33 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestHelpShowsEveryFlagInOneColumn(t *testing.T) {
+	for _, cmd := range append(subcommands(), replayCommand()) {
+		flags, _ := cmd.flags(new(console))
+		help := cmd.helpText(flags)
+		columns := map[int]bool{}
+		for _, group := range flags.groups {
+			for _, o := range group.options() {
+				_, rest, found := strings.Cut(help, "\n  "+o.synopsis()+"  ")
+				if !found || o.placeholder != strings.ToUpper(o.placeholder) {
+					t.Errorf("%s: %q is missing, or its usage names no `PLACEHOLDER`", cmd.title(), o.synopsis())
+				}
+				columns[len(o.synopsis())+len(rest)-len(strings.TrimLeft(rest, " "))] = true
+			}
+		}
+		if len(columns) != 1 || strings.Contains(help, "true|false") {
+			t.Errorf("%s: the flags are not aligned and plain:\n%s", cmd.title(), help)
+		}
+	}
+}
+
+func TestHangingWrapsBelowItsStart(t *testing.T) {
+	fits := strings.Repeat("x", helpWidth-len("lead: a "))
+	if got, want := hanging("lead: ", "a "+fits+" b"), "lead: a "+fits+"\n      b\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
