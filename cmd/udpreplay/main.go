@@ -30,6 +30,9 @@ func subcommands() []*command {
 		// One a line.
 		infoCommand(),
 		recvCommand(),
+		serveCommand(),
+		copyCommand(),
+		pingCommand(),
 	}
 }
 

@@ -158,11 +158,7 @@ func ListenFrames(address string) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	local := l.Addr().Addr()
-	if local.IsUnspecified() {
-		local = anyPort
-	}
-	if _, err := findSource(local); err != nil {
+	if err := l.CheckVerbs(); err != nil {
 		l.Close()
 		return nil, err
 	}

@@ -88,6 +88,10 @@ func (l *verbsLink) recvBuffer(slot int) []byte {
 }
 
 func (l *verbsLink) buffer(deadline time.Time) ([]byte, error) {
+	// Take in what has come, or a long run of sends would delay its monotonic stamps.
+	if err := l.await(epoch); err != nil && !errors.Is(err, ErrTimeout) {
+		return nil, err
+	}
 	if err := l.awaitSends(l.size.slots()-1, deadline); err != nil {
 		return nil, err
 	}

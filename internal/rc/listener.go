@@ -43,6 +43,16 @@ func Listen(address string, token []byte) (*Listener, error) {
 // Addr is the address that is listened on.
 func (l *Listener) Addr() netip.AddrPort { return endOf(l.tcp.Addr()) }
 
+// CheckVerbs returns an error if no RDMA port could serve this listener's clients.
+func (l *Listener) CheckVerbs() error {
+	local := l.Addr().Addr()
+	if local.IsUnspecified() {
+		local = netip.IPv6Loopback() // which every active port goes with
+	}
+	_, err := findSource(local)
+	return err
+}
+
 // Close stops listening, and leaves accepted connections open. It is safe twice.
 func (l *Listener) Close() { _ = l.tcp.Close() }
 

@@ -12,9 +12,6 @@ import (
 	"github.com/udpreplay/udpreplay/ibv"
 )
 
-// anyPort is a local address that every active port goes with.
-var anyPort = netip.IPv6Loopback()
-
 // A source is a GID of an active port, from which a queue pair can send.
 type source struct {
 	device string

@@ -1,0 +1,96 @@
+package main
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/udpreplay/udpreplay/internal/rc"
+)
+
+const (
+	servePort = 10470
+	// A proof that is overheard can be tried against guesses, so a token must be long.
+	shortestToken, longestToken = 16, 4096 // bytes
+)
+
+// peerFlags are what serve, copy and ping share.
+type peerFlags struct {
+	mode      rc.Mode
+	tokenFile string
+	port      int
+}
+
+func (p *peerFlags) define(group *pflag.FlagSet) {
+	group.Var(parsed(&p.mode, parsePeerMode), "mode", "force `MODE`: ibv (an RDMA queue pair) or socket (TCP); by default verbs are tried first")
+	group.StringVar(&p.tokenFile, "token-file", "", "prove the secret in `FILE`, which must be the same at both ends")
+}
+
+func (p *peerFlags) defineClient(flags *flagSet) {
+	group := flags.group("Connection")
+	p.port = servePort
+	group.Var(intValue(&p.port, 1, math.MaxUint16), "port", "the server's TCP port `N` (default 10470)")
+	p.define(group)
+}
+
+func parsePeerMode(text string) (rc.Mode, error) {
+	mode, ok := map[string]rc.Mode{"ibv": rc.Verbs, "socket": rc.Socket}[text]
+	if !ok {
+		return mode, errors.New("want ibv or socket")
+	}
+	return mode, nil
+}
+
+// address takes a name or an address, which may be in brackets.
+func (p *peerFlags) address(host string) string {
+	return net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(p.port))
+}
+
+// token is nil without --token-file.
+func (p *peerFlags) token() ([]byte, error) {
+	if p.tokenFile == "" {
+		return nil, nil
+	}
+	file, err := os.Open(p.tokenFile)
+	if err != nil {
+		return nil, fmt.Errorf("read the token: %w", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, longestToken+1))
+	if err != nil {
+		return nil, fmt.Errorf("read the token: %w", err)
+	}
+	token := bytes.TrimSpace(text)
+	if len(token) < shortestToken || len(text) > longestToken {
+		return nil, fmt.Errorf("the token in %s must have from %d to %d bytes (make one with: head -c 32 /dev/urandom | base64)",
+			p.tokenFile, shortestToken, longestToken)
+	}
+	return token, nil
+}
+
+// carrierOf says in words what carries a connection, and why if it was the second choice.
+func carrierOf(conn *rc.Conn) string {
+	switch {
+	case conn.Device != "":
+		return "over RDMA, on " + conn.Device
+	case conn.Fallback != nil:
+		return fmt.Sprintf("over TCP, since RDMA is not to be had: %v", conn.Fallback)
+	}
+	return "over TCP"
+}
+
+// peerModeOf is the --mode that a connection turned out to have.
+func peerModeOf(conn *rc.Conn) string {
+	if conn.Device != "" {
+		return "ibv"
+	}
+	return "socket"
+}
