@@ -1,0 +1,62 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
+
+// The namespace keeps a guard that fails from listening or connecting for real.
+func TestServeCopyAndPingRefuseBadInput(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	folder := t.TempDir()
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "a"), []byte("short"), 0o600))
+	for _, c := range []struct {
+		line   string
+		status int
+		says   string
+	}{
+		{"serve --listen :10470", 2, "needs --token-file"},
+		{"serve --listen 0.0.0.0", 2, "needs --token-file"},
+		{"serve --listen [::]:1", 2, "needs --token-file"},
+		{"serve --token-file a", 1, "from 16 to 4096 bytes"},
+		{"serve --token-file /dev/zero", 1, "from 16 to 4096 bytes"},
+		{"serve --root nowhere", 1, "--root"},
+		{"serve --mode ibv", 1, "libibverbs"},
+		{"serve --mode xdp", 2, "want ibv or socket"},
+		{"serve folder", 2, "only flags"},
+		{"copy a", 2, "HOST:PATH"},
+		{"copy a b", 2, "not HOST:PATH"},
+		{"copy a ./b:c", 2, "not HOST:PATH"},
+		{"copy a ./a 127.0.0.1:", 2, "the same name"},
+		{"copy b 127.0.0.1:", 1, "b: no such file"},
+		{"copy . 127.0.0.1:", 1, "not a regular file"},
+		{"copy a [::1]:x:y", 1, "connect to [::1]:10470: connection refused (start udpreplay serve there first)"},
+		{"ping", 2, "name one host"},
+		{"ping 127.0.0.1:1", 2, "--port"},
+		{"ping --size 15 ::1", 2, "16 or more"},
+		{"ping --size 1MiB --batch 9 ::1", 2, "8 MiB"},
+		{"ping --interval 2m ::1", 2, "--interval"},
+		{"ping --timeout 0 ::1", 2, "--timeout"},
+		{"ping --port 1 ::1", 1, "connect to [::1]:1: connection refused"},
+	} {
+		cmd := testenv.Udpreplay(t, strings.Fields(c.line)...)
+		cmd.Dir, cmd.Env = folder, append(os.Environ(), fakeverbs.NoLibrary(t))
+		testenv.Run(t, cmd).Expect(c.status, c.says)
+	}
+}
+
+func TestRoundTripHistogram(t *testing.T) {
+	want := " 1.02µs to  2.05µs  " + strings.Repeat("#", 40) + " 1000\n" +
+		" 2.05µs to   4.1µs  " + strings.Repeat(" ", 40) + " 0\n" +
+		"  4.1µs to  8.19µs  #" + strings.Repeat(" ", 39) + " 1\n"
+	if got := roundTripHistogram([]uint64{10: 1000, 12: 1, 20: 0}); got != want {
+		t.Errorf("got\n%swant\n%s", got, want)
+	}
+}

@@ -1,0 +1,114 @@
+package serve_test
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/serve/servetest"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// overTCP tries verbs as users' runs do, and finds no library.
+var overTCP = servetest.Transport{Host: "127.0.0.1", Mode: "socket", Env: func(t testing.TB) []string { return []string{fakeverbs.NoLibrary(t)} }}
+
+// onCard uses an emulated card, which fails the test if a rule of verbs is broken.
+func onCard(options fakeverbs.Options) servetest.Transport {
+	if options.Devices == nil {
+		options.Devices = []fakeverbs.Device{{Interface: "lo"}}
+	}
+	return servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Env: func(t testing.TB) []string { return fakeverbs.New(t, options).Env() }}
+}
+
+func TestSuiteOverTCP(t *testing.T) { servetest.Run(t, overTCP) }
+
+func TestSuiteOnStrictLibrary(t *testing.T) { servetest.Run(t, onCard(fakeverbs.Options{})) }
+
+func TestInfiniBandAddressing(t *testing.T) {
+	site := servetest.NewSite(t, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{PortDown: true}, {InfiniBand: true}}}))
+	data := site.Source("a", 1<<20)
+	site.Serve()
+	site.StartCopy("a", "").Wait().Expect(0, "over RDMA, on fake1 port 1 (InfiniBand)")
+	site.ExpectFile("a", data)
+}
+
+func TestPingClocks(t *testing.T) {
+	for name, c := range map[string]struct {
+		card  fakeverbs.Options
+		clock string
+	}{
+		"timestamps": {fakeverbs.Options{}, "nic"},
+		"none":       {fakeverbs.Options{NoTimestamps: true}, "monotonic"},
+		"fast clock": {fakeverbs.Options{ClockKHz: 4e6, ClockStart: 1 << 62}, "nic"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c.card.Latency = 2 * time.Millisecond
+			site := servetest.NewSite(t, onCard(c.card))
+			site.Serve()
+			// The card holds the probe, and the reply too.
+			if _, summary := site.ExpectAllAnswered(20); summary.Clock != c.clock || summary.Min < 2*c.card.Latency {
+				t.Errorf("the summary is %+v", summary)
+			}
+		})
+	}
+}
+
+// The counter wraps every 2.1 s, and some probe is nearly always under way.
+func TestPingAcrossWrap(t *testing.T) {
+	const latency = 20 * time.Millisecond
+	site := servetest.NewSite(t, onCard(fakeverbs.Options{ClockKHz: 1e6, ClockMask: 1<<31 - 1, ClockStart: 1<<31 - 3e8, Latency: latency}))
+	site.Serve()
+	// A difference that is not masked would exceed the run's length.
+	if _, summary := site.ExpectAllAnswered(80, "--interval", "10ms"); summary.Clock != "nic" || summary.Min < 2*latency {
+		t.Errorf("the summary is %+v", summary)
+	}
+}
+
+func TestProbesAreInlineWhenSmall(t *testing.T) {
+	for size, inline := range map[string]bool{"64": true, "4096": false} {
+		card := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}})
+		site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Env: func(testing.TB) []string { return card.Env() }})
+		site.Serve()
+		site.ExpectAllAnswered(10, "--size", size)
+		site.Server.Signal(syscall.SIGINT)
+		site.Server.Wait().Expect(0)
+		if report := card.Report(); (report.Inline >= 20) != inline || report.NotReady != 0 || report.Open != 0 {
+			t.Errorf("--size %s: %+v", size, report)
+		}
+	}
+}
+
+func TestChoiceOfTransport(t *testing.T) {
+	card := onCard(fakeverbs.Options{})
+	for name, c := range map[string]struct {
+		server, client servetest.Transport
+		serverFlag     string
+		says, forced   string // without a --mode, and with --mode ibv
+	}{
+		"client has none":  {card, overTCP, "", "over TCP, since", "libibverbs"},
+		"server has none":  {overTCP, card, "", "the server does not use verbs", "libibverbs"},
+		"server wants TCP": {card, card, "--mode=socket", "the server does not use verbs", "--mode socket"},
+		"low memlock":      {card, onCard(fakeverbs.Options{MemlockBytes: 16 << 10}), "", "over TCP, since", "memlock"},
+		"no way through":   {card, onCard(fakeverbs.Options{FailAt: 1}), "", "RDMA does not get through", "RDMA does not get through"},
+		"other fabric":     {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{InfiniBand: true}}}), "", "over TCP, since", "cannot reach InfiniBand"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			site := servetest.NewSite(t, c.server)
+			site.Serve(strings.Fields(c.serverFlag)...)
+			site.Env, site.Mode = c.client.Env(t), "socket"
+			site.Lines(site.StartPing("--count", "1", "--timeout", "1m").Wait().Expect(0, c.says))
+			site.StartPing("--mode", "ibv").Wait().Expect(1, c.forced)
+		})
+	}
+}
+
+func TestServerCanInsistOnVerbs(t *testing.T) {
+	site := servetest.NewSite(t, onCard(fakeverbs.Options{}))
+	site.Serve("--mode", "ibv")
+	site.StartPing("--mode", "socket").Wait().Expect(1, "the server runs with --mode ibv")
+	site.ExpectAllAnswered(1)
+}
