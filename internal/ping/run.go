@@ -13,8 +13,8 @@ import (
 const (
 	// Where probes are small, this many may be unanswered, in this much memory.
 	usualDepth, usualWindow = 256, 1 << 20
-	// mostHeld bounds the samples that wait for a quiet moment to be reported.
-	mostHeld = 4096
+	// Samples wait for a quiet moment to be reported, but no more than this many, and no longer.
+	mostHeld, longestHeld = 4096, time.Second
 )
 
 // A Config describes a run.
@@ -88,7 +88,7 @@ func (r *run) flight(sequence uint64) *flight { return &r.flights[sequence%uint6
 
 // step takes one reply, or else does what has come due first.
 func (r *run) step() error {
-	if r.pending() == 0 || len(r.held) >= mostHeld {
+	if r.pending() == 0 || len(r.held) >= mostHeld || len(r.held) > 0 && time.Since(r.held[0].Sent) > longestHeld {
 		r.report()
 	}
 	batch := r.nextBatch()

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/udpreplay/udpreplay/internal/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testenv"
 )
 
@@ -23,6 +24,7 @@ const (
 // guest has no compilers.
 var prebuilt = []func(testing.TB) string{
 	testenv.Binary,
+	fakeverbs.Library,
 }
 
 // guestFlags are the flags of go test that the tests in the guest obey.

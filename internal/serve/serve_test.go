@@ -1,6 +1,7 @@
 package serve_test
 
 import (
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -14,14 +15,19 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // overTCP tries verbs as users' runs do, and finds no library.
-var overTCP = servetest.Transport{Host: "127.0.0.1", Mode: "socket", Env: func(t testing.TB) []string { return []string{fakeverbs.NoLibrary(t)} }}
+var overTCP = servetest.Transport{Host: "127.0.0.1", Mode: "socket", Hardware: func(t testing.TB) servetest.Attach {
+	return func(cmd *exec.Cmd) *exec.Cmd {
+		cmd.Env = append(cmd.Environ(), fakeverbs.NoLibrary(t))
+		return cmd
+	}
+}}
 
 // onCard uses an emulated card, which fails the test if a rule of verbs is broken.
 func onCard(options fakeverbs.Options) servetest.Transport {
 	if options.Devices == nil {
 		options.Devices = []fakeverbs.Device{{Interface: "lo"}}
 	}
-	return servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Env: func(t testing.TB) []string { return fakeverbs.New(t, options).Env() }}
+	return servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(t testing.TB) servetest.Attach { return fakeverbs.New(t, options).Attach }}
 }
 
 func TestSuiteOverTCP(t *testing.T) { servetest.Run(t, overTCP) }
@@ -71,7 +77,7 @@ func TestPingAcrossWrap(t *testing.T) {
 func TestProbesAreInlineWhenSmall(t *testing.T) {
 	for size, inline := range map[string]bool{"64": true, "4096": false} {
 		card := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}})
-		site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Env: func(testing.TB) []string { return card.Env() }})
+		site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach { return card.Attach }})
 		site.Serve()
 		site.ExpectAllAnswered(10, "--size", size)
 		site.Server.Signal(syscall.SIGINT)
@@ -99,7 +105,7 @@ func TestChoiceOfTransport(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			site := servetest.NewSite(t, c.server)
 			site.Serve(strings.Fields(c.serverFlag)...)
-			site.Env, site.Mode = c.client.Env(t), "socket"
+			site.Attach, site.Mode = c.client.Hardware(t), "socket"
 			site.Lines(site.StartPing("--count", "1", "--timeout", "1m").Wait().Expect(0, c.says))
 			site.StartPing("--mode", "ibv").Wait().Expect(1, c.forced)
 		})

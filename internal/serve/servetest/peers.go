@@ -4,9 +4,11 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -74,15 +76,20 @@ func pingStalledServer(s *Site) {
 	client = s.StartPing("--count", "0", "--interval", "10ms")
 	client.Await(`"timed_out":false`)
 	s.Server.Signal(syscall.SIGKILL)
+	s.Server.Wait()
 	if _, summary := s.Lines(client.Wait().Expect(1, "the peer has gone")); summary.Replies == 0 {
 		s.Errorf("the summary is %+v", summary)
 	}
 }
 
-// serverHoldings are the server's open files and pinned memory.
+// serverHoldings are the server's sockets, RDMA devices, stored files and pinned memory.
 func (s *Site) serverHoldings() string {
-	files, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", s.serverID))
+	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", s.serverID))
 	s.must(err)
+	files = slices.DeleteFunc(files, func(file string) bool {
+		target, _ := os.Readlink(file) // it may have been closed
+		return !strings.HasPrefix(target, "socket:") && !strings.HasPrefix(target, s.root) && !strings.Contains(target, "infiniband")
+	})
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.serverID))
 	s.must(err)
 	return fmt.Sprintf("%d files, %s", len(files), regexp.MustCompile(`VmPin:.*`).Find(status))

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,9 +25,12 @@ type Transport struct {
 	Host  string   // an address of this host
 	Flags []string // for both ends
 	Mode  string   // that the summaries must report
-	// Env, if set, returns more variables for the processes of one test.
-	Env func(testing.TB) []string
+	// Hardware, if set, makes what the processes of one test run on.
+	Hardware func(testing.TB) Attach
 }
+
+// An Attach makes a command use some hardware, and returns it.
+type Attach func(*exec.Cmd) *exec.Cmd
 
 // Run runs every test of the suite.
 func Run(t *testing.T, transport Transport) {
@@ -45,7 +49,7 @@ type Site struct {
 	*testing.T
 	Transport
 	Server *testenv.Process
-	Env    []string // more variables for the processes that are started from now on
+	Attach Attach // for the processes that are started from now on
 
 	sources, root string
 	token, port   string
@@ -56,8 +60,8 @@ type Site struct {
 func NewSite(t *testing.T, transport Transport) *Site {
 	s := &Site{T: t, Transport: transport, sources: t.TempDir(), root: t.TempDir(), token: filepath.Join(t.TempDir(), "token")}
 	s.must(os.WriteFile(s.token, []byte("a token for the tests\n"), 0o600))
-	if transport.Env != nil {
-		s.Env = transport.Env(t)
+	if transport.Hardware != nil {
+		s.Attach = transport.Hardware(t)
 	}
 	return s
 }
@@ -70,7 +74,9 @@ func (s *Site) must(err error) {
 func (s *Site) command(name string, args ...string) *exec.Cmd {
 	cmd := testenv.Udpreplay(s, slices.Concat([]string{name, "--json", "--token-file", s.token}, s.Flags, args)...)
 	cmd.Dir = s.sources
-	cmd.Env = append(os.Environ(), s.Env...)
+	if s.Attach != nil {
+		return s.Attach(cmd)
+	}
 	return cmd
 }
 
@@ -84,6 +90,12 @@ func (s *Site) Serve(args ...string) { s.start(s.serveCommand(args...)) }
 func (s *Site) start(server *exec.Cmd) {
 	s.Server = testenv.Start(s, server)
 	s.serverID = server.Process.Pid
+	running := s.Server
+	s.Cleanup(func() { // a clean end shows that it can free all that it holds
+		if !s.Failed() && server.Process.Signal(syscall.SIGTERM) == nil {
+			running.Wait().Expect(0)
+		}
+	})
 	s.port = regexp.MustCompile(`:(\d+), ready`).FindStringSubmatch(s.Server.Await(", ready"))[1]
 }
 
