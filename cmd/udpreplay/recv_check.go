@@ -46,7 +46,11 @@ func (f *recvFlags) prepareCheck(ctx context.Context, out *console, endpoints []
 	}
 	// Who listens on every captured destination wants each payload at its own.
 	addressed := !slices.ContainsFunc(capture.Destinations(), func(d netip.AddrPort) bool { return !slices.Contains(endpoints, d) })
-	return expectCheck{capture.NewChecker(f.repeat, addressed && len(capture.Destinations()) > 1)}, nil
+	checker := capture.NewChecker(f.repeat, addressed && len(capture.Destinations()) > 1)
+	if alike := checker.Alike(); alike > 0 {
+		out.noticef("%d of the %d payloads equal another: among those, a loss and a duplicate can cancel, and order is a guess", alike, capture.Len())
+	}
+	return expectCheck{checker}, nil
 }
 
 // faults are what both checks find.

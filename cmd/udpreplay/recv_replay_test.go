@@ -32,6 +32,18 @@ func TestRecvIsExactBehindOurGSOSender(t *testing.T) {
 	}
 }
 
+func TestRecvFindsOurSendersFaults(t *testing.T) {
+	start := func(_ int, cmd *exec.Cmd) *testenv.Process { return testenv.Start(t, cmd) }
+	for _, length := range []int{5, 20, 500} {
+		capture, repeat := capgen.Write(t, capgen.Numbered(length, 16)), fmt.Sprint("--repeat=", 2000/length)
+		sent, got := sendFlatOut(t, start, []string{"--expect", capture, repeat},
+			[]string{repeat, "--pps=20k", "--drop=1%", "--duplicate=1%", "--reorder=1%", capture})
+		if sent.Dropped == 0 || got.Dropped == 0 && (got.Missing != sent.Dropped || got.Duplicated != sent.Duplicated || got.Reordered != sent.Reordered) {
+			t.Errorf("a capture of %d: sent %+v, received %+v", length, sent, got)
+		}
+	}
+}
+
 // BenchmarkRecvFlatOut gives the receiver and our own sender a core each.
 func BenchmarkRecvFlatOut(b *testing.B) {
 	var allowed unix.CPUSet

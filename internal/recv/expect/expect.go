@@ -97,6 +97,18 @@ func (c *Capture) NewChecker(passes uint64, addressed bool) *Checker {
 	return checker
 }
 
+// Alike is the number of a pass's datagrams that cannot be told from another.
+func (c *Checker) Alike() (alike int) {
+	for _, t := range c.tracks {
+		for _, p := range t.payloads {
+			if p.copies > 1 {
+				alike += int(p.copies)
+			}
+		}
+	}
+	return alike
+}
+
 // Add is a recv.Consumer. It allocates only for a new pair of addresses.
 func (c *Checker) Add(batch []recv.Packet) error {
 	for i := range batch {

@@ -213,7 +213,7 @@ func (l *lane) explain(i int, at cursor, budget int) (int, verdict) {
 }
 
 func (l *lane) stepCost(from, to int64, afterDrop bool) int {
-	if afterDrop {
+	if afterDrop || to == from+1 {
 		return 0
 	}
 	for lost := range int64(costJump / costLost) {
