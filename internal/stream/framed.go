@@ -20,7 +20,7 @@ func newFramePlanner(f numberedFormat) framePlanner {
 // A thread is a source with the window that it keeps.
 type thread struct {
 	source
-	extent
+	window         extent
 	frameBits      uint8
 	reference      uint64 // a count that is near tick 0
 	ticksPerSecond int64
@@ -33,11 +33,11 @@ func (t *thread) tick(count uint64) int64 {
 		return difference(count, t.reference, t.bits)
 	}
 	seconds := difference(count>>t.frameBits, t.reference>>t.frameBits, t.bits-t.frameBits)
-	return seconds*t.ticksPerSecond + int64(lowBits(count, t.frameBits)*t.extent.stride)
+	return seconds*t.ticksPerSecond + int64(lowBits(count, t.frameBits)*t.window.stride)
 }
 
 // frames is how many each pass adds.
-func (t *thread) frames() uint64 { return t.extent.span / t.extent.stride }
+func (t *thread) frames() uint64 { return t.window.span / t.window.stride }
 
 // timeEdit advances the 8 bytes of seconds and frame number that start a header.
 func (t *thread) timeEdit(kind editKind) edit {
@@ -72,9 +72,9 @@ func (p *framePlanner) threads() ([]*thread, error) {
 	)
 	for _, s := range sources {
 		t := &thread{source: s, frameBits: p.table.frameBits, reference: sources[0].origin, ticksPerSecond: int64(ticksPerSecond)}
-		t.extent.stride, t.clock = 1, s.flows[0].key.id[2]
+		t.window.stride, t.window.clock = 1, s.flows[0].key.id[2]
 		if t.frameBits != 0 {
-			t.extent.stride = ticksPerSecond / s.rate.frames * s.rate.seconds
+			t.window.stride = ticksPerSecond / s.rate.frames * s.rate.seconds
 		} else if magnitude(t.tick(s.origin)) > maxPosition {
 			t.reference = s.origin
 		}
@@ -82,9 +82,9 @@ func (p *framePlanner) threads() ([]*thread, error) {
 		if t.frameBits == 0 || s.lateness < s.rate.frames { // else it reaches across a period, and is not in frames
 			low, high = s.unshuffled()
 		}
-		t.first = t.tick(s.count(low))
-		t.last = max(t.first, t.tick(s.count(high)))
-		threads, extents = append(threads, t), append(extents, &t.extent)
+		t.window.first = t.tick(s.count(low))
+		t.window.last = max(t.window.first, t.tick(s.count(high)))
+		threads, extents = append(threads, t), append(extents, &t.window)
 	}
 	align(extents)
 	return threads, nil
@@ -105,7 +105,7 @@ func (p *framePlanner) finish(threads []*thread) *rulePlan {
 		for i, e := range t.edits {
 			plan.edits[i] = append(plan.edits[i], e)
 		}
-		if t.brief {
+		if t.window.brief {
 			t.step += briefNote
 		}
 		steps.add(p.table.name(&t.source), t.step)
@@ -122,7 +122,7 @@ func (p *framePlanner) finish(threads []*thread) *rulePlan {
 		switch {
 		case !ok || t == nil:
 			return Body, [2]edit{}
-		case !t.keeps(t.tick(h.count)):
+		case !t.window.keeps(t.tick(h.count)):
 			return Trimmed, [2]edit{}
 		}
 		return Body, t.edits

@@ -124,8 +124,8 @@ func (p *psrPlanner) plan() (*rulePlan, error) {
 	}
 	longest := map[uint64]*thread{} // by clock: it measures the packet interval best
 	for _, t := range threads {
-		if best := longest[t.clock]; best == nil || t.sequence.span() > best.sequence.span() {
-			longest[t.clock] = t
+		if best := longest[t.window.clock]; best == nil || t.span() > best.span() {
+			longest[t.window.clock] = t
 		}
 	}
 	for _, t := range threads {
@@ -135,7 +135,7 @@ func (p *psrPlanner) plan() (*rulePlan, error) {
 			t.step += "; the time stays (see psr:attoseconds)"
 			continue
 		}
-		if t.edits[1], err = p.timeEdit(longest[t.clock], t.frames()); err != nil {
+		if t.edits[1], err = p.timeEdit(longest[t.window.clock], t.frames()); err != nil {
 			return nil, err
 		}
 		t.step += fmt.Sprintf(" and %d.%018d s to the time", t.edits[1].step, t.edits[1].fraction)
@@ -151,7 +151,7 @@ func (p *psrPlanner) timeEdit(t *thread, packets uint64) (edit, error) {
 		times := endsOf(p.times, &t.source)
 		elapsed.Mul(big.NewInt(difference(times.high.seconds, times.low.seconds, 32)), number(attosecondsPerSecond))
 		elapsed.Add(elapsed, big.NewInt(int64(times.high.attoseconds-times.low.attoseconds)))
-		intervals = t.sequence.span()
+		intervals = t.span()
 	}
 	if intervals == 0 || elapsed.Sign() <= 0 {
 		return edit{}, fmt.Errorf("%s: the time does not move in the capture; pass psr:attoseconds,step=N, the attoseconds between packets", p.table.name(&t.source))
