@@ -83,14 +83,14 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *speadPacket) (stamped
 			h.belongTo(owner)
 		}
 	}
+	if h.role == Closing {
+		return nil
+	}
 	for _, t := range [...]*talker{h.route, h.owner} {
 		t.interleaves = t.interleaves || t.latest != h
 		if h.whole() {
 			t.wholeAt = max(t.wholeAt, h.first+1)
 		}
-	}
-	if p.role == Closing {
-		route.stoppedAt = index
 	}
 	return stamped
 }
@@ -137,8 +137,10 @@ func (a *assembler) heapFor(index uint64, route *talker, p *speadPacket) *heap {
 	}
 	if h == nil || h.differs(p) {
 		h = a.open(key)
-		h.first, h.route, h.bits = index, route, p.bits
-		h.belongTo(route)
+		h.first, h.route, h.owner, h.bits = index, route, route, p.bits
+		if p.role != Closing {
+			h.belongTo(route)
+		}
 	}
 	return h
 }

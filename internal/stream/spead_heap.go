@@ -20,7 +20,6 @@ type talker struct {
 	latest      *heap
 	latestAt    uint64 // where the latest heap began, as an index of datagrams
 	wholeAt     uint64 // where the latest whole heap began, plus 1
-	stoppedAt   uint64 // of a route: where its latest stop heap is
 	interleaves bool   // a heap has gone on after a newer one began
 }
 
@@ -100,11 +99,9 @@ func (h *heap) atStart() bool {
 	return h.ordinal == 0 || h.owner.interleaves && !h.afterWhole && h.ordinal < mostCut
 }
 
-// atEnd reports whether the heap may go on after the latest datagram.
+// atEnd reports whether the heap may have been under way when the run ended.
+// A stop heap after it proves nothing, as a replay sends that wherever it stops.
 func (h *heap) atEnd() bool {
-	if h.route.stoppedAt > h.last {
-		return false
-	}
 	return h.owner.latestAt <= h.last ||
 		h.owner.interleaves && h.owner.wholeAt <= h.last && h.owner.opened-h.ordinal <= mostCut
 }
