@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -68,12 +69,15 @@ func TestCreditsHoldBackASender(t *testing.T) {
 
 func TestRoundTripsAllocateNothing(t *testing.T) {
 	overBoth(t, 4, 1000, func(t *testing.T, conn *Conn) {
+		// Under the race detector, calls into libibverbs allocate.
+		build, _ := debug.ReadBuildInfo()
+		excused := conn.Device != "" && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 		data := make([]byte, 1000)
 		if allocations := testing.AllocsPerRun(200, func() {
 			testenv.Must(t, sendBytes(conn, data))
 			_, err := conn.Receive(time.Now().Add(time.Minute))
 			testenv.Must(t, err)
-		}); allocations != 0 {
+		}); allocations != 0 && !excused {
 			t.Errorf("%v allocations", allocations)
 		}
 	})
