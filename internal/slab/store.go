@@ -59,7 +59,7 @@ func (s *Store) Grow() (*Slab, error) {
 		return nil, ErrFull
 	}
 	memory := s.aligned[start:][:s.slabSize:s.slabSize]
-	if s.slabSize%HugePage != 0 || !hugePagesReserved(s.slabSize) || mapOver(memory, hugeTLB) != nil {
+	if s.slabSize%HugePage != 0 || !HugePagesReserved(s.slabSize) || mapOver(memory, hugeTLB) != nil {
 		if err := mapOver(memory, 0); err != nil {
 			return nil, fmt.Errorf("map a slab of %d MiB: %w", s.slabSize>>20, err)
 		}
@@ -73,9 +73,10 @@ func (s *Store) Grow() (*Slab, error) {
 	return slab, nil
 }
 
-// hugePagesReserved tries a mapping elsewhere first, since a MAP_FIXED that
-// fails may leave a hole in the reservation for another thread to take.
-func hugePagesReserved(size int) bool {
+// HugePagesReserved reports whether the host's pool of huge pages has size bytes
+// free. Grow asks first, since a MAP_FIXED that fails may leave a hole in the
+// reservation for another thread to take.
+func HugePagesReserved(size int) bool {
 	trial, err := unix.Mmap(-1, 0, size, readWrite, anonymous|hugeTLB)
 	return err == nil && unix.Munmap(trial) == nil
 }

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/udpreplay/udpreplay/internal/doctor"
+	"github.com/udpreplay/udpreplay/internal/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
+
+// expectDoctor checks that the text holds each part, however it is spaced, and returns the JSON.
+func expectDoctor(t *testing.T, doctorWith func(flags ...string) *exec.Cmd, parts ...string) (report doctor.Report) {
+	t.Helper()
+	text := testenv.Run(t, doctorWith()).Expect(0).Stdout
+	t.Log("\n" + text)
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
+			t.Errorf("the report lacks %q", part)
+		}
+	}
+	testenv.Run(t, doctorWith("--json")).Expect(0).Summary(&report)
+	if !strings.HasSuffix(text, "\n"+report.Choice.Text+"\n") {
+		t.Errorf("the last line is not %q", report.Choice.Text)
+	}
+	return report
+}
+
+func TestDoctorAgreesWithIbv(t *testing.T) {
+	fakeverbs.Library(t)
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.NewLink(t, 0, 9000)
+	testenv.NewLink(t, 1, 1500)
+	unplugged, err := netlink.LinkByName(testenv.NewLink(t, 2, 9000).Near.Name)
+	testenv.Must(t, err)
+	testenv.Must(t, netlink.LinkSetDown(unplugged))
+	cards := func(devices ...fakeverbs.Device) *fakeverbs.Options { return &fakeverbs.Options{Devices: devices} }
+	type card = fakeverbs.Device
+	for name, c := range map[string]struct {
+		host    *fakeverbs.Options // nil has no library
+		via     string
+		backend string
+		parts   []string
+	}{
+		"healthy": {cards(card{}), "", "ibv", []string{"fakeverbs/libibverbs.so.1", "fake0 port 1 (near0) ok link up, Ethernet, 100 Gb/s", "ok MTU 9000",
+			"ok raw-packet QP", "ok hardware pacing 1 kb/s to 100 Gb/s", "ok hardware timestamps a clock of 156.2 MHz", "ok reliable QPs"}},
+		"plain card":  {&fakeverbs.Options{NoPacing: true, NoTimestamps: true}, "", "ibv", []string{"note hardware pacing none", "note hardware timestamps none"}},
+		"EPERM":       {cards(card{RawQPError: syscall.EPERM}), "", "socket", []string{"WARN raw-packet QP not permitted despite CAP_NET_RAW"}},
+		"EOPNOTSUPP":  {cards(card{RawQPError: syscall.EOPNOTSUPP}), "", "socket", []string{"WARN raw-packet QP this device has none"}},
+		"InfiniBand":  {cards(card{InfiniBand: true}), "", "socket", []string{"none on InfiniBand", "ok reliable QPs"}},
+		"no library":  {nil, "", "socket", []string{"WARN library", "fix: sudo apt install libibverbs1"}},
+		"no device":   {&fakeverbs.Options{NoDevices: true}, "", "socket", []string{"WARN devices none found fix: sudo apt install ibverbs-providers"}},
+		"no kernel":   {&fakeverbs.Options{NoKernelSupport: true}, "", "socket", []string{"fix: sudo modprobe ib_uverbs"}},
+		"no memlock":  {&fakeverbs.Options{MemlockBytes: 1}, "", "socket", []string{"cannot allocate memory fix: sudo prlimit"}},
+		"RoCE off":    {cards(card{RoCEOff: true}), "", "ibv", []string{"(near0)", "note reliable QPs RoCE is off", "enable_roce"}},
+		"port down":   {cards(card{PortDown: true}), "", "socket", []string{"WARN link down fix: sudo ip link set near0 up"}},
+		"link down":   {cards(card{Interface: "near2", PortDown: true}), "near2", "none", []string{"--ibv would fail: near2 is down."}},
+		"two ports":   {cards(card{}, card{}), "", "ibv", []string{"on fake0 port 1 (near0) or fake1 port 1 (near1), as the route"}},
+		"second port": {cards(card{}, card{}), "near1", "ibv", []string{"QP on fake1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
+		"one of two":  {cards(card{}, card{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
+		"other link":  {cards(card{}), "near1", "socket", []string{"near1 belongs to none of fake0", "Interface near1 ok link up"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var nic *fakeverbs.NIC
+			if c.host != nil {
+				nic = fakeverbs.New(t, *c.host)
+			}
+			command := func(args ...string) *exec.Cmd {
+				if c.via != "" {
+					args = append(args, "-i", c.via)
+				}
+				cmd := testenv.Udpreplay(t, args...)
+				if nic != nil {
+					return nic.Attach(cmd)
+				}
+				cmd.Env = append(cmd.Environ(), fakeverbs.NoLibrary(t))
+				return cmd
+			}
+			report := expectDoctor(t, func(flags ...string) *exec.Cmd { return command(append([]string{"doctor"}, flags...)...) }, c.parts...)
+			if nic != nil && nic.Report().Frames != 0 {
+				t.Error("doctor sent frames")
+			}
+
+			far := map[string]string{"": "192.0.2.2", "near1": "198.51.100.2", "near2": "203.0.113.2"}[c.via]
+			replayed, did := testenv.Run(t, command("--ibv", "--json", "--host", far, "--repeat", "1", "100")), replaySummary{Backend: "none"}
+			if replayed.Status == 0 {
+				replayed.Summary(&did)
+			}
+			if report.Choice.Backend != c.backend || did.Backend != c.backend {
+				t.Errorf("doctor says %s and --ibv used %s, want %s:\n%s", report.Choice.Backend, did.Backend, c.backend, replayed.Stderr)
+			}
+			named := func(port string) bool { return strings.Contains(replayed.Stderr, "a raw-packet QP on "+port) }
+			if c.backend == "ibv" && !slices.ContainsFunc(report.Choice.Ports, named) {
+				t.Errorf("--ibv used none of %v:\n%s", report.Choice.Ports, replayed.Stderr)
+			}
+		})
+	}
+}
+
+func TestDoctorAsOrdinaryUser(t *testing.T) {
+	prlimit := testenv.Program(t, "prlimit", "util-linux")
+	nic := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{RawQPError: syscall.EPERM}}})
+	report := expectDoctor(t, func(flags ...string) *exec.Cmd {
+		cmd := exec.Command(prlimit, append([]string{"--memlock=65536", testenv.Binary(t), "doctor"}, flags...)...)
+		cmd.Dir, cmd.Env = "/", nic.Env()
+		if os.Geteuid() == 0 {
+			const nobody = 65534
+			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+		}
+		return cmd
+	}, "WARN CAP_NET_RAW missing", "the device may have them fix: sudo setcap cap_net_raw+ep "+testenv.Binary(t),
+		"WARN memlock limit 64 KiB", "fix: sudo prlimit", "huge pages", "ok UDP GSO")
+	if report.NetRaw || report.XDP || report.MemlockBytes == nil || *report.MemlockBytes != 65536 || report.Ports[0].RawQP {
+		t.Errorf("%+v", report)
+	}
+	for name, got := range map[string]int{"rmem_max": report.ReceiveBufferBytes, "wmem_max": report.SendBufferBytes} {
+		// Old kernels show these only in the first network namespace.
+		if want, err := os.ReadFile("/proc/sys/net/core/" + name); err == nil && strings.TrimSpace(string(want)) != strconv.Itoa(got) && got < 1<<30-1 {
+			t.Errorf("%s is %s, and doctor says %d", name, want, got)
+		}
+	}
+}
+
+func TestDoctorSeesAQueueThatStopsGSO(t *testing.T) {
+	tc := testenv.Program(t, "tc", "iproute2")
+	if !testenv.Isolate(t) {
+		return
+	}
+	near := testenv.NewLink(t, 0, 9000).Near.Name
+	if exec.Command(tc, "qdisc", "add", "dev", near, "root", "tbf", "rate", "1gbit", "burst", "64k", "limit", "1m").Run() != nil {
+		testenv.Missing(t, "the tbf queueing discipline")
+	}
+	t.Setenv("LD_LIBRARY_PATH", strings.TrimPrefix(fakeverbs.NoLibrary(t), "LD_LIBRARY_PATH="))
+	doctorWith := func(flags ...string) *exec.Cmd {
+		return testenv.Udpreplay(t, append([]string{"doctor", "-q", "-i", near}, flags...)...)
+	}
+	if expectDoctor(t, doctorWith, "WARN UDP GSO off on near0", "fix: sudo tc qdisc del dev near0 root").GSO {
+		t.Error("gso is true")
+	}
+	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", near, "root").Run())
+	if !expectDoctor(t, doctorWith).GSO {
+		t.Error("the fix did not help")
+	}
+}
+
+func TestDoctorRefusesWhatItCannotExamine(t *testing.T) {
+	testenv.Run(t, testenv.Udpreplay(t, "doctor", "eth0")).Expect(exitUsage, "--interface")
+	testenv.Run(t, testenv.Udpreplay(t, "doctor", "-i", "absent0")).Expect(exitFailed, `no interface "absent0"`)
+}

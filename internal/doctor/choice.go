@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/send/verbs"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// A Choice is what --ibv would do with packets for another host.
+type Choice struct {
+	Backend string   `json:"backend"` // ibv or socket, as a replay reports it; none if it would fail
+	Ports   []string `json:"ports"`   // those that it can use
+	Text    string   `json:"text"`
+}
+
+// choose takes the steps of a replay, as far as they go without a destination.
+func (r *Report) choose(via *route.Interface) Choice {
+	ports, err := route.RawPorts(via)
+	if err != nil {
+		return sockets(r.whyNoRawPort(via))
+	}
+	var usable []string
+	var refusal Choice
+	for i := range ports {
+		if refused, ok := tryPort(&ports[i], via); ok {
+			usable = append(usable, ports[i].String())
+		} else if refusal.Text == "" {
+			refusal = refused
+		}
+	}
+	if len(usable) == 0 {
+		return refusal
+	}
+	text := "--ibv would use a raw-packet QP on " + strings.Join(usable, " or ")
+	if len(ports) > 1 {
+		text += ", as the route or --interface decides"
+	}
+	if r.MemlockBytes != nil && *r.MemlockBytes < r.MemoryBytes {
+		text += ", for a capture under " + units.Size(*r.MemlockBytes)
+	}
+	return Choice{"ibv", usable, text + "."}
+}
+
+// tryPort opens the real back end. If that fails, it says what --ibv does instead.
+func tryPort(port *route.RDMAPort, via *route.Interface) (instead Choice, ok bool) {
+	switch link := interfaceOf(port, via); {
+	case link == nil:
+		return failure(port.Interfaces[0] + " is not in this network namespace"), false
+	case !link.Up:
+		return failure(link.Name + " is down"), false
+	case port.State != ibv.PortActive:
+		return sockets(fmt.Sprintf("%s is %v", port, port.State)), false
+	}
+	backend, err := verbs.OpenRaw(port, verbs.Options{Threads: 1})
+	if err == nil {
+		err = backend.Close()
+	}
+	if err != nil {
+		return sockets(err.Error()), false
+	}
+	return Choice{}, true
+}
+
+func sockets(reason string) Choice {
+	return Choice{"socket", []string{}, "--ibv would use kernel sockets: " + reason + "."}
+}
+
+func failure(reason string) Choice {
+	return Choice{"none", []string{}, "--ibv would fail: " + reason + "."}
+}
+
+// whyNoRawPort is brief, since the checks have given the causes and the fixes.
+func (r *Report) whyNoRawPort(via *route.Interface) string {
+	switch {
+	case r.Library == "":
+		return "the verbs library is not loaded"
+	case len(r.Ports) > 0:
+		return "no raw-packet QP could be created"
+	case via != nil:
+		return via.Name + " has no RDMA device"
+	}
+	return "there is no RDMA device"
+}

@@ -1,0 +1,58 @@
+package doctor
+
+import (
+	"fmt"
+
+	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// jumboMTU is what the streams of most telescopes need.
+const jumboMTU = 9000
+
+// examineInterface reports on one that has no RDMA port to speak for it.
+func (r *Report) examineInterface(via *route.Interface) {
+	section, sysfs := "Interface "+via.Name, "/sys/class/net/"+via.Name
+	mbps, node := -1, -1
+	if readNumber(sysfs+"/ifindex") == via.Index { // /sys may show another namespace
+		mbps, node = readNumber(sysfs+"/speed"), readNumber(sysfs+"/device/numa_node")
+	}
+	if link := r.topic(section, "link"); via.Up {
+		link.okf("up, %s", speed(float64(mbps)*1e6))
+	} else {
+		link.down(via)
+	}
+	r.topic(section, "MTU").mtu(via)
+	r.topic(section, "NUMA node").node(node)
+}
+
+func speed(bitsPerSecond float64) string {
+	if bitsPerSecond <= 0 {
+		return "speed unknown"
+	}
+	return units.Rate(bitsPerSecond, "b/s")
+}
+
+func (t topic) down(link *route.Interface) {
+	t.addf(Warn, "sudo ip link set "+quote(link.Name)+" up  # and check the cable", "down")
+}
+
+func (t topic) mtu(link *route.Interface) {
+	const ipv4AndUDP = 28
+	if link.MTU >= jumboMTU {
+		t.okf("%d", link.MTU)
+		return
+	}
+	t.addf(Note, fmt.Sprintf("sudo ip link set %s mtu %d", quote(link.Name), jumboMTU),
+		"%d: a payload over %d bytes does not fit a frame", link.MTU, link.MTU-ipv4AndUDP)
+}
+
+func (t topic) node(node int) {
+	if node < 0 {
+		t.okf("none")
+	} else if cpus := readText(fmt.Sprintf("/sys/devices/system/node/node%d/cpulist", node)); cpus != "" {
+		t.okf("%d: give --cpu one of %s", node, cpus)
+	} else {
+		t.okf("%d", node)
+	}
+}
