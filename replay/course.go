@@ -161,6 +161,9 @@ func (c *course) stats(start time.Time, lanes []*lane) Stats {
 		began = 0 // the schedule counts from the planned start
 	}
 	stats.Elapsed = time.Duration(max(ended-began, 0))
+	if c.basis == byPackets || c.basis == byBytes {
+		scheduled = max(scheduled, 1) // an absurd rate is still a rate
+	}
 	stats.Scheduled = min(time.Duration(scheduled), stats.Elapsed)
 	return stats
 }

@@ -52,7 +52,7 @@ type laneRun struct {
 func (l *lane) enter(c *course, run *Run, index, count int) {
 	l.laneRun = laneRun{course: c, pacer: pace.NewPacer(c.catchUp), reached: c.start}
 	if count > 1 || run.Shard.Count > 1 || run.Faults.total() > 0 {
-		l.picker = newPicker(run, c.start, l.resume, index, count)
+		l.picker = newPicker(run, c, l.resume, index, count)
 	}
 }
 

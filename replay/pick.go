@@ -6,8 +6,12 @@ import (
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
 
-// maxHeld is how many flows may have a packet held back at once.
-const maxHeld = 256
+const (
+	// maxHeld is how many flows may have a packet held back at once.
+	maxHeld = 256
+	// maxHold is how far ahead the next packet of its flow may be.
+	maxHold = 1 << 16
+)
 
 // A picker chooses a lane's packets where the run has several threads or shards,
 // and mistreats some where it has faults.
@@ -15,7 +19,7 @@ type picker struct {
 	shard       Shard
 	lane, lanes int
 	sharers     int    // lanes in all shards
-	start       uint64 // the run's first place
+	start, end  uint64 // the run's places
 	done        uint64 // places after that which the lane played in the run before
 
 	// A draw below the first is dropped, below the second doubled, below the third held.
@@ -28,10 +32,10 @@ type picker struct {
 
 type faultCounts struct{ dropped, duplicated, reordered uint64 }
 
-func newPicker(run *Run, start, resume uint64, lane, lanes int) *picker {
+func newPicker(run *Run, c *course, resume uint64, lane, lanes int) *picker {
 	const draws = 1 << 53
 	f := run.Faults
-	p := &picker{shard: run.Shard, lane: lane, lanes: lanes, start: start, done: max(resume, start) - start,
+	p := &picker{shard: run.Shard, lane: lane, lanes: lanes, start: c.start, end: c.end, done: max(resume, c.start) - c.start,
 		drop: uint64(f.Drop * draws), duplicate: uint64((f.Drop + f.Duplicate) * draws), reorder: uint64(f.total() * draws),
 		seed: scatter(f.Seed + 1), held: make([]*slab.Packet, 0, maxHeld)}
 	p.shard.Count = max(p.shard.Count, 1)
@@ -77,15 +81,32 @@ func (p *picker) pick(batch []*slab.Packet, seg *segment, first, count int) ([]*
 		case p.reorder == 0:
 			batch = append(batch, packet)
 		default:
-			batch = p.mistreat(batch, packet, place)
+			batch = p.mistreat(batch, seg, first+n, place)
 		}
 	}
 	return batch, count
 }
 
-func (p *picker) mistreat(batch []*slab.Packet, packet *slab.Packet, place uint64) []*slab.Packet {
+// draw is a number below 2^53 that depends only on the seed and the place.
+func (p *picker) draw(place uint64) uint64 {
 	const golden = 0x9e3779b97f4a7c15 // SplitMix64's step
-	draw := scatter(p.seed+place*golden) >> 11
+	return scatter(p.seed+place*golden) >> 11
+}
+
+// willBeOvertaken reports whether the lane will send another packet of the flow
+// of packet i, which has that place, before the segment's memory is reused.
+func (p *picker) willBeOvertaken(seg *segment, i int, place uint64) bool {
+	flow := seg.slab.At(i).Flow
+	for n := range min(uint64(seg.slab.Len()-i), p.end-p.start-place, maxHold) {
+		if next := seg.slab.At(i + int(n)); n > 0 && next.Flow == flow && p.owns(next, place+n) && p.draw(place+n) >= p.drop {
+			return true
+		}
+	}
+	return false
+}
+
+func (p *picker) mistreat(batch []*slab.Packet, seg *segment, i int, place uint64) []*slab.Packet {
+	packet, draw := seg.slab.At(i), p.draw(place)
 	overtaken := slices.IndexFunc(p.held, func(held *slab.Packet) bool { return held.Flow == packet.Flow })
 	switch {
 	case draw < p.drop:
@@ -94,7 +115,7 @@ func (p *picker) mistreat(batch []*slab.Packet, packet *slab.Packet, place uint6
 	case draw < p.duplicate:
 		p.picked.duplicated++
 		batch = append(batch, packet)
-	case draw < p.reorder && overtaken < 0 && len(p.held) < maxHeld:
+	case draw < p.reorder && overtaken < 0 && len(p.held) < maxHeld && p.willBeOvertaken(seg, i, place):
 		p.held = append(p.held, packet)
 		return batch
 	}
@@ -107,8 +128,8 @@ func (p *picker) mistreat(batch []*slab.Packet, packet *slab.Packet, place uint6
 	return batch
 }
 
-// flush appends the packets still held at the end of a segment, whose memory is
-// about to be reused. Nothing of their flows has passed them, so they count as no fault.
+// flush appends the packets still held when a duration or a signal ends the run.
+// Nothing of their flows has passed them, so they count as no fault.
 func (p *picker) flush(batch []*slab.Packet) []*slab.Packet {
 	batch = append(batch, p.held...)
 	p.held = p.held[:0]

@@ -153,7 +153,7 @@ func (p *Player) load(ctx context.Context, budget int64, layout slab.Layout) (er
 		return &EmptyError{p.loaded.input()}
 	}
 	if split := merged.Split(); split != "" {
-		p.config.Notify(fmt.Sprintf("the capture looks merged by GSO or GRO, with several datagrams in a record: --split %s cuts them apart", split))
+		p.config.Notify(stream.MergedWarning(split))
 	}
 	if p.loader.overflow {
 		p.config.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it", units.Size(int64(len(p.store.Memory())))))

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -116,11 +117,13 @@ func (r *ring) readPipe(ctx context.Context) error {
 		}
 	}
 	r.next.slab = r.slots[len(r.slots)-1].slab
-	if err := r.loader.resume(ctx, pipeRing{r}); err != nil {
+	err := r.loader.resume(ctx, pipeRing{r})
+	if r.next.slab == nil || r.next.slab.Len() == 0 {
 		return err
 	}
+	// What came before any damage is played, like the slabs before it.
 	r.next.seam = uint64(whole.timeline.typicalGap())
-	return r.publish(whole)
+	return cmp.Or(err, r.publish(whole))
 }
 
 // room implements destination.
@@ -161,17 +164,19 @@ func (r *ring) turn(ctx context.Context, full *slab.Slab, p *pass) (*slab.Slab, 
 
 // publish hands the slab being filled, which is never empty, to the lanes.
 func (r *ring) publish(p *pass) error {
+	full := r.next
+	r.next.slab = nil
 	if err := p.oversize.err(r.collector.wire); err != nil {
 		return err
 	}
-	if err := r.attach(r.next.slab); err != nil {
+	if err := r.attach(full.slab); err != nil {
 		return err
 	}
 	slot := &r.slots[r.filled.Load()%uint64(len(r.slots))]
-	slot.segment = r.next
+	slot.segment = full
 	slot.holders.Store(r.lanes)
 	r.filled.Add(1)
-	if r.next.base.packets += uint64(r.next.slab.Len()); r.next.base.packets >= r.end {
+	if r.next.base.packets += uint64(full.slab.Len()); r.next.base.packets >= r.end {
 		return errEnough
 	}
 	return nil

@@ -107,7 +107,7 @@ func (s Stats) WireMbps() float64 { return s.perSecond(s.WireBytes) * 8 / 1e6 }
 
 // FellShort reports whether the run was more than 1% under its asked rate.
 func (s Stats) FellShort() bool {
-	return s.Scheduled > 0 && float64(s.Scheduled) < 0.99*float64(s.Elapsed)
+	return s.Packets > 0 && s.Scheduled > 0 && float64(s.Scheduled) < 0.99*float64(s.Elapsed)
 }
 
 func (s Stats) perSecond(total uint64) float64 {
@@ -131,7 +131,7 @@ func (r *Run) validate(config *Config) error {
 	f, s := r.Faults, r.Shard
 	return require(
 		requirement{usable(r.PPS, r.Mbps, r.Speed, r.CatchUp), "a rate is negative or not finite"},
-		requirement{r.PPS+r.Mbps+r.Speed == max(r.PPS, r.Mbps, r.Speed), "there is more than one rate"},
+		requirement{min(r.PPS, r.Mbps) == 0 && min(r.PPS+r.Mbps, r.Speed) == 0, "there is more than one rate"},
 		requirement{r.CatchUp == 0 || r.CatchUp >= 1, "the catch-up speed is below 1"},
 		requirement{r.Duration >= 0 && within(r.BurstBytes, math.MaxUint32), "the duration or the burst size is out of range"},
 		requirement{usable(f.Drop, f.Duplicate, f.Reorder) && f.total() <= 1+1e-9, "the faults' shares must add up to at most 1"},

@@ -45,13 +45,6 @@ func reportInput(out *console, report pcap.Report) {
 	}
 }
 
-// warnMerged takes the value of --split that a capture seems to need, if any.
-func warnMerged(out *console, split string) {
-	if split != "" {
-		out.warnf("the capture looks merged by offload, with several datagrams in one record; --split %s cuts them apart", split)
-	}
-}
-
 func describeSkipped(skipped pcap.Skipped) string {
 	return units.Count(skipped.Packets, "packet") + ": " + skipped.Text
 }

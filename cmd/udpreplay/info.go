@@ -52,7 +52,9 @@ func runInfo(ctx context.Context, out *console, capture *pcap.Capture) error {
 	}
 	// What is skipped is a result here, and so not said on stderr too.
 	reportInput(out, pcap.Report{Warnings: found.input.Warnings})
-	warnMerged(out, found.payloads.Split)
+	if split := found.payloads.Split; split != "" {
+		out.warnf("%s", stream.MergedWarning(split))
+	}
 	out.printf("%s", found.text())
 	out.printJSON(found.summary())
 	if found.Packets == 0 {

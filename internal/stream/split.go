@@ -127,3 +127,8 @@ func likeness(a, b []byte) (equal int) {
 	}
 	return equal
 }
+
+// MergedWarning tells a user of merged records, and of the value for ParseSplit.
+func MergedWarning(split string) string {
+	return "the capture looks merged by offload, with several datagrams in one record; --split " + split + " cuts them apart"
+}

@@ -53,6 +53,7 @@ func NewLink(t testing.TB, n, mtu int) *Link {
 
 	veth := netlink.NewVeth(netlink.NewLinkAttrs())
 	veth.Name, veth.MTU, veth.HardwareAddr = l.Near.Name, mtu, l.Near.MAC
+	veth.NumTxQueues, veth.NumRxQueues = 2, 2 // for two AF_XDP threads
 	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = l.Far.Name, l.Far.MAC, netlink.NsFd(l.far)
 	if err := netlink.LinkAdd(veth); err != nil {
 		Missing(t, fmt.Sprintf("veth interfaces (%v)", err))
@@ -114,4 +115,14 @@ func (e End) awaitCarrier(t testing.TB) {
 		}
 	}
 	t.Fatalf("%s has no carrier", e.Name)
+}
+
+// NeedXDP skips the test unless it may open AF_XDP sockets.
+func NeedXDP(t testing.TB) {
+	t.Helper()
+	fd, err := unix.Socket(unix.AF_XDP, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		Missing(t, fmt.Sprintf("AF_XDP (%v)", err))
+	}
+	_ = unix.Close(fd)
 }

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"time"
@@ -12,8 +13,6 @@ import (
 )
 
 const (
-	// healthInterval spaces the system calls that look for events.
-	healthInterval = time.Millisecond
 	// A queue that has stood still for this long is slow, so polling may sleep.
 	pollSpin = 500 * time.Microsecond
 	// settleTime is how long the completions that follow a failure may take.
@@ -36,7 +35,6 @@ type sender struct {
 	failed    bool
 	frameTime time.Duration // the longest that the rate limit holds one frame
 	watchdog  send.Watchdog
-	checked   time.Time
 }
 
 func (b *Backend) addSender() *sender {
@@ -106,38 +104,41 @@ func (s *sender) Poll() (bool, error) {
 		return true, nil
 	}
 	err := s.collect()
-	if err == nil && s.inFlight() == 0 {
-		return true, s.backend.health() // these may be the last of the run
-	}
-	return false, err
+	return s.inFlight() == 0, err
 }
 
 // collect polls once, while frames are in flight.
 func (s *sender) collect() error {
+	sure := s.completed
 	moved, err := s.reap()
-	if err != nil {
-		s.failed = true
-		if cause := s.backend.health(); cause != nil {
-			return fmt.Errorf("%w (%w)", cause, err)
-		}
-		return err
-	}
-	if time.Since(s.checked) > healthInterval {
-		s.checked = time.Now()
-		if err := s.backend.health(); err != nil {
-			return s.settle(err)
-		}
-	}
+	var stuck time.Duration
 	if moved {
 		s.watchdog.Moved()
-		return nil
+	} else {
+		stuck = s.watchdog.Stuck()
 	}
-	stuck := s.watchdog.Stuck()
-	if stuck > send.Patience+time.Duration(s.inFlight())*s.frameTime {
+	var trouble error
+	if moved || err != nil || stuck > pollSpin {
+		trouble = s.backend.health()
+	}
+	switch {
+	case trouble != nil && errors.Is(trouble, errPortDown):
+		// A card may complete sends as successes while its port is down.
+		s.completed, s.failed = sure, true
+		_ = s.qp.Abort() // Close stops it at the latest
+		return fmt.Errorf("%w; %d more packets were with the card, and count as not sent", trouble, s.inFlight())
+	case err != nil:
+		s.failed = true
+		if trouble != nil {
+			return fmt.Errorf("%w (%w)", trouble, err)
+		}
+		return err
+	case trouble != nil:
+		return s.settle(trouble)
+	case stuck > send.Patience+time.Duration(s.inFlight())*s.frameTime:
 		return s.settle(fmt.Errorf("no send has completed for %v on %s, with %d in flight: look for pause frames, a stopped receiver or errors in dmesg",
 			stuck.Round(time.Second), s.backend.description, s.inFlight()))
-	}
-	if stuck > pollSpin {
+	case stuck > pollSpin:
 		pace.Nap(50e3)
 	}
 	return nil

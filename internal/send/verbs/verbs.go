@@ -7,7 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"sync"
 
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/frame"
@@ -46,7 +46,8 @@ type Backend struct {
 	// check returns what ends a run although no completion has failed.
 	check func() error
 	// The first failure that check gave: an event reaches only one thread.
-	failure atomic.Pointer[error]
+	mu      sync.Mutex
+	failure error
 	// stop ends the QPs, and release frees all else once the regions are gone.
 	stop, release     func() error
 	abandoned, closed bool
@@ -96,15 +97,16 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 	return b, nil
 }
 
-// checkPort reads the device's events. A card completes sends as successes
-// while its port is down, so nothing else tells.
+var errPortDown = errors.New("went down: check its cable and `ip link`")
+
+// checkPort reads the device's events, which takes a system call.
 func checkPort(device *ibv.Device, port *route.RDMAPort) error {
 	for {
 		switch event, ok, err := device.NextEvent(); {
 		case !ok || err != nil:
 			return err
 		case event.Type == ibv.EventPortDown && event.Port == port.Number:
-			return fmt.Errorf("%s went down: check its cable and `ip link`; the last packets counted may not have left", port)
+			return fmt.Errorf("%s %w", port, errPortDown)
 		case event.Fatal():
 			return fmt.Errorf("%s has stopped: %v (see dmesg)", port, event)
 		}
@@ -112,15 +114,12 @@ func checkPort(device *ibv.Device, port *route.RDMAPort) error {
 }
 
 func (b *Backend) health() error {
-	if failure := b.failure.Load(); failure != nil {
-		return *failure
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failure == nil {
+		b.failure = b.check()
 	}
-	if err := b.check(); err != nil {
-		failure := err // only this copy is on the heap
-		b.failure.Store(&failure)
-		return err
-	}
-	return nil
+	return b.failure
 }
 
 // Attach implements send.Backend. It registers the slab the first time, and

@@ -1,0 +1,165 @@
+package replay
+
+import (
+	"bytes"
+	"context"
+	"net/netip"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+var epoch = time.Unix(1_800_000_000, 0)
+
+// A list is a source. After the last datagram it gives err.
+type list struct {
+	datagrams []pcap.Datagram
+	pipe      bool
+	err       error
+}
+
+func (l *list) ReadsOnce() bool { return l.pipe }
+
+func (l *list) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
+	datagrams := l.datagrams
+	if l.pipe {
+		l.datagrams = nil
+	}
+	for i := range datagrams {
+		if err := yield(&datagrams[i]); err != nil {
+			return pcap.Report{}, err
+		}
+	}
+	if l.err != nil {
+		return pcap.Report{}, l.err
+	}
+	return pcap.Report{}, ctx.Err()
+}
+
+// dealt gives numbered datagrams that go to that many loopback ports in turn.
+func dealt(count, size, ports int) []pcap.Datagram {
+	datagrams := capgen.Numbered(count, size)
+	for i := range datagrams {
+		datagrams[i].Dst = netip.AddrPortFrom(datagrams[i].Dst.Addr(), uint16(7000+i%ports))
+	}
+	return datagrams
+}
+
+func open(t testing.TB, source Source, config Config) *Player {
+	t.Helper()
+	player, err := Open(t.Context(), source, config)
+	testenv.Must(t, err)
+	t.Cleanup(func() { testenv.Must(t, player.Close()) })
+	return player
+}
+
+// written plays into a file, on the virtual clock, and returns what is in it.
+// Each of prepare may change the player first.
+func written(t *testing.T, datagrams []pcap.Datagram, config Config, run Run, prepare ...func(*Player)) (played []pcap.Datagram, stats Stats) {
+	t.Helper()
+	config.Mode, config.File, config.UseDestination = ModeFile, filepath.Join(t.TempDir(), "out.pcap"), len(config.Map) == 0
+	player := open(t, &list{datagrams: datagrams}, config)
+	for _, change := range prepare {
+		change(player)
+	}
+	run.StartAt = epoch
+	stats, err := player.Run(t.Context(), run)
+	testenv.Must(t, err)
+	capture, err := pcap.Open(pcap.Options{}, config.File)
+	testenv.Must(t, err)
+	_, err = capture.Read(t.Context(), func(d *pcap.Datagram) error {
+		played = append(played, pcap.Datagram{Time: d.Time, Src: d.Src, Dst: d.Dst, Payload: bytes.Clone(d.Payload)})
+		return nil
+	})
+	testenv.Must(t, err)
+	if stats.Packets != uint64(len(played)) {
+		t.Fatalf("%d packets are counted, and %d written", stats.Packets, len(played))
+	}
+	return played, stats
+}
+
+// A queue is a sender that reads each packet as late as it can: only when it is
+// polled, or full. So memory that is reused too soon shows as a wrong payload.
+type queue struct {
+	paths     *send.Paths
+	inFlight  []*slab.Packet
+	completed send.Totals
+	log       *sentLog
+}
+
+type sentLog struct {
+	mu   sync.Mutex
+	sent []pcap.Datagram
+}
+
+// queued puts a queue in place of each of the player's sockets.
+func queued(player *Player) *sentLog {
+	log := new(sentLog)
+	for _, l := range player.lanes {
+		l.sender = &queue{paths: player.wire.paths, log: log}
+	}
+	return log
+}
+
+func (q *queue) Send(batch []*slab.Packet) (int, error) {
+	const depth = 256
+	if len(q.inFlight) == depth {
+		_, _ = q.Poll()
+	}
+	n := min(len(batch), depth-len(q.inFlight))
+	q.inFlight = append(q.inFlight, batch[:n]...)
+	return n, nil
+}
+
+func (q *queue) Poll() (bool, error) {
+	q.log.mu.Lock()
+	defer q.log.mu.Unlock()
+	n := min(len(q.inFlight), 7)
+	for _, p := range q.inFlight[:n] {
+		q.log.sent = append(q.log.sent, pcap.Datagram{Dst: q.paths.At(p.Path).Dst, Payload: bytes.Clone(p.Payload())})
+		q.completed = q.completed.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
+	}
+	q.inFlight = q.inFlight[n:]
+	return len(q.inFlight) == 0, nil
+}
+
+func (q *queue) Completed() send.Totals { return q.completed }
+
+func sameInOrder(t *testing.T, got, want []pcap.Datagram) {
+	t.Helper()
+	for i := range min(len(got), len(want)) {
+		if got[i].Dst != want[i].Dst || !bytes.Equal(got[i].Payload, want[i].Payload) {
+			t.Fatalf("packet %d is %.64x to %v, want %.64x to %v", i, got[i].Payload, got[i].Dst, want[i].Payload, want[i].Dst)
+		}
+	}
+	if len(got) != len(want) {
+		t.Fatalf("%d packets, want %d", len(got), len(want))
+	}
+}
+
+func sameForEachDestination(t *testing.T, got, want []pcap.Datagram) {
+	t.Helper()
+	split := func(datagrams []pcap.Datagram) map[netip.AddrPort][]pcap.Datagram {
+		byDestination := map[netip.AddrPort][]pcap.Datagram{}
+		for _, d := range datagrams {
+			byDestination[d.Dst] = append(byDestination[d.Dst], d)
+		}
+		return byDestination
+	}
+	gotFor := split(got)
+	for dst, wanted := range split(want) {
+		sameInOrder(t, gotFor[dst], wanted)
+	}
+	if len(got) != len(want) {
+		t.Fatalf("%d packets, want %d", len(got), len(want))
+	}
+}

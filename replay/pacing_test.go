@@ -1,0 +1,162 @@
+package replay
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+const ms = time.Millisecond
+
+// missing stands for a packet that has no time.
+const missing = time.Duration(math.MinInt64)
+
+func capturedAt(times ...time.Duration) []pcap.Datagram {
+	datagrams := capgen.Numbered(len(times), 100)
+	for i, at := range times {
+		if datagrams[i].Time = (time.Time{}); at != missing {
+			datagrams[i].Time = epoch.Add(at)
+		}
+	}
+	return datagrams
+}
+
+func timesOf(played []pcap.Datagram) (times []time.Duration) {
+	for _, d := range played {
+		times = append(times, d.Time.Sub(epoch))
+	}
+	return times
+}
+
+func TestDueTimes(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	sized := capgen.Numbered(3, 1000)
+	sized[1].Payload = sized[1].Payload[:250]
+	for name, c := range map[string]struct {
+		datagrams []pcap.Datagram
+		maxGap    time.Duration
+		run       Run
+		want      []time.Duration
+		elapsed   time.Duration
+		notice    string
+	}{
+		"pps":      {sized, 0, Run{PPS: 500, Repeat: 2}, []time.Duration{0, 2 * ms, 4 * ms, 6 * ms, 8 * ms, 10 * ms}, 12 * ms, ""},
+		"mbps":     {sized, 0, Run{Mbps: 2, Repeat: 2}, []time.Duration{0, 4 * ms, 5 * ms, 9 * ms, 13 * ms, 14 * ms}, 18 * ms, ""},
+		"duration": {sized, 0, Run{PPS: 1000, Duration: 4 * ms}, []time.Duration{0, ms, 2 * ms, 3 * ms}, 4 * ms, ""},
+		"packets":  {sized, 0, Run{PPS: 1000, Packets: 4}, []time.Duration{0, ms, 2 * ms, 3 * ms}, 4 * ms, ""},
+		"seam has the typical gap": {capturedAt(0, 2*ms, 4*ms, 50*ms), 0, Run{Speed: 2, Repeat: 2},
+			[]time.Duration{0, ms, 2 * ms, 25 * ms, 26 * ms, 27 * ms, 28 * ms, 51 * ms}, 52 * ms, ""},
+		"coarse clock":    {capturedAt(0, 0, 0, 3*ms), 0, Run{Speed: 1, Packets: 5}, []time.Duration{0, 0, 0, 3 * ms, 4 * ms}, 4 * ms, ""},
+		"out of order":    {capturedAt(0, 3*ms, ms, 2*ms, 4*ms), 0, Run{Speed: 1}, []time.Duration{0, 3 * ms, 3 * ms, 3 * ms, 4 * ms}, 5 * ms, ""},
+		"second file":     {capturedAt(0, 20*ms, 40*ms, 0, 20*ms), 0, Run{Speed: 1}, []time.Duration{0, 20 * ms, 40 * ms, 40 * ms, 60 * ms}, 80 * ms, ""},
+		"no time":         {capturedAt(missing, 5*ms, missing, 6*ms), 0, Run{Speed: 1}, []time.Duration{0, 0, 0, ms}, 2 * ms, ""},
+		"one in the past": {capturedAt(0, ms, -time.Hour, 2*ms), 0, Run{Speed: 1}, []time.Duration{0, ms, ms, 2 * ms}, 3 * ms, ""},
+		"one in the future": {capturedAt(0, ms, 200*year, 2*ms, 3*ms), 0, Run{Speed: 1},
+			[]time.Duration{0, ms, ms, ms, 2 * ms}, 2500 * time.Microsecond, "more than a day"},
+		"long gap": {capturedAt(0, ms, time.Hour), 0, Run{Speed: 1}, []time.Duration{0, ms, time.Hour}, time.Hour + ms, "will last 59m59.999s"},
+		"capped":   {capturedAt(0, ms, year), 7 * ms, Run{Speed: 1}, []time.Duration{0, ms, 8 * ms}, 9 * ms, "shortens 1 gap"},
+		"no span":  {capturedAt(0, 0), 0, Run{Speed: 1, Repeat: 2}, []time.Duration{0, 0, 0, 0}, 0, "span no time"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var notices string
+			played, stats := written(t, c.datagrams, Config{MaxGap: c.maxGap, Notify: func(n string) { notices += n }}, c.run)
+			if got := timesOf(played); !slices.Equal(got, c.want) || stats.Elapsed != c.elapsed || stats.FellShort() {
+				t.Errorf("played at %v in %v, want %v in %v", got, stats.Elapsed, c.want, c.elapsed)
+			}
+			if !strings.Contains(notices, c.notice) || c.notice == "" && notices != "" {
+				t.Errorf("the notices are %q, want %q", notices, c.notice)
+			}
+		})
+	}
+}
+
+func TestTimesHoldOverManyPassesAndSlabs(t *testing.T) {
+	for name, c := range map[string]struct {
+		count  int
+		memory int64
+	}{"laid out again": {3, 0}, "several slabs": {2000, 8 << 20}, "streamed": {2000, 1 << 20}} {
+		for _, run := range []Run{{PPS: 1000}, {Mbps: 8}, {Speed: 1}} {
+			run.Packets = 7001
+			played, _ := written(t, capgen.Numbered(c.count, 1000), Config{Memory: c.memory}, run)
+			for i, at := range timesOf(played) {
+				if at != time.Duration(i)*ms {
+					t.Fatalf("%s, %+v: packet %d is at %v", name, run, i, at)
+				}
+			}
+		}
+	}
+}
+
+// A slowSender lets the virtual clock run on while it sends.
+type slowSender struct {
+	send.Sender
+	lane  *lane
+	takes func(packetsBefore uint64, packets int) time.Duration
+}
+
+func (s slowSender) Send(batch []*slab.Packet) (int, error) {
+	n, err := s.Sender.Send(batch)
+	s.lane.clock.(*pace.VirtualClock).Time += int64(s.takes(s.lane.taken, n))
+	return n, err
+}
+
+func taking(takes func(packetsBefore uint64, packets int) time.Duration) func(*Player) {
+	return func(p *Player) { p.lanes[0].sender = slowSender{p.lanes[0].sender, p.lanes[0], takes} }
+}
+
+func TestCatchUpAfterAStall(t *testing.T) {
+	stall := taking(func(before uint64, _ int) time.Duration {
+		if before == 100 {
+			return 50 * ms
+		}
+		return 0
+	})
+	for catchUp, most := range map[float64]int{0: 420, 1.5: 600} {
+		played, stats := written(t, capgen.Numbered(10, 10), Config{}, Run{PPS: 20000, Packets: 30000, CatchUp: catchUp}, stall)
+		times, peak := timesOf(played), 0
+		for i, at := range times {
+			end, _ := slices.BinarySearch(times, at+20*ms)
+			peak = max(peak, end-i)
+		}
+		if peak < most || peak > most+1 || stats.Elapsed != 1500*ms {
+			t.Errorf("catch-up %v: up to %d packets in 20 ms, want %d; it took %v", catchUp, peak, most, stats.Elapsed)
+		}
+	}
+}
+
+func TestSlowSenderFallsShortButKeepsItsOwnSpeed(t *testing.T) {
+	slow := taking(func(_ uint64, packets int) time.Duration { return time.Duration(5+2*packets) * time.Microsecond })
+	for pps, short := range map[float64]bool{450e3: false, 1e6: true} {
+		_, stats := written(t, capgen.Numbered(10, 10), Config{}, Run{PPS: pps, Packets: 50000}, slow)
+		if want := min(pps, 490e3); stats.FellShort() != short || stats.PPS() < 0.999*want || stats.PPS() > pps {
+			t.Errorf("asked for %v pps, got %v; fell short: %v", pps, stats.PPS(), stats.FellShort())
+		}
+	}
+}
+
+func TestSettingsThatMakeNoSense(t *testing.T) {
+	for _, c := range []struct {
+		Config
+		Run
+	}{
+		{Run: Run{PPS: math.NaN()}}, {Run: Run{Mbps: math.Inf(1)}}, {Run: Run{Speed: -1}}, {Run: Run{PPS: 1e30, Mbps: 1}},
+		{Run: Run{CatchUp: 0.5}}, {Run: Run{Shard: Shard{Index: 2, Count: 2}}}, {Run: Run{Faults: Faults{Drop: 0.6, Reorder: 0.6}}},
+		{Run: Run{Pacing: PacingHardware}}, {Config{Threads: 2}, Run{Mbps: 1, Pacing: PacingHardware}},
+		{Config{Mode: ModeFile, File: "f"}, Run{Endless: true}}, {Config{Mode: ModeFile, File: "f"}, Run{Duration: time.Second}},
+		{Config: Config{Mode: 99}}, {Config: Config{TTL: 256}}, {Config: Config{UseSource: true}}, {Config: Config{Memory: 1}},
+		{Config: Config{Advance: []string{"nonsense"}}}, {Config: Config{Threads: 2, CPUs: []int{0}}},
+	} {
+		if err := Validate(c.Config, c.Run); !errors.Is(err, ErrInvalid) {
+			t.Errorf("%+v gives %v", c, err)
+		}
+	}
+}

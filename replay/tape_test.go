@@ -1,0 +1,159 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
+
+func TestStreamedIsAsLoaded(t *testing.T) {
+	datagrams := dealt(3000, 2000, 5)
+	for _, threads := range []int{1, 3} {
+		player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Memory: 1 << 20, Threads: threads})
+		if got := player.Contents(); !got.Streamed || got.Packets != 3000 || len(player.store.Memory()) != 1<<20 {
+			t.Fatalf("the contents are %+v", got)
+		}
+		log := queued(player)
+		for _, run := range []Run{{Repeat: 3}, {Packets: 10}, {}} {
+			_, err := player.Run(t.Context(), run)
+			testenv.Must(t, err)
+		}
+		sameForEachDestination(t, log.sent, slices.Concat(slices.Repeat(datagrams, 3), datagrams[:10], datagrams))
+	}
+}
+
+func TestStreamedPipe(t *testing.T) {
+	datagrams := dealt(3000, 2000, 5)
+	datagrams[2900].Dst = netip.MustParseAddrPort("127.0.0.9:1") // not seen while loading
+	config := Config{UseDestination: true, Memory: 1 << 20}
+	for _, failure := range []error{nil, io.ErrUnexpectedEOF} {
+		player := open(t, &list{datagrams: datagrams, pipe: true, err: failure}, config)
+		log := queued(player)
+		if _, err := player.Run(t.Context(), Run{Repeat: 2}); err == nil || len(log.sent) > 0 {
+			t.Fatal("a pipe was repeated")
+		}
+		stats, err := player.Run(t.Context(), Run{})
+		if !errors.Is(err, failure) || stats.Packets != uint64(len(log.sent)) {
+			t.Fatalf("%d of %d are counted, with %v", stats.Packets, len(log.sent), err)
+		}
+		sameInOrder(t, log.sent, datagrams) // also all that came before a failure
+		if _, err := player.Run(t.Context(), Run{}); err == nil {
+			t.Fatal("a pipe was played twice")
+		}
+	}
+	open(t, &list{datagrams: datagrams, pipe: true}, config) // and closed while suspended
+	config.Advance = []string{"u64le@0"}
+	if _, err := Open(t.Context(), &list{datagrams: datagrams, pipe: true}, config); err == nil || !strings.Contains(err.Error(), "--memory") {
+		t.Errorf("advancing a streamed pipe gives %v", err)
+	}
+}
+
+func TestStreamedFileIsCheckedFirstAndWatched(t *testing.T) {
+	source := &list{datagrams: capgen.Numbered(3000, 2000), err: io.ErrUnexpectedEOF}
+	if _, err := Open(t.Context(), source, Config{Memory: 1 << 20}); !errors.Is(err, source.err) {
+		t.Fatalf("damage beyond the memory gives %v", err)
+	}
+	source.err = nil
+	player := open(t, source, Config{Memory: 1 << 20})
+	queued(player)
+	for _, changed := range []int{2000, 0} {
+		source.datagrams, player.spent = source.datagrams[:changed], nil
+		if _, err := player.Run(t.Context(), Run{}); err == nil || !strings.Contains(err.Error(), "changed") {
+			t.Errorf("a file that shrank to %d packets gives %v", changed, err)
+		}
+	}
+}
+
+func TestAdvancedLoopIsTheLongStream(t *testing.T) {
+	for _, c := range []struct {
+		steps, size, threads int
+		memory               int64
+		pipe                 bool
+	}{
+		{3, 100, 1, 0, false}, {3, 100, 1, 0, true}, {12, 8000, 3, 0, false},
+		{6, 60000, 1, 2 << 20, false}, // too large to be laid out again, and shorter than the queue
+		{600, 4000, 1, 1 << 20, false}, {600, 4000, 3, 1 << 20, false},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			sender := streamgen.Counter{First: 1<<32 - 5, Stride: 3, Groups: c.threads, DataSize: c.size}
+			player := open(t, &list{datagrams: sender.Datagrams(c.steps), pipe: c.pipe},
+				Config{UseDestination: true, Advance: []string{"u64be@0"}, Threads: c.threads, Memory: c.memory})
+			log, total := queued(player), 0
+			for _, packets := range []int{1, 2000 * 100 / max(c.size/10, 100), 7, 2 * c.steps} { // runs go on in mid pass
+				_, err := player.Run(t.Context(), Run{Packets: uint64(packets)})
+				testenv.Must(t, err)
+				total += packets
+			}
+			sameForEachDestination(t, log.sent, sender.Datagrams(total))
+		})
+	}
+}
+
+func TestStreamOpensAndClosesOnce(t *testing.T) {
+	sender := streamgen.SPEAD{Groups: 2, PacketsPerHeap: 2, Start: true, Stop: true, DataSize: 16}
+	long := sender.Datagrams(40)
+	player := open(t, &list{datagrams: sender.Datagrams(4)}, Config{UseDestination: true, Advance: []string{"spead"}, Threads: 2})
+	log := queued(player)
+	for range 2 {
+		_, err := player.Run(t.Context(), Run{Repeat: 5, KeepOpen: true})
+		testenv.Must(t, err)
+	}
+	sameForEachDestination(t, log.sent, long[:len(long)-2])
+	for _, want := range []uint64{2, 0} {
+		if stats, err := player.Finish(); stats.Packets != want || err != nil {
+			t.Fatalf("Finish sent %d, want %d: %v", stats.Packets, want, err)
+		}
+	}
+	sameForEachDestination(t, log.sent, long)
+
+	ctx, cancel := context.WithCancel(t.Context())
+	stats, err := player.Run(ctx, Run{Endless: true, PPS: 1, OnStart: func(string) { cancel() }})
+	if !errors.Is(err, context.Canceled) || stats.Packets < 4 || player.unclosed != nil {
+		t.Errorf("an interrupted run sent %d packets, with %v", stats.Packets, err)
+	}
+}
+
+// allocations counts those of a whole run, on all threads.
+func allocations(t *testing.T, player *Player, run Run) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	stats, err := player.Run(t.Context(), run)
+	runtime.ReadMemStats(&after)
+	if err != nil || stats.Packets == 0 {
+		t.Fatalf("sent %d packets: %v", stats.Packets, err)
+	}
+	return after.Mallocs - before.Mallocs
+}
+
+// checkLoopAllocatesNothing compares a run of few batches with one of very many.
+func checkLoopAllocatesNothing(t *testing.T, player *Player) {
+	for _, run := range []Run{{}, {PPS: 1e9}, {Mbps: 1e6, Pacing: PacingSoftware, Faults: Faults{Drop: 0.1, Duplicate: 0.1, Reorder: 0.1}}} {
+		run.Packets = 2000
+		allocations(t, player, run)
+		short := allocations(t, player, run)
+		run.Packets = 400_000
+		// The runtime makes a few for each thread that it has to start.
+		if long := allocations(t, player, run); long > short+100 {
+			t.Errorf("%+v: %d allocations, and %d in a short run", run, long, short)
+		}
+	}
+}
+
+func TestSocketLoopAllocatesNothing(t *testing.T) {
+	sink, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	testenv.Must(t, err)
+	defer sink.Close()
+	config := Config{Destination: sink.LocalAddr().(*net.UDPAddr).AddrPort(), Regroup: true, Advance: []string{"u64le@0"}}
+	checkLoopAllocatesNothing(t, open(t, &list{datagrams: capgen.Numbered(100, 16)}, config))
+}
