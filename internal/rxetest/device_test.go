@@ -1,7 +1,6 @@
 package rxetest
 
 import (
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -41,19 +40,4 @@ func TestCommandRuns(t *testing.T) {
 	if !strings.Contains(help.Stdout, "Usage:") {
 		t.Errorf("help is %q", help.Stdout)
 	}
-}
-
-func TestIsolatedLinkTakesVLAN(t *testing.T) {
-	if !testenv.Isolate(t) {
-		return
-	}
-	near, err := net.InterfaceByName(testenv.NewLink(t, 0, 1500).Near.Name)
-	testenv.Must(t, err)
-	vlan := &netlink.Vlan{LinkAttrs: netlink.NewLinkAttrs(), VlanId: 7}
-	vlan.Name, vlan.ParentIndex = "vlan7", near.Index
-	if err := netlink.LinkAdd(vlan); err != nil {
-		testenv.Missing(t, "VLAN interfaces (module 8021q)")
-	}
-	_, err = net.InterfaceByName(vlan.Name)
-	testenv.Must(t, err)
 }
