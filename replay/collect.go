@@ -9,6 +9,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -193,6 +194,6 @@ func (o *oversize) err(w *wire) error {
 		return nil
 	}
 	name := w.interfaces[o.path.Interface].Name
-	return fmt.Errorf("packets to %s need an MTU of %d, but %s has %d (%d are too long): run `ip link set %[3]s mtu %[2]d`, or use sockets, which fragment them",
-		o.path.Dst, o.needs, name, o.path.MTU, o.packets)
+	return fmt.Errorf("packets to %s need an MTU of %d, but %s has %d (%s too long): run `ip link set %[3]s mtu %[2]d`, or use sockets, which fragment them",
+		o.path.Dst, o.needs, name, o.path.MTU, units.Count(o.packets, "packet"))
 }

@@ -47,7 +47,10 @@ var splitters = []splitter{spead{}, vdif{}, codif{}, psr{}}
 // it costs next to nothing. The zero value is ready.
 type MergeDetector struct {
 	seen  uint64
-	split string // once a known format has shown it
+	split string // once a format with a magic number has shown it
+
+	// VDIF has none, so any payload may look merged by chance. Most must fit it.
+	vdifMerged, vdifSingle, looked int
 
 	// For unknown formats, the evidence is in the large payloads of one flow.
 	flow           flowKey
@@ -62,8 +65,15 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 	if m.split != "" || m.seen > 4096 && m.seen%64 != 0 {
 		return
 	}
+	m.looked++
 	for _, f := range splitters {
-		if size := f.firstLength(d.Payload); size < len(d.Payload) {
+		size := f.firstLength(d.Payload)
+		switch v, isVDIF := f.(vdif); {
+		case isVDIF && size < len(d.Payload):
+			m.vdifMerged++
+		case isVDIF && v.recognises(d.Payload):
+			m.vdifSingle++
+		case size < len(d.Payload):
 			m.split = splitValue(f, size)
 			return
 		}
@@ -79,6 +89,9 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 
 // Split returns the value for ParseSplit, or "" if nothing looks merged.
 func (m *MergeDetector) Split() string {
+	if m.split == "" && m.vdifMerged > 0 && 2*(m.vdifMerged+m.vdifSingle) > m.looked {
+		return splitValue(vdif{}, 0)
+	}
 	// Sensors send large datagrams with repeating blocks too, but of one size.
 	if m.split == "" && m.sizes[len(m.sizes)-1] != 0 && m.longest > jumboPayload &&
 		m.unit >= smallestUnit && m.unit <= jumboPayload && m.alike >= 2 && m.alike > 4*m.unalike {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
 )
@@ -103,4 +104,10 @@ func TestSplit(t *testing.T) {
 	expectPayloads(t, split(t, "spead", zeros(1, 250)), zeros(1, 250))
 	uneven := streamgen.SPEAD{PacketsPerHeap: 2, ItemsOnce: true}.Datagrams(1)
 	expectPayloads(t, split(t, "spead", streamgen.Merge(uneven, 2)), uneven)
+}
+
+func TestOnePayloadThatLooksMergedByChanceIsNoEvidence(t *testing.T) {
+	if found := survey(capgen.Numbered(40, 1000)); found.Split != "" {
+		t.Errorf("numbered payloads look merged, for --split %s", found.Split)
+	}
 }
