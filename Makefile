@@ -1,7 +1,7 @@
 GO ?= go
 TESTFLAGS ?=
 
-.PHONY: build test lint
+.PHONY: build test lint bench
 
 build:
 	CGO_ENABLED=0 $(GO) build -o udpreplay ./cmd/udpreplay
@@ -17,3 +17,11 @@ lint:
 	$(GO) vet ./...
 	GOARCH=arm64 $(GO) vet ./...
 	golangci-lint run
+
+# Measures the targets of docs/performance.md, as root on an idle machine. Options:
+#   ONLY=rate,pacing  ROUNDS=5  QUICK=1  SKA=PATH  PEERS='TEMPLATE;...'  OUT=build/bench  CHARTS=docs
+# `go run ./internal/bench --help` lists the parts and explains the templates.
+bench: build
+	CGO_ENABLED=0 $(GO) build -o build/tools/bench ./internal/bench
+	@exec build/tools/bench $(if $(QUICK),--quick) $(if $(ONLY),--only "$$ONLY") $(if $(ROUNDS),--rounds "$$ROUNDS") \
+		--ska "$$SKA" --peers "$$PEERS" $(if $(OUT),--out "$$OUT") --charts "$$CHARTS"

@@ -1,0 +1,65 @@
+package main
+
+import "fmt"
+
+const (
+	gigabyte = 1_000_000_000
+	mebibyte = 1 << 20
+)
+
+// measureStart plays the whole file, so that the peak is that of a real run.
+func measureStart(l *lab) {
+	file := l.large(gigabyte, 8192)
+	of := fmt.Sprintf(", %d MB cached capture of 8192 bytes", file.fileBytes/1e6)
+	results := l.compare("Start"+of, l.field(flat), job{kind: flat, capture: file, passes: 1}, probe{times: true, memory: true},
+		func(d delivery) []float64 { return []float64{d.secondsToFirst(), d.peakBytes / mebibyte} })
+	start, peak := results[0], results[1]
+	l.report.figure("Start to first packet"+of+" (s)", start)
+	l.report.figure("Peak memory"+of+" (MiB)", peak)
+	l.report.target("Start to first packet"+of, 1/start.ratio(skaName), " × as fast as "+skaName, atLeast(3))
+	l.report.target("Peak memory"+of+" (1.1 × the file + 96 MiB)", peak[0].highest(), " MiB", atMost(1.1*float64(file.fileBytes)/mebibyte+96))
+}
+
+func measureStreaming(l *lab) {
+	file := l.large(gigabyte, 8192)
+	limit := file.fileBytes / 10
+	what := fmt.Sprintf("Streaming %d MB twice through a tenth of that", file.fileBytes/1e6)
+	field := []contender{l.ours.with(fmt.Sprint("--memory ", limit))}
+	results := l.compare(what, field, job{kind: flat, capture: file, passes: 2}, probe{memory: true}, func(d delivery) []float64 {
+		return []float64{d.peakBytes / mebibyte, d.pps / 1e6, float64(l.summaryOf(d.stdout).Underruns)}
+	})
+	for i, unit := range []string{"peak MiB", "Mpps, with the reader on the sender's core", "underruns"} {
+		l.report.figure(what+" ("+unit+")", results[i])
+	}
+	l.report.target(what+": peak memory (the cap + 64 MiB)", results[0][0].highest(), " MiB", atMost(float64(limit)/mebibyte+64))
+}
+
+// measureLoad takes growth to be linear if ten times the file costs at most
+// twelve times as much, which leaves room for noise.
+func measureLoad(l *lab) {
+	const linear = 12
+	brief := l.ours.with("--duration 1ms") // the load is all that counts
+	brief.name = l.ours.name
+	for _, size := range []int{64, 8192} {
+		var seconds, peaks []float64
+		for _, fileBytes := range []int{gigabyte / 10, gigabyte} {
+			file := l.large(fileBytes, size)
+			what := fmt.Sprintf("Loading %d MB of %d bytes", file.fileBytes/1e6, size)
+			results := l.inTurn(what, []contender{brief}, func(c contender) (outcome, error) {
+				d, err := l.deliver(c, job{kind: flat, capture: file, passes: 1}, probe{times: true, memory: true})
+				if err != nil {
+					return outcome{}, err
+				}
+				took := d.secondsToFirst()
+				return outcome{[]float64{took, d.peakBytes / mebibyte, float64(file.fileBytes) / 1e6 / took}, l.summaryOf(d.stdout).Packets, d.count}, nil
+			})
+			for i, unit := range []string{"s to the first packet", "peak MiB", "MB/s"} {
+				l.report.figure(what+" ("+unit+")", results[i])
+			}
+			seconds, peaks = append(seconds, results[0][0].median()), append(peaks, results[1][0].median())
+		}
+		what := fmt.Sprintf("Loading ten times the file, %d bytes", size)
+		l.report.target(what, seconds[1]/seconds[0], " × the time", atMost(linear))
+		l.report.target(what, peaks[1]/peaks[0], " × the memory", atMost(linear))
+	}
+}
