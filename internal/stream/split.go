@@ -69,11 +69,11 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 	for _, f := range splitters {
 		size := f.firstLength(d.Payload)
 		switch v, isVDIF := f.(vdif); {
-		case isVDIF && size < len(d.Payload):
+		case isVDIF && size < len(d.Payload) && len(d.Payload)%size == 0:
 			m.vdifMerged++
 		case isVDIF && v.recognises(d.Payload):
 			m.vdifSingle++
-		case size < len(d.Payload):
+		case !isVDIF && size < len(d.Payload):
 			m.split = splitValue(f, size)
 			return
 		}
