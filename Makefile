@@ -1,10 +1,15 @@
 GO ?= go
 TESTFLAGS ?=
 
+# The commit for --version, in the form that cmd/udpreplay/version.go reads.
+STAMP = $(shell [ -e .git ] && git log -1 --format='%ct,%H,%(describe:tags,match=v[0-9]*)')
+DIRTY = $(shell [ -e .git ] && [ -n "$$(git status --porcelain)" ] && echo ,dirty)
+GO_LDFLAGS = -X main.checkoutStamp=$(STAMP)$(DIRTY)
+
 .PHONY: build test lint bench
 
 build:
-	CGO_ENABLED=0 $(GO) build -o udpreplay ./cmd/udpreplay
+	CGO_ENABLED=0 $(GO) build -ldflags "$(GO_LDFLAGS)" -o udpreplay ./cmd/udpreplay
 
 # Ends with a line for each thing that tests were skipped for want of.
 test:
@@ -25,3 +30,9 @@ bench: build
 	CGO_ENABLED=0 $(GO) build -o build/tools/bench ./internal/bench
 	@exec build/tools/bench $(if $(QUICK),--quick) $(if $(ONLY),--only "$$ONLY") $(if $(ROUNDS),--rounds "$$ROUNDS") \
 		--ska "$$SKA" --peers "$$PEERS" $(if $(OUT),--out "$$OUT") --charts "$$CHARTS"
+
+.PHONY: dist
+
+# Archives and Debian packages, in dist/.
+dist:
+	GO="$(GO)" GO_LDFLAGS="$(GO_LDFLAGS)" scripts/dist

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
+
+// typeAndTab starts the shell $1 on a terminal and runs $2 in it. Then it types
+// each further argument and a tab, and has the shell print the line that it made.
+const typeAndTab = `
+zmodload zsh/zpty
+zpty shell $1
+zpty -w shell "$2"'; udpreplay() { echo "udpreplay $*" >>lines; echo RAN$((1+1)); }; echo SET$((1+1))'
+zpty -r shell seen '*SET2*'
+for typed in "${@:3}"; do
+	zpty -w shell "$typed"$'\t'
+	zpty -r shell seen '*RAN2*'
+done
+zpty -d shell
+cat lines
+`
+
+func TestCompletionInRealShells(t *testing.T) {
+	var typed, want []string
+	for line, completed := range map[string]string{
+		"doc":                "doctor",
+		"--use-t":            "--use-timestamps",
+		"--pps 1 one":        "--pps 1 one.pcap",
+		"--pps one":          "--pps one",
+		"--mode x":           "--mode xdp",
+		"--mode=x":           "--mode=xdp",
+		"--advance cod":      "--advance codif",
+		"--quiet doc":        "--quiet doc",
+		"info one":           "info one.pcap",
+		"info --use-t":       "info --use-t",
+		"recv --mode xd":     "recv --mode xd",
+		"recv --seque":       "recv --sequence",
+		"recv --expect one":  "recv --expect one.pcap",
+		"recv 8888 --seque":  "recv 8888 --sequence",
+		"recv one":           "recv one",
+		"doctor --json -i l": "doctor --json -i lo",
+	} {
+		typed, want = append(typed, "udpreplay "+line), append(want, "udpreplay "+completed)
+	}
+	onTerminal := func(t *testing.T, shell, setUp string) *exec.Cmd {
+		return exec.Command(testenv.Program(t, "zsh", "zsh"), append([]string{"-fc", typeAndTab, "zsh", shell, setUp}, typed...)...)
+	}
+	for name, c := range map[string]struct {
+		script string
+		shell  func(t *testing.T) *exec.Cmd
+	}{
+		"bash": {bashCompletion(), func(t *testing.T) *exec.Cmd {
+			return onTerminal(t, testenv.Program(t, "bash", "bash")+" --norc", ". ./_udpreplay")
+		}},
+		"zsh": {zshCompletion(), func(t *testing.T) *exec.Cmd {
+			return onTerminal(t, "zsh -f", "fpath=($PWD $fpath); autoload compinit; compinit -u -D")
+		}},
+		"fish": {fishCompletion(), func(t *testing.T) *exec.Cmd {
+			// It also offers words that only hold what was typed; those are left out.
+			const first = `function udpreplay; end; source _udpreplay
+				for typed in $argv
+					set word (string split ' ' -- $typed)[-1]
+					set offers (complete -C $typed | string split -f1 \t | string match -- "$word*") $word
+					string replace -r -- '\S+$' $offers[1] $typed
+				end`
+			return exec.Command(testenv.Program(t, "fish", "fish"), append([]string{"-c", first}, typed...)...)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			shell := c.shell(t)
+			shell.Dir = t.TempDir()
+			shell.Env = []string{"HOME=" + shell.Dir, "PATH=" + os.Getenv("PATH"), "TERM=vt100"}
+			testenv.Must(t, os.WriteFile(filepath.Join(shell.Dir, "_udpreplay"), []byte(c.script), 0o644))
+			testenv.Must(t, os.WriteFile(filepath.Join(shell.Dir, "one.pcap"), nil, 0o644))
+			result := testenv.Run(t, shell).Expect(0)
+			if diff := cmp.Diff(want, strings.Split(strings.TrimSpace(result.Stdout), "\n")); diff != "" {
+				t.Error(diff, result.Stderr)
+			}
+		})
+	}
+}
