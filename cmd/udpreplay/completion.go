@@ -135,6 +135,8 @@ func zshCompletion() string {
 		}
 		if namesFiles(p.operands) {
 			specs = append(specs, "'*:file:_files'")
+		} else if p.operands != "" { // without the guard, a flag would pass for one
+			specs = append(specs, `'*: :_guard "^-*" operand'`)
 		}
 		return strings.Join(specs, " \\\n\t\t")
 	}

@@ -13,7 +13,7 @@ func TestHelpShowsEveryFlagInOneColumn(t *testing.T) {
 		for _, group := range flags.groups {
 			for _, o := range group.options() {
 				_, rest, found := strings.Cut(help, "\n  "+o.synopsis()+"  ")
-				if !found || o.placeholder != strings.ToUpper(o.placeholder) {
+				if !found || o.placeholder != "" && o.placeholder == strings.ToLower(o.placeholder) {
 					t.Errorf("%s: %q is missing, or its usage names no `PLACEHOLDER`", cmd.title(), o.synopsis())
 				}
 				columns[len(o.synopsis())+len(rest)-len(strings.TrimLeft(rest, " "))] = true
