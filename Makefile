@@ -36,3 +36,9 @@ bench: build
 # Archives and Debian packages, in dist/.
 dist:
 	GO="$(GO)" GO_LDFLAGS="$(GO_LDFLAGS)" scripts/dist
+
+.PHONY: promise
+
+# Adds what is new to docs/promise.txt. It removes nothing.
+promise:
+	$(GO) test -count=1 ./internal/promise -run TestPromiseIsKept -add
