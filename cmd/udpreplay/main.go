@@ -30,6 +30,7 @@ func subcommands() []*command {
 		// One a line.
 		infoCommand(),
 		recvCommand(),
+		sweepCommand(),
 		doctorCommand(),
 		serveCommand(),
 		copyCommand(),

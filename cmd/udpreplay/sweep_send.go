@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"runtime"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+// A trialSender plays the trials, and adds up all that leaves.
+type trialSender struct {
+	*sweepFlags
+	out    *console
+	player *replay.Player
+	began  bool
+	total  replay.Stats
+}
+
+func (t *trialSender) send(ctx context.Context, rate float64) (replay.Stats, error) {
+	run, stopProgress := t.trialRun(rate), func() {}
+	run.OnStart = func(description string) {
+		if !t.began {
+			t.out.noticef("first trial: %s", description)
+			if run.Faults.Drop+run.Faults.Duplicate > 0 {
+				t.out.warnf("loss is judged by what leaves: packets dropped on purpose are not missed, and the counter must count doubled ones twice")
+			}
+		}
+		t.began = true
+		stopProgress = t.out.showProgress(progressOf(t.player))
+	}
+	runtime.GC() // now, so that the garbage of readings is not collected during a trial
+	stats, err := t.player.Run(ctx, run)
+	stopProgress()
+	t.add(stats)
+	return stats, err
+}
+
+// finish ends an advancing stream.
+func (t *trialSender) finish() error {
+	closing, err := t.player.Finish()
+	if t.add(closing); closing.Packets > 0 {
+		t.out.noticef("sent %s to end the stream", units.Count(closing.Packets, "packet"))
+	}
+	return err
+}
+
+func (t *trialSender) add(stats replay.Stats) {
+	t.total.Packets += stats.Packets
+	t.total.Bytes += stats.Bytes
+	t.total.Elapsed += stats.Elapsed
+}

@@ -1,0 +1,105 @@
+package sweep
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+
+	"github.com/udpreplay/udpreplay/internal/chart"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// plotReach is how many times the answer the plot's axis may span. A flat-out
+// trial could else squeeze all others into its corner.
+const plotReach = 4
+
+// Percent writes a share to three digits, however small it is.
+func Percent(share float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(100*share, 'g', 3, 64), 64)
+	return strconv.FormatFloat(rounded, 'f', -1, 64) + "%"
+}
+
+// Headline gives the answer.
+func (r Result) Headline() string {
+	quality := "without loss"
+	if r.Plan.MaxLoss > 0 {
+		quality = "with at most " + Percent(r.Plan.MaxLoss) + " loss"
+	}
+	if r.Lossless.PPS == 0 {
+		return "Found no rate " + quality
+	}
+	return fmt.Sprintf("Highest rate %s: %s", quality, r.Lossless)
+}
+
+// Explanation says in a sentence or two what limited the answer, and how sure it is.
+func (r Result) Explanation() string {
+	var text string
+	switch found := r.Lossless.PPS > 0; {
+	case r.Limit == "" && found:
+		text = "The sweep did not finish: this rate is unconfirmed, and a higher one may pass."
+	case r.Limit == "":
+		text = "The sweep did not finish."
+	case r.Limit == ByMax:
+		text = "Confirmed. It is the top of the range, so the receiver may take more."
+	case r.Limit == BySender && found:
+		text = "Confirmed. The sender was the limit, so the receiver may take more."
+	case r.Limit == BySender:
+		text = "The sender was the limit: it could not keep even " + r.lastRate() + "."
+	case found:
+		text = "Confirmed. The receiver was the limit."
+	case !slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Received > t.Foreign }):
+		text = "The counter showed none of the packets: check the destination and the counter."
+	default:
+		text = "The receiver lost packets even at " + r.lastRate() + ", the bottom of the range."
+	}
+	if foreign := r.Foreign(); foreign > 0 {
+		text += fmt.Sprintf(" The counter also took in other traffic, up to %s a trial, which may hide as much loss.", units.Count(foreign, "packet"))
+	}
+	return text
+}
+
+func (r Result) lastRate() string { return r.Plan.Unit.Format(r.Trials[len(r.Trials)-1].Asked) }
+
+// Plot draws the delivered rate and the loss against the offered rate, as SVG.
+// The subject names what was sent.
+func (r Result) Plot(subject string) []byte {
+	unit := r.Plan.Unit
+	answer := r.Lossless.In(unit)
+	trials := slices.SortedFunc(slices.Values(r.Trials), func(a, b Trial) int { return cmp.Compare(a.Offered().In(unit), b.Offered().In(unit)) })
+	subtitle := fmt.Sprintf("%s %s with %s", r.Explanation(), units.Count(len(trials), "trial"), subject)
+	if far := slices.IndexFunc(trials, func(t Trial) bool { return t.Offered().In(unit) > plotReach*answer }); far > 0 {
+		subtitle += fmt.Sprintf("; not shown: %d at up to %s", len(trials)-far, unit.Format(trials[len(trials)-1].Offered().In(unit)))
+		trials = trials[:far]
+	}
+	delivered := plotSeries(trials, unit, func(t Trial) float64 { return t.Delivered().In(unit) })
+	var highest float64
+	if len(trials) > 0 {
+		highest = trials[len(trials)-1].Offered().In(unit)
+	}
+	plot := chart.Lines{
+		Title: r.Headline(), Subtitle: subtitle + ".",
+		X: chart.Axis{Label: "Offered rate", Format: unit.Format},
+		Panels: []chart.Panel{
+			{Y: chart.Axis{Label: "Delivered rate", Format: unit.Format},
+				Series: append(delivered, chart.Series{Name: "all delivered", Style: chart.Guide, Points: []chart.Point{{}, {X: highest, Y: highest}}})},
+			{Y: chart.Axis{Label: "Loss", Format: Percent}, Height: 140, Series: plotSeries(trials, unit, Trial.Loss)},
+		},
+		Marks: []chart.Mark{{X: cmp.Or(answer, math.NaN()), Label: unit.Format(answer)}},
+	}
+	return plot.SVG()
+}
+
+// plotSeries has a series for each verdict.
+func plotSeries(trials []Trial, unit Unit, height func(Trial) float64) []chart.Series {
+	points := map[Verdict][]chart.Point{}
+	for _, trial := range trials {
+		points[trial.Verdict] = append(points[trial.Verdict], chart.Point{X: trial.Offered().In(unit), Y: height(trial)})
+	}
+	return []chart.Series{
+		{Name: "passed", Style: chart.Joined, Points: points[Passed]},
+		{Name: "lost packets", Style: chart.Joined, Points: points[Lossy]},
+		{Name: "sender below the rate asked for", Style: chart.Rings, Points: points[Short]},
+	}
+}

@@ -1,0 +1,94 @@
+// Package sweep finds the highest rate that a receiver takes without loss, in
+// the manner of RFC 2544.
+package sweep
+
+import (
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/replay"
+)
+
+// A Unit is what a sweep's rates count.
+type Unit int
+
+// The units.
+const (
+	PPS  Unit = iota
+	Mbps      // of UDP payload
+)
+
+// Format writes a rate in this unit.
+func (u Unit) Format(rate float64) string {
+	if u == Mbps {
+		return units.Rate(rate*1e6, "b/s")
+	}
+	return units.Rate(rate, "pps")
+}
+
+// A Rate is one rate in both units.
+type Rate struct{ PPS, Mbps float64 }
+
+// In picks one of them.
+func (r Rate) In(unit Unit) float64 {
+	if unit == Mbps {
+		return r.Mbps
+	}
+	return r.PPS
+}
+
+func (r Rate) String() string { return PPS.Format(r.PPS) + " (" + Mbps.Format(r.Mbps) + ")" }
+
+// A Verdict is what a trial showed. The values are those of the JSON output.
+type Verdict string
+
+// The verdicts.
+const (
+	Passed Verdict = "pass"
+	Lossy  Verdict = "loss"
+	// Short means that the receiver kept up, but with less than the rate asked for.
+	Short Verdict = "short"
+)
+
+// A Trial is one run at one rate, and what the receiver got of it.
+type Trial struct {
+	Asked    float64 // in the sweep's unit; 0 is flat out
+	Sent     replay.Stats
+	Received uint64
+	// Foreign is how many of those are known or estimated not to be this trial's.
+	// As much loss may be hidden.
+	Foreign uint64
+
+	Verdict  Verdict
+	Confirms bool // it repeats a trial that passed
+}
+
+// Lost is the number of packets that left and were not counted.
+func (t Trial) Lost() uint64 { return t.Sent.Packets - min(t.Received, t.Sent.Packets) }
+
+// Loss is their share.
+func (t Trial) Loss() float64 { return float64(t.Lost()) / float64(t.Sent.Packets) }
+
+// Offered is the mean rate at which packets left.
+func (t Trial) Offered() Rate { return Rate{t.Sent.PPS(), t.Sent.Mbps()} }
+
+// Delivered takes the lost packets to be of the mean size.
+func (t Trial) Delivered() Rate {
+	kept := 1 - t.Loss()
+	return Rate{t.Sent.PPS() * kept, t.Sent.Mbps() * kept}
+}
+
+// proven is the rate that a trial which passed stands for: the one asked for,
+// less what was dropped on purpose and plus what was doubled.
+func (t Trial) proven(unit Unit) Rate {
+	packets := float64(t.Sent.Packets)
+	rate := t.Asked * (packets / float64(t.Sent.Packets+t.Sent.Dropped-t.Sent.Duplicated))
+	megabitsEach := float64(t.Sent.Bytes) / packets * 8 / 1e6
+	if unit == Mbps {
+		return Rate{rate / megabitsEach, rate}
+	}
+	return Rate{rate, rate * megabitsEach}
+}
+
+// reached is the rate at which the sender got through its schedule, faults or not.
+func (t Trial) reached(unit Unit) float64 {
+	return t.Offered().In(unit) * float64(t.Sent.Packets+t.Sent.Dropped-t.Sent.Duplicated) / float64(t.Sent.Packets)
+}
