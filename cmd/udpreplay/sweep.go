@@ -74,7 +74,7 @@ func (s *sweepFlags) define(flags *flagSet) {
 	s.senderFlags.define(flags)
 
 	output := flags.group("Output")
-	output.StringVar(&s.plot, "plot", "", "draw the trials in `FILE.svg`")
+	output.StringVar(&s.plot, "plot", "", "draw the trials in the SVG `FILE`")
 	output.Var(parsed(&s.requiredPPS, parsePositiveRate), "require-pps", "exit 3 if the answer is below this `RATE`")
 }
 

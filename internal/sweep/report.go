@@ -54,10 +54,22 @@ func (r Result) Explanation() string {
 	default:
 		text = "The receiver lost packets even at " + r.lastRate() + ", the bottom of the range."
 	}
+	if r.Limit == BySender && r.stalled() {
+		text += " It fell short of rates well below its best, as on a busy host: try --cpu, or a longer --trial."
+	}
 	if foreign := r.Foreign(); foreign > 0 {
 		text += fmt.Sprintf(" The counter also took in other traffic, up to %s a trial, which may hide as much loss.", units.Count(foreign, "packet"))
 	}
 	return text
+}
+
+// stalled reports whether the sender failed at a rate that was not near its means.
+func (r Result) stalled() bool {
+	var best float64
+	for _, t := range r.Trials {
+		best = max(best, t.reached(r.Plan.Unit))
+	}
+	return slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Short && t.Asked > 0 && t.Asked < best*0.8 })
 }
 
 func (r Result) lastRate() string { return r.Plan.Unit.Format(r.Trials[len(r.Trials)-1].Asked) }

@@ -178,6 +178,15 @@ func TestStallsNeitherPassNorEndTheSearch(t *testing.T) {
 	}
 }
 
+func TestHostThatAlwaysStallsGivesNoAnswer(t *testing.T) {
+	stall := func(_ int, t *Trial) { t.Sent.Elapsed += time.Second }
+	r := simulation{1e6, 1e5, stall}.search(t, Plan{Max: 5e4})
+	expectAnswer(t, r, 0, 0, BySender)
+	if !strings.Contains(r.Explanation(), "busy host") {
+		t.Error(r.Explanation())
+	}
+}
+
 func TestAnswerIsWhatLeftDespiteFaults(t *testing.T) {
 	dropHalf := func(_ int, t *Trial) {
 		t.Sent.Dropped = t.Sent.Packets / 2

@@ -1,0 +1,214 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// swept is what scripts read of a sweep's summary.
+type swept struct {
+	PPS       float64 `json:"lossless_pps"`
+	Mbps      float64 `json:"lossless_mbps"`
+	LimitedBy string  `json:"limited_by"`
+	Confirmed bool
+	Packets   int
+	Trials    []struct {
+		Packets, Received, Lost, Dropped, Duplicated int
+		Verdict                                      string
+	}
+}
+
+func startMeteredRecv(t *testing.T, flags ...string) recvRun {
+	return startRecv(t, recvCmd(t, append(flags, "--metrics=0", "127.0.0.1:0")...))
+}
+
+func (r recvRun) portFlag() string { return "--port=" + r.find(`listening on \S+:(\d+)`) }
+
+func (r recvRun) counterFlags() []string {
+	return []string{"--counter-url", r.find(`(http://127\.0\.0\.1:\S+)`), "--metric=udpreplay_recv_packets_total"}
+}
+
+// sweepCmd sweeps this receiver. Its counter is that of the metrics, unless the arguments
+// have another. It catches up fast, so that few trials fall short on a busy machine.
+func (r recvRun) sweepCmd(args ...string) *exec.Cmd {
+	if !slices.Contains(args, "--counter-cmd") {
+		args = append(args, r.counterFlags()...)
+	}
+	return testenv.Udpreplay(r.t, append([]string{"sweep", r.portFlag(), "--trial=200ms", "--catch-up=10"}, args...)...)
+}
+
+func TestSweepFindsAFirewallsRateLimit(t *testing.T) {
+	const capacity, size = 2000, 250 // so 4 Mb/s
+	nft := testenv.Program(t, "nft", "nftables")
+	for name, flags := range map[string][]string{
+		"metrics": {"--min-pps=1500", "--max-pps=2500"},
+		"command": {"--min-mbps=3", "--max-mbps=5", "--counter-cmd", nft + ` list counter inet rig taken | awk '$1 == "packets" { print $2 }'`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if !testenv.Isolate(t) {
+				return
+			}
+			rules := exec.Command(nft, "-f", "-")
+			rules.Stdin = strings.NewReader(fmt.Sprintf(`table inet rig {
+				counter taken {}
+				chain input {
+					type filter hook input priority 0
+					meta l4proto udp limit rate over %d/second burst 100 packets drop
+					meta l4proto udp counter name taken
+				}
+			}`, capacity))
+			if said, err := rules.CombinedOutput(); err != nil {
+				testenv.Missing(t, fmt.Sprintf("nftables in the kernel (%s)", bytes.TrimSpace(said)))
+			}
+			// The limit's bucket adds 2.5% over a trial, and takes the packets of a
+			// stall of 50 ms at once. A longer stall can only lower the answer.
+			r, got := startMeteredRecv(t), swept{}
+			for attempt := 0; attempt < 3 && (got.PPS < 0.95*capacity || got.LimitedBy == "sender"); attempt++ {
+				result := testenv.Run(t, r.sweepCmd(append(flags, "--json", "--no-gso", "--trial=2s", "--precision=2%", fmt.Sprint(size))...))
+				result.Summary(&got)
+				t.Logf("%+v", got)
+			}
+			if math.Abs(got.PPS/capacity-1) > 0.05 || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.LimitedBy != "receiver" || !got.Confirmed {
+				t.Errorf("want %d pps", capacity)
+			}
+		})
+	}
+}
+
+func TestSweepJudgesLossByWhatLeft(t *testing.T) {
+	r, plot := startMeteredRecv(t), filepath.Join(t.TempDir(), "plot.svg")
+	var got swept
+	testenv.Run(t, r.sweepCmd("--json", "--max-pps=200", "--trial=1s", "--drop=30%", "--duplicate=5%", "--require-pps=100", "--plot", plot, "64")).
+		Expect(0).Summary(&got)
+	last := got.Trials[len(got.Trials)-1]
+	if last.Lost != 0 || last.Dropped <= last.Duplicated || math.Abs(got.PPS-float64(last.Packets)) > 2 {
+		t.Errorf("%+v", got)
+	}
+	if svg, err := os.ReadFile(plot); err != nil || !bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
+		t.Errorf("%v\n%s", err, svg)
+	}
+	testenv.Run(t, r.sweepCmd("--max-pps=100", "--drop=30%", "--require-pps=100", "64")).Expect(3, "--require-pps", "on purpose")
+}
+
+func TestSweepSaysThatTheSenderWasTheLimit(t *testing.T) {
+	r := startMeteredRecv(t)
+	var got swept
+	testenv.Run(t, r.sweepCmd("--json", "--min-pps=1G", "--max-pps=1G", "--no-gso", "--max-loss=99.99%", "64")).
+		Expect(3, "sender was the limit").Summary(&got)
+	if got.PPS != 0 || got.LimitedBy != "sender" || len(got.Trials) < 2 || got.Trials[0].Verdict != "short" {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestSweepContinuesOneStreamThroughItsTrials(t *testing.T) {
+	live := streamgen.SPEAD{Start: true, Stop: true, PacketsPerHeap: 1}.Datagrams(7)
+	capture := capgen.Write(t, live)
+	for _, ending := range []string{"finished", "interrupted", "failed"} {
+		t.Run(ending, func(t *testing.T) {
+			recording := filepath.Join(t.TempDir(), "got.pcap")
+			r := startMeteredRecv(t, "--sequence=spead", "--write", recording)
+			args := []string{"--json", "--advance=spead", "--max-pps=100", capture}
+			var result testenv.Result
+			switch ending {
+			case "finished":
+				result = testenv.Run(t, r.sweepCmd(args...)).Expect(0)
+			case "interrupted":
+				sweep := testenv.Start(t, r.sweepCmd(append(args, "--settle=1s")...))
+				sweep.Await(`"trial":1`)
+				sweep.Signal(syscall.SIGINT)
+				result = sweep.Wait().Expect(130, "did not finish")
+			case "failed":
+				result = testenv.Run(t, r.sweepCmd(append(args, "--counter-cmd", failingAfter(t, 3))...)).Expect(1, "exit status 1")
+			}
+			var got swept
+			result.Summary(&got)
+			if all := r.stop(0); all.Packets != got.Packets || got.Confirmed != (ending == "finished") || len(got.Trials) == 0 {
+				t.Errorf("received %+v of\n%s", all, result.Stdout)
+			}
+			// Start and stop heaps are shorter than those with data.
+			var controls []int
+			for i, d := range recordedDatagrams(t, recording) {
+				if len(d.Payload) != len(live[1].Payload) {
+					controls = append(controls, i)
+				}
+			}
+			if !slices.Equal(controls, []int{0, got.Packets - 1}) {
+				t.Errorf("of %d packets, %v start or stop the stream", got.Packets, controls)
+			}
+		})
+	}
+}
+
+// failingAfter is a counter command that prints 0 so many times, and then fails.
+func failingAfter(t *testing.T, readings int) string {
+	return fmt.Sprintf(`echo >>%q; [ $(wc -l <%[1]q) -le %d ] && echo 0`, filepath.Join(t.TempDir(), "readings"), readings)
+}
+
+func recordedDatagrams(t *testing.T, name string) (datagrams []pcap.Datagram) {
+	capture, err := pcap.Open(pcap.Options{}, name)
+	testenv.Must(t, err)
+	_, err = capture.Read(t.Context(), func(d *pcap.Datagram) error {
+		kept := *d
+		kept.Payload = slices.Clone(d.Payload)
+		datagrams = append(datagrams, kept)
+		return nil
+	})
+	testenv.Must(t, err)
+	return datagrams
+}
+
+func TestSweepNeverPassesOnABadCounter(t *testing.T) {
+	r := startMeteredRecv(t)
+	for _, c := range []struct {
+		args   []string
+		status int
+		says   string
+	}{
+		{[]string{"--counter-cmd", "echo 7"}, 3, "showed none of the packets"},
+		{[]string{"--counter-cmd", "sleep 60", "--counter-timeout=50ms"}, 1, "no answer within 50ms"},
+		{[]string{"--counter-cmd", "date +%s%N"}, 1, "would hide loss"},
+		{[]string{"--counter-cmd", "echo $((9000000000000000000 - $(date +%s%N)))"}, 1, "ran backwards"},
+	} {
+		result := testenv.Run(t, r.sweepCmd(append(c.args, "--max-pps=100", "--settle=0", "64")...)).Expect(c.status)
+		if all := result.Stdout + result.Stderr; !strings.Contains(all, c.says) || strings.Contains(all, "Highest") {
+			t.Errorf("%q:\n%s", c.args, all)
+		}
+	}
+}
+
+func TestSweepRefusesBadUsageBeforeSending(t *testing.T) {
+	r, folder := startMeteredRecv(t), t.TempDir()
+	for _, args := range []string{
+		"", "--pps 5 64", "--shard 0/2 64", "--max-pps 0 64", "--min-pps 2 --max-pps 1 64", "--min-pps 1 --max-mbps 5 64",
+		"--trial 0 64", "--precision 0 64", "--precision 1 64", "--max-loss 100% 64", "--drop 1 64", "--drop 60% --reorder 60% 64",
+		"--counter-timeout 0 64", "--counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64", "--max-pps 5 --require-pps 6 64",
+		"--ibv --hw-pacing 64", "--max-mbps 1 0", "70000", "--plot " + folder + "/a.pcap 64", "--plot " + folder + "/none/a.svg 64",
+		"--plot " + folder + "/a.svg --advance nonsense 64",
+	} {
+		testenv.Run(t, r.sweepCmd(strings.Fields(args)...)).Expect(2)
+	}
+	for _, counter := range []string{"-q", "--counter-cmd=", "--metric=a", "--counter-url=" + r.counterFlags()[1]} {
+		testenv.Run(t, testenv.Udpreplay(t, "sweep", r.portFlag(), counter, "64")).Expect(2, "--counter-")
+	}
+	pipe := r.sweepCmd("--memory=1MiB", "-")
+	pipe.Stdin = bytes.NewReader(capgen.Plain.Bytes(capgen.Records(capgen.Numbered(3000, 1000))...))
+	testenv.Run(t, pipe).Expect(2, "save it to a file")
+
+	if left, _ := os.ReadDir(folder); r.stop(0).Packets+len(left) != 0 {
+		t.Errorf("packets were sent, or %v was left behind", left)
+	}
+}
