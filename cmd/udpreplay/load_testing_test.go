@@ -23,7 +23,7 @@ type offered struct {
 	StartTime                                        time.Time `json:"start_time"`
 }
 
-func offer(t *testing.T, args ...string) (sent offered) {
+func offerLoad(t *testing.T, args ...string) (sent offered) {
 	t.Helper()
 	testenv.Run(t, testenv.Udpreplay(t, append(args, "--json")...)).Expect(0).Summary(&sent)
 	return sent
@@ -45,7 +45,7 @@ func TestReceiverFindsTheFaultsMadeOnPurpose(t *testing.T) {
 		{[]string{"--expect", capture, "--repeat=4"}, []string{"--seed=2", "--no-gso"}},
 	} {
 		r := startRecv(t, recvCmd(t, append(c.check, "127.0.0.1:0")...))
-		sent := offer(t, append(c.send, r.portFlag(), "--pps=1k", "--repeat=4", "--drop=2%", "--duplicate=0.03", "--reorder=4%", capture)...)
+		sent := offerLoad(t, append(c.send, r.portFlag(), "--pps=1k", "--repeat=4", "--drop=2%", "--duplicate=0.03", "--reorder=4%", capture)...)
 		got := r.stop(3)
 		if got.Packets != sent.Packets || got.Missing != sent.Dropped || got.Duplicated != sent.Duplicated || got.Reordered != sent.Reordered {
 			t.Errorf("%v: sent %+v, received %+v", c.check, sent, got)
@@ -87,7 +87,7 @@ func TestMapMovesStreamsOnTheWire(t *testing.T) {
 		link.AtFar(func() {
 			r = startRecv(t, recvCmd(t, append(slices.Collect(maps.Keys(want)), "-i", link.Far.Name, "--count", fmt.Sprint(mapped), "--write", recording)...))
 		})
-		sent := offer(t, append(strings.Fields(flags), "-i", link.Near.Name, capture)...)
+		sent := offerLoad(t, append(strings.Fields(flags), "-i", link.Near.Name, capture)...)
 		r.end(0)
 		got := map[string]int{}
 		for _, d := range recordedDatagrams(t, recording) {
@@ -106,7 +106,7 @@ func TestStartAtWaitsForTheWallClockOrSaysItIsLate(t *testing.T) {
 	testenv.Run(t, testenv.Udpreplay(t, r.portFlag(), "--repeat=5", "--start-at=2020-01-01T00:00:00Z", "64")).Expect(1, "not ready in time")
 
 	at := time.Unix(time.Now().Unix()+3, 5e8)
-	sent := offer(t, r.portFlag(), "--repeat=1", fmt.Sprintf("--start-at=@%d.5", at.Unix()), "64")
+	sent := offerLoad(t, r.portFlag(), "--repeat=1", fmt.Sprintf("--start-at=@%d.5", at.Unix()), "64")
 	if got := r.stop(0); got.Packets != 1 {
 		t.Fatalf("%+v", got)
 	}
@@ -141,7 +141,7 @@ func TestShardsUnderMpirunAddUpToTheWholeRun(t *testing.T) {
 	capture := capgen.Write(t, datagrams)
 	whole := filepath.Join(t.TempDir(), "whole.pcap")
 	run := []string{"--advance=u64le@0", "--pps=1k", "--repeat", fmt.Sprint(passes), capture}
-	offer(t, append(run, "--write", whole)...)
+	offerLoad(t, append(run, "--write", whole)...)
 
 	for by, shares := range map[string][]int{"packet": {200, 200, 200}, "flow": {240, 240, 120}} {
 		recording := filepath.Join(t.TempDir(), "got.pcap")
