@@ -43,7 +43,7 @@ func copyCommand() *command {
 			group.BoolVar(&f.sender.Resume, "resume", false, "continue a copy that was cut short, after checking the bytes that are there")
 			group.BoolVar(&f.sender.Parents, "parents", false, "make the folders of PATH")
 			group.BoolVar(&f.sender.RemoveSource, "remove-source", false, "delete each file once the server has verified and synced it")
-			group.Var(rateValue(&f.mbps), "mbps", "send at most `RATE` Mbit/s")
+			group.Var(rateValue(&f.mbps), "mbps", "send at most `RATE` Mb/s")
 			f.defineClient(flags)
 			return f.run
 		},
@@ -116,7 +116,7 @@ func (f *copyFlags) run(ctx context.Context, out *console, operands []string) er
 	summary.Seconds, summary.SentBytes, summary.Mode = time.Since(started).Seconds(), f.sender.Sent.Load(), peerModeOf(conn)
 	summary.Mbps = float64(summary.SentBytes) * 8 / 1e6 / summary.Seconds
 	out.printf("copied %s, %s; sent %s in %.2f s, at %s\n", units.Count(summary.Files, "file"), units.Size(summary.Bytes),
-		units.Size(summary.SentBytes), summary.Seconds, units.Rate(summary.Mbps*1e6, "bit/s"))
+		units.Size(summary.SentBytes), summary.Seconds, units.Rate(summary.Mbps*1e6, "b/s"))
 	out.printJSON(summary)
 	return err
 }
@@ -160,5 +160,5 @@ func (f *copyFlags) progress(total int64, elapsed time.Duration) string {
 		return fmt.Sprintf("%s of %s found on the server", units.Size(done), units.Size(total))
 	}
 	left := time.Duration(float64(total-done)/rate) * time.Second
-	return fmt.Sprintf("%s of %s (%d%%), %s, %v left", units.Size(done), units.Size(total), 100*done/total, units.Rate(8*rate, "bit/s"), left)
+	return fmt.Sprintf("%s of %s (%d%%), %s, %v left", units.Size(done), units.Size(total), 100*done/total, units.Rate(8*rate, "b/s"), left)
 }

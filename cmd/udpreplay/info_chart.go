@@ -17,7 +17,7 @@ func (p *infoPage) addChart(r survey.Result) {
 	if len(r.Timeline) == 0 {
 		return
 	}
-	values, unit := make([]float64, len(r.Timeline)), "bps"
+	values, unit := make([]float64, len(r.Timeline)), "b/s"
 	for i, rate := range r.Timeline {
 		if values[i] = rate.Mbps * 1e6; r.Mean.Mbps == 0 {
 			values[i], unit = rate.PPS, "pps"

@@ -175,7 +175,7 @@ func (p *infoPage) addFlows(r survey.Result) {
 	}
 }
 
-func bitRate(rate survey.Rate) string { return units.Rate(rate.Mbps*1e6, "bps") }
+func bitRate(rate survey.Rate) string { return units.Rate(rate.Mbps*1e6, "b/s") }
 
 func sizeRange(t survey.Traffic) string {
 	if t.MinSize == t.MaxSize {

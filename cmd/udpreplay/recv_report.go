@@ -35,7 +35,7 @@ func newRecvFigures(kind string, totals recv.Totals, gaps uint64, traits recv.Tr
 }
 
 func (f recvFigures) rates() string {
-	return units.Rate(f.PPS, "pps") + ", " + units.Rate(f.Mbps*1e6, "bps")
+	return units.Rate(f.PPS, "pps") + ", " + units.Rate(f.Mbps*1e6, "b/s")
 }
 
 func (f recvFigures) drops() string {
