@@ -6,8 +6,6 @@ import (
 	"bytes"
 	"net"
 	"net/netip"
-	"runtime/debug"
-	"slices"
 	"testing"
 	"time"
 
@@ -177,8 +175,7 @@ func TestHotPathAllocatesNothing(t *testing.T) {
 			}
 			_, _, _ = r.device.NextEvent()
 		})
-		// The race detector makes purego's pool drop a share of what it is given.
-		if build, _ := debug.ReadBuildInfo(); !slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		if !testenv.VerbsAllocate() {
 			expect(t, "allocations", allocations, 0)
 		}
 	}

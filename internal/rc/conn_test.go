@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -69,9 +68,7 @@ func TestCreditsHoldBackASender(t *testing.T) {
 
 func TestRoundTripsAllocateNothing(t *testing.T) {
 	overBoth(t, 4, 1000, func(t *testing.T, conn *Conn) {
-		// Under the race detector, calls into libibverbs allocate.
-		build, _ := debug.ReadBuildInfo()
-		excused := conn.Device != "" && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+		excused := conn.Device != "" && testenv.VerbsAllocate()
 		data := make([]byte, 1000)
 		if allocations := testing.AllocsPerRun(200, func() {
 			testenv.Must(t, sendBytes(conn, data))

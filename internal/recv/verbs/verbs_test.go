@@ -5,8 +5,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -59,10 +57,7 @@ func TestRawJoinsReusesItsSlotsAndAllocatesNothing(t *testing.T) {
 			got, received, silent = got+len(batch), received+len(batch), len(batch) == 0
 		}
 	})
-	// The race detector makes purego's pool drop a share of what it is given.
-	build, _ := debug.ReadBuildInfo()
-	raced := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	if sleeps := raw.Counters().Sleeps; allocations != 0 && !raced || received != 20 || sleeps != 20 || !raw.Traits().DropsUnknown {
+	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.Traits().DropsUnknown {
 		t.Errorf("%v allocations, %d packets, %d sleeps, %+v", allocations, received, sleeps, raw.Traits())
 	}
 }
