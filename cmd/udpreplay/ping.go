@@ -118,7 +118,7 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 		out.printJSON(line)
 	}
 	stopProgress := out.showProgress(func() string {
-		return fmt.Sprintf("%d answered, %d timed out, latest %s", replies.Load(), timeouts.Load(), roundTripText(time.Duration(latest.Load())))
+		return fmt.Sprintf("%d answered, %d timed out, latest %s", replies.Load(), timeouts.Load(), threeDigits(latest.Load()))
 	})
 	stats, err := f.Run(conn)
 	stopProgress()
@@ -154,7 +154,7 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	if stats.Replies > 0 {
 		median, p99 := stats.Percentile(50), stats.Percentile(99)
 		summary.MinNs, summary.MedianNs, summary.P99Ns, summary.MaxNs = new(int64(stats.Min)), new(int64(median)), new(int64(p99)), new(int64(stats.Max))
-		out.printf("round trip: min %s, median %s, 99%% %s, max %s\n", roundTripText(stats.Min), roundTripText(median), roundTripText(p99), roundTripText(stats.Max))
+		out.printf("round trip: min %s, median %s, 99%% %s, max %s\n", threeDigits(stats.Min), threeDigits(median), threeDigits(p99), threeDigits(stats.Max))
 		out.printf("timed by %s, less the server's turnaround\n", clock)
 		if terminalWidth(out.stdout) > 0 {
 			out.printf("\n%s", roundTripHistogram(stats.Octaves[:]))
@@ -163,9 +163,9 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	out.printJSON(summary)
 }
 
-// roundTripText keeps three digits.
-func roundTripText(d time.Duration) string {
-	step := time.Duration(1)
+// threeDigits writes a time as exactly as it can be measured.
+func threeDigits[N int64 | time.Duration](nanoseconds N) string {
+	d, step := time.Duration(nanoseconds), time.Duration(1)
 	for d/step >= 1000 {
 		step *= 10
 	}
@@ -179,7 +179,7 @@ func roundTripHistogram(octaves []uint64) string {
 	for i, count := range octaves {
 		if slices.Max(octaves[:i+1]) > 0 && slices.Max(octaves[i:]) > 0 {
 			bar := strings.Repeat("#", int((count*histogramBarWidth+most-1)/most))
-			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", roundTripText(1<<i), roundTripText(2<<i), histogramBarWidth, bar, count)
+			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", threeDigits(int64(1)<<i), threeDigits(int64(2)<<i), histogramBarWidth, bar, count)
 		}
 	}
 	return text.String()

@@ -119,7 +119,7 @@ func (s *recvSummary) print(out *console) {
 		units.Count(s.Packets, "packet"), units.Count(s.Bytes, "byte"), s.Seconds, s.rates(), s.drops(), approximate)
 	if g := s.Gaps; g != nil {
 		out.printf("Gaps by the %s clock: min %s, median %s, 90%% %s, 99%% %s, 99.9%% %s, max %s%s\n", s.Clock,
-			describeGap(g.Min), describeGap(g.P50), describeGap(g.P90), describeGap(g.P99), describeGap(g.P999), describeGap(g.Max), approximate)
+			threeDigits(g.Min), threeDigits(g.P50), threeDigits(g.P90), threeDigits(g.P99), threeDigits(g.P999), threeDigits(g.Max), approximate)
 	}
 	if s.Invalid != nil {
 		out.printf("Verbs: %s, %s\n", units.Count(*s.Invalid, "invalid frame"), units.Count(*s.Sleeps, "sleep"))
@@ -133,13 +133,4 @@ func (s *recvSummary) print(out *console) {
 	if s.sequenceSummary != nil {
 		s.sequenceSummary.print(out)
 	}
-}
-
-// describeGap keeps the three digits that the histogram has.
-func describeGap(nanoseconds int64) string {
-	unit := time.Duration(1)
-	for rest := nanoseconds; rest >= 1000; rest /= 10 {
-		unit *= 10
-	}
-	return time.Duration(nanoseconds).Round(unit).String()
 }
