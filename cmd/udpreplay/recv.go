@@ -201,8 +201,14 @@ func (f *recvFlags) verdict(ctx context.Context, summary *recvSummary) error {
 	if ctx.Err() != nil && (f.limits != recv.Limits{} || f.rdma != "") {
 		return context.Cause(ctx)
 	}
-	if summary.Packets == 0 && f.limits.Duration != 0 {
+	switch {
+	case summary.Packets > 0:
+	case summary.Invalid != nil && *summary.Invalid > 0 && (f.limits.Duration != 0 || summary.faults != nil):
+		return shortfallf("only invalid frames arrived, such as IP fragments")
+	case f.limits.Duration != 0:
 		return shortfallf("nothing arrived within %v", f.limits.Duration)
+	case summary.faults != nil:
+		return shortfallf("nothing arrived, so the check failed")
 	}
 	found := slices.DeleteFunc(slices.Clone(summary.findings), func(f recv.Finding) bool { return f.Count == 0 })
 	if len(found) > 0 {

@@ -142,6 +142,13 @@ func TestRecvEndings(t *testing.T) {
 	r = startRecv(t, recvCmd(t, "--count=5", "127.0.0.1:0"))
 	r.Signal(syscall.SIGTERM)
 	r.end(143)
+
+	// Neither check has a figure for a stream that never began.
+	for _, check := range [][]string{{"--sequence=rtp"}, {"--repeat=0", "--expect", capgen.Write(t, capgen.Numbered(1, 8))}} {
+		r = startRecv(t, recvCmd(t, append(check, "127.0.0.1:0")...))
+		r.Signal(syscall.SIGINT)
+		r.end(3, "nothing arrived")
+	}
 }
 
 func TestRecvCountsEveryDrop(t *testing.T) {
