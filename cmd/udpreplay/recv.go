@@ -117,7 +117,9 @@ func (f *recvFlags) validate(operands []string) error {
 		return usagef("--gro and --buffer-size are for sockets, not --mode ibv")
 	case f.given("depth") && !f.tryVerbs && f.mode != "ibv" && f.rdma == "":
 		return usagef("--depth needs --ibv, --mode ibv or --rdma")
-	case f.write == "-":
+	case f.force && f.write == "":
+		return usagef("--force needs --write")
+	case f.write == "-", f.write != os.DevNull && f.wouldReplace("/dev/stdout"):
 		return usagef("--write needs a file: standard output holds the results")
 	case slices.ContainsFunc(f.expect, f.wouldReplace):
 		return usagef("--write would replace the capture of --expect")

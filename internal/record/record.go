@@ -59,6 +59,9 @@ func Create(name string, force bool) (*Writer, error) {
 	le.PutUint32(header[20:], linkEthernet)
 	if _, err := file.Write(header[:]); err != nil {
 		_ = file.Close()
+		if flags&os.O_EXCL != 0 { // it is no capture, and would stand in the way of the next try
+			_ = os.Remove(name)
+		}
 		return nil, fmt.Errorf("record: %w", err)
 	}
 	return &Writer{

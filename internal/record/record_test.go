@@ -92,6 +92,13 @@ func TestFullDiskLeavesWholeRecords(t *testing.T) {
 	if want := uint64(768<<10-fileHeader) / 1058; !errors.Is(err, io.EOF) || count != want || w.Count() != want {
 		t.Errorf("read %d records, then %v; Count is %d; want %d", count, err, w.Count(), want)
 	}
+
+	_ = os.WriteFile(filepath.Join(folder, "filler"), make([]byte, 8192), 0o600) // as far as it fits
+	second := filepath.Join(folder, "second.pcap")
+	_, err = Create(second, false)
+	if _, statErr := os.Stat(second); !errors.Is(err, unix.ENOSPC) || statErr == nil {
+		t.Errorf("with no room for a header: %v, and the file gives %v", err, statErr)
+	}
 }
 
 func TestWriteAllocatesNothing(t *testing.T) {
