@@ -123,9 +123,10 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 	stats, err := f.Run(conn)
 	stopProgress()
 	f.print(out, conn, &stats)
+	if interrupted(ctx, err) && f.Count == 0 {
+		err = nil
+	}
 	switch {
-	case interrupted(ctx, err) && f.Count == 0:
-		return nil
 	case err == nil && stats.Replies == 0:
 		err = errors.New("no probe was answered in time")
 	case err == nil:

@@ -118,3 +118,12 @@ func TestServerCanInsistOnVerbs(t *testing.T) {
 	site.StartPing("--mode", "socket").Wait().Expect(1, "the server runs with --mode ibv")
 	site.ExpectAllAnswered(1)
 }
+
+func TestEndlessPingFailsWithoutAReply(t *testing.T) {
+	site := servetest.NewSite(t, overTCP)
+	site.Serve()
+	client := site.StartPing("--count", "0", "--timeout", "1ns")
+	client.Await(`"timed_out":true`)
+	client.Signal(syscall.SIGINT)
+	client.Wait().Expect(1, "no probe was answered")
+}
