@@ -86,6 +86,9 @@ func (f *copyFlags) run(ctx context.Context, out *console, operands []string) er
 	if !ok {
 		return usagef("%s is not HOST:PATH, such as sender1:captures/ or [::1]:a.pcap", target)
 	}
+	if strings.Contains(host, "@") {
+		return usagef("%s names a user, but files belong to whoever runs serve: give only the host", target)
+	}
 	if f.mbps > 0 && f.mbps < 0.001 {
 		return usagef("--mbps must be 0.001 or more")
 	}

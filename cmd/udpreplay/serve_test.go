@@ -34,6 +34,7 @@ func TestServeCopyAndPingRefuseBadInput(t *testing.T) {
 		{"copy a", 2, "HOST:PATH"},
 		{"copy a b", 2, "not HOST:PATH"},
 		{"copy a ./b:c", 2, "not HOST:PATH"},
+		{"copy a me@127.0.0.1:", 2, "names a user"},
 		{"copy a ./a 127.0.0.1:", 2, "the same name"},
 		{"copy b 127.0.0.1:", 1, "b: no such file"},
 		{"copy . 127.0.0.1:", 1, "not a regular file"},

@@ -30,7 +30,8 @@ func locate(root *os.Root, offer message) (*place, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("look up %s: %w", target, cause(err))
 	}
-	if offer.flags&flagFolder != 0 || strings.HasSuffix(given, "/") || err == nil && info.IsDir() {
+	_, last := path.Split(given)
+	if offer.flags&flagFolder != 0 || last == "" || last == "." || last == ".." || err == nil && info.IsDir() {
 		target = path.Join(target, name)
 	}
 	if isPartialName(path.Base(target)) {

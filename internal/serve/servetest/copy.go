@@ -66,6 +66,7 @@ func pathsAsInScp(s *Site) {
 	s.copy("a", "renamed").Expect(0)
 	s.ExpectFile("renamed", a)
 	s.copy("a", "new/").Expect(1, "there is no folder new (--parents makes it)")
+	s.copy("a", "new/.").Expect(1, "there is no folder new")
 	s.copy("a", "b", "new").Expect(1, "2 of 2 files failed")
 	s.copy("--parents", "a", "b", "new/deeper").Expect(0)
 	s.ExpectFile("new/deeper/b", b)
