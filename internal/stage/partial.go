@@ -74,8 +74,8 @@ func openPartial(at *place, perm fs.FileMode) (*partial, error) {
 
 // lockPartial gives EWOULDBLOCK where another try may succeed.
 func lockPartial(at *place, perm fs.FileMode) (*os.File, error) {
-	name := partialName(at.name)
-	fd, err := unix.Openat(at.fd(), name, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, uint32(perm|0o600))
+	name, mode := partialName(at.name), uint32(perm|0o600)
+	fd, err := unix.Openat(at.fd(), name, unix.O_RDWR|unix.O_CREAT|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +95,10 @@ func lockPartial(at *place, perm fs.FileMode) (*os.File, error) {
 			err = unix.EWOULDBLOCK
 		}
 	default:
+		// An earlier copy's file must not open a private one to others.
+		if held := opened.Mode & 0o777; held&^mode != 0 {
+			_ = unix.Fchmod(fd, held&mode) // some file systems have fixed modes
+		}
 		return file, nil
 	}
 	_ = file.Close()

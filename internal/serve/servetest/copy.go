@@ -32,6 +32,7 @@ func sizesAndNames(s *Site) {
 		contents = append(contents, s.Source(name, sizes[i]))
 	}
 	s.must(os.Chmod(filepath.Join(s.sources, "one byte"), 0o600))
+	s.must(os.WriteFile(filepath.Join(s.root, partialOf("one byte")), []byte("of a public file"), 0o644))
 	s.Serve()
 	sent, summary := s.Lines(s.copy(append(names, "")...).Expect(0))
 	s.Server.Signal(syscall.SIGINT)
