@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 const (
@@ -35,6 +36,10 @@ type interruption struct{ signal syscall.Signal }
 
 func (i interruption) Error() string { return i.signal.String() }
 
+// signalEcho is how soon after a signal another counts as the same one. timeout(1)
+// sends each twice: to its child, and then to the whole process group.
+const signalEcho = 200 * time.Millisecond
+
 // signalContext ends at the first SIGINT or SIGTERM. A second ends the process.
 func signalContext() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
@@ -42,7 +47,12 @@ func signalContext() context.Context {
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
 	go func() {
 		cancel(interruption{(<-signals).(syscall.Signal)})
-		os.Exit(exitSignalled + int((<-signals).(syscall.Signal)))
+		first := time.Now()
+		for next := range signals {
+			if time.Since(first) > signalEcho {
+				os.Exit(exitSignalled + int(next.(syscall.Signal)))
+			}
+		}
 	}()
 	return ctx
 }
