@@ -39,10 +39,11 @@ const (
 	kindFinish                 // the size; the digest of the whole
 	kindCancel
 
-	kindAccept // the bytes in the partial file
-	kindDigest // the offset; the digest up to there
-	kindStored // the size; the path
-	kindFailed // nothing; the reason
+	kindAccept  // the bytes in the partial file
+	kindDigest  // the offset; the digest up to there
+	kindStored  // the size; the path
+	kindFailed  // nothing; the reason
+	kindPresent // nothing: a file of the offered size has the name
 )
 
 type offerFlags uint8
@@ -52,7 +53,8 @@ const (
 	flagResume
 	flagParents
 	flagFolder // the path is a folder, whether or not it exists
-	allFlags   = flagFolder<<1 - 1
+	flagKeep   // the same file under the final name counts as stored
+	allFlags   = flagKeep<<1 - 1
 )
 
 type message struct {
@@ -84,7 +86,7 @@ func parse(data []byte) (message, error) {
 		path, name := m.names()
 		valid = valid && m.flags <= allFlags && m.perm <= fs.ModePerm && len(path)+len(name) < longestPath &&
 			name != "" && name != "." && name != ".." && !strings.ContainsAny(name, "/\x00")
-	case kindCheck, kindStart, kindCancel, kindAccept:
+	case kindCheck, kindStart, kindCancel, kindAccept, kindPresent:
 		valid = valid && len(m.payload) == 0
 	case kindFinish, kindDigest:
 		valid = valid && len(m.payload) == digestSize

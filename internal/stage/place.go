@@ -103,6 +103,18 @@ func (p *place) checkVacant(force bool) error {
 	return nil
 }
 
+// openPresent returns nil unless a readable file of that size has the final name.
+func (p *place) openPresent(size int64) *os.File {
+	if stat, err := p.stat(p.name); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Size != size {
+		return nil
+	}
+	fd, err := unix.Openat(p.fd(), p.name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	return os.NewFile(uintptr(fd), p.name)
+}
+
 func (p *place) taken() error { return fmt.Errorf("%s exists (--force replaces it)", p.path) }
 
 // rename gives a file the final name, durably.

@@ -94,6 +94,16 @@ func (r Receiver) store(conn *rc.Conn, offer message) (File, error) {
 		return File{}, fileError(err)
 	}
 	defer part.close()
+	in := incoming{Receiver: r, conn: conn, part: part, size: offer.number}
+	file := File{Path: at.path, Size: in.size}
+	if offer.flags&flagKeep != 0 {
+		if present := at.openPresent(in.size); present != nil {
+			defer present.Close()
+			err := in.confirm(present)
+			file.Resumed, file.Digest, file.Elapsed = in.size, in.written.digest(), time.Since(started)
+			return file, err
+		}
+	}
 	if err := part.checkVacant(force); err != nil {
 		return File{}, fileError(err)
 	}
@@ -104,8 +114,6 @@ func (r Receiver) store(conn *rc.Conn, offer message) (File, error) {
 	if offer.flags&flagResume == 0 {
 		held = 0
 	}
-	in := incoming{Receiver: r, conn: conn, part: part, size: offer.number}
-	file := File{Path: at.path, Size: in.size}
 	if err := in.agreeOnStart(held); err != nil {
 		return file, err
 	}
@@ -126,6 +134,38 @@ func (in *incoming) next() (message, error) {
 	return m, err
 }
 
+// confirm compares a file that has the final name with the client's. No digest of
+// it is sent, since from those a client could work out what it holds.
+func (in *incoming) confirm(present *os.File) error {
+	if err := send(in.conn, in.deadline(), message{kind: kindPresent}); err != nil {
+		return err
+	}
+	for {
+		switch m, err := in.next(); {
+		case err != nil:
+			return err
+		case in.mayCheck(m, in.size):
+			if err := in.written.extend(present, m.number); err != nil {
+				return fileError(in.part.explain("read", err))
+			}
+		case !in.finishes(m):
+			return m.outOfTurn()
+		case !bytes.Equal(m.payload, in.written.digest()):
+			return fileError(in.part.taken())
+		default:
+			return fileError(in.part.explain("sync", errors.Join(present.Sync(), syncFolder(in.part.folder))))
+		}
+	}
+}
+
+func (in *incoming) mayCheck(m message, held int64) bool {
+	return m.kind == kindCheck && m.number > in.written.size && m.number <= min(held, in.written.size+pieceSize)
+}
+
+func (in *incoming) finishes(m message) bool {
+	return m.kind == kindFinish && m.number == in.size && in.written.size == in.size
+}
+
 // agreeOnStart lets the client compare the held bytes piece by piece, and cuts
 // the partial file back to what matched.
 func (in *incoming) agreeOnStart(held int64) error {
@@ -138,7 +178,7 @@ func (in *incoming) agreeOnStart(held int64) error {
 		switch m, err := in.next(); {
 		case err != nil:
 			return err
-		case m.kind == kindCheck && m.number > in.written.size && m.number <= min(held, in.written.size+pieceSize):
+		case in.mayCheck(m, held):
 			previous = in.written
 			if err := in.written.extend(in.part.file, m.number); err != nil {
 				return fileError(in.part.explain("read the partial file of", err))
@@ -165,7 +205,7 @@ func (in *incoming) receiveData() error {
 			if err := in.part.write(m.payload, m.number); err != nil {
 				return fileError(err)
 			}
-		case m.kind != kindFinish || m.number != in.size || in.written.size != in.size:
+		case !in.finishes(m):
 			return m.outOfTurn()
 		case !bytes.Equal(m.payload, in.written.digest()):
 			return fileError(errors.Join(fmt.Errorf("the checksums of %s differ (copy it again)", in.part.path), in.part.truncate(0)))

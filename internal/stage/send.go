@@ -92,7 +92,9 @@ func (out *outgoing) offer() message {
 		kind: kindOffer, perm: out.src.info.Mode().Perm(), number: out.src.info.Size(),
 		payload: []byte(out.Path + "\x00" + filepath.Base(out.src.Name())),
 	}
-	for flag, set := range map[offerFlags]bool{flagForce: out.Force, flagResume: out.Resume, flagParents: out.Parents, flagFolder: out.Folder} {
+	// The file that is there could be the source itself, so it never justifies removing that.
+	keep := out.Resume && !out.Force && !out.RemoveSource
+	for flag, set := range map[offerFlags]bool{flagForce: out.Force, flagResume: out.Resume, flagParents: out.Parents, flagFolder: out.Folder, flagKeep: keep} {
 		if set {
 			offer.flags |= flag
 		}
@@ -107,11 +109,13 @@ func (out *outgoing) agreeOnStart() error {
 		return fileError(errors.New("the path on the server is too long"))
 	}
 	accept, err := out.ask(offer, kindAccept)
-	if err != nil {
-		return err
-	}
 	held := accept.number
-	if held > offer.number {
+	switch {
+	case accept.kind == kindPresent && offer.flags&flagKeep != 0: // in place of accept
+		return out.hashAll()
+	case err != nil:
+		return err
+	case held > offer.number:
 		return accept.outOfTurn()
 	}
 	for out.read.size < held {
@@ -137,6 +141,21 @@ func (out *outgoing) agreeOnStart() error {
 		out.read = longer
 	}
 	return send(out.conn, noDeadline, message{kind: kindStart, number: out.read.size})
+}
+
+// hashAll reads the source while the server reads the file that has its name.
+func (out *outgoing) hashAll() error {
+	for size := out.src.info.Size(); out.read.size < size; {
+		piece := min(pieceSize, size-out.read.size)
+		if err := send(out.conn, noDeadline, message{kind: kindCheck, number: out.read.size + piece}); err != nil {
+			return err
+		}
+		if err := out.read.extend(out.src, out.read.size+piece); err != nil {
+			return out.cancel(readError(err))
+		}
+		out.Matched.Add(piece)
+	}
+	return nil
 }
 
 func (out *outgoing) sendData(ctx context.Context) error {

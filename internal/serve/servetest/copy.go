@@ -20,6 +20,7 @@ var copyTests = []test{
 	{"nothing leaves the root", nothingLeavesTheRoot},
 	{"replacing needs force", replacingNeedsForce},
 	{"resume checks the partial file", resumeChecks},
+	{"resume passes over finished files", resumeKeepsFinished},
 	{"source is removed only when safe", removeSource},
 	{"rate is capped", rateIsCapped},
 }
@@ -148,6 +149,22 @@ func resumeChecks(s *Site) {
 		s.ExpectFile("a", data)
 		s.expectEntries(s.root, "a")
 	}
+}
+
+func resumeKeepsFinished(s *Site) {
+	done, rest := s.Source("done", chunk+1), s.Source("rest", 10)
+	s.Source("other", 5)
+	s.must(os.WriteFile(filepath.Join(s.root, "done"), done, 0o644))
+	s.must(os.WriteFile(filepath.Join(s.root, "other"), []byte("12345"), 0o644))
+	s.Serve()
+	files, summary := s.Lines(s.copy("--resume", "done", "other", "rest", "").Expect(1, "other exists", "1 of 3 files failed"))
+	if len(files) != 2 || files[0].ResumedBytes != len(done) || summary.SentBytes != len(rest) {
+		s.Errorf("%+v, and %+v", files, summary)
+	}
+	s.copy("--resume", "--remove-source", filepath.Join(s.root, "done"), "").Expect(1, "done exists")
+	s.ExpectFile("done", done)
+	s.ExpectFile("other", []byte("12345"))
+	s.expectEntries(s.root, "done", "other", "rest")
 }
 
 func removeSource(s *Site) {
