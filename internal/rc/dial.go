@@ -33,8 +33,9 @@ const (
 // Options describe one end of a Conn.
 type Options struct {
 	Mode       Mode
-	Largest    int  // bytes in the largest message that this end sends
-	Timestamps bool // use the NIC's clock if it has one
+	Largest    int   // bytes in the largest message that this end sends
+	Timestamps bool  // use the NIC's clock if it has one
+	Pool       *Pool // bounds the registered memory
 
 	// The rest is for the client alone.
 	Depth int // messages in flight each way
@@ -97,9 +98,9 @@ func dialOnce(ctx context.Context, address string, service Service, size sizes, 
 	offer := terms{Transports: overTCP, Depth: uint32(size.depth), Largest: uint32(size.outgoing)}
 	var fallback error
 	if options.Mode != Socket {
-		if verbs, fallback = openVerbsLink(ctx, h, size, options.Timestamps); fallback == nil {
+		if verbs, fallback = openVerbsLink(ctx, h, size, options); fallback == nil {
 			offer.Transports, offer.Endpoint = overTCP|overVerbs, verbs.queue.endpoint()
-			fallback = errors.New("the server does not use verbs")
+			fallback = errors.New("the server does not use verbs, or can register no more memory")
 		} else if options.Mode == Verbs {
 			return nil, fallback
 		}
@@ -159,7 +160,7 @@ func (r Request) accept(ctx context.Context, options Options) (*Conn, error) {
 	case options.Mode == Verbs && offer.Transports == overTCP:
 		return nil, errors.New("the server runs with --mode ibv, and the client does not use verbs")
 	case options.Mode != Socket && offer.Transports != overTCP:
-		verbs, fallback = r.connectVerbs(ctx, size, options.Timestamps)
+		verbs, fallback = r.connectVerbs(ctx, size, options)
 		if fallback != nil && (options.Mode == Verbs || offer.Transports == overVerbs) {
 			return nil, fallback
 		}
@@ -180,8 +181,8 @@ func (r Request) accept(ctx context.Context, options Options) (*Conn, error) {
 	return newConn(ctx, r.h, size, verbs, fallback), nil
 }
 
-func (r Request) connectVerbs(ctx context.Context, size sizes, timestamps bool) (*verbsLink, error) {
-	verbs, err := openVerbsLink(ctx, r.h, size, timestamps)
+func (r Request) connectVerbs(ctx context.Context, size sizes, options Options) (*verbsLink, error) {
+	verbs, err := openVerbsLink(ctx, r.h, size, options)
 	if err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ const (
 	cacheLine = 64
 )
 
-// A verbsLink sends each packet as one SEND, from and into a fixed, registered pool.
+// A verbsLink sends each packet as one SEND, from and into fixed, registered buffers.
 type verbsLink struct {
 	ctx   context.Context
 	queue Queue
@@ -29,6 +29,7 @@ type verbsLink struct {
 	size  sizes
 
 	memory             []byte // requests, then send buffers, then receive buffers
+	giveBack           func() // to the Pool; set before memory
 	key                uint32
 	sendRequest        *ibv.SendRequest
 	recvRequest        *ibv.RecvRequest
@@ -40,10 +41,11 @@ type verbsLink struct {
 }
 
 // openVerbsLink returns a link with its receives posted, but not yet connected.
-func openVerbsLink(ctx context.Context, h *handshake, size sizes, timestamps bool) (*verbsLink, error) {
+func openVerbsLink(ctx context.Context, h *handshake, size sizes, options Options) (*verbsLink, error) {
 	l := &verbsLink{ctx: ctx, size: size, arrivals: make(chan arrival, size.slots())}
 	err := l.queue.open(h.local())
 	if err == nil {
+		timestamps := options.Timestamps
 		if timestamps { // a stamp is of use only if the clock can also be read
 			_, err := l.queue.Device.Ticks()
 			timestamps = err == nil
@@ -52,7 +54,7 @@ func openVerbsLink(ctx context.Context, h *handshake, size sizes, timestamps boo
 			ibv.QPConfig{SendDepth: size.slots(), RecvDepth: size.slots(), InlineBytes: inlineBytes})
 	}
 	if err == nil {
-		err = l.fillPool()
+		err = l.register(options.Pool)
 	}
 	if err != nil {
 		l.close()
@@ -63,11 +65,15 @@ func openVerbsLink(ctx context.Context, h *handshake, size sizes, timestamps boo
 
 func stride(largest int) int { return (headerSize + largest + cacheLine - 1) / cacheLine * cacheLine }
 
-func (l *verbsLink) fillPool() (err error) {
+func (l *verbsLink) register(pool *Pool) (err error) {
 	requests := stride(ibv.SendRequestBytes + ibv.RecvRequestBytes)
 	outgoing, incoming := l.size.slots()*stride(l.size.outgoing), l.size.slots()*stride(l.size.incoming)
+	if l.giveBack, err = pool.take(requests + outgoing + incoming); err != nil {
+		return err
+	}
 	l.memory, err = unix.Mmap(-1, 0, requests+outgoing+incoming, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
+		l.giveBack()
 		return fmt.Errorf("map the buffers: %w", err)
 	}
 	l.sendRequest, l.recvRequest = &ibv.SendRequests(l.memory[:requests])[0], &ibv.RecvRequests(l.memory[ibv.SendRequestBytes:requests])[0]
@@ -206,6 +212,7 @@ func (l *verbsLink) close() {
 	// Memory that the device may still write to must stay mapped.
 	if l.queue.close() == nil && l.memory != nil {
 		_ = unix.Munmap(l.memory)
+		l.giveBack()
 	}
 	l.watch.close()
 }

@@ -15,8 +15,12 @@ import (
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
-// seatPatience lets a peer that has just left make room for one that follows at once.
-const seatPatience = time.Second
+const (
+	// seatPatience lets a peer that has just left make room for one that follows at once.
+	seatPatience = time.Second
+	// A seat's share of the pool holds a copy's buffers. Only large probes need the spare.
+	poolShare, poolSpare = 4 << 20, 64 << 20
+)
 
 // A Server's callbacks must all be set. They are called from several goroutines.
 type Server struct {
@@ -33,12 +37,13 @@ type Server struct {
 // Run serves until ctx ends, and returns once every peer's resources are free.
 func (s *Server) Run(ctx context.Context, listener *rc.Listener) {
 	seats := make(chan struct{}, s.MaxPeers)
+	pool := &rc.Pool{Share: poolShare, Spare: poolSpare}
 	listener.Rejected = s.Failed
 	listener.Serve(ctx, func(request rc.Request) {
 		var err error
 		select {
 		case seats <- struct{}{}:
-			err = s.serve(ctx, request)
+			err = s.serve(ctx, request, pool)
 			<-seats
 		case <-time.After(seatPatience):
 			err = fmt.Errorf("the server is busy with %s (try later, or raise --max-peers)", units.Count(s.MaxPeers, "peer"))
@@ -50,11 +55,11 @@ func (s *Server) Run(ctx context.Context, listener *rc.Listener) {
 	})
 }
 
-func (s *Server) serve(ctx context.Context, request rc.Request) error {
+func (s *Server) serve(ctx context.Context, request rc.Request, pool *rc.Pool) error {
 	peer, service := request.Peer(), request.Service()
-	options := rc.Options{Mode: s.Mode, Largest: request.Largest(), Timestamps: true}
+	options := rc.Options{Mode: s.Mode, Largest: request.Largest(), Timestamps: true, Pool: pool}
 	if service == rc.Copy {
-		options = rc.Options{Mode: s.Mode, Largest: stage.LargestReply}
+		options = rc.Options{Mode: s.Mode, Largest: stage.LargestReply, Pool: pool}
 		if s.Root == nil {
 			err := errors.New("the server answers only pings (start it with --root)")
 			request.Refuse(err)

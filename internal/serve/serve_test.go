@@ -127,3 +127,25 @@ func TestEndlessPingFailsWithoutAReply(t *testing.T) {
 	client.Signal(syscall.SIGINT)
 	client.Wait().Expect(1, "no probe was answered")
 }
+
+func TestPoolIsBoundedAndRefills(t *testing.T) {
+	site := servetest.NewSite(t, onCard(fakeverbs.Options{}))
+	site.Source("a", 1<<20)
+	site.Serve()
+	largest := []string{"--size", "1MiB", "--batch", "8", "--interval", "1m"} // 22 MiB
+	var holders []*testenv.Process
+	for range 3 {
+		holders = append(holders, site.StartPing(largest...))
+		holders[len(holders)-1].Await("over RDMA")
+	}
+	site.StartPing(append(largest, "--mode", "ibv")...).Wait().Expect(1, "pool of registered buffers has no room")
+	site.StartPing(append(largest, "--count", "1", "--timeout", "1m")...).Wait().Expect(0, "over TCP, since")
+	site.StartCopy("a", "").Wait().Expect(0, "over RDMA") // its share is its own
+
+	holders[0].Signal(syscall.SIGKILL)
+	for deadline := time.Now().Add(time.Minute); site.StartPing(append(largest, "--mode", "ibv", "--count", "1", "--timeout", "1m")...).Wait().Status != 0; {
+		if time.Now().After(deadline) {
+			t.Fatal("a dead peer's buffers never came back")
+		}
+	}
+}
