@@ -53,31 +53,51 @@ var dialects = map[uint32]dialect{
 	0xa1b2cd34: {"modified pcap", recordHeaderSize + 8, 1000},
 }
 
-// readPcap reads the classic format. The snaplen in its header means nothing:
-// real files have 0 there, or records that are longer.
-func (r *reader) readPcap() error {
-	_, isBig := dialects[be.Uint32(r.rest)]
-	order := byteOrder(isBig)
-	form, known := dialects[order.uint32(r.rest)]
-	if !known {
-		return inputError{errors.New("it is not a capture: want pcap or pcapng, plain or compressed with gzip, zstd, xz or lz4")}
-	}
-	r.file.Format = form.name
-	if !r.need(pcapHeaderSize) {
-		return r.endedInHeader()
-	}
-	link := linkType(order.uint32(r.rest[20:])) // the upper half tells of an FCS
-	r.declareLink(link)
-	r.rest = r.rest[pcapHeaderSize:]
+// dialectOf reads the magic number with which data begins.
+func dialectOf(data []byte) (form dialect, order byteOrder, known bool) {
+	_, isBig := dialects[be.Uint32(data)]
+	order = byteOrder(isBig)
+	form, known = dialects[order.uint32(data)]
+	return form, order, known
+}
 
+// errNextFile says that another file's header stands in place of a record.
+var errNextFile = errors.New("another file begins")
+
+// readPcap reads the classic format, also several files that cat has joined.
+func (r *reader) readPcap() error {
+	for {
+		form, order, known := dialectOf(r.rest)
+		if !known {
+			return inputError{errors.New("it is not a capture: want pcap or pcapng, plain or compressed with gzip, zstd, xz or lz4")}
+		}
+		r.file.Format = form.name
+		if !r.need(pcapHeaderSize) {
+			return r.endedInHeader()
+		}
+		// The snaplen means nothing: real files have 0 there, or records that are longer.
+		link := linkType(order.uint32(r.rest[20:])) // the upper half tells of an FCS
+		r.declareLink(link)
+		r.rest = r.rest[pcapHeaderSize:]
+		if err := r.readRecords(form, order, link); !errors.Is(err, errNextFile) {
+			return err
+		}
+	}
+}
+
+func (r *reader) readRecords(form dialect, order byteOrder, link linkType) error {
 	for r.need(form.headerSize) {
 		header := r.rest[:recordHeaderSize]
 		seconds, fraction := order.uint32(header), order.uint32(header[4:])
 		captured, original := order.uint32(header[8:]), order.uint32(header[12:])
 		if captured > maxRecord {
 			return damagef(r.offset(), "a record claims %d bytes", captured)
-		} else if seconds|fraction|captured|original == 0 {
-			return r.zerosOr(0, false, "there are zeros in place of a record")
+		} else if captured|original == 0 { // as in a file's header, which has two unused words here
+			if seconds|fraction == 0 {
+				return r.zerosOr(0, false, "there are zeros in place of a record")
+			} else if _, _, known := dialectOf(header); known {
+				return errNextFile
+			}
 		}
 		size := form.headerSize + int(captured)
 		if !r.need(size) {

@@ -60,6 +60,7 @@ func TestCompressedCutAtEveryByte(t *testing.T) {
 			t.Logf("%d of %d bytes", size, len(packed))
 			got.expect(t, want[:max(len(got.datagrams), 2)], nil, "cut off")
 		}
+		read(t, packed[:10]).expectError(t, c.Name+" data is cut off before any record")
 		got := read(t, append(packed, make([]byte, 4096)...))
 		got.Warnings = slices.DeleteFunc(got.Warnings, func(w string) bool { return strings.Contains(w, "cut off") })
 		got.expect(t, want, nil)

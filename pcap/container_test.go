@@ -25,6 +25,19 @@ func TestPcapForms(t *testing.T) {
 	}
 }
 
+func TestPcapFilesJoinedByCat(t *testing.T) {
+	want := capgen.Numbered(6, 33)
+	records := capgen.Records(want)
+	for i := 2; i < 4; i++ {
+		records[i].Frame = capgen.Packet(&want[i])
+	}
+	first, raw := plain(want[:2]), capgen.Pcap{BigEndian: true, Nano: true, Link: 101}
+	modified := capgen.Pcap{Modified: true, Link: capgen.LinkEthernet}
+	joined := slices.Concat(first, raw.Bytes(records[2:4]...), modified.Bytes(records[4]), plain(nil), plain(want[5:]))
+	read(t, joined).expect(t, want, nil)
+	read(t, joined[:len(first)+20]).expect(t, want[:2], nil, "cut off")
+}
+
 func TestPcapngSectionsInterfacesAndBlocks(t *testing.T) {
 	want := capgen.Numbered(6, 33)
 	want[1].Time = capgen.Start.Add(123456789)

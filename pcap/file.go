@@ -112,10 +112,13 @@ func (r *reader) endedInHeader() error {
 	err := r.ended("inside its header", false)
 	_, isCut := errors.AsType[*cutOff](err)
 	switch {
+	case r.offset() > 0: // the header is that of a joined file
 	case err == nil && r.severalFiles:
 		r.warnf("is empty")
 	case err == nil:
 		return inputError{errors.New("it is empty, so it is not a capture")}
+	case isCut && !r.severalFiles && errors.Is(r.err, errStreamCut):
+		return inputError{fmt.Errorf("its %s data is cut off before any record can be decompressed", r.file.Compression)}
 	case isCut && !r.severalFiles:
 		return inputError{fmt.Errorf("it is cut off inside its header, after %s", units.Count(len(r.rest), "byte"))}
 	}
