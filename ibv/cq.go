@@ -125,7 +125,10 @@ func (cq *CQ) pollStamped() ([]Completion, error) {
 	if count > 0 { // a poll that did not start must not be ended
 		ask(current.endPoll)
 	}
-	if status != 0 && errnoOf(status) != unix.ENOENT {
+	switch {
+	case status < 0: // as in Poll; mlx5 gives -2, which is not ENOENT
+		return cq.batch[:count], failed(stepPoll, unix.EIO)
+	case status != 0 && errnoOf(status) != unix.ENOENT:
 		return cq.batch[:count], failed(stepPoll, errnoOf(status))
 	}
 	return cq.batch[:count], nil

@@ -5,6 +5,7 @@ package ibv_test
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -183,6 +184,15 @@ func TestTimestampsAcrossAWrap(t *testing.T) {
 	between := a.device.Attributes().Clock.Between(earlier, later)
 	if later > mask/2 || between < 310*time.Millisecond || between > time.Since(start)+time.Microsecond {
 		t.Errorf("from %#x to %#x is %v, in %v", earlier, later, between, time.Since(start))
+	}
+}
+
+func TestFailedPollIsNotAnEmptyQueue(t *testing.T) {
+	load(t, fakeverbs.Options{FailPolls: true})
+	for _, timestamps := range []bool{false, true} {
+		if _, err := newPeer(t, "fake0", timestamps).cq.Poll(); !errors.Is(err, syscall.EIO) {
+			t.Errorf("with timestamps %v, the error is %v", timestamps, err)
+		}
 	}
 }
 

@@ -42,7 +42,8 @@ type Options struct {
 	StallAt    int // nothing more is sent or completed
 	RefuseAt   int // the post takes the chain up to it and gives EINVAL, once
 
-	FailReceiveAt int // the Nth arrival fails, and the QP's other requests are flushed
+	FailReceiveAt int  // the Nth arrival fails, and the QP's other requests are flushed
+	FailPolls     bool // every poll gives the provider's own error code
 
 	// Null makes posting and polling sends do next to nothing, for benchmarks.
 	// Nothing is checked or sent, and Frames is counted when the QP is closed.
@@ -85,7 +86,7 @@ func (o Options) settings() string {
 	add("clock_khz=%d clock_mask=%d clock_start=%d", o.ClockKHz, cmp.Or(o.ClockMask, math.MaxInt64), o.ClockStart)
 	add("no_drop_counter=%d memlock=%d real_memlock=%d", number[o.NoDropCounter], o.MemlockBytes, number[o.RealMemlock])
 	add("fail_at=%d port_down_at=%d stall_at=%d", o.FailAt, o.PortDownAt, o.StallAt)
-	add("refuse_at=%d fail_receive_at=%d", o.RefuseAt, o.FailReceiveAt)
+	add("refuse_at=%d fail_receive_at=%d fail_polls=%d", o.RefuseAt, o.FailReceiveAt, number[o.FailPolls])
 	for i, d := range o.Devices {
 		add("device=%s,%s,%d,%d,%d,%d", cmp.Or(d.Name, fmt.Sprint("fake", i)), cmp.Or(d.Interface, fmt.Sprint("near", i)),
 			int(d.RawQPError), number[d.RoCEOff], number[d.InfiniBand], number[d.PortDown])

@@ -2,7 +2,10 @@
 #include "fake.h"
 #include <sys/eventfd.h>
 
-enum { CQE_BYTES = 64 };
+enum {
+	CQE_BYTES = 64,
+	POLL_ERROR = -2, // what mlx5 returns, from either kind of poll, for an entry that it cannot place
+};
 
 struct channel {
 	struct ibv_comp_channel ibv;
@@ -126,6 +129,8 @@ int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
 	LOCKED;
 	struct cq *cq = begin_poll(ibv);
+	if (nic.fail_polls)
+		return POLL_ERROR;
 	int found = 0;
 	while (found < most && take(cq))
 		wc[found++] = cq->current.wc;
@@ -137,6 +142,8 @@ static int start_poll(struct ibv_cq_ex *ibv, struct ibv_poll_cq_attr *attr)
 	LOCKED;
 	REQUIRE(attr && !attr->comp_mask, "start_poll needs zeroed attributes");
 	struct cq *cq = begin_poll(ibv);
+	if (nic.fail_polls)
+		return POLL_ERROR;
 	cq->polling = take(cq);
 	return cq->polling ? 0 : ENOENT;
 }

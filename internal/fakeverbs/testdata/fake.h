@@ -30,7 +30,7 @@ enum { MAX_DEVICES = 8, GID_TABLE = 64, MAX_EVENTS = 16, MAX_INLINE = 512, MAX_F
 	X(no_kernel) X(null) X(max_depth) X(max_cq_depth) X(latency_ns) \
 	X(min_kbps) X(max_kbps) X(no_burst) X(rate_table_full) \
 	X(clock_khz) X(clock_mask) X(clock_start) X(no_drop_counter) X(memlock) X(real_memlock) \
-	X(fail_at) X(port_down_at) X(stall_at) X(refuse_at) X(fail_receive_at)
+	X(fail_at) X(port_down_at) X(stall_at) X(refuse_at) X(fail_receive_at) X(fail_polls)
 
 struct device {
 	struct ibv_device ibv;
