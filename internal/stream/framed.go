@@ -78,10 +78,7 @@ func (p *framePlanner) threads() ([]*thread, error) {
 		} else if magnitude(t.tick(s.origin)) > maxPosition {
 			t.reference = s.origin
 		}
-		low, high := s.low, s.high
-		if t.frameBits == 0 || s.lateness < s.rate.frames { // else it reaches across a period, and is not in frames
-			low, high = s.unshuffled()
-		}
+		low, high := p.table.unshuffled(&s)
 		t.window.first = t.tick(s.count(low))
 		t.window.last = max(t.window.first, t.tick(s.count(high)))
 		threads, extents = append(threads, t), append(extents, &t.window)

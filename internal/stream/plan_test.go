@@ -190,6 +190,17 @@ func TestHeapsOutOfOrderAtTheEndsLeaveNoGap(t *testing.T) {
 	expectFaults(t, "spead", loop(t, plan(t, "spead", capture), capture, 3), stream.Counts{Reordered: 3})
 }
 
+func TestFramesOutOfOrderAcrossASecondLeaveNoGap(t *testing.T) {
+	for rule, sender := range map[string]streamgen.Sender{
+		"vdif":  streamgen.VDIF{FPS: 32000, FirstFrame: 31991, VTP: true},
+		"codif": streamgen.CODIF{FirstFrame: 991},
+	} {
+		live := swapped(swapped(sender.Datagrams(20), 8, 9), 18, 19) // frame 9 begins a second
+		capture := live[:19]
+		expectFaults(t, rule, loop(t, plan(t, rule, capture), capture, 3), stream.Counts{Reordered: 3})
+	}
+}
+
 func TestHeapCountersStayUnique(t *testing.T) {
 	for name, capture := range map[string]datagrams{
 		"senders with neighbouring ranges": mixed(streamgen.SPEAD{}.Datagrams(10), fromPort(9, streamgen.SPEAD{FirstCounter: 15}.Datagrams(10))),

@@ -24,7 +24,7 @@ type sequence struct {
 	low, high int64  // positions
 	stride    uint64 // divides every position; 0 while there is only one
 	smallest  uint64 // the least distance seen between two counts
-	lateness  uint64 // the furthest that a new count came behind a higher one
+	tardiest  hole   // the new count that came furthest behind a higher one, and that one
 	holes     []hole // in rising order
 
 	distinct, duplicated, reordered uint64
@@ -68,7 +68,9 @@ func (s *sequence) add(count uint64) {
 	}
 	s.distinct++
 	s.reordered++
-	s.lateness = max(s.lateness, uint64(s.high-at))
+	if s.high-at > s.tardiest.before-s.tardiest.after {
+		s.tardiest = hole{at, s.high}
+	}
 }
 
 func (s *sequence) learn(distance uint64) {
@@ -109,24 +111,4 @@ func (s *sequence) insert(i int, holes ...hole) {
 	if len(s.holes) >= maxHoles {
 		s.holes = slices.Delete(s.holes, 0, holesForgotten)
 	}
-}
-
-// unshuffled returns the ends, moved inwards past the holes that reordering
-// explains: their counts came just before the capture began, or after it ended.
-func (s *sequence) unshuffled() (low, high int64) {
-	low, high = s.low, s.high
-	for _, h := range s.holes {
-		if uint64(h.before-h.after) <= s.stride {
-			continue
-		}
-		if uint64(h.before-s.low)-s.stride <= s.lateness {
-			low = h.before
-		} else if uint64(s.high-h.after)-s.stride <= s.lateness {
-			high = min(high, h.after)
-		}
-	}
-	if 2*uint64(high-low) < s.span() {
-		return s.low, s.high
-	}
-	return low, high
 }

@@ -107,6 +107,26 @@ func (t *flowTable) raggedHoles(s *source) (steps uint64) {
 	return steps
 }
 
+// unshuffled returns a source's ends, moved inwards past the holes that reordering
+// explains: their counts came just before the capture began, or after it ended.
+func (t *flowTable) unshuffled(s *source) (low, high int64) {
+	low, high = s.low, s.high
+	reach := t.stepsBetween(s, s.tardiest.after, s.tardiest.before) + 1
+	for _, h := range s.holes {
+		switch {
+		case t.stepsBetween(s, h.after, h.before) <= 1:
+		case t.stepsBetween(s, s.low, h.before) <= reach:
+			low = h.before
+		case t.stepsBetween(s, h.after, s.high) <= reach:
+			high = min(high, h.after)
+		}
+	}
+	if high < low || 2*t.stepsBetween(s, low, high) < t.stepsBetween(s, s.low, s.high) {
+		return s.low, s.high
+	}
+	return low, high
+}
+
 // counts sums a source's flows. Order counts only within a flow: between
 // sockets or queues there is none.
 func (s *source) counts() Counts {

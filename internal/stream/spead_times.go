@@ -103,7 +103,7 @@ func (p *speadPlanner) alignTimes() ([]source, error) {
 			}
 			return nil, fmt.Errorf("%s: %s; pass %s, the step from one timestamp to the next", p.times.name(&s), fault, p.rule.stepOption())
 		}
-		low, high := s.unshuffled()
+		low, high := p.times.unshuffled(&s)
 		if len(s.flows) == 1 {
 			low, high = p.laneOf(s.flows[0]).wholeSteps(low, high)
 		}
