@@ -18,18 +18,18 @@ type Event struct {
 // An EventType is a value of enum ibv_event_type.
 type EventType int
 
-// The events that a sender or receiver acts on. There are others.
+// The changes of a port's state. For other events, see [Event.Fatal].
 const (
-	EventCQError        EventType = 0
-	EventQPFatal        EventType = 1
-	EventQPRequestError EventType = 2
-	EventQPAccessError  EventType = 3
-	EventDeviceFatal    EventType = 8
-	EventPortActive     EventType = 9
-	EventPortDown       EventType = 10
+	EventPortActive EventType = 9
+	EventPortDown   EventType = 10
 )
 
 const (
+	eventCQError          = 0
+	eventQPFatal          = 1
+	eventQPRequestError   = 2
+	eventQPAccessError    = 3
+	eventDeviceFatal      = 8
 	eventLIDChange        = 11
 	eventPkeyChange       = 12
 	eventSMChange         = 13
@@ -39,11 +39,11 @@ const (
 
 func (e Event) String() string {
 	name := nameOf(int(e.Type), "event", []string{
-		EventCQError:        "completion queue overrun",
-		EventQPFatal:        "fatal queue pair error",
-		EventQPRequestError: "invalid request on a queue pair",
-		EventQPAccessError:  "access violation on a queue pair",
-		EventDeviceFatal:    "fatal device error",
+		eventCQError:        "completion queue overrun",
+		eventQPFatal:        "fatal queue pair error",
+		eventQPRequestError: "invalid request on a queue pair",
+		eventQPAccessError:  "access violation on a queue pair",
+		eventDeviceFatal:    "fatal device error",
 		EventPortActive:     "is active",
 		EventPortDown:       "went down",
 		eventLIDChange:      "changed its LID",
@@ -57,7 +57,7 @@ func (e Event) String() string {
 
 // Fatal reports whether the device, or a CQ or QP of it, has stopped for good.
 // A port that is down may come back, so that is not fatal.
-func (e Event) Fatal() bool { return e.Type <= EventQPAccessError || e.Type == EventDeviceFatal }
+func (e Event) Fatal() bool { return e.Type <= eventQPAccessError || e.Type == eventDeviceFatal }
 
 // NextEvent takes and acknowledges the oldest event; ok is false if there is
 // none. It never waits. Finding none costs a system call and no allocation.

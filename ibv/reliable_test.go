@@ -95,10 +95,10 @@ func TestReliableMessagesWaitForReceives(t *testing.T) {
 func TestReliableInlineSendIsCopied(t *testing.T) {
 	eachDevice(t, func(t *testing.T, device string) {
 		a, b := newPair(t, device, false, ibv.Retry{})
-		request := a.chain([]byte("as posted, and more"))
+		request := a.chain([]byte("as posted"))
+		request.Init(a.slot(0)[:9], 0) // it needs no key
+		request.SetSignalled(true)
 		request.SetInline(true)
-		request.SetKey(0)
-		request.SetLength(9)
 		testenv.Must(t, second(a.qp.PostSend(request)))
 		clear(a.slot(0))
 		b.lend(b.qp, 1, 64)

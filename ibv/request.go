@@ -33,18 +33,8 @@ func SendRequests(memory []byte) []SendRequest { return carve[SendRequest](memor
 // Init makes r, whatever it held, an unsignalled request with ID 0 and no
 // successor, for a buffer in the region with this key.
 func (r *SendRequest) Init(buffer []byte, key uint32) {
-	*r = SendRequest{sgList: uintptr(unsafe.Pointer(&r.sge)), numSGE: 1, opcode: wrSend}
-	r.SetBuffer(buffer, key)
+	*r = SendRequest{sgList: uintptr(unsafe.Pointer(&r.sge)), numSGE: 1, opcode: wrSend, sge: sgeOf(buffer, key)}
 }
-
-// SetBuffer points r at another buffer.
-func (r *SendRequest) SetBuffer(buffer []byte, key uint32) { r.sge = sgeOf(buffer, key) }
-
-// SetLength changes how many bytes are sent from the buffer's start.
-func (r *SendRequest) SetLength(bytes int) { r.sge.length = uint32(bytes) }
-
-// SetKey changes the key, for a request that was built before its memory was registered.
-func (r *SendRequest) SetKey(key uint32) { r.sge.lkey = key }
 
 // SetID sets the number that r's completion will carry.
 func (r *SendRequest) SetID(id uint64) { r.wrID = id }
