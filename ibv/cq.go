@@ -45,7 +45,7 @@ func (d *Device) NewCQ(config CQConfig) (*CQ, error) {
 	cq := new(CQ)
 	if err := cq.open(d, config); err != nil {
 		_ = cq.Close()
-		return nil, failed("create a completion queue on "+d.name, err, raiseMemlock(unix.ENOMEM))
+		return nil, failed("create a completion queue on "+d.name, err, raiseMemlock(unix.ENOMEM), raiseMemlock(unix.EPERM))
 	}
 	return cq, nil
 }

@@ -26,7 +26,9 @@ type Attributes struct {
 	Ports    int // they are numbered from 1
 	NUMANode int // -1 if unknown
 
-	MaxQueueDepth int // requests in a send or receive queue
+	// MaxQueueDepth is in requests of the smallest size. On mlx5 a reliable QP's
+	// sends are four times that size, and inline ones more, so fewer fit.
+	MaxQueueDepth int
 	MaxCQDepth    int
 	MaxSGE        int
 

@@ -123,6 +123,10 @@ func TestMemlockErrorGivesTheLimit(t *testing.T) {
 	_, err := pd.Register(memory[:1], ibv.ReadOnly)
 	expectError(t, err, unix.ENOMEM, "register 1 KiB", "limit is 64 KiB", "ulimit -l")
 	expect(t, "registered", nic.Report().RegisteredBytes, len(memory))
+
+	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Max: before.Max}))
+	_, err = own(ibv.Open("fake0"))(t).NewCQ(ibv.CQConfig{Depth: 1})
+	expectError(t, err, unix.EPERM, "completion queue", "limit is 0 KiB")
 }
 
 func TestSizesBeyondTheDeviceAreRefused(t *testing.T) {

@@ -62,6 +62,7 @@ func failed(step string, err error, remedies ...remedy) error {
 }
 
 // raiseMemlock is the remedy for steps that pin memory, as queues and regions do.
+// They give ENOMEM, or EPERM if the limit is 0.
 func raiseMemlock(errno unix.Errno) remedy {
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit); err != nil || limit.Cur == unix.RLIM_INFINITY {

@@ -54,7 +54,7 @@ func (pd *PD) Register(memory []byte, access Access) (*MR, error) {
 	handle, err := create(lib.regMR, pd.handle, address, uintptr(len(memory)), address, flags)
 	if err != nil {
 		step := fmt.Sprintf("register %d KiB with %s", (len(memory)+1023)/1024, pd.device.name)
-		return nil, failed(step, err, raiseMemlock(unix.ENOMEM), raiseMemlock(unix.EPERM)) // EPERM: the limit is 0
+		return nil, failed(step, err, raiseMemlock(unix.ENOMEM), raiseMemlock(unix.EPERM))
 	}
 	return &MR{handle, at[cMR](handle).lkey}, nil
 }

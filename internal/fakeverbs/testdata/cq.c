@@ -43,7 +43,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
 	if (depth < 1 || depth > nic.max_cq_depth || vector != 0)
 		return REFUSE(EINVAL);
 	if (!pin(depth * CQE_BYTES))
-		return REFUSE(ENOMEM);
+		return NULL;
 	struct cq *cq = calloc(1, sizeof *cq);
 	cq->ibv = (struct ibv_cq_ex){context, channel, user, .cqe = depth};
 	cq->ring = calloc(depth, sizeof *cq->ring);

@@ -22,14 +22,16 @@ int ibv_dealloc_pd(struct ibv_pd *ibv)
 	return 0;
 }
 
-// pin counts memory against the memlock limit, if it fits.
+// pin counts memory against the memlock limit, or sets errno as the kernel does.
 bool pin(size_t bytes)
 {
 	struct rlimit limit = {.rlim_cur = nic.memlock ?: RLIM_INFINITY};
 	if (nic.real_memlock)
 		getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (nic.pinned + bytes > limit.rlim_cur)
+	if (nic.pinned + bytes > limit.rlim_cur) {
+		errno = limit.rlim_cur ? ENOMEM : EPERM;
 		return false;
+	}
 	nic.pinned += bytes;
 	return true;
 }
@@ -65,7 +67,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t bytes, ui
 		return REFUSE(EFAULT);
 	size_t pinned = roundup((char *)start + bytes - (char *)page_of(start), getpagesize());
 	if (!pin(pinned))
-		return REFUSE(ENOMEM);
+		return NULL;
 	struct mr *mr = malloc(sizeof *mr);
 	*mr = (struct mr){{pd->context, pd, start, bytes, .lkey = next_key += 0x100}, .access = access, .pinned = pinned};
 	born(&mr->life);

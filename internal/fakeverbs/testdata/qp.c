@@ -34,8 +34,9 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 		.pinned = send_blocks * SEND_WQE_BYTES + cap->max_recv_wr * RECV_WQE_BYTES,
 	};
 	if (!pin(qp->pinned)) {
+		int error = errno;
 		free(qp);
-		return REFUSE(ENOMEM);
+		return REFUSE(error);
 	}
 	int error = attr->qp_type == IBV_QPT_RC ? open_rc(qp) : open_raw(qp);
 	if (error) {
