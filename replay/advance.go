@@ -73,7 +73,7 @@ func (a *advancer) keep(c *collector, role stream.Role, f *flow, payload []byte,
 	packet := c.store(a.ends, f, payload, recipe, 0)
 	switch {
 	case packet == nil:
-		return errors.New("the capture's start and stop packets do not fit in one slab: raise --memory")
+		return errors.New("the capture's start and stop packets do not fit in one slab: raise --memory, or choose fewer flows with --match")
 	case role == stream.Opening:
 		a.opening = append(a.opening, packet)
 	default:

@@ -4,19 +4,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/send/file"
 	"github.com/udpreplay/udpreplay/internal/send/socket"
 	"github.com/udpreplay/udpreplay/internal/send/verbs"
 	"github.com/udpreplay/udpreplay/internal/send/xdp"
 	"github.com/udpreplay/udpreplay/internal/slab"
-	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 // A cargo is what loading left for a back end to send.
@@ -31,7 +28,7 @@ type cargo struct {
 func (w *wire) open(ctx context.Context, c cargo) (send.Backend, error) {
 	defer func() { w.opened = true }()
 	if w.mode == ModeFile {
-		return file.Create(w.config.File, w.config.Overwrite, w.paths)
+		return file.New(w.config.File, w.config.Overwrite, w.paths), nil
 	}
 	if w.framed() {
 		backend, err := w.openFrames(ctx, c)
@@ -42,8 +39,8 @@ func (w *wire) open(ctx context.Context, c cargo) (send.Backend, error) {
 			return nil, err
 		}
 	}
-	noGSO := w.prepareLinks(ctx)
-	return w.openSockets(c, w.config.SourcePort, noGSO)
+	w.findNeighbours(ctx)
+	return w.openSockets(c, w.config.SourcePort, w.shaped())
 }
 
 func (w *wire) openFrames(ctx context.Context, c cargo) (backend send.Backend, err error) {
@@ -106,54 +103,11 @@ func (w *wire) openXDP(c cargo) (send.Backend, error) {
 	return xdp.Open(xdp.Options{Interface: base, Memory: memory, LargestFrame: c.largestFrame, Threads: w.threads()})
 }
 
-func (w *wire) openSockets(c cargo, sourcePort int, noGSO bool) (send.Backend, error) {
+func (w *wire) openSockets(c cargo, sourcePort int, shaped bool) (send.Backend, error) {
 	config := w.config
 	return socket.Open(socket.Options{
 		Paths: w.paths, Growing: c.unread, Threads: w.threads(),
 		Interface: w.chosen, Bind: config.Bind, SourcePort: sourcePort, TTL: config.TTL, TOS: config.TOS,
-		BufferSize: config.BufferSize, NoGSO: config.NoGSO || noGSO, Notify: config.Notify,
+		BufferSize: config.BufferSize, NoGSO: config.NoGSO, Shaped: shaped, Notify: config.Notify,
 	})
-}
-
-// prepareLinks deals with the places where the kernel would lose a socket's
-// packets without a word: a neighbour that is still to be found, and a queue
-// that splits GSO buffers. It reports whether GSO must be off.
-func (w *wire) prepareLinks(ctx context.Context) (noGSO bool) {
-	const mostHops, patience = 512, time.Second // the kernel's table holds 1,024
-	hops, links := []route.Hop{}, map[int]*route.Interface{}
-	for path := range w.paths.All() {
-		found, routed := w.routes[path.Dst.Addr()]
-		if !routed {
-			continue
-		}
-		via, err := w.interfaceAt(found.Hop.Interface)
-		if err != nil {
-			continue // sending will tell
-		}
-		links[via.Index] = via
-		if found.Kind == route.Unicast && via.MAC != (frame.MAC{}) && len(hops) < mostHops {
-			hops = append(hops, found.Hop)
-		}
-	}
-	for _, via := range links {
-		if queue := via.SplittingQueue(); queue != "" && !w.config.NoGSO && !noGSO {
-			noGSO = true
-			w.config.Notify(fmt.Sprintf("GSO is off: the %s queue on %s could drop parts of a GSO buffer unnoticed", queue, via.Name))
-		}
-	}
-	if len(hops) == 0 {
-		return noGSO
-	}
-	known, err := route.Neighbours(ctx, patience, hops...)
-	var silent []route.Hop
-	for _, hop := range hops {
-		if _, answered := known[hop]; !answered && err == nil {
-			silent = append(silent, hop)
-		}
-	}
-	if len(silent) > 0 {
-		w.config.Notify(fmt.Sprintf("%s does not answer on %s: until it does, the kernel discards what is sent to it (%s affected)",
-			silent[0].Addr, links[silent[0].Interface].Name, units.Count(len(silent), "destination")))
-	}
-	return noGSO
 }

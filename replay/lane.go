@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"sort"
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/pace"
@@ -15,6 +16,8 @@ const (
 	idleEnough = 3000
 	// underrunPause is how long a lane waits for the reader before it looks again, in ns.
 	underrunPause = 20_000
+	// hardwareBatch is how much of the schedule is picked at once where the NIC paces, in ns.
+	hardwareBatch = 50_000_000
 )
 
 // A lane is one thread's send loop. It allocates nothing.
@@ -78,13 +81,10 @@ func (l *lane) play(opening []*slab.Packet) error {
 	}
 	l.account()
 	l.ended, l.scheduled = l.clock.Now(), min(l.scheduled, l.lastDue+1)
-	if err == nil && l.waits {
-		// The last packet's place belongs to the run, or its rate would seem too high.
-		end := l.scheduled
-		if end <= l.lastDue || l.deadline == pace.Never {
-			end = min(end, l.ended+longestTail)
-		}
-		l.ended = max(l.ended, min(l.clock.WaitUntil(end), end))
+	// The last packet's place belongs to the run, or its rate would seem too high.
+	// But captured times end with the last packet, unless there is a duration.
+	if err == nil && l.waits && (l.basis != byTime || l.scheduled > l.lastDue) {
+		l.ended = max(l.ended, min(l.clock.WaitUntil(l.scheduled), l.scheduled))
 	}
 	return err
 }
@@ -134,10 +134,14 @@ func (l *lane) nextSegment(seg *segment) (bool, error) {
 // playSegment returns the index of the first packet that it did not play.
 func (l *lane) playSegment(seg *segment) (next int, err error) {
 	end := int(min(uint64(seg.slab.Len()), l.end-seg.base.packets))
+	if l.due(seg, end-1) > l.lastDue {
+		end = seg.from + sort.Search(end-seg.from, func(i int) bool { return l.due(seg, seg.from+i) > l.lastDue })
+	}
 	for next = seg.from; next < end && !l.stop.IsSet() && !l.expired(); {
 		count := min(end-next, maxBatch)
 		if l.picker != nil {
 			if next = l.picker.firstOwn(seg, next, end); next == end {
+				err = l.letPass(seg, end-1)
 				break
 			}
 			count = min(end-next, maxBatch*l.picker.sharers)
@@ -168,6 +172,17 @@ func (l *lane) playSegment(seg *segment) (next int, err error) {
 	return next, err
 }
 
+// letPass waits out another lane's packet, so that a lane with few of its own
+// does not race ahead through the tape.
+func (l *lane) letPass(seg *segment, i int) error {
+	if !l.waits || !l.realTime {
+		return nil
+	}
+	err := l.idle()
+	l.clock.WaitUntil(l.due(seg, i))
+	return err
+}
+
 // due is when packet i of the segment should leave, in ns after the start.
 func (l *lane) due(seg *segment, i int) int64 {
 	if l.basis == byPackets {
@@ -181,17 +196,14 @@ func (l *lane) due(seg *segment, i int) int64 {
 }
 
 // awaitDue waits for packet first, and returns how many from there on are due,
-// up to most, and the time. The count is 0 if the run is over.
+// up to most, and the time. The count is 0 if the run is stopped.
 func (l *lane) awaitDue(seg *segment, first, most int) (count int, now int64, err error) {
-	due, horizon := l.due(seg, first), l.lastDue
-	if due > horizon {
-		return 0, 0, nil
-	}
+	due := l.due(seg, first)
+	horizon := due + hardwareBatch
 	if l.waits {
 		for now = l.clock.Now(); ; {
-			admitted, wake := l.pacer.Admit(now, due)
-			if admitted >= due {
-				horizon = min(horizon, admitted)
+			var wake int64
+			if horizon, wake = l.pacer.Admit(now, due); horizon >= due {
 				break
 			}
 			if wake-now > idleEnough && l.realTime {
@@ -235,7 +247,7 @@ func (l *lane) transmit(batch []*slab.Packet, passes uint64) (unsent int, err er
 		}
 	}
 	if l.picker != nil {
-		l.picker.commit()
+		l.picker.taken()
 	}
 	l.account()
 	return len(batch), nil
@@ -278,6 +290,9 @@ func (l *lane) drain() error {
 // account publishes the progress, and gives back the segments that have left.
 func (l *lane) account() {
 	completed := l.sender.Completed()
+	if l.picker != nil {
+		l.picker.account(l.taken, completed.Packets)
+	}
 	l.progress.packets.Store(completed.Packets)
 	l.progress.bytes.Store(completed.Bytes)
 	for ; len(l.tickets) > 0 && l.released < l.played && l.tickets[l.released%uint64(len(l.tickets))] <= completed.Packets; l.released++ {

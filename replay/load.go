@@ -12,6 +12,7 @@ import (
 type loader struct {
 	collector *collector
 	store     *slab.Store
+	slabSize  int
 	pass      pass
 	slabs     []*slab.Slab
 	overflow  bool // the source does not fit in the store
@@ -51,7 +52,7 @@ func (l *loader) room(ctx context.Context, full *slab.Slab) (*slab.Slab, error) 
 	if l.onward != nil {
 		return l.onward.room(ctx, full)
 	}
-	next, err := l.store.Grow()
+	next, err := l.store.Grow(l.slabSize)
 	if err == nil {
 		l.slabs = append(l.slabs, next)
 	}

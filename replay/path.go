@@ -47,7 +47,11 @@ func (w *wire) addPath(ctx context.Context, src, dst netip.AddrPort) (_ uint32, 
 func (w *wire) routeTo(dst netip.Addr) (_ route.Route, err error) {
 	found, known := w.routes[dst]
 	if !known {
-		if found, err = route.Lookup(dst, w.chosen, w.config.Bind); err != nil {
+		var via *route.Interface
+		if w.pins(dst) {
+			via = w.chosen
+		}
+		if found, err = route.Lookup(dst, via, w.config.Bind); err != nil {
 			return found, err
 		}
 		w.routes[dst] = found
@@ -76,8 +80,23 @@ func (w *wire) socketPath(path *send.Path) error {
 	if w.unasked && found.Kind != route.Local {
 		return fmt.Errorf("the capture goes on to %s after sockets were chosen for its loopback start: pass --use-destination to let it out", path.Dst)
 	}
-	path.Interface = found.Hop.Interface
-	return w.checkBind(path.Dst.Addr())
+	path.Interface, path.Pinned = found.Hop.Interface, w.pins(path.Dst.Addr())
+	if found.Kind == route.Local {
+		return w.checkBind(path.Dst.Addr())
+	}
+	via, err := w.interfaceAt(path.Interface)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(checkUp(via), w.checkBind(path.Dst.Addr()))
+}
+
+// checkUp refuses an interface that would take packets and drop them.
+func checkUp(via *route.Interface) error {
+	if !via.Up {
+		return fmt.Errorf("%s is down or has no carrier: check its cable, and run `ip link set %[1]s up`", via.Name)
+	}
+	return nil
 }
 
 func (w *wire) checkBind(dst netip.Addr) error {
@@ -154,7 +173,7 @@ func (w *wire) leaveBy(via *route.Interface, dst netip.Addr) error {
 	}
 	switch {
 	case !via.Up:
-		return fmt.Errorf("%s is down or has no carrier: check its cable, and run `ip link set %[1]s up`", via.Name)
+		return checkUp(via)
 	case via.MAC == frame.MAC{}:
 		return w.fallBack(fmt.Errorf("the route to %s leaves by %s, which is not Ethernet", dst, via.Name))
 	case w.mode == ModeVerbs && w.portOf(via) == w.port, w.mode == ModeXDP && via.Base == w.egress.Base:

@@ -26,8 +26,10 @@ type picker struct {
 	drop, duplicate, reorder uint64
 	seed                     uint64
 	held                     []*slab.Packet
-	// Faults count once their batch has been taken.
-	picked, counted faultCounts
+	// Faults count once their packets have left. Those that are waiting for that
+	// do so until the sender has completed ticket packets.
+	picked, handed, waiting, counted faultCounts
+	ticket                           uint64
 }
 
 type faultCounts struct{ dropped, duplicated, reordered uint64 }
@@ -136,5 +138,15 @@ func (p *picker) flush(batch []*slab.Packet) []*slab.Packet {
 	return batch
 }
 
-// commit says that the sender has taken all that was picked.
-func (p *picker) commit() { p.counted = p.picked }
+// taken says that the sender has taken all that was picked.
+func (p *picker) taken() { p.handed = p.picked }
+
+// account is given how many packets the sender has taken and completed.
+func (p *picker) account(taken, completed uint64) {
+	switch {
+	case completed == taken:
+		p.counted, p.waiting = p.handed, p.handed
+	case completed >= p.ticket:
+		p.counted, p.waiting, p.ticket = p.waiting, p.handed, taken
+	}
+}

@@ -17,7 +17,7 @@ import (
 func TestShardsAddUpToTheWholeRun(t *testing.T) {
 	datagrams := streamgen.SPEAD{Groups: 4, PacketsPerHeap: 2, Start: true, Stop: true, DataSize: 64}.Datagrams(8)
 	config := Config{Advance: []string{"spead"}}
-	run := Run{PPS: 1000, Repeat: 100, Faults: Faults{Drop: 0.01, Duplicate: 0.01}}
+	run := Run{PPS: 1000, Duration: 1600 * ms, Faults: Faults{Drop: 0.01, Duplicate: 0.01}}
 	sorted := func(played []pcap.Datagram) []pcap.Datagram {
 		slices.SortFunc(played, func(a, b pcap.Datagram) int { return bytes.Compare(a.Payload, b.Payload) })
 		return played

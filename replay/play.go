@@ -13,14 +13,11 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/send/file"
 	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/units"
 )
 
-const (
-	// startLead gives the threads time to reach their first wait.
-	startLead = 500 * time.Microsecond
-	// longestTail is the most of its last packet's place that a run waits out, in ns.
-	longestTail = int64(time.Second)
-)
+// startLead gives the threads time to reach their first wait.
+const startLead = 500 * time.Microsecond
 
 // Run plays the source, and returns when every packet has left. If the context
 // ends first, it returns the context's error. The Stats are true in any case,
@@ -37,8 +34,10 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		return Stats{}, err
 	}
 	lanes := p.lanes[:p.lanesFor(run.Shard)]
-	stopTape, err := p.tape.cue(ctx, c.start, c.end, len(lanes))
-	if err != nil {
+	stopTape, countDrops := func() error { return nil }, p.watchDrops()
+	if len(lanes) == 0 {
+		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.flows, "flow")))
+	} else if stopTape, err = p.tape.cue(ctx, c.start, c.end, len(lanes)); err != nil {
 		return Stats{}, err
 	}
 	if p.unread {
@@ -64,8 +63,10 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	}
 	if err = cmp.Or(err, tapeErr); err != nil {
 		p.spent = fmt.Errorf("an earlier run failed: %w", err)
+		stats.Scheduled = 0 // it failed, which is not falling short
 		abandon(p.backend)
 	}
+	stats.InterfaceDrops = countDrops()
 	p.count(&stats)
 	return stats, cmp.Or(err, ctx.Err())
 }
@@ -156,6 +157,11 @@ func (p *Player) awaitStart(ctx context.Context, run *Run, c *course, lanes int)
 	if late := time.Since(run.StartAt); !run.StartAt.IsZero() && late > 0 && !virtual {
 		return time.Time{}, fmt.Errorf("this host was not ready in time: the start, %s, passed %v ago; choose a later one",
 			run.StartAt.Format(time.RFC3339Nano), late.Round(time.Millisecond))
+	}
+	if virtual {
+		if err := written.Create(); err != nil {
+			return time.Time{}, err
+		}
 	}
 	if run.OnStart != nil {
 		run.OnStart(p.describe(run, c, lanes))

@@ -123,17 +123,21 @@ func (p *Player) budget() (int64, error) {
 // load makes the first reading, and every check that needs it.
 func (p *Player) load(ctx context.Context, budget int64, layout slab.Layout) (err error) {
 	c, size := &p.collector, slab.SizeFor(budget)
-	if p.store, err = slab.NewStore(int(budget/int64(size)), size, layout); err != nil {
+	if p.store, err = slab.NewStore(int(budget), layout); err != nil {
 		return err
 	}
 	if c.advancer != nil {
-		if c.advancer.ends, err = p.store.Grow(); err != nil {
+		endsSize := size
+		if p.wire.mode == ModeXDP { // which pins all of it, used or not
+			endsSize = min(size, slab.HugePage)
+		}
+		if c.advancer.ends, err = p.store.Grow(endsSize); err != nil {
 			return err
 		}
 	}
 	var merged stream.MergeDetector
 	c.watch = merged.Observe
-	p.loader = loader{collector: c, store: p.store}
+	p.loader = loader{collector: c, store: p.store, slabSize: size}
 	if err := p.loader.load(ctx); err != nil {
 		return err
 	}

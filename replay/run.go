@@ -83,7 +83,8 @@ type Stats struct {
 	WireBytes uint64
 
 	Start time.Time
-	// Elapsed runs until the last packet has left and its place in the schedule has passed.
+	// Elapsed runs until the last packet has left and, at a rate in packets or
+	// bits, its place in the schedule has passed.
 	Elapsed time.Duration
 	// Scheduled is how long the packets that were played should have taken: 0 for
 	// a run that has no rate. The less it is than Elapsed, the slower the run was.
@@ -94,6 +95,9 @@ type Stats struct {
 	// Underruns counts the times that packets were late because a streamed source
 	// had not been read yet.
 	Underruns uint64
+	// InterfaceDrops is the least number of packets, perhaps of other programs,
+	// that the sockets' interfaces dropped after the kernel had taken them.
+	InterfaceDrops uint64
 }
 
 // PPS is the mean number of packets a second.

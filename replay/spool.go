@@ -48,10 +48,10 @@ func (s *spool) Read(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 
 func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ pcap.Report, err error) {
 	size := slab.SizeFor(s.budget)
-	if s.store, err = slab.NewStore(int(s.budget/int64(size)), size, slab.Layout{}); err != nil {
+	if s.store, err = slab.NewStore(int(s.budget), slab.Layout{}); err != nil {
 		return pcap.Report{}, err
 	}
-	current, err := s.store.Grow()
+	current, err := s.store.Grow(size)
 	if err != nil {
 		return pcap.Report{}, err
 	}
@@ -59,7 +59,7 @@ func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 	return s.pipe.Read(ctx, func(d *pcap.Datagram) error {
 		p := current.Append(0, d.Payload)
 		if p == nil {
-			if current, err = s.store.Grow(); errors.Is(err, slab.ErrFull) {
+			if current, err = s.store.Grow(size); errors.Is(err, slab.ErrFull) {
 				return fmt.Errorf("advancing counters needs the whole capture first, and this pipe holds more than %s: raise --memory, or save it to a file", units.Size(s.budget))
 			} else if err != nil {
 				return err

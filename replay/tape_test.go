@@ -157,3 +157,16 @@ func TestSocketLoopAllocatesNothing(t *testing.T) {
 	config := Config{Destination: sink.LocalAddr().(*net.UDPAddr).AddrPort(), Regroup: true, Advance: []string{"u64le@0"}}
 	checkLoopAllocatesNothing(t, open(t, &list{datagrams: capgen.Numbered(100, 16)}, config))
 }
+
+func TestSendersWithNothingOfTheirOwnEnd(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(3000, 2000, 2)}, Config{UseDestination: true, Memory: 1 << 20, Threads: 2})
+	queued(player)
+	if stats, err := player.Run(t.Context(), Run{Endless: true, Shard: Shard{Index: 2, Count: 3, ByFlow: true}}); stats.Packets != 0 || err != nil {
+		t.Errorf("a shard with no flow sent %d packets: %v", stats.Packets, err)
+	}
+	// Every packet of this shard is of the first thread's flow.
+	_, err := player.Run(t.Context(), Run{PPS: 1000, Duration: 10 * ms, Shard: Shard{Count: 2}})
+	if idle := player.lanes[1]; err != nil || idle.reached > 10 {
+		t.Errorf("the idle thread went on to packet %d: %v", idle.reached, err)
+	}
+}

@@ -103,6 +103,8 @@ func (w *wire) fallBack(reason error) error {
 		return fmt.Errorf("cannot use verbs: %w", reason)
 	case w.config.UseSource:
 		return fmt.Errorf("cannot use verbs, and sockets cannot keep the captured source: %w", reason)
+	case len(w.config.DestinationMAC) > 0 && !w.unasked:
+		return fmt.Errorf("cannot use verbs, and sockets cannot choose the destination MAC: %w", reason)
 	}
 	w.mode = ModeSocket
 	notice := fmt.Sprintf("falling back to kernel sockets: %v", reason)
@@ -111,12 +113,18 @@ func (w *wire) fallBack(reason error) error {
 		notice += fmt.Sprintf("; packets go to the default, localhost:%d (--use-destination keeps the captured destinations)", defaultDestination.Port())
 	}
 	for path := range w.paths.All() {
-		if path.Template, path.MTU = nil, 0; !w.capturedDestinations && w.unasked {
+		if path.Template, path.MTU, path.Pinned = nil, 0, w.pins(path.Dst.Addr()); !w.capturedDestinations && w.unasked {
 			*path = send.Path{Dst: defaultDestination}
 		}
 	}
 	w.config.Notify(notice)
 	return w.close()
+}
+
+// pins reports whether the chosen interface overrules the route to dst. For a
+// socket, a local address alone does so only where no route could decide.
+func (w *wire) pins(dst netip.Addr) bool {
+	return w.chosen != nil && !dst.IsLoopback() && (w.config.Interface != "" || w.framed() || !dst.IsGlobalUnicast())
 }
 
 // reserveSourcePort keeps the port that frames carry from other programs.

@@ -60,12 +60,19 @@ func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 
 // resolveHost prefers IPv4 where a name has both families.
 func resolveHost(ctx context.Context, host string) (netip.Addr, error) {
+	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
-		return addr.Unmap(), nil
+		switch addr = addr.Unmap(); addr { // the kernel takes no address for this host's
+		case netip.IPv4Unspecified():
+			return loopback, nil
+		case netip.IPv6Unspecified():
+			return netip.IPv6Loopback(), nil
+		}
+		return addr, nil
 	}
 	switch {
 	case host == defaultHost:
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+		return loopback, nil
 	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/ "):
 		return netip.Addr{}, usagef("%q is neither an IP address nor a host name", host)
 	}

@@ -61,7 +61,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
-	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate fell short or UDP was skipped")
+	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate fell short, or UDP was skipped or lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
 
@@ -94,6 +94,8 @@ func (r *replayFlags) settleRun(operands []string) error {
 		return usagef("--pause reads standard input, so the capture cannot come from there")
 	case f.given("write") && slices.ContainsFunc(operands, func(name string) bool { return sameFile(name, r.config.File) }):
 		return usagef("--write would replace the capture itself: name another file")
+	case r.config.File == "-" || sameFile(r.config.File, "/dev/stdout") && r.config.File != os.DevNull:
+		return usagef("--write needs a file: standard output holds the results")
 	case f.given("write"):
 		r.config.Mode = replay.ModeFile
 	}
@@ -198,6 +200,8 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		return err
 	case r.strict && stats.FellShort():
 		return shortfallf("--strict: the run fell short of its rate")
+	case r.strict && stats.InterfaceDrops > 0:
+		return shortfallf("--strict: this host's interface dropped packets")
 	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):
 		return shortfallf("--strict: some UDP packets could not be replayed")
 	}

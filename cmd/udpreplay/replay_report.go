@@ -24,6 +24,8 @@ type replaySummary struct {
 	Duplicated uint64 `json:"duplicated"`
 	Reordered  uint64 `json:"reordered"`
 	Underruns  uint64 `json:"underruns"`
+
+	InterfaceDrops uint64 `json:"interface_drops"`
 }
 
 // report prints what a run did.
@@ -33,6 +35,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
 		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", FellShort: stats.FellShort(),
 		Dropped: stats.Dropped, Duplicated: stats.Duplicated, Reordered: stats.Reordered, Underruns: stats.Underruns,
+		InterfaceDrops: stats.InterfaceDrops,
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"

@@ -16,9 +16,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -61,7 +63,7 @@ func TestReplayRefusesBadUsageAndSendsNothing(t *testing.T) {
 		"--ibv --hw-pacing --mbps 1 --drop 1% F", "--ibv --hw-pacing --mbps 1 --shard 0/2 F", "--use-source F", "--dst-mac 02:00:00:00:00:01 F",
 		"--use-destination --host ::1 F", "--map :1=:2 --port 1 F", "--map nonsense F", "--map :1=1.2.3 F", "--shard 2/2 F", "--shard-by flow F",
 		"--start-at noon F", "--threads 3 --cpu 0-1 F", "--cpu 2-1 F", "--memory 1000 F", "--drop 60% --reorder 60% F", "--advance nonsense F",
-		"--write OUT --repeat 0 F", "--write OUT 100", "--write OUT --duration 1s F", "--write F --force F", "--rdma nowhere F", "--nonsense F",
+		"--write OUT --repeat 0 F", "--write OUT 100", "--write OUT --duration 1s F", "--write F --force F", "--write - F", "--write /dev/stdout --force F", "--rdma nowhere F", "--nonsense F",
 	} {
 		args := strings.Fields(line)
 		for i, arg := range args {
@@ -186,6 +188,59 @@ func TestReplayThroughANarrowQueueLosesNothing(t *testing.T) {
 	got := sink.Take(len(datagrams))
 	slices.SortFunc(got, func(a, b testenv.Arrival) int { return a.Number() - b.Number() }) // the queue may change cores
 	expectPayloads(t, got, datagrams)
+
+	member, farMember := testenv.Listen(t, ":7149"), link.Listen(7149, "239.1.0.1")
+	member.Join(link.Near.Name, "239.1.0.1")
+	replayJSON(t, testenv.Udpreplay(t, "--host", "239.1.0.1", "--port", "7149", "-i", link.Near.Name, capgen.Write(t, datagrams)), 0)
+	member.Take(len(datagrams)) // a retry gives this host no second copy
+	farMember.Take(len(datagrams))
+
+	// This queue takes each packet, and drops an older one for it.
+	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", link.Near.Name, "root").Run())
+	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "root", "handle", "1:", "tbf", "rate", "1mbit", "burst", "4k", "limit", "8k").Run())
+	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "parent", "1:1", "pfifo_head_drop", "limit", "5").Run())
+	if got := replayJSON(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port", "7148", "--strict", "--repeat", "1000", "1000"), 3, "interface dropped"); got.InterfaceDrops == 0 {
+		t.Errorf("the summary is %+v", got)
+	}
+}
+
+func TestReplayFindsItsWayOutOrRefuses(t *testing.T) {
+	link := isolatedLink(t)
+	if link == nil {
+		return
+	}
+	sink := link.Listen(7148)
+	loopback, err := netlink.LinkByName("lo")
+	testenv.Must(t, err)
+	service, _ := netlink.ParseAddr("192.0.2.77/32")
+	testenv.Must(t, netlink.AddrAdd(loopback, service))
+	replayJSON(t, testenv.Udpreplay(t, "--bind", "192.0.2.77", "--host", link.Far.IPv4, "--port", "7148", "--repeat", "1", "1"), 0)
+	if got := sink.Take(1)[0].Src.Addr(); got.String() != "192.0.2.77" {
+		t.Errorf("the source is %v", got)
+	}
+	link.AtFar(func() {
+		far, err := netlink.LinkByName(link.Far.Name)
+		testenv.Must(t, err)
+		testenv.Must(t, netlink.LinkSetDown(far))
+	})
+	testenv.Run(t, testenv.Udpreplay(t, "--host", "239.1.0.1", "-i", link.Near.Name, "--repeat", "1", "1")).Expect(1, "no carrier")
+}
+
+func TestSecondSignalEndsAReplayAtOnce(t *testing.T) {
+	if isolatedLink(t) == nil {
+		return
+	}
+	// The card stalls, so the run has its queue to wait for.
+	cmd, nic := onCard(t, fakeverbs.Options{StallAt: 2}, "--ibv --repeat 0", capgen.Write(t, toGroups(sized(100), 1)))
+	nic.AllowLeaks()
+	run := testenv.Start(t, cmd)
+	for deadline := time.Now().Add(time.Minute); nic.Report().Frames == 0 && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	run.Signal(syscall.SIGINT)
+	time.Sleep(5 * signalEcho)
+	run.Signal(syscall.SIGTERM)
+	run.Wait().Expect(143)
 }
 
 func TestReplayWarnsOfASilentNeighbourAndFragments(t *testing.T) {
@@ -211,6 +266,7 @@ func TestReplayWritesAFileOnlyWhereAllowed(t *testing.T) {
 	}
 	testenv.Run(t, testenv.Udpreplay(t, args...)).Expect(1, "--force")
 	testenv.Run(t, testenv.Udpreplay(t, append(args, "--force")...)).Expect(0)
+	testenv.Run(t, testenv.Udpreplay(t, "--write", path, "--force", "--mbps", "1", "--repeat", "1", "0")).Expect(1, "empty") // and leaves the file
 	capture, err := pcap.Open(pcap.Options{Skip: 599}, path)
 	testenv.Must(t, err)
 	var last pcap.Datagram

@@ -43,7 +43,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
 	rate.BoolVar(&s.softPacing, "sw-pacing", false, "never let the NIC keep the rate")
 	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "fail unless the NIC keeps the rate")
-	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "largest burst, in `BYTES`, when the NIC keeps the rate")
+	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "largest burst, as a `SIZE`, when the NIC keeps the rate")
 
 	where := flags.group("Destination")
 	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`")

@@ -97,6 +97,7 @@ func TestVerbsFallsBackWithTheReasonAndNeverLeavesUnasked(t *testing.T) {
 		expectPayloads(t, near.Take(40), datagrams)
 		testenv.Run(t, command("--mode ibv")).Expect(1, reason)
 		testenv.Run(t, command("--ibv --use-source")).Expect(1, reason, "captured source")
+		testenv.Run(t, command("--ibv --use-destination -i near0 --dst-mac 02:00:00:00:00:09")).Expect(1, reason, "destination MAC")
 		testenv.Run(t, command("--ibv --hw-pacing --mbps 1")).Expect(1, reason, "--hw-pacing")
 		far.Take(0)
 		replayJSON(t, command("--ibv --use-destination -i near0"), 0, "falling back", reason)
@@ -212,6 +213,16 @@ func TestVerbsHardwarePacing(t *testing.T) {
 	}
 }
 
+func TestVerbsQueuesLittleUnderALowRateLimit(t *testing.T) {
+	if isolatedLink(t) == nil {
+		return
+	}
+	cmd, nic := onCard(t, fakeverbs.Options{}, "--ibv --mbps 1 --repeat 8", capgen.Write(t, toGroups(sized(8000), 1)))
+	if replayJSON(t, cmd, 0, "paced in hardware"); nic.Report().MostInFlight > 3 {
+		t.Errorf("the card says %+v", nic.Report())
+	}
+}
+
 func TestVerbsFailuresEndWithTrueTotals(t *testing.T) {
 	for name, c := range map[string]struct {
 		options fakeverbs.Options
@@ -229,10 +240,10 @@ func TestVerbsFailuresEndWithTrueTotals(t *testing.T) {
 			if isolatedLink(t) == nil {
 				return
 			}
-			cmd, nic := onCard(t, c.options, "--ibv --repeat 5000", capgen.Write(t, toGroups(sized(100), 1)))
+			cmd, nic := onCard(t, c.options, "--ibv --repeat 5000 --pps 1e9 --drop 10%", capgen.Write(t, toGroups(sized(100), 1)))
 			got, card := replayJSON(t, cmd, 1, c.says), nic.Report()
 			// A refused post stops the queue wherever the card has got to.
-			if got.Packets != uint64(card.Frames) || got.Bytes != 100*got.Packets || c.options.RefuseAt == 0 && got.Packets != c.sent {
+			if got.Packets != uint64(card.Frames) || got.Bytes != 100*got.Packets || got.FellShort || got.Dropped > got.Packets/5 || c.options.RefuseAt == 0 && got.Packets != c.sent {
 				t.Errorf("the summary is %+v, and the card says %+v", got, card)
 			}
 		})

@@ -88,7 +88,7 @@ func (r *Report) examineKernel(via *route.Interface) {
 
 	var queue string
 	if via != nil {
-		queue = via.SplittingQueue()
+		queue = via.Shaper()
 	}
 	switch gso := r.topic(section, "UDP GSO"); {
 	case !socket.HaveGSO():

@@ -20,7 +20,11 @@ func Available() int64 {
 	var limit unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_AS, &limit) == nil && limit.Cur < math.MaxInt64 {
 		mappedKiB, _ := field(root, "proc/self/status", "VmSize:")
-		available = min(available, int64(limit.Cur)-mappedKiB<<10)
+		// Each new thread takes addresses for its stack and its C heap, and a
+		// capture from a pipe may have to be reserved twice.
+		const forThreads = 768 << 20
+		left := int64(limit.Cur) - mappedKiB<<10
+		available = min(available, max((left-forThreads)/2, left/32))
 	}
 	return max(available, 0)
 }

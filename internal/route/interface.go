@@ -10,10 +10,14 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/frame"
 )
+
+// xdpAttachedMulti is XDP_ATTACHED_MULTI: programs in the driver and on the card.
+const xdpAttachedMulti = 4
 
 // An Interface is a network interface of this host.
 type Interface struct {
@@ -22,6 +26,8 @@ type Interface struct {
 	MTU   int
 	MAC   frame.MAC // zero unless it is Ethernet
 	Up    bool      // switched on, and not known to lack a carrier
+	// NativeXDP says that its driver runs an XDP program.
+	NativeXDP bool
 	// Tags are the VLAN tags of its frames, outermost first.
 	Tags []frame.Tag
 	// Base is the index of the interface below all VLANs: its own, if it is none.
@@ -90,6 +96,7 @@ func describe(link netlink.Link) (*Interface, error) {
 	attrs := link.Attrs()
 	i := &Interface{Name: attrs.Name, Index: attrs.Index, MTU: attrs.MTU, Base: attrs.Index,
 		Up: attrs.RawFlags&(unix.IFF_UP|unix.IFF_LOWER_UP) == unix.IFF_UP|unix.IFF_LOWER_UP}
+	i.NativeXDP = attrs.Xdp != nil && (attrs.Xdp.AttachMode == nl.XDP_ATTACHED_DRV || attrs.Xdp.AttachMode == xdpAttachedMulti)
 	if len(attrs.HardwareAddr) == len(i.MAC) {
 		i.MAC = frame.MAC(attrs.HardwareAddr)
 	}
@@ -123,20 +130,6 @@ func (i *Interface) Address(peer netip.Addr) (netip.Addr, error) {
 	wantLinkLocal := peer.IsLinkLocalUnicast() || peer.Is6() && peer.IsLinkLocalMulticast()
 	best := slices.IndexFunc(addrs, func(a netlink.Addr) bool { return a.IP.IsLinkLocalUnicast() == wantLinkLocal })
 	return toAddr(addrs[max(best, 0)].IP), nil
-}
-
-// SplittingQueue names the interface's queueing discipline if that cuts GSO
-// buffers apart. Such a one may drop some of the parts and still report success.
-func (i *Interface) SplittingQueue() string {
-	queues, _ := dump(func() ([]netlink.Qdisc, error) {
-		return netlink.QdiscList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: i.Index}})
-	})
-	for _, queue := range queues {
-		if slices.Contains([]string{"tbf", "cake", "netem", "taprio"}, queue.Type()) {
-			return queue.Type()
-		}
-	}
-	return ""
 }
 
 // addresses lists the host's addresses of like's family.

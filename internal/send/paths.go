@@ -15,6 +15,8 @@ type Path struct {
 	Src, Dst netip.AddrPort
 	// Interface is the index of the one by which they leave, where that is known.
 	Interface int
+	// Pinned says that a socket must leave by the chosen interface, whatever the routes say.
+	Pinned bool
 	// Template is nil unless the packets are stored as frames.
 	Template *frame.Template
 	// MTU limits those frames' IP packets, unless it is 0.

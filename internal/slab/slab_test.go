@@ -8,12 +8,12 @@ import (
 )
 
 func newSlab(t *testing.T, layout Layout) (*Store, *Slab) {
-	store, err := NewStore(2, HugePage, layout)
+	store, err := NewStore(2*HugePage, layout)
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = store.Close() })
-	slab, err := store.Grow()
+	slab, err := store.Grow(HugePage)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -62,11 +62,11 @@ func TestBarePayloadsTouch(t *testing.T) {
 
 func TestStoreIsOneRangeAndEnds(t *testing.T) {
 	store, _ := newSlab(t, Layout{})
-	second, err := store.Grow()
+	second, err := store.Grow(HugePage)
 	if err != nil || &second.Memory()[0] != &store.Memory()[HugePage] {
 		t.Fatalf("the second slab does not follow the first: %v", err)
 	}
-	if _, err := store.Grow(); !errors.Is(err, ErrFull) {
+	if _, err := store.Grow(HugePage); !errors.Is(err, ErrFull) {
 		t.Fatalf("a third slab gave %v", err)
 	}
 	if err := errors.Join(store.Close(), store.Close()); err != nil {

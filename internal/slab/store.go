@@ -29,7 +29,7 @@ var ErrFull = errors.New("no slab is left")
 type Store struct {
 	reserved []byte
 	aligned  []byte // the part of reserved that starts on a huge page
-	slabSize int
+	used     int    // bytes of aligned that are given out
 	layout   Layout
 	slabs    []*Slab
 }
@@ -41,27 +41,26 @@ func SizeFor(budget int64) int {
 	return int(min(max(int64(1)<<bits.Len64(uint64(budget/16)), smallest), DefaultSize))
 }
 
-// NewStore reserves addresses for count slabs. slabSize is a multiple of the page size.
-func NewStore(count, slabSize int, layout Layout) (*Store, error) {
-	size := count * slabSize
+// NewStore reserves addresses for size bytes of slabs.
+func NewStore(size int, layout Layout) (*Store, error) {
 	reserved, err := unix.Mmap(-1, 0, size+HugePage, unix.PROT_NONE, anonymous|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("reserve %d MiB of addresses: %w", size>>20, err)
 	}
 	skip := int(-uintptr(unsafe.Pointer(&reserved[0])) & (HugePage - 1))
-	return &Store{reserved: reserved, aligned: reserved[skip:][:size], slabSize: slabSize, layout: layout}, nil
+	return &Store{reserved: reserved, aligned: reserved[skip:][:size], layout: layout}, nil
 }
 
-// Grow adds an empty slab, on huge pages where they can be had.
-func (s *Store) Grow() (*Slab, error) {
-	start := len(s.slabs) * s.slabSize
-	if start == len(s.aligned) {
+// Grow adds an empty slab, on huge pages where they can be had. Its size is a
+// multiple of the page size.
+func (s *Store) Grow(size int) (*Slab, error) {
+	if s.used+size > len(s.aligned) {
 		return nil, ErrFull
 	}
-	memory := s.aligned[start:][:s.slabSize:s.slabSize]
-	if s.slabSize%HugePage != 0 || !HugePagesReserved(s.slabSize) || mapOver(memory, hugeTLB) != nil {
+	memory := s.aligned[s.used:][:size:size]
+	if (s.used|size)%HugePage != 0 || !HugePagesReserved(size) || mapOver(memory, hugeTLB) != nil {
 		if err := mapOver(memory, 0); err != nil {
-			return nil, fmt.Errorf("map a slab of %d MiB: %w", s.slabSize>>20, err)
+			return nil, fmt.Errorf("map a slab of %d MiB: %w", size>>20, err)
 		}
 		_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // the kernel may lack transparent huge pages
 	}
@@ -69,7 +68,7 @@ func (s *Store) Grow() (*Slab, error) {
 	// pages copy-on-write under the NIC.
 	_ = unix.Madvise(memory, unix.MADV_DONTFORK)
 	slab := &Slab{memory: memory, layout: s.layout, stride: entrySize + s.layout.Opaque}
-	s.slabs = append(s.slabs, slab)
+	s.slabs, s.used = append(s.slabs, slab), s.used+size
 	return slab, nil
 }
 
@@ -90,7 +89,7 @@ func mapOver(memory []byte, flags int) error {
 func (s *Store) Slabs() []*Slab { return s.slabs }
 
 // Memory is the one range that holds all slabs given out.
-func (s *Store) Memory() []byte { return s.aligned[:len(s.slabs)*s.slabSize] }
+func (s *Store) Memory() []byte { return s.aligned[:s.used] }
 
 // Close unmaps every slab. No sender may still be reading one.
 func (s *Store) Close() error {

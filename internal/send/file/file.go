@@ -17,19 +17,25 @@ type Backend struct {
 	Now func() time.Time
 
 	name      string
+	overwrite bool
 	writer    *record.Writer
 	paths     *send.Paths
 	completed send.Totals
 	buffered  []uint16 // the sizes of the payloads that have not completed
 }
 
-// Create starts the capture. It replaces a file only if overwrite is set.
-func Create(name string, overwrite bool, paths *send.Paths) (*Backend, error) {
-	writer, err := record.Create(name, overwrite)
-	if err != nil {
-		return nil, err
+// New touches no file yet, so that a run which is refused leaves an old one whole.
+func New(name string, overwrite bool, paths *send.Paths) *Backend {
+	return &Backend{name: name, overwrite: overwrite, paths: paths}
+}
+
+// Create starts the capture, unless an earlier run has. It replaces a file only
+// if overwrite is set.
+func (b *Backend) Create() (err error) {
+	if b.writer == nil {
+		b.writer, err = record.Create(b.name, b.overwrite)
 	}
-	return &Backend{name: name, writer: writer, paths: paths}, nil
+	return err
 }
 
 // Attach implements send.Backend.
@@ -42,7 +48,12 @@ func (b *Backend) Senders() []send.Sender { return []send.Sender{b} }
 func (b *Backend) Describe() string { return "the file " + b.name + ", with nothing sent" }
 
 // Close implements send.Backend.
-func (b *Backend) Close() error { return b.writer.Close() }
+func (b *Backend) Close() error {
+	if b.writer == nil {
+		return nil
+	}
+	return b.writer.Close()
+}
 
 // Send implements send.Sender.
 func (b *Backend) Send(batch []*slab.Packet) (int, error) {

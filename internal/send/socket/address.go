@@ -16,15 +16,15 @@ import (
 )
 
 // Paths fall into classes, each with its socket: by address family, and by
-// whether they are loopback, which a socket bound to an interface cannot reach.
+// whether they are pinned to an interface.
 const classes = 4
 
-func class(dst netip.Addr) int {
+func class(path *send.Path) int {
 	class := 0
-	if dst.Is6() {
+	if path.Dst.Addr().Is6() {
 		class = 2
 	}
-	if dst.IsLoopback() {
+	if path.Pinned {
 		class++
 	}
 	return class

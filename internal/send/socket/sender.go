@@ -53,6 +53,7 @@ type sender struct {
 
 func newSender(backend *Backend) *sender {
 	s := &sender{backend: backend, sendmmsg: sendmmsg, segments: maxSegments, largestGSO: maxGSOBytes / 2}
+	s.singly = backend.options.Shaped
 	if backend.options.NoGSO {
 		s.largestGSO = 0
 	}
@@ -72,7 +73,7 @@ func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
 }
 
 func (s *sender) socketFor(path *send.Path) (_ *socket, err error) {
-	slot := &s.sockets[class(path.Dst.Addr())]
+	slot := &s.sockets[class(path)]
 	if *slot == nil {
 		*slot, err = s.backend.open(path)
 	}
@@ -89,7 +90,14 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if s.refusal != 0 {
 		batch = batch[:1] // to learn whether it was GSO that the kernel refused
 	}
-	sent, errno := s.sendmmsg(socket.fd, s.headers[:s.compose(batch, socket)])
+	count := s.compose(batch, socket)
+	if s.singly {
+		count = 1
+	}
+	sent, errno := s.sendmmsg(socket.fd, s.headers[:count])
+	if sent < count {
+		s.refusals++
+	}
 	if errno != 0 {
 		return 0, s.failed(errno, socket, path)
 	}
@@ -99,7 +107,7 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 		s.completed.Bytes += uint64(s.messages[i].bytes)
 	}
 	s.completed.Packets += uint64(taken)
-	s.succeeded(int(batch[0].Size))
+	s.succeeded(socket, path, int(batch[0].Size))
 	return taken, nil
 }
 
@@ -112,7 +120,7 @@ func (s *sender) compose(batch []*slab.Packet, socket *socket) int {
 		header.Name, header.Namelen = nil, 0
 		if !socket.connected {
 			path := s.backend.options.Paths.At(batch[0].Path)
-			if s.sockets[class(path.Dst.Addr())] != socket {
+			if s.sockets[class(path)] != socket {
 				break
 			}
 			header.Name, header.Namelen = (*byte)(unsafe.Pointer(&message.to)), putSockaddr(&message.to, path)

@@ -30,9 +30,9 @@ func newRig(t *testing.T) *rig {
 	var err error
 	r.receiver, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	testenv.Must(t, err)
-	store, err := slab.NewStore(1, slab.HugePage, slab.Layout{})
+	store, err := slab.NewStore(slab.HugePage, slab.Layout{})
 	testenv.Must(t, err)
-	r.slab, err = store.Grow()
+	r.slab, err = store.Grow(slab.HugePage)
 	testenv.Must(t, err)
 	paths := new(send.Paths)
 	_, _ = paths.Add(send.Path{Dst: r.receiver.LocalAddr().(*net.UDPAddr).AddrPort()})

@@ -23,13 +23,15 @@ type Options struct {
 	Growing bool
 	Threads int
 
-	Interface  *route.Interface // nil lets the routes decide
+	Interface  *route.Interface // for paths that are pinned
 	Bind       netip.Addr
 	SourcePort int
 	TTL        int // for multicast; 0 is the system's default
 	TOS        int
 	BufferSize int // bytes; 0 is the system's default
 	NoGSO      bool
+	// Shaped says that a queue on the way limits the rate, and so will refuse packets.
+	Shaped bool
 
 	Notify func(string)
 }
@@ -46,6 +48,7 @@ type Backend struct {
 
 // Open makes the sockets for the paths known so far.
 func Open(options Options) (*Backend, error) {
+	options.NoGSO = options.NoGSO || options.Shaped
 	b := &Backend{options: options, said: map[string]bool{}}
 	if !options.NoGSO && !HaveGSO() {
 		b.options.NoGSO = true
@@ -90,6 +93,15 @@ func (b *Backend) Describe() string {
 		return "kernel sockets without GSO"
 	}
 	return "kernel sockets with GSO"
+}
+
+// Refusals counts the messages that the kernel refused, and that were sent again.
+// An interface's own count of drops includes some of them.
+func (b *Backend) Refusals() (count uint64) {
+	for _, s := range b.senders {
+		count += s.(*sender).refusals
+	}
+	return count
 }
 
 // Close implements send.Backend.
@@ -141,7 +153,7 @@ func (b *Backend) open(path *send.Path) (*socket, error) {
 		}
 	}
 	b.sizeBuffer(fd)
-	if o.Interface != nil && !dst.IsLoopback() {
+	if path.Pinned {
 		if err := unix.BindToDevice(fd, o.Interface.Name); err != nil {
 			return nil, fmt.Errorf("bind a socket to %s: %w (before Linux 5.7 this needs CAP_NET_RAW)", o.Interface.Name, err)
 		}

@@ -14,7 +14,13 @@ type trouble struct {
 	refusal  unix.Errno // with which a GSO message failed; its first packet is tried alone
 	suspect  bool       // the last call failed for no known reason
 	bounced  bool       // an ICMP error has been announced
+	refusals uint64
 	watchdog send.Watchdog
+
+	// The kernel gives this host's own members their copy of a multicast before
+	// a full queue refuses it, so the retry must give them none. A call with
+	// several messages would not tell why it stopped short.
+	singly, loopOff bool
 
 	report struct {
 		header  unix.Msghdr
@@ -29,7 +35,13 @@ func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path) error
 	switch errno {
 	case unix.EINTR:
 		return nil
-	case unix.EAGAIN, unix.ENOBUFS, unix.ENOMEM:
+	case unix.ENOBUFS:
+		if path.Dst.Addr().IsMulticast() && !s.loopOff {
+			s.singly, s.loopOff = true, true
+			setLoop(socket, path, 0)
+		}
+		return s.awaitRoom(errno, socket, path)
+	case unix.EAGAIN, unix.ENOMEM:
 		return s.awaitRoom(errno, socket, path)
 	}
 	// The ICMP error that an earlier packet drew makes a later send fail, and
@@ -56,7 +68,11 @@ func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path) error
 }
 
 // succeeded follows a call that sent something, starting with a payload of that size.
-func (s *sender) succeeded(size int) {
+func (s *sender) succeeded(socket *socket, path *send.Path, size int) {
+	if s.loopOff {
+		s.loopOff = false
+		setLoop(socket, path, 1)
+	}
 	s.suspect = false
 	s.watchdog.Moved()
 	switch s.refusal {
@@ -71,6 +87,14 @@ func (s *sender) succeeded(size int) {
 		s.backend.notifyOnce("gso", fmt.Sprintf("GSO is off: the route refuses it (%v)", s.refusal))
 	}
 	s.refusal = 0
+}
+
+func setLoop(socket *socket, path *send.Path, on int) {
+	level, option := unix.SOL_IP, unix.IP_MULTICAST_LOOP
+	if path.Dst.Addr().Is6() {
+		level, option = unix.SOL_IPV6, unix.IPV6_MULTICAST_LOOP
+	}
+	_ = unix.SetsockoptInt(socket.fd, level, option, on) // cannot fail on a UDP socket
 }
 
 // awaitRoom waits a moment for the socket's buffer or the interface's queue.

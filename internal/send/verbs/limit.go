@@ -13,13 +13,17 @@ import (
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
+// longestQueue bounds how long the frames in flight take at the limited rate,
+// since a run that is stopped has to wait for them.
+const longestQueue = 200 * time.Millisecond
+
 // LimitRate implements send.RateLimiter.
 func (s *sender) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
 	if s.frameTime != 0 { // an earlier run's limit must not outlive a refusal
 		if err := s.qp.SetRateLimit(ibv.RateLimit{}); err != nil {
 			return false, err
 		}
-		s.frameTime = 0
+		s.frameTime, s.depth, s.batch = 0, s.backend.options.Depth, s.backend.options.Batch
 	}
 	kbps := math.Round(limit.BitsPerSecond / 1e3)
 	switch least, most := float64(max(s.limits.MinRateKbps, 1)), float64(s.limits.MaxRateKbps); {
@@ -38,6 +42,8 @@ func (s *sender) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
 	}
 	if err == nil {
 		s.frameTime = time.Duration(math.Ceil(float64(limit.LargestFrame) * 8e6 / kbps))
+		s.depth = min(s.depth, max(int(longestQueue/s.frameTime), 2))
+		s.batch = min(s.batch, max(s.depth/2, 1))
 	}
 	return burstKept, err
 }

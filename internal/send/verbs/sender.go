@@ -27,7 +27,7 @@ type sender struct {
 	cq      *ibv.CQ
 	limits  ibv.Attributes
 
-	depth, batch      int
+	depth, batch      int // less than the backend's under a low rate limit
 	posted, completed send.Totals
 	signalled         uint64   // frames up to the end of the last whole chain
 	bytesUpTo         []uint64 // for a count of frames, modulo the length: their payload bytes

@@ -1,6 +1,5 @@
 // Package xdp sends prebuilt frames through AF_XDP sockets. The slabs are the
 // sockets' shared memory (UMEM), so a driver with zero-copy reads them in place.
-// Sending needs no XDP program.
 package xdp
 
 import (
@@ -117,10 +116,15 @@ func (b *Backend) setUp(s *sender, queue int) error {
 	return nil
 }
 
-// bind lets the kernel choose between zero-copy and copy mode.
+// bind lets the kernel choose between zero-copy and copy mode, where the driver
+// runs an XDP program. Without one, drivers such as mlx5 and ice accept zero-copy
+// but make no queues for it, and nothing could be sent.
 func (b *Backend) bind(fd, queue int) error {
 	name := b.options.Interface.Name
 	address := &unix.SockaddrXDP{Flags: unix.XDP_USE_NEED_WAKEUP, Ifindex: uint32(b.options.Interface.Index), QueueID: uint32(queue)}
+	if !b.options.Interface.NativeXDP {
+		address.Flags |= unix.XDP_COPY
+	}
 	if b.options.LargestFrame > chunk {
 		address.Flags |= unix.XDP_USE_SG
 	}
@@ -168,11 +172,13 @@ func (b *Backend) Senders() (senders []send.Sender) {
 
 // Describe implements send.Backend.
 func (b *Backend) Describe() string {
-	mode := "copy"
+	mode := "copy mode"
 	if b.senders[0].zeroCopy {
-		mode = "zero-copy"
+		mode = "zero-copy mode"
+	} else if !b.options.Interface.NativeXDP {
+		mode += " (zero-copy needs an XDP program in the driver)"
 	}
-	return fmt.Sprintf("AF_XDP on %s in %s mode", b.options.Interface.Name, mode)
+	return fmt.Sprintf("AF_XDP on %s in %s", b.options.Interface.Name, mode)
 }
 
 // Close implements send.Backend. The kernel keeps the pages pinned for as long
