@@ -201,6 +201,17 @@ func TestFramesOutOfOrderAcrossASecondLeaveNoGap(t *testing.T) {
 	}
 }
 
+func TestACutHeapIsTrimmedThoughItStatesNoLength(t *testing.T) {
+	live := streamgen.SPEAD{PacketsPerHeap: 4}.Datagrams(27)
+	for _, d := range live {
+		d.Payload[17] = 0x77 // the heap's length becomes some other item
+	}
+	for _, packets := range []int{36, 38} {
+		capture := live[:packets]
+		expectPayloads(t, loop(t, plan(t, "spead", capture), capture, 3), live)
+	}
+}
+
 func TestHeapCountersStayUnique(t *testing.T) {
 	for name, capture := range map[string]datagrams{
 		"senders with neighbouring ranges": mixed(streamgen.SPEAD{}.Datagrams(10), fromPort(9, streamgen.SPEAD{FirstCounter: 15}.Datagrams(10))),

@@ -10,7 +10,8 @@ import (
 type lane struct {
 	*talker
 	laneTimes
-	bits uint8
+	bits        uint8
+	latestBytes uint64 // in the latest heap that was retired
 
 	firstSeen int64
 	hasSeen   bool

@@ -79,7 +79,10 @@ func (p *speadPlanner) retire(h *heap) {
 	if h.role == Body {
 		record.lane.see(p.result.counters.position(record.counter, h.bits))
 	}
-	if !h.whole() && (h.atStart() || h.atEnd()) {
+	// A heap that states no length shows a cut end only beside the one before it.
+	short := !h.hasLength && h.owner.timed && h.role == Body && h.received < record.lane.latestBytes
+	record.lane.latestBytes = h.received
+	if short && h.atEnd() || !h.whole() && (h.atStart() || h.atEnd()) {
 		record.role = Trimmed
 		p.cut++
 	}
