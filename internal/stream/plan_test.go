@@ -65,6 +65,7 @@ func TestEachRefusalNamesWhatMendsIt(t *testing.T) {
 		{"vdif", streamgen.Merge(streamgen.VDIF{}.Datagrams(8), 4), "pass --split vdif", ""},
 		{"codif", streamgen.Merge(streamgen.CODIF{}.Datagrams(8), 4), "pass --split 128", ""},
 		{"vdif", streamgen.VDIF{}.Datagrams(3), "pass vdif:fps=N", "vdif:fps=1000"},
+		{"vdif", without(streamgen.VDIF{Threads: 2, FirstFrame: 990, VTP: true}.Datagrams(20), 18, 19), "were lost; pass vdif:fps=N", "vdif:fps=1000"},
 		{"vdif:fps=2", streamgen.VDIF{}.Datagrams(3), "frame number 2 is too high", "vdif:fps=3"},
 		{"codif", streamgen.CODIF{NoRate: true}.Datagrams(3), "pass codif:frames=N,period=SECONDS", "codif:frames=1000,period=27"},
 		{"psr:attoseconds", streamgen.PSR{}.Datagrams(1), "pass psr:attoseconds,step=N", "psr:attoseconds,step=5"},

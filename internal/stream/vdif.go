@@ -161,6 +161,10 @@ func (p *vdifPlanner) plan() (*rulePlan, error) {
 		}
 	}
 	for i, threads := range sharing {
+		if p.lostEndOfSecond(threads) {
+			return nil, fmt.Errorf("%s: the frame rate is not known, as the VTP counter shows that the last frames of a second were lost; pass %s",
+				p.table.name(&threads[0].source), p.table.rateOption)
+		}
 		step := p.vtpStep(&counters[i], threads)
 		for _, t := range threads {
 			t.edits[1] = edit{kind: littleEndianEdit, width: vtpSize, step: step}
@@ -168,6 +172,20 @@ func (p *vdifPlanner) plan() (*rulePlan, error) {
 		}
 	}
 	return p.finish(threads), nil
+}
+
+// lostEndOfSecond reports whether threads that share a VTP counter were inferred
+// too low a rate: it counts a few more frames of each than that rate has room
+// for. A thread that was not captured would make it many more.
+func (p *vdifPlanner) lostEndOfSecond(threads []*thread) bool {
+	for _, t := range threads {
+		frames, vtp := p.table.stepsBetween(&t.source, t.low, t.high), endsOf(p.vtpEnds, &t.source)
+		surplus := excess(vtp.high-vtp.low, frames*uint64(len(threads)))
+		if t.flows[0].rate.frames != 0 || !p.table.crossesPeriod(t.sequence) || surplus < uint64(len(threads)) || surplus > frames/2 {
+			return false
+		}
+	}
+	return len(threads) > 0
 }
 
 // vtpStep is how far a live sender's counter moves in the time of one pass.
