@@ -2,6 +2,7 @@ package rxetest
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -39,5 +40,16 @@ func TestCommandRuns(t *testing.T) {
 	help := testenv.Run(t, testenv.Udpreplay(t, "--help")).Expect(0)
 	if !strings.Contains(help.Stdout, "Usage:") {
 		t.Errorf("help is %q", help.Stdout)
+	}
+}
+
+func ibvTests(t testing.TB) string { return testsOf(t, "ibv") }
+
+// These are the tests that otherwise run on the emulated card, so they check that too.
+func TestIbvOnRealQueuePairs(t *testing.T) {
+	cmd := exec.Command(ibvTests(t), "-test.run=Reliable", "-test.v")
+	cmd.Env = append(os.Environ(), "IBV_TEST_DEVICE="+os.Getenv(deviceVariable))
+	if result := testenv.Run(t, cmd).Expect(0); !strings.Contains(result.Stdout, "--- PASS: TestReliable") {
+		t.Errorf("no test ran:\n%s", result.Stdout)
 	}
 }

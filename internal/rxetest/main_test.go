@@ -25,6 +25,16 @@ const (
 var prebuilt = []func(testing.TB) string{
 	testenv.Binary,
 	fakeverbs.Library,
+	ibvTests,
+}
+
+// testsOf builds the test program of a package in this module.
+func testsOf(t testing.TB, folder string) string {
+	return testenv.Built(t, filepath.Base(folder)+".test", func(path string) *exec.Cmd {
+		build := exec.Command("go", "test", "-c", "-o", path, "./"+folder)
+		build.Dir, build.Env = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0")
+		return build
+	})
 }
 
 // guestFlags are the flags of go test that the tests in the guest obey.
@@ -61,11 +71,7 @@ func TestInGuest(t *testing.T) {
 	for _, build := range prebuilt {
 		build(t)
 	}
-	tests := testenv.Built(t, "rxetest.test", func(path string) *exec.Cmd {
-		build := exec.Command("go", "test", "-c", "-o", path, ".")
-		build.Env = append(os.Environ(), "CGO_ENABLED=0")
-		return build
-	})
+	tests := testsOf(t, "internal/rxetest")
 
 	// The guest can write only to its current folder, so its skips go through there.
 	folder := t.TempDir()
