@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testenv"
 )
@@ -129,4 +130,15 @@ func FuzzPackets(f *testing.F) {
 			t.Error("a wait without a deadline timed out")
 		}
 	})
+}
+
+func TestRefusalByADyingPeerSaysThatItHasGone(t *testing.T) {
+	for _, ended := range []error{ErrPeerGone, errForeign} {
+		link := verbsLink{watch: &watch{done: make(chan struct{}), err: ended}}
+		close(link.watch.done)
+		link.takeIn([]ibv.Completion{{Status: ibv.StatusRemoteInvalidRequest}})
+		if !errors.Is(link.err, ibv.StatusRemoteInvalidRequest) || errors.Is(link.err, ErrPeerGone) != errors.Is(ended, ErrPeerGone) {
+			t.Errorf("after %v: %v", ended, link.err)
+		}
+	}
 }

@@ -16,6 +16,8 @@ const (
 	framesSilence = 5 * time.Second
 	// lingerTime lets a sender finish whose last frame the receiver has just taken.
 	lingerTime = time.Second
+	// dyingTime is how long after its buffers a dying peer may keep its TCP connection.
+	dyingTime = time.Second
 )
 
 // A watch reads the TCP connection beside a queue pair, to learn how it ends.
@@ -54,6 +56,19 @@ func (w *watch) gone() error {
 		return errForeign
 	}
 	return w.err
+}
+
+// explain says that the peer has gone if that is why a completion failed. A dying
+// process may lose its buffers first, and its queue pair then refuses what comes.
+func (w *watch) explain(failed error) error {
+	select {
+	case <-w.done:
+		if errors.Is(w.err, ErrPeerGone) {
+			return fmt.Errorf("%w (%w)", ErrPeerGone, failed)
+		}
+	case <-time.After(dyingTime):
+	}
+	return failed
 }
 
 func (w *watch) close() {
@@ -124,7 +139,12 @@ func (s *Sender) meet(ctx context.Context, depth, largest int) error {
 // Gone returns nil while the receiver is there. It does not wait, allocate or
 // call the kernel. A receiver may leave right after the last frame, so poll
 // once more before taking its leaving as a failure.
-func (s *Sender) Gone() error { return s.watch.gone() }
+func (s *Sender) Gone() error {
+	if err := s.watch.gone(); err != nil {
+		return fmt.Errorf("send to %v: %w", s.address, err)
+	}
+	return nil
+}
 
 // Finish tells the receiver that the run is over, once all its sends have
 // completed. A receiver that has gone by then has missed nothing.

@@ -182,6 +182,7 @@ func (l *verbsLink) takeIn(completions []ibv.Completion) {
 			l.err = fmt.Errorf("%w (it does not answer over RDMA)", ErrPeerGone)
 			return
 		case l.err != nil:
+			l.err = l.watch.explain(l.err)
 			return
 		case !c.Received():
 			l.completed++
