@@ -100,6 +100,7 @@ func TestLargestFrameArrivesAndRunEnds(t *testing.T) {
 }
 
 func TestFrameEndsNoticeEachOtherGo(t *testing.T) {
+	t.Parallel()
 	sender, receiver, _ := meetForFrames(t, rxeAddress(t))
 	testenv.Must(t, sender.Close())
 	eventually(t, "the receiver notices", func() bool {

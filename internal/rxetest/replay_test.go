@@ -83,6 +83,7 @@ func TestReplayIsPaced(t *testing.T) {
 }
 
 func TestReplayOutlivesAKilledEnd(t *testing.T) {
+	t.Parallel()
 	const size = 200
 	capture := capgen.Write(t, capgen.Numbered(5, size))
 	start := func(t *testing.T) (receiver, sender *testenv.Process) {

@@ -32,10 +32,13 @@ type Transport struct {
 // An Attach makes a command use some hardware, and returns it.
 type Attach func(*exec.Cmd) *exec.Cmd
 
-// Run runs every test of the suite.
+// Run runs every test of the suite, side by side, since much of their time is waiting.
 func Run(t *testing.T, transport Transport) {
 	for _, test := range slices.Concat(copyTests, faultTests, peerTests) {
-		t.Run(test.name, func(t *testing.T) { test.run(NewSite(t, transport)) })
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			test.run(NewSite(t, transport))
+		})
 	}
 }
 
