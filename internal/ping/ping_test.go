@@ -10,8 +10,8 @@ import (
 	"github.com/udpreplay/udpreplay/internal/testenv"
 )
 
-// runAgainst runs config against a server that answers each probe with reply, or with nil not at all.
-func runAgainst(t *testing.T, config Config, reply func(probe) probe) (samples []Sample, stats Stats, err error) {
+// connect dials a server that answers each probe with reply, or with nil not at all.
+func connect(t *testing.T, config Config, reply func(probe) probe) *rc.Conn {
 	listener, err := rc.Listen("127.0.0.1:0", nil)
 	testenv.Must(t, err)
 	go listener.Serve(t.Context(), func(request rc.Request) {
@@ -35,9 +35,13 @@ func runAgainst(t *testing.T, config Config, reply func(probe) probe) (samples [
 	})
 	conn, err := config.Dial(t.Context(), listener.Addr().String(), rc.Socket, nil)
 	testenv.Must(t, err)
-	defer conn.Close()
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+func runAgainst(t *testing.T, config Config, reply func(probe) probe) (samples []Sample, stats Stats, err error) {
 	config.Report = func(sample Sample) { samples = append(samples, sample) }
-	stats, err = config.Run(conn)
+	stats, err = config.Run(connect(t, config, reply))
 	return samples, stats, err
 }
 
@@ -63,6 +67,16 @@ func TestEveryProbeIsAccountedFor(t *testing.T) {
 		if stats.Sent != usualDepth || stats.Timeouts != usualDepth || len(samples) != usualDepth || stats.Unsent != 400-usualDepth || stats.Replies != 0 {
 			t.Errorf("%d samples, and %+v", len(samples), stats)
 		}
+	}
+}
+
+func TestOverdueProbesAreNotPending(t *testing.T) {
+	config := Config{Batch: 3, Size: 64, Timeout: time.Minute}
+	r := run{Config: config, conn: connect(t, config, nil), flights: make([]flight, config.depth())}
+	testenv.Must(t, r.send(3))
+	r.flight(1).sent, r.flight(2).sent = time.Now().Add(-time.Hour), time.Now().Add(-time.Hour)
+	if r.settleOverdue(); r.Timeouts != 2 || r.pending() != 1 {
+		t.Errorf("%d timeouts, and %d pending", r.Timeouts, r.pending())
 	}
 }
 

@@ -75,9 +75,20 @@ func (c Config) Run(conn *rc.Conn) (Stats, error) {
 	for err == nil && (r.nextBatch() > 0 || r.pending() > 0) {
 		err = r.step()
 	}
+	r.settleOverdue()
 	r.report()
 	r.Pending, r.Elapsed = r.pending(), time.Since(started)
 	return r.Stats, err
+}
+
+// settleOverdue is for a run that was cut short, perhaps after long in a write to
+// a stalled server. Replies that came meanwhile still count.
+func (r *run) settleOverdue() {
+	for r.pending() > 0 && time.Since(r.flight(r.settled()+1).sent) > r.Timeout {
+		if reply, err := r.conn.Receive(time.Now()); err != nil || r.take(reply) != nil {
+			r.settle(Sample{TimedOut: true})
+		}
+	}
 }
 
 func (r *run) settled() uint64   { return r.Replies + r.Timeouts }
