@@ -8,28 +8,29 @@ import (
 )
 
 type trialSummary struct {
-	Type          string        `json:"type"`
-	Trial         int           `json:"trial"`
-	AskedPPS      float64       `json:"asked_pps,omitempty"`
-	AskedMbps     float64       `json:"asked_mbps,omitempty"`
-	Packets       uint64        `json:"packets"`
-	Bytes         uint64        `json:"bytes"`
-	Seconds       float64       `json:"seconds"`
-	PPS           float64       `json:"pps"`
-	Mbps          float64       `json:"mbps"`
-	Received      uint64        `json:"received"`
-	Lost          uint64        `json:"lost"`
-	Loss          float64       `json:"loss"`
-	Foreign       uint64        `json:"foreign"`
-	DeliveredPPS  float64       `json:"delivered_pps"`
-	DeliveredMbps float64       `json:"delivered_mbps"`
-	Verdict       sweep.Verdict `json:"verdict"`
-	Confirmation  bool          `json:"confirmation"`
-	FellShort     bool          `json:"fell_short"`
-	Dropped       uint64        `json:"dropped"`
-	Duplicated    uint64        `json:"duplicated"`
-	Reordered     uint64        `json:"reordered"`
-	Underruns     uint64        `json:"underruns"`
+	Type           string        `json:"type"`
+	Trial          int           `json:"trial"`
+	AskedPPS       float64       `json:"asked_pps,omitempty"`
+	AskedMbps      float64       `json:"asked_mbps,omitempty"`
+	Packets        uint64        `json:"packets"`
+	Bytes          uint64        `json:"bytes"`
+	Seconds        float64       `json:"seconds"`
+	PPS            float64       `json:"pps"`
+	Mbps           float64       `json:"mbps"`
+	Received       uint64        `json:"received"`
+	Lost           uint64        `json:"lost"`
+	Loss           float64       `json:"loss"`
+	Foreign        uint64        `json:"foreign"`
+	DeliveredPPS   float64       `json:"delivered_pps"`
+	DeliveredMbps  float64       `json:"delivered_mbps"`
+	Verdict        sweep.Verdict `json:"verdict"`
+	Confirmation   bool          `json:"confirmation"`
+	FellShort      bool          `json:"fell_short"`
+	Dropped        uint64        `json:"dropped"`
+	Duplicated     uint64        `json:"duplicated"`
+	Reordered      uint64        `json:"reordered"`
+	Underruns      uint64        `json:"underruns"`
+	InterfaceDrops uint64        `json:"interface_drops"`
 }
 
 type sweepSummary struct {
@@ -55,6 +56,7 @@ func summarizeTrial(unit sweep.Unit, number int, t sweep.Trial) trialSummary {
 		Received: t.Received, Lost: t.Lost(), Loss: t.Loss(), Foreign: t.Foreign, DeliveredPPS: t.Delivered().PPS, DeliveredMbps: t.Delivered().Mbps,
 		Verdict: t.Verdict, Confirmation: t.Confirms, FellShort: sent.FellShort(),
 		Dropped: sent.Dropped, Duplicated: sent.Duplicated, Reordered: sent.Reordered, Underruns: sent.Underruns,
+		InterfaceDrops: sent.InterfaceDrops,
 	}
 	if unit == sweep.Mbps {
 		summary.AskedMbps = t.Asked
@@ -81,6 +83,9 @@ func printTrial(out *console, unit sweep.Unit, number int, t sweep.Trial) {
 		if t.Sent.Underruns > 0 {
 			verdict += ", waiting for the capture"
 		}
+	}
+	if t.Sent.InterfaceDrops > 0 {
+		verdict += fmt.Sprintf(", this host dropped %d", t.Sent.InterfaceDrops)
 	}
 	if t.Foreign > 0 {
 		verdict += fmt.Sprintf(", %d foreign", t.Foreign)

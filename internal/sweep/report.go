@@ -54,7 +54,9 @@ func (r Result) Explanation() string {
 	default:
 		text = "The receiver lost packets even at " + r.lastRate() + ", the bottom of the range."
 	}
-	if r.Limit == BySender && r.stalled() {
+	if r.Limit == BySender && slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Short && t.Sent.InterfaceDrops > 0 }) {
+		text += " This host's interface dropped packets, so loss in those trials is not held against the receiver."
+	} else if r.Limit == BySender && r.stalled() {
 		text += " It fell short of rates well below its best, as on a busy host: try --cpu, or a longer --trial."
 	}
 	if foreign := r.Foreign(); foreign > 0 {

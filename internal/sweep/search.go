@@ -127,7 +127,7 @@ func (s *search) try(ctx context.Context, rate float64, confirms bool) (fastest 
 	most := attempts
 	if rate == 0 {
 		most = 1
-	} else if slices.ContainsFunc(s.trials, func(t Trial) bool { return t.Asked > 0 && t.reached(s.Unit) >= rate*0.99 }) {
+	} else if slices.ContainsFunc(s.trials, func(t Trial) bool { return t.Asked > 0 && t.carried(s.Unit) >= rate*0.99 }) {
 		most = attemptsAfterStalls
 	}
 	for attempt := range most {
@@ -149,7 +149,7 @@ func (s *search) try(ctx context.Context, rate float64, confirms bool) (fastest 
 		if trial.Verdict != Short {
 			return trial, nil
 		}
-		if attempt == 0 || trial.reached(s.Unit) > fastest.reached(s.Unit) {
+		if attempt == 0 || trial.carried(s.Unit) > fastest.carried(s.Unit) {
 			fastest = trial
 		}
 	}
@@ -160,6 +160,8 @@ func (s *search) judge(t Trial) (Verdict, error) {
 	switch {
 	case t.Sent.Packets == 0:
 		return "", fmt.Errorf("no packet left in a trial of %v: raise --trial or the lowest rate", t.Sent.Elapsed)
+	case t.Loss() > s.MaxLoss && t.Sent.InterfaceDrops > 0: // only a least number, so they may be all of the loss
+		return Short, nil
 	case t.Loss() > s.MaxLoss: // foreign packets or a slow sender could only have lessened it
 		return Lossy, nil
 	case t.Foreign > foreignPackets && float64(t.Foreign) > foreignShare*float64(t.Sent.Packets):
@@ -181,7 +183,7 @@ func (s *search) lowerCeiling(t Trial) {
 		s.limit, s.retreat = ByReceiver, reached*(1-t.Loss())*2/3
 		return
 	}
-	s.limit, s.ceiling, s.retreat = BySender, min(s.ceiling, reached*1.01), reached*(1-s.backOff)
+	s.limit, s.ceiling, s.retreat = BySender, min(s.ceiling, reached*1.01), t.carried(s.Unit)*(1-s.backOff)
 	s.backOff = min(2*s.backOff, 0.5)
 }
 

@@ -229,3 +229,21 @@ func TestOnlyAnInterruptionKeepsTheBestRate(t *testing.T) {
 		}
 	}
 }
+
+func TestInterfaceDropsAreNotBlamedOnTheReceiver(t *testing.T) {
+	const link = 1e5 // pps
+	narrowLink := func(_ int, t *Trial) {
+		if most := uint64(link * simulatedTrial.Seconds()); t.Sent.Packets > most {
+			// A dropped GSO buffer counts once.
+			t.Received, t.Sent.InterfaceDrops = min(t.Received, most), (t.Sent.Packets-most)/64+1
+		}
+	}
+	for _, plan := range []Plan{{}, {Max: 5e5}} {
+		r := simulation{sender: 1e6, receiver: 1e9, disturb: narrowLink}.search(t, plan)
+		expectAnswer(t, r, link/1.01, link, BySender)
+		if text := r.Explanation(); !strings.Contains(text, "interface dropped") || strings.Contains(text, "busy host") {
+			t.Error(text)
+		}
+		expectAnswer(t, simulation{sender: 1e6, receiver: link / 2, disturb: narrowLink}.search(t, plan), link/2/1.01, link/2, ByReceiver)
+	}
+}

@@ -44,7 +44,8 @@ type Verdict string
 const (
 	Passed Verdict = "pass"
 	Lossy  Verdict = "loss"
-	// Short means that the receiver kept up, but with less than the rate asked for.
+	// Short means that the sending host put out less than the rate asked for:
+	// it was too slow, or its interface dropped packets.
 	Short Verdict = "short"
 )
 
@@ -91,4 +92,12 @@ func (t Trial) proven(unit Unit) Rate {
 // reached is the rate at which the sender got through its schedule, faults or not.
 func (t Trial) reached(unit Unit) float64 {
 	return t.Offered().In(unit) * float64(t.Sent.Packets+t.Sent.Dropped-t.Sent.Duplicated) / float64(t.Sent.Packets)
+}
+
+// carried is what is known to have got past the sending host's interface, of the rate reached.
+func (t Trial) carried(unit Unit) float64 {
+	if t.Sent.InterfaceDrops > 0 {
+		return t.reached(unit) * (1 - t.Loss())
+	}
+	return t.reached(unit)
 }
