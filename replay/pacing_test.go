@@ -128,7 +128,7 @@ func TestCatchUpAfterAStall(t *testing.T) {
 			end, _ := slices.BinarySearch(times, at+20*ms)
 			peak = max(peak, end-i)
 		}
-		if peak < most || peak > most+1 || stats.Elapsed != 1500*ms {
+		if peak < most*99/100 || peak > most || stats.Elapsed != 1500*ms {
 			t.Errorf("catch-up %v: up to %d packets in 20 ms, want %d; it took %v", catchUp, peak, most, stats.Elapsed)
 		}
 	}

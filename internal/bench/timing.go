@@ -91,8 +91,8 @@ func measureStall(l *lab) {
 		stall, window = 50 * time.Millisecond, 20 * time.Millisecond
 		perWindow     = float64(pps * window / time.Second)
 	)
-	// At the default limit, catching up takes a second. The run covers its end.
-	j := l.steadyJob(pps, l.length(1250*time.Millisecond))
+	// At the default limit, catching up takes 1.25 s. The run covers its end.
+	j := l.steadyJob(pps, l.length(1600*time.Millisecond))
 	stop := probe{times: true, during: func(sender *os.Process) {
 		time.Sleep(l.length(100 * time.Millisecond))
 		_ = sender.Signal(syscall.SIGSTOP) // if this fails, no stall shows

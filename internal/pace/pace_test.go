@@ -58,13 +58,13 @@ func even(count int, gap int64) []int64 {
 	return dues
 }
 
-func TestCatchUpIsExactlyAtItsLimit(t *testing.T) {
+func TestCatchUpIsSteady(t *testing.T) {
 	for _, gap := range []int64{10_000, 50_000, 10 * ms} {
 		dues := even(int(1000*ms/gap), gap)
 		const first = 10
 		sent := play(dues, 1.05, 0, map[int]int64{first: 10*ms + gap})
 		for i := first; i < len(dues); i++ {
-			want := max(dues[i], sent[first]+int64(float64(dues[i]-dues[first])/1.05))
+			want := max(dues[i], sent[first]+int64(float64(dues[i]-dues[first])/1.04))
 			if sent[i] < want-2 || sent[i] > want+2 {
 				t.Fatalf("gap %d: packet %d went at %d, want %d", gap, i, sent[i], want)
 			}
@@ -76,11 +76,22 @@ func TestCatchUpIsExactlyAtItsLimit(t *testing.T) {
 }
 
 func TestStallsWhileBehindSaveUpNoBurst(t *testing.T) {
-	sent := play(even(20000, 50_000), 1.05, 1000, map[int]int64{100: 50 * ms, 200: 50 * ms, 5000: 5 * ms})
+	stalls := map[int]int64{100: 50 * ms, 200: 50 * ms, 2000: Slack / 2, 3000: Slack, 5000: 5 * ms}
+	sent := play(even(20000, 50_000), 1.05, 1000, stalls)
 	for i, at := range sent {
 		inWindow := sort.Search(len(sent), func(j int) bool { return sent[j] >= at+20*ms }) - i
-		if limit := int((21*ms+Slack)/50_000) + 1; inWindow > limit {
+		if limit := int(21*ms/50_000) + 1; inWindow > limit {
 			t.Fatalf("%d packets in the 20 ms after packet %d, want at most %d", inWindow, i, limit)
+		}
+	}
+}
+
+func TestANarrowLimitStillCatchesUp(t *testing.T) {
+	dues := even(10000, 100_000)
+	for limit, late := range map[float64]int64{1: ms, 1.005: 0} {
+		sent := play(dues, limit, 0, map[int]int64{0: ms})
+		if got := sent[len(sent)-1] - dues[len(dues)-1]; got != late {
+			t.Errorf("at a limit of %v the last packet is %d ns late, want %d", limit, got, late)
 		}
 	}
 }

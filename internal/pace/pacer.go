@@ -12,6 +12,9 @@ import (
 // that goes out in one burst.
 const Slack = int64(200 * time.Microsecond)
 
+// window is the span over which the catch-up limit holds, bursts included.
+const window = int64(20 * time.Millisecond)
+
 // A Pacer follows a schedule, and after a stall catches up with it at a limited
 // speed, since a burst would fail the receiver under test.
 type Pacer struct {
@@ -23,8 +26,11 @@ type Pacer struct {
 	paidAt int64 // when it was let through
 }
 
-// NewPacer catches up at speed times the schedule's own speed, which is 1 or more.
-func NewPacer(speed float64) *Pacer {
+// NewPacer catches up at no more than limit times the schedule's own speed,
+// which is 1 or more.
+func NewPacer(limit float64) *Pacer {
+	// The steady speed leaves room for a burst, but keeps half of a narrow margin.
+	speed := max(limit-float64(Slack)/float64(window), (1+limit)/2)
 	return &Pacer{speed: speed, tokens: rate.NewLimiter(rate.Limit(speed*1e9), 0)}
 }
 
