@@ -22,6 +22,8 @@ import (
 type probe struct {
 	times  bool
 	memory bool
+	// idled runs the sender on a host that has been left alone, in place of touchMemory.
+	idled bool
 	// during is called once datagrams flow. It does not go with memory, which
 	// puts another process in the sender's place.
 	during func(sender *os.Process)
@@ -48,6 +50,11 @@ func (l *lab) deliver(c contender, j job, p probe) (d delivery, err error) {
 		words = append([]string{l.compiled("peak"), peakFile}, words...)
 	}
 	debug.FreeOSMemory() // now, and not in the background of the run
+	if p.idled {
+		time.Sleep(l.length(idleTime))
+	} else {
+		l.touchMemory()
+	}
 
 	var sinkErrors, stdout, stderr bytes.Buffer
 	sink := l.pinned(l.receiverCPU, l.compiled("sink"), strconv.Itoa(int(receiver.Port())), mode)

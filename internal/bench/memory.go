@@ -1,22 +1,54 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/testenv"
+)
 
 const (
 	gigabyte = 1_000_000_000
 	mebibyte = 1 << 20
 )
 
+// idleTime is long enough for a virtual machine to begin giving free memory back.
+const idleTime = 5 * time.Second
+
+// touchMemory uses and frees more memory than any contender needs. A virtual
+// machine may give idle memory back to its host, and whoever touches that first
+// then waits for the host, many times longer than for the kernel.
+func (l *lab) touchMemory() {
+	size := 2 * gigabyte
+	if l.quick {
+		size /= 10
+	}
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	testenv.Must(l.t, err)
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only to be quick
+	for at := 0; at < size; at += os.Getpagesize() {
+		memory[at] = 1
+	}
+	testenv.Must(l.t, unix.Munmap(memory))
+}
+
 // measureStart plays the whole file, so that the peak is that of a real run.
 func measureStart(l *lab) {
 	file := l.large(gigabyte, 8192)
 	of := fmt.Sprintf(", %d MB cached capture of 8192 bytes", file.fileBytes/1e6)
-	results := l.compare("Start"+of, l.field(flat), job{kind: flat, capture: file, passes: 1}, probe{times: true, memory: true},
-		func(d delivery) []float64 { return []float64{d.secondsToFirst(), d.peakBytes / mebibyte} })
-	start, peak := results[0], results[1]
-	l.report.figure("Start to first packet"+of+" (s)", start)
+	start := func(what string, p probe) []comparison {
+		results := l.compare(what, l.field(flat), job{kind: flat, capture: file, passes: 1}, p,
+			func(d delivery) []float64 { return []float64{d.secondsToFirst(), d.peakBytes / mebibyte} })
+		l.report.figure(what+" (s)", results[0])
+		l.report.target(what, 1/results[0].ratio(skaName), " × as fast as "+skaName, atLeast(3))
+		return results
+	}
+	peak := start("Start to first packet"+of, probe{times: true, memory: true})[1]
+	start("The same, on a host that has idled", probe{times: true, idled: true})
 	l.report.figure("Peak memory"+of+" (MiB)", peak)
-	l.report.target("Start to first packet"+of, 1/start.ratio(skaName), " × as fast as "+skaName, atLeast(3))
 	l.report.target("Peak memory"+of+" (1.1 × the file + 96 MiB)", peak[0].highest(), " MiB", atMost(1.1*float64(file.fileBytes)/mebibyte+96))
 }
 
