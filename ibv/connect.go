@@ -19,7 +19,6 @@ type Path struct {
 	RemoteGID     netip.Addr
 	LocalGIDIndex int
 	RemoteLID     uint16
-	TrafficClass  uint8 // with a GID only
 
 	Retry Retry // the zero value means timeout 17, 6 retries, and endless waits for a receive
 }
@@ -57,7 +56,7 @@ func (qp *QP) Connect(path Path) error {
 	if path.RemoteGID.IsValid() {
 		peer.isGlobal = 1
 		peer.grh.dgid, peer.grh.sgidIndex = path.RemoteGID.As16(), uint8(path.LocalGIDIndex)
-		peer.grh.hopLimit, peer.grh.trafficClass = hopLimit, path.TrafficClass
+		peer.grh.hopLimit = hopLimit
 	}
 	err := qp.modify(transition{
 		cQPAttr{qpState: qpsRTR, ahAttr: peer, pathMTU: mtu, destQPNum: path.RemoteQP, rqPSN: path.RemotePSN & psnMask, minRNRTimer: retry.RNRTimer},

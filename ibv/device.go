@@ -30,7 +30,6 @@ type Attributes struct {
 	// sends are four times that size, and inline ones more, so fewer fit.
 	MaxQueueDepth int
 	MaxCQDepth    int
-	MaxSGE        int
 
 	// The range of a raw-packet QP's rate limit. Both are 0 if it can have none.
 	MinRateKbps, MaxRateKbps uint32
@@ -118,7 +117,6 @@ func (d *Device) query() error {
 		NUMANode:      -1,
 		MaxQueueDepth: int(attr.origAttr.maxQPWR),
 		MaxCQDepth:    int(attr.origAttr.maxCQE),
-		MaxSGE:        int(attr.origAttr.maxSGE),
 	}
 	if node, err := d.readNumber("device/numa_node"); err == nil {
 		d.attributes.NUMANode = int(node)

@@ -49,7 +49,7 @@ func TestNoKernelSupportOrDevice(t *testing.T) {
 func TestAttributes(t *testing.T) {
 	load(t, fakeverbs.Options{MaxDepth: 100, MaxCQDepth: 200, MinRateKbps: 3, MaxRateKbps: 4, ClockKHz: 5, ClockMask: 63})
 	expect(t, "attributes", own(ibv.Open("fake0"))(t).Attributes(), ibv.Attributes{
-		Firmware: "1.0.fake", Ports: 1, MaxQueueDepth: 100, MaxCQDepth: 200, MaxSGE: 1,
+		Firmware: "1.0.fake", Ports: 1, MaxQueueDepth: 100, MaxCQDepth: 200,
 		MinRateKbps: 3, MaxRateKbps: 4, Clock: ibv.Clock{KHz: 5, Mask: 63},
 	})
 }

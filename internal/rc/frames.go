@@ -116,7 +116,7 @@ func (s *Sender) Connect(ctx context.Context, depth, largest int) error {
 }
 
 func (s *Sender) meet(ctx context.Context, depth, largest int) error {
-	s.grant(depth)
+	s.grant(depth, placesPerSend)
 	if err := s.create(ibv.CQConfig{}, ibv.QPConfig{SendDepth: s.Depth, RecvDepth: 1}); err != nil {
 		return err
 	}
@@ -232,7 +232,7 @@ func (r *Receiver) meet(h *handshake, cq ibv.CQConfig) error {
 	if err := r.open(h.local()); err != nil {
 		return err
 	}
-	r.grant(cq.Depth)
+	r.grant(cq.Depth, placesPerReceive)
 	if err := r.create(cq, ibv.QPConfig{SendDepth: 1, RecvDepth: r.Depth}); err != nil {
 		return err
 	}

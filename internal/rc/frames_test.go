@@ -46,7 +46,7 @@ func TestReceiverWaitsOnAfterBadOffers(t *testing.T) {
 	testenv.Must(t, err)
 	defer sender.Close()
 	expectError(t, sender.Connect(t.Context(), 100, 1514), noRoom.Error())
-	if err := <-accepted; !errors.Is(err, noRoom) || rejected != 3 || sender.Depth != 64 {
+	if err := <-accepted; !errors.Is(err, noRoom) || rejected != 3 || sender.Depth != 16 {
 		t.Errorf("%v after %d rejections, with depth %d", err, rejected, sender.Depth)
 	}
 }

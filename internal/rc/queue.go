@@ -73,10 +73,14 @@ func (q *Queue) tryCreate(cq ibv.CQConfig, qp ibv.QPConfig) (err error) {
 	return err
 }
 
+// The places in a queue that one request takes. On mlx5, a reliable QP's sends
+// each have room for the largest operation.
+const placesPerReceive, placesPerSend = 1, 4
+
 // grant sets Depth, for a queue pair that works in one direction.
-func (q *Queue) grant(depth int) {
+func (q *Queue) grant(depth, placesEach int) {
 	limits := q.Device.Attributes()
-	q.Depth = max(1, min(depth, mostDepth, limits.MaxQueueDepth, limits.MaxCQDepth-1))
+	q.Depth = max(1, min(depth, mostDepth, limits.MaxQueueDepth/placesEach, limits.MaxCQDepth-1))
 }
 
 func (q *Queue) endpoint() endpoint {

@@ -22,8 +22,10 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	REQUIRE(attr->send_cq->context == pd->context && attr->recv_cq->context == pd->context, "a QP's CQ belongs to another device");
 	if (attr->qp_type != IBV_QPT_RAW_PACKET && attr->qp_type != IBV_QPT_RC)
 		return REFUSE(EOPNOTSUPP);
-	// mlx5 measures the send queue in blocks of 64 bytes, and inline data takes more of them.
-	uint64_t send_blocks = (uint64_t)cap->max_send_wr * howmany(36 + cap->max_inline_data, SEND_WQE_BYTES);
+	// mlx5 measures the send queue in blocks of 64 bytes. Inline data takes more of
+	// them, and so does a reliable QP, which leaves room to bind a memory window.
+	uint32_t overhead = attr->qp_type == IBV_QPT_RC ? 196 : 36;
+	uint64_t send_blocks = (uint64_t)cap->max_send_wr * howmany(overhead + cap->max_inline_data, SEND_WQE_BYTES);
 	if (send_blocks > nic.max_depth || cap->max_recv_wr > nic.max_depth || MAX(cap->max_send_sge, cap->max_recv_sge) > 1 ||
 	    cap->max_inline_data > MAX_INLINE)
 		return REFUSE(EINVAL);
