@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -31,13 +30,9 @@ func writeTenPasses(t *testing.T, capture []pcap.Datagram, flags ...string) stri
 
 func payloadsInFile(t *testing.T, path string) (payloads [][]byte) {
 	t.Helper()
-	capture, err := pcap.Open(pcap.Options{}, path)
-	testenv.Must(t, err)
-	_, err = capture.Read(t.Context(), func(d *pcap.Datagram) error {
-		payloads = append(payloads, slices.Clone(d.Payload))
-		return nil
-	})
-	testenv.Must(t, err)
+	for _, d := range recordedDatagrams(t, path) {
+		payloads = append(payloads, d.Payload)
+	}
 	return payloads
 }
 

@@ -24,7 +24,7 @@ type copySummary struct {
 	SentBytes int64   `json:"sent_bytes"`
 	Mbps      float64 `json:"mbps"`
 	Failed    int     `json:"failed"`
-	Mode      string  `json:"mode"`
+	Backend   string  `json:"backend"`
 }
 
 func copyCommand() *command {
@@ -116,7 +116,8 @@ func (f *copyFlags) run(ctx context.Context, out *console, operands []string) er
 	summary, err := f.copyAll(ctx, out, conn, host, names)
 	stopProgress()
 
-	summary.Seconds, summary.SentBytes, summary.Mode = time.Since(started).Seconds(), f.sender.Sent.Load(), peerModeOf(conn)
+	summary.Type, summary.Backend = "summary", peerModeOf(conn)
+	summary.Seconds, summary.SentBytes = time.Since(started).Seconds(), f.sender.Sent.Load()
 	summary.Mbps = float64(summary.SentBytes) * 8 / 1e6 / summary.Seconds
 	out.printf("copied %s, %s; sent %s in %.2f s, at %s\n", units.Count(summary.Files, "file"), units.Size(summary.Bytes),
 		units.Size(summary.SentBytes), summary.Seconds, units.Rate(summary.Mbps*1e6, "b/s"))

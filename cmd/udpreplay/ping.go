@@ -23,6 +23,7 @@ type pingFlags struct {
 }
 
 type pingSample struct {
+	Type         string    `json:"type"`
 	Sequence     uint64    `json:"sequence"`
 	Time         time.Time `json:"time"`
 	TimedOut     bool      `json:"timed_out"`
@@ -31,6 +32,7 @@ type pingSample struct {
 }
 
 type pingSummary struct {
+	Type     string  `json:"type"`
 	Packets  uint64  `json:"packets"`
 	Bytes    uint64  `json:"bytes"`
 	Seconds  float64 `json:"seconds"`
@@ -43,7 +45,7 @@ type pingSummary struct {
 	P99Ns    *int64  `json:"rtt_p99_ns"`
 	MaxNs    *int64  `json:"rtt_max_ns"`
 	Clock    string  `json:"clock"`
-	Mode     string  `json:"mode"`
+	Backend  string  `json:"backend"`
 }
 
 func pingCommand() *command {
@@ -107,7 +109,7 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 
 	var replies, timeouts, latest atomic.Int64
 	f.Report = func(sample ping.Sample) {
-		line := pingSample{Sequence: sample.Sequence, Time: sample.Sent.UTC(), TimedOut: sample.TimedOut}
+		line := pingSample{Type: "sample", Sequence: sample.Sequence, Time: sample.Sent.UTC(), TimedOut: sample.TimedOut}
 		if sample.TimedOut {
 			timeouts.Add(1)
 		} else {
@@ -137,8 +139,8 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 
 func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	summary := pingSummary{
-		Packets: stats.Sent, Bytes: stats.Sent * uint64(f.Size), Seconds: stats.Elapsed.Seconds(), Replies: stats.Replies,
-		Timeouts: stats.Timeouts, Pending: stats.Pending, Unsent: stats.Unsent, Clock: "monotonic", Mode: peerModeOf(conn),
+		Type: "summary", Packets: stats.Sent, Bytes: stats.Sent * uint64(f.Size), Seconds: stats.Elapsed.Seconds(), Replies: stats.Replies,
+		Timeouts: stats.Timeouts, Pending: stats.Pending, Unsent: stats.Unsent, Clock: "monotonic", Backend: peerModeOf(conn),
 	}
 	clock := "the monotonic clock"
 	if conn.NICClock() {

@@ -181,6 +181,8 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 	run.OnStart = func(description string) {
 		if first {
 			out.noticef("%s", description)
+		}
+		if first && player.Mode() != replay.ModeFile {
 			out.printf("Packets loaded, starting transmission\n")
 		}
 		stopProgress = out.showProgress(progressOf(player))

@@ -43,12 +43,12 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		summary.Pacing = "software"
 	}
 	out.printJSON(summary)
-	// Scripts written for ska-sa/udpreplay read this line, with its six digits.
-	out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
-
 	if mode == replay.ModeFile {
+		out.printf("Wrote %d bytes / %d packets, due over %.6gs\n", stats.Bytes, stats.Packets, summary.Seconds)
 		out.noticef("wrote %s to %s, and sent none", units.Count(stats.Packets, "packet"), r.config.File)
 	} else {
+		// Scripts written for ska-sa/udpreplay read this line, with its six digits.
+		out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
 		out.noticef("%s", describeRates(stats))
 	}
 	if !r.run.StartAt.IsZero() {

@@ -265,7 +265,9 @@ func TestReplayWritesAFileOnlyWhereAllowed(t *testing.T) {
 		t.Errorf("the summary is %+v", got)
 	}
 	testenv.Run(t, testenv.Udpreplay(t, args...)).Expect(1, "--force")
-	testenv.Run(t, testenv.Udpreplay(t, append(args, "--force")...)).Expect(0)
+	if got := testenv.Run(t, testenv.Udpreplay(t, append(args, "--force")...)).Expect(0).Stdout; got != "Wrote 60000 bytes / 600 packets, due over 600s\n" {
+		t.Errorf("stdout is %q, though nothing was sent", got)
+	}
 	testenv.Run(t, testenv.Udpreplay(t, "--write", path, "--force", "--mbps", "1", "--repeat", "1", "0")).Expect(1, "empty") // and leaves the file
 	capture, err := pcap.Open(pcap.Options{Skip: 599}, path)
 	testenv.Must(t, err)

@@ -65,6 +65,7 @@ func parseListenAddress(text string) (*net.TCPAddr, error) {
 
 // A storedLine is the JSON of one finished file, at either end.
 type storedLine struct {
+	Type         string  `json:"type"`
 	Path         string  `json:"path"` // from the server's root
 	File         string  `json:"file"` // on this host
 	Peer         string  `json:"peer"`
@@ -75,11 +76,12 @@ type storedLine struct {
 }
 
 func newStoredLine(file stage.File, local, peer string) storedLine {
-	return storedLine{file.Path, local, peer, file.Size, file.Resumed, hex.EncodeToString(file.Digest), file.Elapsed.Seconds()}
+	return storedLine{"file", file.Path, local, peer, file.Size, file.Resumed, hex.EncodeToString(file.Digest), file.Elapsed.Seconds()}
 }
 
 // A storedSummary sums up finished files.
 type storedSummary struct {
+	Type    string  `json:"type"`
 	Files   int64   `json:"files"`
 	Bytes   int64   `json:"bytes"`
 	Seconds float64 `json:"seconds"`
@@ -134,6 +136,6 @@ func (f *serveFlags) run(ctx context.Context, out *console, operands []string) e
 	out.noticef("listening on %v, ready for %s", listener.Addr(), offered)
 	server.Run(ctx, listener)
 	out.printf("stored %s, %s\n", units.Count(files.Load(), "file"), units.Size(bytes.Load()))
-	out.printJSON(storedSummary{files.Load(), bytes.Load(), time.Since(started).Seconds()})
+	out.printJSON(storedSummary{"summary", files.Load(), bytes.Load(), time.Since(started).Seconds()})
 	return nil
 }

@@ -178,7 +178,7 @@ func (s *Site) eventually(what string, done func() bool) {
 
 // A Line has the keys of all three commands' JSON.
 type Line struct {
-	Path, File, Mode, Clock, XXH128                       string
+	Type, Path, File, Backend, Clock, XXH128              string
 	Files, Failed, Bytes                                  int
 	Packets, Replies, Timeouts, Pending, Unsent, Sequence int
 	Seconds                                               float64
@@ -203,8 +203,14 @@ func (s *Site) Lines(result testenv.Result) (items []Line, summary Line) {
 		items = append(items, line)
 	}
 	result.Summary(&summary)
-	if summary.Mode != "" && summary.Mode != s.Mode {
-		s.Fatalf("the mode is %s, want %s:\n%s", summary.Mode, s.Mode, result.Stderr)
+	if summary.Backend != "" && summary.Backend != s.Mode {
+		s.Fatalf("the back end is %s, want %s:\n%s", summary.Backend, s.Mode, result.Stderr)
 	}
-	return items[:len(items)-1], summary
+	items = items[:len(items)-1]
+	for _, item := range items {
+		if item.Type != "file" && item.Type != "sample" || summary.Type != "summary" {
+			s.Fatalf("a line has the type %q, and the last %q", item.Type, summary.Type)
+		}
+	}
+	return items, summary
 }
