@@ -53,7 +53,7 @@ func (l *lab) deliver(c contender, j job, p probe) (d delivery, err error) {
 	if p.idled {
 		time.Sleep(l.length(idleTime))
 	} else {
-		l.touchMemory()
+		l.touchMemory(2*int(j.capture.fileBytes) + socketBuffers)
 	}
 
 	var sinkErrors, stdout, stderr bytes.Buffer

@@ -18,14 +18,13 @@ const (
 // idleTime is long enough for a virtual machine to begin giving free memory back.
 const idleTime = 5 * time.Second
 
-// touchMemory uses and frees more memory than any contender needs. A virtual
-// machine may give idle memory back to its host, and whoever touches that first
-// then waits for the host, many times longer than for the kernel.
-func (l *lab) touchMemory() {
-	size := 2 * gigabyte
-	if l.quick {
-		size /= 10
-	}
+// socketBuffers is room for the datagrams that the receiver is late to read.
+const socketBuffers = 128 * mebibyte
+
+// touchMemory uses and frees so many bytes. A virtual machine may give idle
+// memory back to its host, and whoever touches that first then waits for the
+// host, many times longer than for the kernel.
+func (l *lab) touchMemory(size int) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	testenv.Must(l.t, err)
 	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only to be quick
