@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
@@ -81,13 +82,38 @@ func (p *RDMAPort) String() string {
 	return name
 }
 
-// Carries reports whether the frames of an interface leave by this port.
+// Carries reports whether the frames of an interface leave by this port, with
+// no tags but its Tags.
 func (p *RDMAPort) Carries(i *Interface) bool {
-	if slices.Contains(p.Interfaces, i.Name) {
+	if slices.Index(p.Interfaces, i.Name) == 0 {
 		return true
 	}
 	base, err := ByIndex(i.Base) // a VLAN has no GID if RoCE is off
-	return err == nil && slices.Contains(p.Interfaces, base.Name)
+	if err != nil || !slices.Contains(p.Interfaces, i.Name) && !slices.Contains(p.Interfaces, base.Name) {
+		return false
+	}
+	if base.Name == p.Interfaces[0] {
+		return true
+	}
+	// Whatever is stacked on the port has GIDs, even a bridge or macvlan on a VLAN.
+	links, err := dump(netlink.LinkList)
+	return err == nil && !vlanBelow(links, base.Index)
+}
+
+// vlanBelow reports whether the link with this index rests on a VLAN.
+func vlanBelow(links []netlink.Link, index int) bool {
+	parent := 0
+	for _, link := range links {
+		if attrs := link.Attrs(); attrs.Index == index && attrs.NetNsID < 0 {
+			parent = attrs.ParentIndex
+		}
+	}
+	// Leaving the link out ends a cycle: each of a veth pair names the other as its parent.
+	others := slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return link.Attrs().Index == index })
+	return slices.ContainsFunc(others, func(link netlink.Link) bool {
+		attrs := link.Attrs()
+		return (attrs.Index == parent || attrs.MasterIndex == index) && (link.Type() == "vlan" || vlanBelow(others, attrs.Index))
+	})
 }
 
 // RawPorts lists the ports that have raw-packet QPs: at least one, or else the
