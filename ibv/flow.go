@@ -15,7 +15,7 @@ import (
 type Flow struct {
 	MAC         net.HardwareAddr // nil matches any, which older cards refuse
 	Destination netip.AddrPort   // 0.0.0.0 or :: matches any address of its family, port 0 any port
-	VLAN        uint16           // 0 matches frames with any tag or none; a tag is not stripped
+	VLAN        uint16           // of an 802.1Q tag, which is not stripped; 0 matches any tag or none
 }
 
 // AddFlow steers matching frames to a raw-packet QP, and so away from the

@@ -14,10 +14,10 @@ import (
 
 // addVLAN puts vlan7 on an interface. This test runs in the guest because that
 // kernel surely has VLANs.
-func addVLAN(t *testing.T, parent string, prefixes ...string) {
+func addVLAN(t *testing.T, parent string, protocol netlink.VlanProtocol, prefixes ...string) {
 	below, err := netlink.LinkByName(parent)
 	testenv.Must(t, err)
-	vlan := &netlink.Vlan{LinkAttrs: netlink.NewLinkAttrs(), VlanId: 7}
+	vlan := &netlink.Vlan{LinkAttrs: netlink.NewLinkAttrs(), VlanId: 7, VlanProtocol: protocol}
 	vlan.Name, vlan.ParentIndex = "vlan7", below.Attrs().Index
 	if err := netlink.LinkAdd(vlan); err != nil {
 		testenv.Missing(t, "VLAN interfaces (module 8021q)")
@@ -36,10 +36,10 @@ func TestFramesCarryTheVLANTag(t *testing.T) {
 		return
 	}
 	link := testenv.NewLink(t, 0, 1500)
-	addVLAN(t, link.Near.Name, "203.0.113.1/24", "2001:db8:7::1/64")
+	addVLAN(t, link.Near.Name, netlink.VLAN_PROTOCOL_8021Q, "203.0.113.1/24", "2001:db8:7::1/64")
 	var sink *testenv.Sink
 	link.AtFar(func() {
-		addVLAN(t, link.Far.Name, "203.0.113.2/24", "2001:db8:7::2/64")
+		addVLAN(t, link.Far.Name, netlink.VLAN_PROTOCOL_8021Q, "203.0.113.2/24", "2001:db8:7::2/64")
 		sink = testenv.Listen(t, ":7148")
 		sink.Join("vlan7", "239.1.0.1") // so an untagged frame does not reach it
 	})
@@ -63,6 +63,17 @@ func TestFramesCarryTheVLANTag(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestFlowRulesNeedAnOrdinaryVLAN(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	link := testenv.NewLink(t, 0, 1500)
+	addVLAN(t, link.Near.Name, netlink.VLAN_PROTOCOL_8021AD, "203.0.113.1/24")
+	nic := fakeverbs.New(t, fakeverbs.Options{})
+	receiver := testenv.Udpreplay(t, "recv", "--mode", "ibv", "--duration", "1s", "203.0.113.1:7148")
+	testenv.Run(t, nic.Attach(receiver)).Expect(1, "802.1ad tag of vlan7")
 }
 
 func TestXDPRefusesJumboFramesWithoutMultiBuffer(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/route"
@@ -47,6 +49,8 @@ func choosePort(endpoints []netip.AddrPort, via *route.Interface) (*route.RDMAPo
 		return nil, nil, fmt.Errorf("raw-packet QPs are on %s: choose with --interface or --bind", route.PortNames(ports))
 	case len(via.Tags) > 1:
 		return nil, nil, errors.New("a flow rule cannot match the stacked VLANs of " + via.Name)
+	case len(via.Tags) == 1 && via.Tags[0].Protocol != unix.ETH_P_8021Q: // the card would take the rule, and match nothing
+		return nil, nil, errors.New("a flow rule cannot match the 802.1ad tag of " + via.Name)
 	}
 	return &ports[i], via, nil
 }
