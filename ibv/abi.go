@@ -92,9 +92,7 @@ type cDeviceAttrEx struct {
 		fwVer       [64]byte
 		_           [6]uint64
 		maxQPWR     int32
-		_           int32
-		maxSGE      int32
-		_           [2]int32
+		_           [4]int32
 		maxCQE      int32
 		_           [91]byte
 		physPortCnt uint8
@@ -179,9 +177,9 @@ type cQP struct {
 
 type cAHAttr struct {
 	grh struct {
-		dgid                              [16]byte
-		_                                 uint32
-		sgidIndex, hopLimit, trafficClass uint8
+		dgid                   [16]byte
+		_                      uint32
+		sgidIndex, hopLimit, _ uint8
 	}
 	dlid              uint16
 	_                 [3]uint8
