@@ -67,6 +67,9 @@ func TestDoctorAgreesWithIbv(t *testing.T) {
 		"two ports":   {cards(card{}, card{}), "", "ibv", []string{"on fake0 port 1 (near0) or fake1 port 1 (near1), as the route"}},
 		"second port": {cards(card{}, card{}), "near1", "ibv", []string{"QP on fake1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
 		"one of two":  {cards(card{}, card{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
+		"other, down": {cards(card{}), "near2", "none", []string{"Interface near2 WARN link down", "--ibv would fail: near2 is down."}},
+		"IB down":     {cards(card{InfiniBand: true, PortDown: true}), "", "socket", []string{"WARN link down: check the cable, and on InfiniBand the subnet manager"}},
+		"IPoIB MTU":   {cards(card{InfiniBand: true, Interface: "near1"}), "", "socket", []string{"ok MTU 1500"}},
 		"other link":  {cards(card{}), "near1", "socket", []string{"near1 belongs to none of fake0", "Interface near1 ok link up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -127,6 +130,26 @@ func TestDoctorAsOrdinaryUser(t *testing.T) {
 		if want, err := os.ReadFile("/proc/sys/net/core/" + name); err == nil && strings.TrimSpace(string(want)) != strconv.Itoa(got) && got < 1<<30-1 {
 			t.Errorf("%s is %s, and doctor says %d", name, want, got)
 		}
+	}
+}
+
+// With a limit of 0 the kernel answers EPERM, as it does without CAP_NET_RAW.
+func TestDoctorBlamesAMemlockLimitOfZero(t *testing.T) {
+	prlimit := testenv.Program(t, "prlimit", "util-linux")
+	nic := fakeverbs.New(t, fakeverbs.Options{RealMemlock: true})
+	expectDoctor(t, func(flags ...string) *exec.Cmd {
+		return nic.Attach(exec.Command(prlimit, append([]string{"--memlock=0", testenv.Binary(t), "doctor"}, flags...)...))
+	}, "WARN raw-packet QP create a completion queue on fake0: operation not permitted fix: sudo prlimit")
+}
+
+func TestDoctorBlamesAnOldLibrary(t *testing.T) {
+	folder := t.TempDir()
+	testenv.Run(t, exec.Command(testenv.Program(t, "gcc", "gcc"), "-shared", "-xc", os.DevNull, "-o", folder+"/libibverbs.so.1")).Expect(0)
+	t.Setenv("LD_LIBRARY_PATH", folder)
+	report := expectDoctor(t, func(flags ...string) *exec.Cmd { return testenv.Udpreplay(t, append([]string{"doctor"}, flags...)...) },
+		"WARN library load libibverbs: the library lacks", "rdma-core 32", "the verbs library is not loaded")
+	if report.Library != "" {
+		t.Errorf("verbs_library is %q", report.Library)
 	}
 }
 

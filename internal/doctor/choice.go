@@ -19,6 +19,9 @@ type Choice struct {
 
 // choose takes the steps of a replay, as far as they go without a destination.
 func (r *Report) choose(via *route.Interface) Choice {
+	if via != nil && !via.Up { // sockets refuse it too
+		return failure(via.Name + " is down")
+	}
 	ports, err := route.RawPorts(via)
 	if err != nil {
 		return sockets(r.whyNoRawPort(via))

@@ -33,10 +33,11 @@ type Port struct {
 func (r *Report) examineVerbs(via *route.Interface) {
 	ports, err := route.RDMAPorts()
 	library, devices := r.topic("Verbs", "library"), r.topic("Verbs", "devices")
-	if r.Library = loadedLibrary(); r.Library == "" && err != nil {
+	if verbs, ok := errors.AsType[*ibv.Error](err); ok && verbs.Step == "load libibverbs" {
 		library.failed(err)
 		return
 	}
+	r.Library = loadedLibrary()
 	library.okf("%s", r.Library)
 	if err != nil {
 		devices.failed(err)
@@ -61,7 +62,7 @@ func loadedLibrary() string {
 			return "/" + path
 		}
 	}
-	return ""
+	return "libibverbs.so.1" // /proc is not mounted
 }
 
 // failed adds an error of package ibv, with its advice made into a command where there is one.
@@ -78,13 +79,19 @@ func (t topic) failed(err error) {
 		t.addf(Warn, "sudo apt install ibverbs-providers && sudo modprobe mlx5_ib  # or your card's driver", "none found")
 	case errors.Is(err, unix.ENOSYS):
 		t.addf(Warn, verbs.Fix, "none: the kernel's RDMA support is not loaded")
-	case errors.Is(err, unix.ENOMEM):
+	case cannotPin(err):
 		t.addf(Warn, liftMemlock, "%s: %s", verbs.Step, cause)
 	case strings.Contains(verbs.Fix, "/dev/infiniband"):
 		t.addf(Warn, "sudo chmod a+rw /dev/infiniband/uverbs*  # for a container: --device /dev/infiniband", "%s: %s", verbs.Step, cause)
 	default:
 		t.addf(Warn, "", "%v", err)
 	}
+}
+
+// cannotPin reports whether the memlock limit is to blame. One of 0 gives EPERM.
+func cannotPin(err error) bool {
+	verbs, ok := errors.AsType[*ibv.Error](err)
+	return errors.Is(err, unix.ENOMEM) || ok && strings.Contains(verbs.Fix, "memlock")
 }
 
 func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
@@ -101,17 +108,22 @@ func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
 	}
 	link := interfaceOf(p, via)
 	kind := map[bool]string{true: "Ethernet", false: "InfiniBand"}[p.Ethernet]
+	tied := link != nil && p.Ethernet // an InfiniBand port works without its IPoIB interface
 	switch state := r.topic(section, "link"); {
-	case port.Active && (link == nil || link.Up):
+	case port.Active && (!tied || link.Up):
 		state.okf("up, %s, %s, firmware %s", kind, speed(p.BitsPerSecond), p.Firmware)
-	case link == nil:
+	case !tied:
 		state.addf(Warn, "", "%v: check the cable, and on InfiniBand the subnet manager", p.State)
 	default:
 		state.down(link)
 	}
 	if link != nil {
 		port.Interface, port.MTU = link.Name, link.MTU
-		r.topic(section, "MTU").mtu(link)
+		if mtu := r.topic(section, "MTU"); tied {
+			mtu.mtu(link)
+		} else {
+			mtu.okf("%d", link.MTU)
+		}
 	}
 	r.topic(section, "NUMA node").node(p.NUMANode)
 	r.topic(section, "raw-packet QP").rawQP(p)
@@ -148,6 +160,8 @@ func (t topic) rawQP(p *route.RDMAPort) {
 	case !p.Ethernet:
 		t.addf(Warn, "sudo mlxconfig -d "+quote(p.Device)+" set LINK_TYPE_P1=ETH  # ConnectX; P2 for its second socket; then reboot",
 			"none on InfiniBand: they need Ethernet; --rdma works without them")
+	case cannotPin(err):
+		t.failed(err)
 	case errors.Is(err, unix.EPERM) && capable(unix.CAP_NET_RAW):
 		t.addf(Warn, "", "not permitted despite CAP_NET_RAW: run outside any rootless container")
 	case errors.Is(err, unix.EPERM): // the kernel checks this before it asks the driver
