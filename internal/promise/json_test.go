@@ -144,6 +144,9 @@ func fieldKeys(t *testing.T, path string, structure *types.Struct) (lines []stri
 		default:
 			own = keys(t, path+"."+cmp.Or(name, field.Name()), field.Type())
 		}
+		if len(own) == 1 && slices.Contains(strings.Split(options, ","), "string") {
+			own[0] += ", quoted"
+		}
 		lines = append(lines, own...)
 	}
 	return lines
@@ -159,6 +162,7 @@ func TestJSONLinesFindEachCommandsObjects(t *testing.T) {
 			totals
 			Rates  []float64 'json:"rates,omitempty"'
 			Limit  *int      'json:"limit"'
+			Serial uint64    'json:"serial,string"'
 			Hidden int       'json:"-"'
 			secret int
 		}
@@ -166,7 +170,7 @@ func TestJSONLinesFindEachCommandsObjects(t *testing.T) {
 		func newCommand() *command   { return &command{name: "new", run: new(summary).print} }
 		func quietCommand() *command { return &command{name: "quiet"} }`, "'", "`")}))
 	var want []string
-	for _, key := range []string{". object", ".packets integer", ".rates array, if any", ".rates[] number", ".limit integer or null"} {
+	for _, key := range []string{". object", ".packets integer", ".rates array, if any", ".rates[] number", ".limit integer or null", ".serial integer, quoted"} {
 		want = append(want, "json udpreplay new: summary "+key)
 	}
 	if !slices.Equal(got, want) {
