@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,14 +18,19 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 const (
 	patience = 90 * time.Second // for one block
 	card     = "eth2"
 )
+
+var fellBack = regexp.MustCompile(`(?m)^udpreplay: (falling back|.* over TCP, since)`)
 
 // prelude serves the commands that run in the background. All output goes to the file $LOG.
 const prelude = `set -eo pipefail
@@ -50,7 +57,7 @@ func (b block) script() string {
 		command, _, _ := strings.Cut(line, " #")
 		switch command = strings.TrimSpace(command); {
 		case prompted && !hasPrompt:
-		case !strings.HasSuffix(command, " &"):
+		case !strings.HasSuffix(command, " &"), strings.Contains(command, " 2>"):
 			script += line
 		case strings.Contains(command, "udpreplay recv"), strings.Contains(command, "udpreplay serve"):
 			script += "before=$(readies)\n" + line + "started+=($!); await_ready\n"
@@ -61,6 +68,16 @@ func (b block) script() string {
 	return script + "await_ends\n"
 }
 
+// unprinted returns the first line of output that the block shows and printed lacks.
+func (b block) unprinted(printed string) string {
+	for line := range strings.Lines(joined(b.text)) {
+		if !strings.HasPrefix(line, "$ ") && line != "...\n" && !strings.Contains("\n"+printed, "\n"+line) {
+			return line
+		}
+	}
+	return ""
+}
+
 // run says how the block failed, if it did.
 func (b block) run(t *testing.T, folder string) error {
 	want, verbs := 0, []string{fakeverbs.NoLibrary(t)}
@@ -69,7 +86,7 @@ func (b block) run(t *testing.T, folder string) error {
 			want = status
 		} else if option == "verbs" {
 			verbs = fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: card}}}).Env()
-		} else {
+		} else if option != "prints" {
 			return fmt.Errorf("the comment has the unknown word %q", option)
 		}
 	}
@@ -85,20 +102,37 @@ func (b block) run(t *testing.T, folder string) error {
 	testenv.Must(t, shell.Start())
 	_ = shell.Wait() // the status is read from ProcessState
 	_ = syscall.Kill(-shell.Process.Pid, syscall.SIGKILL)
-	if shell.ProcessState.ExitCode() == want {
+	printed, err := os.ReadFile(log.Name())
+	testenv.Must(t, err)
+	var fault string
+	switch unprinted := b.unprinted(string(printed)); {
+	case shell.ProcessState.ExitCode() != want:
+		fault = fmt.Sprintf("%v, want %d", shell.ProcessState, want)
+	case slices.Contains(b.mark, "verbs") && fellBack.Match(printed):
+		fault = "it did not use the card"
+	case slices.Contains(b.mark, "prints") && unprinted != "":
+		fault = fmt.Sprintf("it did not print %q", unprinted)
+	default:
 		return nil
 	}
-	printed, _ := os.ReadFile(log.Name())
-	return fmt.Errorf("%v, want %d:\n%s\n%s", shell.ProcessState, want, b.text, printed)
+	return fmt.Errorf("%s:\n%s\n%s", fault, b.text, printed)
 }
 
 // scratch makes the folder in which a page's blocks run.
 func scratch(t *testing.T) string {
 	folder := t.TempDir()
 	testenv.Must(t, os.CopyFS(filepath.Join(folder, "testdata"), os.DirFS(filepath.Join(testenv.Root(), "testdata"))))
-	sample, err := os.ReadFile(filepath.Join(folder, "testdata", "sample.pcap"))
-	testenv.Must(t, err)
-	testenv.Must(t, os.WriteFile(filepath.Join(folder, "capture.pcap"), sample, 0o644))
+	write := func(name string, firstGroup [4]byte, datagrams []pcap.Datagram) {
+		firstPort := datagrams[0].Dst.Port()
+		for i := range datagrams {
+			d, group := &datagrams[i], firstGroup
+			group[3] += byte(d.Dst.Port() - firstPort) // the generators deal over ports
+			d.Src, d.Dst = netip.MustParseAddrPort("10.9.0.1:40000"), netip.AddrPortFrom(netip.AddrFrom4(group), 7148)
+		}
+		testenv.Must(t, os.WriteFile(filepath.Join(folder, name), capgen.Plain.Bytes(capgen.Records(datagrams)...), 0o644))
+	}
+	write("capture.pcap", [4]byte{239, 1, 0, 1}, capgen.Numbered(150, 100))
+	write("spead.pcap", [4]byte{239, 9, 0, 1}, streamgen.SPEAD{Groups: 4, PacketsPerHeap: 4, DataSize: 1024, Start: true, Stop: true}.Datagrams(32))
 	testenv.Must(t, os.Symlink(testenv.Binary(t), filepath.Join(folder, "udpreplay")))
 	return folder
 }
@@ -147,13 +181,17 @@ func TestBlocksPassAndFail(t *testing.T) {
 		mark, text string
 		passes     bool
 	}{
-		{"run", receive + "./udpreplay testdata/sample.pcap", true},
+		{"run", receive + "./udpreplay capture.pcap", true},
 		{"run", "udpreplay recv --expect capture.pcap --count 1 8888 &\nudpreplay --repeat 1 64", false},
 		{"run", "udpreplay recv 8888 & # until it is stopped\nudpreplay --repeat 1 64", true},
 		{"run", "$ udpreplay --host 239.1.0.1 \\\n  capture.pcap\nwhat it prints", true},
 		{"run", "udpreplay absent.pcap\ntrue", false},
 		{"run exit=2", "udpreplay --typo", true},
 		{"run verbs", "udpreplay --mode ibv -i eth2 --host 192.0.2.2 capture.pcap", true},
+		{"run verbs", "udpreplay --ibv testdata/sample.pcap", false},
+		{"run prints", "$ echo one; echo two\n...\ntwo", true},
+		{"run prints", "$ echo one two\ntwo", false},
+		{"run", "false 2>log &\nwait $! || true", true},
 		{"run vrebs", "true", false},
 	} {
 		b := parsePage("", "<!-- "+c.mark+" -->\n```sh\n"+c.text+"\n```\n").blocks[0]
