@@ -64,7 +64,7 @@ func recvCommand() *command {
 func (f *recvFlags) define() {
 	listen := f.group("Listening")
 	listen.StringVarP(&f.interfaceName, "interface", "i", "", "join groups, and take raw frames, on the interface `NAME`")
-	listen.Var(addressValue(&f.bind), "bind", "the same by a local `ADDR`, which is also the HOST of a bare PORT")
+	listen.Var(addressValue(&f.bind), "bind", "use the interface that has `ADDR`, and listen there for a bare PORT")
 	listen.Var(parsed(&f.mode, func(mode string) (string, error) {
 		if mode != "socket" && mode != "ibv" {
 			return "", errors.New("want socket or ibv")

@@ -43,7 +43,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
 	rate.BoolVar(&s.softPacing, "sw-pacing", false, "never let the NIC keep the rate")
 	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "fail unless the NIC keeps the rate")
-	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "largest burst, as a `SIZE`, when the NIC keeps the rate")
+	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit bursts to this `SIZE` when the NIC keeps the rate")
 
 	where := flags.group("Destination")
 	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`")
@@ -56,8 +56,8 @@ func (s *senderFlags) define(flags *flagSet) {
 	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from this `PORT`")
 	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port (ibv, xdp)")
 	where.Var(parsed(&c.DestinationMAC, parseMAC), "dst-mac", "send frames to this `MAC` address (ibv, xdp)")
-	where.Var(intValue(&c.TTL, 0, 255), "ttl", "time to live `N` for multicast (default 1)")
-	where.Var(intValue(&c.TOS, 0, 255), "tos", "IP type of service or traffic class `N`")
+	where.Var(intValue(&c.TTL, 0, 255), "ttl", "set the time to live of multicast to `N` (default 1)")
+	where.Var(intValue(&c.TOS, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
 
 	how := flags.group("Back end")
 	how.BoolVar(&s.ibv, "ibv", false, "use a raw-packet QP where possible, and else sockets")
@@ -65,7 +65,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.StringVar(&c.Peer, "rdma", "", "send frames over an RC QP to the recv --rdma at `ADDR:PORT`")
 	how.BoolVar(&c.NoGSO, "no-gso", false, "give the kernel one packet at a time (socket)")
 	how.BoolVar(&c.Regroup, "regroup", false, "sort due packets by destination, for GSO (socket)")
-	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "send buffer `SIZE` (socket)")
+	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "ask for a send buffer of this `SIZE` (socket)")
 	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
 	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post chains of `N` frames (verbs; default 16)")
 	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "deal the flows among `N` threads")
@@ -73,7 +73,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
 
 	s.capture.define(flags)
-	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: spead, vdif, codif, psr, rtp, u64be@0")
+	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: spead, vdif, codif, psr, rtp, or one such as u64be@0; repeatable")
 
 	faults := flags.group("Faults")
 	faults.Var(shareValue(&s.run.Faults.Drop), "drop", "leave out this `SHARE` of the packets, such as 0.1%")
