@@ -11,7 +11,11 @@ import (
 
 // describe says what goes where, through what, and at what rate.
 func (p *Player) describe(run *Run, c *course, lanes int) string {
-	line := fmt.Sprintf("sending %s to %s through %s, %s", p.describeAmount(run), p.describeDestinations(), p.backend.Describe(), describeRate(run, c))
+	format := "sending %s to %s through %s, %s"
+	if p.wire.mode == ModeFile {
+		format = "writing %s, addressed to %s, into %s, %s"
+	}
+	line := fmt.Sprintf(format, p.describeAmount(run), p.describeDestinations(), p.backend.Describe(), describeRate(run, c))
 	if run.Shard.Count > 1 {
 		line += fmt.Sprintf(", as shard %d of %d", run.Shard.Index, run.Shard.Count)
 	}
@@ -38,6 +42,10 @@ func (p *Player) describeAmount(run *Run) string {
 		amount = fmt.Sprintf("up to %s from a loop of %s", units.Count(run.Packets, "packet"), amount)
 	case run.Repeat > 1:
 		amount += fmt.Sprintf(" %d times", run.Repeat)
+	case p.loaded.Packets == 1 && run.neverEnds():
+		amount = fmt.Sprintf("packets of %s endlessly", units.Count(p.loaded.largest, "byte"))
+	case p.loaded.Packets == 1 && run.Repeat == 0 && run.Duration > 0:
+		return fmt.Sprintf("packets of %s for %v", units.Count(p.loaded.largest, "byte"), run.Duration)
 	case run.neverEnds():
 		amount += " in an endless loop"
 	case run.Repeat == 0 && run.Duration > 0:

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -40,8 +41,8 @@ type replayFlags struct {
 func (r *replayFlags) define(flags *flagSet) {
 	run := &r.run
 	rate := flags.group("Rate")
-	rate.Var(rateValue(&run.PPS), "pps", "packets a second; with no `RATE`, or 0, it goes flat out")
-	rate.Var(rateValue(&run.Mbps), "mbps", "million bits of payload a second, as a `RATE`")
+	rate.Var(rateValue(&run.PPS), "pps", "send `RATE` packets a second (default 0: flat out)")
+	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` million bits of payload a second")
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
 	rate.Var(rateValue(&run.Speed), "speed", "follow them `FACTOR` times as fast")
 	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten longer captured gaps to this `TIME`")
@@ -102,6 +103,15 @@ func (r *replayFlags) settleRun(operands []string) error {
 	return nil
 }
 
+// meantAsCommand reports whether the first operand is a plain word that names no file.
+func meantAsCommand(operands []string) bool {
+	if len(operands) == 0 || operands[0] == "" || strings.ContainsFunc(operands[0], func(c rune) bool { return c < 'a' || c > 'z' }) {
+		return false
+	}
+	_, err := os.Lstat(operands[0])
+	return err != nil
+}
+
 func sameFile(a, b string) bool {
 	first, firstErr := os.Stat(a)
 	second, secondErr := os.Stat(b)
@@ -123,7 +133,9 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		return err
 	}
 	source, err := r.settle(ctx, out, operands)
-	if err != nil {
+	if errors.Is(err, os.ErrNotExist) && meantAsCommand(operands) {
+		return fmt.Errorf("%w (a command goes before any flag; udpreplay --help lists them)", err)
+	} else if err != nil {
 		return err
 	}
 	player, err := r.load(ctx, out, source, r.run)

@@ -78,6 +78,25 @@ func TestReplayRefusesBadUsageAndSendsNothing(t *testing.T) {
 	sink.Take(0)
 }
 
+func TestReplayPointsToTheCommandsForAStrayWord(t *testing.T) {
+	for line, hinted := range map[string]bool{"help": true, "rcev 8888": true, "-q recv 8888": true, "absent.pcap": false, "./recv": false} {
+		got := testenv.Run(t, testenv.Udpreplay(t, strings.Fields(line)...)).Expect(exitFailed, "no such file")
+		if strings.Contains(got.Stderr, "--help") != hinted {
+			t.Errorf("%q: %s", line, got.Stderr)
+		}
+	}
+}
+
+func TestReplayStartLineTellsWhatWillHappen(t *testing.T) {
+	port := testenv.Listen(t, "127.0.0.1:0").Port()
+	start := func(args ...string) *exec.Cmd {
+		return testenv.Udpreplay(t, append([]string{"--port", port, "--pps", "1"}, args...)...)
+	}
+	testenv.Run(t, start("--duration", "1ms", "64")).Expect(0, "sending packets of 64 bytes for 1ms to")
+	testenv.Run(t, start("--duration", "1ms", samplePath)).Expect(0, "sending 150 packets (14.65 KiB) in a loop for 1ms to")
+	testenv.Run(t, start("--write", filepath.Join(t.TempDir(), "out"), samplePath)).Expect(0, "writing 150 packets (14.65 KiB), addressed to")
+}
+
 func TestReplayGeneratesPackets(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
