@@ -16,12 +16,10 @@ import (
 type Report struct {
 	Frames, Bytes int // frames put on the wire, and reliable messages acknowledged
 	Lost          int // frames that completed although the port was down
-	Abandoned     int // sends that had not left when their QP was destroyed
 
 	Posts, LongestChain int // calls that post sends
 	Signalled, Inline   int
 	MostInFlight        int // the most slots of a send queue in use at once
-	Drains              int // posts, after a QP's first, that found every slot free
 
 	Received int
 	Dropped  int // steered frames that found no receive
@@ -32,7 +30,6 @@ type Report struct {
 	Registrations, RegisteredBytes int
 	SendDepth, RecvDepth           int // the largest asked for
 
-	RateLimitCalls                     int // refused ones too
 	RateKbps, BurstBytes, TypicalBytes int // the last limit granted
 
 	Open int // objects not yet destroyed

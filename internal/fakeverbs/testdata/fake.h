@@ -77,9 +77,9 @@ void unlock(int *);
 // report.c. The names are those of the fields of Report in Go.
 
 #define COUNTERS(X) \
-	X(Frames) X(Bytes) X(Lost) X(Posts) X(LongestChain) X(Signalled) X(Inline) X(MostInFlight) X(Drains) \
-	X(Abandoned) X(Received) X(Dropped) X(NotReady) X(Flows) X(Wakeups) X(Registrations) X(RegisteredBytes) \
-	X(SendDepth) X(RecvDepth) X(RateLimitCalls) X(RateKbps) X(BurstBytes) X(TypicalBytes) X(Open)
+	X(Frames) X(Bytes) X(Lost) X(Posts) X(LongestChain) X(Signalled) X(Inline) X(MostInFlight) \
+	X(Received) X(Dropped) X(NotReady) X(Flows) X(Wakeups) X(Registrations) X(RegisteredBytes) \
+	X(SendDepth) X(RecvDepth) X(RateKbps) X(BurstBytes) X(TypicalBytes) X(Open)
 enum counter {
 #define X(name) name,
 	COUNTERS(X)

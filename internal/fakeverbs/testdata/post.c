@@ -39,7 +39,6 @@ int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **r
 	struct qp *qp = (struct qp *)ibv;
 	check_alive(&qp->life, "QP");
 	count(Posts, 1);
-	count(Drains, qp->sends.head && qp->sends.head == qp->sends.tail);
 	uint64_t chain = 0, due = now() + nic.latency_ns;
 	for (; wr && ++nic.posted != nic.refuse_at; wr = wr->next, chain++)
 		queue_send(qp, wr, due);

@@ -61,7 +61,6 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	LOCKED;
 	struct qp *qp = (struct qp *)ibv;
 	bury(&qp->life, "QP");
-	count(Abandoned, qp->sends.head - qp->sends.done);
 	if (nic.null)
 		count(Frames, qp->sends.done);
 	else
@@ -147,7 +146,6 @@ int modify_qp_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *attr
 	struct qp *qp = (struct qp *)ibv;
 	check_alive(&qp->life, "QP");
 	REQUIRE(!attr->comp_mask, "a rate limit with comp_mask %#x", attr->comp_mask);
-	count(RateLimitCalls, 1);
 	if (ibv->state != IBV_QPS_RTS || ((attr->max_burst_sz || attr->typical_pkt_sz) && (!attr->rate_limit || nic.no_burst)))
 		return EINVAL;
 	if (!qp->raw || !nic.max_kbps)
