@@ -10,6 +10,11 @@ import (
 	"github.com/udpreplay/udpreplay/internal/route"
 )
 
+type doctorSummary struct {
+	Type string `json:"type"`
+	*doctor.Report
+}
+
 func doctorCommand() *command {
 	return &command{
 		name:     "doctor",
@@ -26,7 +31,7 @@ func doctorCommand() *command {
 					return err
 				}
 				report := doctor.Examine(via)
-				out.printJSON(report)
+				out.printJSON(doctorSummary{"summary", report})
 				out.printf("%s", doctorText(report, out.quiet))
 				return nil
 			}

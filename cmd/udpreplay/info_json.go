@@ -10,6 +10,7 @@ import (
 )
 
 type infoSummary struct {
+	Type   string        `json:"type"`
 	Format string        `json:"format"`
 	Files  []fileSummary `json:"files"`
 	trafficSummary
@@ -85,6 +86,7 @@ func summarizeTraffic(t survey.Traffic) trafficSummary {
 func (f *findings) summary() infoSummary {
 	totals := f.payloads.Totals
 	summary := infoSummary{
+		Type: "summary",
 		Payload: payloadSummary{
 			Format: f.payloads.Format, Advance: f.advanceRule(), Sources: len(f.payloads.Sources),
 			Missing: totals.Missing, Duplicated: totals.Duplicated, Reordered: totals.Reordered,

@@ -9,6 +9,7 @@ import (
 )
 
 type replaySummary struct {
+	Type     string  `json:"type"`
 	Backend  string  `json:"backend"`
 	Packets  uint64  `json:"packets"`
 	Bytes    uint64  `json:"bytes"`
@@ -17,25 +18,31 @@ type replaySummary struct {
 	Mbps     float64 `json:"mbps"`
 	WireMbps float64 `json:"wire_mbps"`
 	skipSummary
-	StartTime  string `json:"start_time"`
-	Pacing     string `json:"pacing"`
-	FellShort  bool   `json:"fell_short"`
-	Dropped    uint64 `json:"dropped"`
-	Duplicated uint64 `json:"duplicated"`
-	Reordered  uint64 `json:"reordered"`
-	Underruns  uint64 `json:"underruns"`
+	StartTime string `json:"start_time"`
+	Pacing    string `json:"pacing"`
+	troubleSummary
+}
 
+// A troubleSummary is how a run or a trial departed from an even stream.
+type troubleSummary struct {
+	FellShort      bool   `json:"fell_short"`
+	Dropped        uint64 `json:"dropped"`
+	Duplicated     uint64 `json:"duplicated"`
+	Reordered      uint64 `json:"reordered"`
+	Underruns      uint64 `json:"underruns"`
 	InterfaceDrops uint64 `json:"interface_drops"`
+}
+
+func summarizeTrouble(s replay.Stats) troubleSummary {
+	return troubleSummary{s.FellShort(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops}
 }
 
 // report prints what a run did.
 func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats, input pcap.Report) {
 	summary := replaySummary{
-		Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
+		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
-		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", FellShort: stats.FellShort(),
-		Dropped: stats.Dropped, Duplicated: stats.Duplicated, Reordered: stats.Reordered, Underruns: stats.Underruns,
-		InterfaceDrops: stats.InterfaceDrops,
+		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", troubleSummary: summarizeTrouble(stats),
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"

@@ -8,29 +8,24 @@ import (
 )
 
 type trialSummary struct {
-	Type           string        `json:"type"`
-	Trial          int           `json:"trial"`
-	AskedPPS       float64       `json:"asked_pps,omitempty"`
-	AskedMbps      float64       `json:"asked_mbps,omitempty"`
-	Packets        uint64        `json:"packets"`
-	Bytes          uint64        `json:"bytes"`
-	Seconds        float64       `json:"seconds"`
-	PPS            float64       `json:"pps"`
-	Mbps           float64       `json:"mbps"`
-	Received       uint64        `json:"received"`
-	Lost           uint64        `json:"lost"`
-	Loss           float64       `json:"loss"`
-	Foreign        uint64        `json:"foreign"`
-	DeliveredPPS   float64       `json:"delivered_pps"`
-	DeliveredMbps  float64       `json:"delivered_mbps"`
-	Verdict        sweep.Verdict `json:"verdict"`
-	Confirmation   bool          `json:"confirmation"`
-	FellShort      bool          `json:"fell_short"`
-	Dropped        uint64        `json:"dropped"`
-	Duplicated     uint64        `json:"duplicated"`
-	Reordered      uint64        `json:"reordered"`
-	Underruns      uint64        `json:"underruns"`
-	InterfaceDrops uint64        `json:"interface_drops"`
+	Type          string        `json:"type"`
+	Trial         int           `json:"trial"`
+	AskedPPS      float64       `json:"asked_pps,omitempty"`
+	AskedMbps     float64       `json:"asked_mbps,omitempty"`
+	Packets       uint64        `json:"packets"`
+	Bytes         uint64        `json:"bytes"`
+	Seconds       float64       `json:"seconds"`
+	PPS           float64       `json:"pps"`
+	Mbps          float64       `json:"mbps"`
+	Received      uint64        `json:"received"`
+	Lost          uint64        `json:"lost"`
+	Loss          float64       `json:"loss"`
+	Foreign       uint64        `json:"foreign"`
+	DeliveredPPS  float64       `json:"delivered_pps"`
+	DeliveredMbps float64       `json:"delivered_mbps"`
+	Verdict       sweep.Verdict `json:"verdict"`
+	Confirmation  bool          `json:"confirmation"`
+	troubleSummary
 }
 
 type sweepSummary struct {
@@ -54,9 +49,7 @@ func summarizeTrial(unit sweep.Unit, number int, t sweep.Trial) trialSummary {
 	summary := trialSummary{
 		Type: "trial", Trial: number, Packets: sent.Packets, Bytes: sent.Bytes, Seconds: sent.Elapsed.Seconds(), PPS: sent.PPS(), Mbps: sent.Mbps(),
 		Received: t.Received, Lost: t.Lost(), Loss: t.Loss(), Foreign: t.Foreign, DeliveredPPS: t.Delivered().PPS, DeliveredMbps: t.Delivered().Mbps,
-		Verdict: t.Verdict, Confirmation: t.Confirms, FellShort: sent.FellShort(),
-		Dropped: sent.Dropped, Duplicated: sent.Duplicated, Reordered: sent.Reordered, Underruns: sent.Underruns,
-		InterfaceDrops: sent.InterfaceDrops,
+		Verdict: t.Verdict, Confirmation: t.Confirms, troubleSummary: summarizeTrouble(sent),
 	}
 	if unit == sweep.Mbps {
 		summary.AskedMbps = t.Asked
