@@ -12,7 +12,7 @@ import (
 
 type doctorSummary struct {
 	Type string `json:"type"`
-	*doctor.Report
+	doctor.Report
 }
 
 func doctorCommand() *command {
@@ -31,7 +31,7 @@ func doctorCommand() *command {
 					return err
 				}
 				report := doctor.Examine(via)
-				out.printJSON(doctorSummary{"summary", report})
+				out.printJSON(doctorSummary{"summary", *report})
 				out.printf("%s", doctorText(report, out.quiet))
 				return nil
 			}
