@@ -138,13 +138,14 @@ func allocations(t *testing.T, player *Player, run Run) uint64 {
 
 // checkLoopAllocatesNothing compares a run of few batches with one of very many.
 func checkLoopAllocatesNothing(t *testing.T, player *Player) {
+	excused := player.Mode() == ModeVerbs && testenv.VerbsAllocate()
 	for _, run := range []Run{{}, {PPS: 1e9}, {Mbps: 1e6, Pacing: PacingSoftware, Faults: Faults{Drop: 0.1, Duplicate: 0.1, Reorder: 0.1}}} {
 		run.Packets = 2000
 		allocations(t, player, run)
 		short := allocations(t, player, run)
 		run.Packets = 400_000
 		// The runtime makes a few for each thread that it has to start.
-		if long := allocations(t, player, run); long > short+100 {
+		if long := allocations(t, player, run); long > short+100 && !excused {
 			t.Errorf("%+v: %d allocations, and %d in a short run", run, long, short)
 		}
 	}
