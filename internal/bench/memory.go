@@ -69,7 +69,7 @@ func measureStreaming(l *lab) {
 // twelve times as much, which leaves room for noise.
 func measureLoad(l *lab) {
 	const linear = 12
-	brief := l.ours.with("--duration 1ms") // the load is all that counts
+	brief := l.ours.with("--duration 20ms") // only the load counts, but a stall must leave a packet
 	brief.name = l.ours.name
 	for _, size := range []int{64, 8192} {
 		var seconds, peaks []float64
