@@ -52,8 +52,8 @@ func (l *lab) deliver(c contender, j job, p probe) (d delivery, err error) {
 	debug.FreeOSMemory() // now, and not in the background of the run
 	if p.idled {
 		time.Sleep(l.length(idleTime))
-	} else {
-		l.touchMemory(2*int(j.capture.fileBytes) + socketBuffers)
+	} else if p.memory { // not for small captures: giving memory back may stall the host
+		l.touchMemory(2 * int(j.capture.fileBytes))
 	}
 
 	var sinkErrors, stdout, stderr bytes.Buffer

@@ -18,9 +18,6 @@ const (
 // idleTime is long enough for a virtual machine to begin giving free memory back.
 const idleTime = 5 * time.Second
 
-// socketBuffers is room for the datagrams that the receiver is late to read.
-const socketBuffers = 128 * mebibyte
-
 // touchMemory uses and frees so many bytes. A virtual machine may give idle
 // memory back to its host, and whoever touches that first then waits for the
 // host, many times longer than for the kernel.
