@@ -12,7 +12,7 @@ import (
 const (
 	// maxBatch is the most packets that are picked at once, and so regrouped.
 	maxBatch = 1024
-	// A wait shorter than this, in ns, is no time to collect completions.
+	// A wait shorter than this, in ns, is no time to collect completions or prefetch.
 	idleEnough = 3000
 	// underrunPause is how long a lane waits for the reader before it looks again, in ns.
 	underrunPause = 20_000
@@ -210,6 +210,7 @@ func (l *lane) awaitDue(seg *segment, first, most int) (count int, now int64, er
 				if err := l.idle(); err != nil {
 					return 0, 0, err
 				}
+				seg.slab.At(first).Prefetch()
 			}
 			if now = l.clock.WaitUntil(wake); now < wake {
 				return 0, 0, nil

@@ -37,6 +37,20 @@ func (p *Packet) Frame() []byte {
 	return unsafe.Slice((*byte)(start), int(p.Head)+int(p.Size)+int(p.Tail))
 }
 
+// Prefetch reads the payload into the cache, so that its send is not delayed
+// by memory. It stops after a jumbo frame's worth, which takes about 1 µs. The
+// result only keeps the compiler from dropping the reads.
+//
+//go:noinline
+func (p *Packet) Prefetch() (sum byte) {
+	const cacheLine, most = 64, 9000
+	payload := p.Payload()
+	for i := min(len(payload), most) - 1; i >= 0; i -= cacheLine {
+		sum += payload[i]
+	}
+	return sum
+}
+
 // Opaque is the address of the packet's Layout.Opaque bytes, aligned to 8.
 // They start out with any content.
 func (p *Packet) Opaque() unsafe.Pointer { return unsafe.Add(unsafe.Pointer(p), entrySize) }

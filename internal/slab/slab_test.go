@@ -73,3 +73,14 @@ func TestStoreIsOneRangeAndEnds(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestPrefetchReadsOnlyThePayloadOnceALine(t *testing.T) {
+	_, slab := newSlab(t, Layout{})
+	for size, lines := range map[int]byte{0: 0, 1: 1, 64: 1, 65: 2, 8192: 128, 65507: 141} {
+		p := slab.Append(42, bytes.Repeat([]byte{1}, size))
+		copy(p.Frame(), bytes.Repeat([]byte{0x80}, 42))
+		if got := p.Prefetch(); got != lines {
+			t.Errorf("%d bytes: it read %d, want %d", size, got, lines)
+		}
+	}
+}
