@@ -25,9 +25,9 @@ lint:
 
 # Measures the targets of docs/performance.md, as root on an idle machine. Options:
 #   ONLY=rate,pacing  ROUNDS=5  QUICK=1  SKA=PATH  PEERS='TEMPLATE;...'  OUT=build/bench  CHARTS=docs
-# `go run ./internal/bench --help` lists the parts and explains the templates.
+# `go run ./internal/testing/bench --help` lists the parts and explains the templates.
 bench: build
-	CGO_ENABLED=0 $(GO) build -o build/tools/bench ./internal/bench
+	CGO_ENABLED=0 $(GO) build -o build/tools/bench ./internal/testing/bench
 	@exec build/tools/bench $(if $(QUICK),--quick) $(if $(ONLY),--only "$$ONLY") $(if $(ROUNDS),--rounds "$$ROUNDS") \
 		--ska "$$SKA" --peers "$$PEERS" $(if $(OUT),--out "$$OUT") --charts "$$CHARTS"
 
@@ -41,4 +41,4 @@ dist:
 
 # Adds what is new to docs/promise.txt. It removes nothing.
 promise:
-	$(GO) test -count=1 ./internal/promise -run TestPromiseIsKept -add
+	$(GO) test -count=1 ./internal/testing/promise -run TestPromiseIsKept -add

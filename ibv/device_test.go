@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestNoLibrary(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestBuildWithoutVerbsIsStatic(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

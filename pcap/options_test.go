@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

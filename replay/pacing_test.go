@@ -8,10 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

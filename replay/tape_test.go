@@ -12,9 +12,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestStreamedIsAsLoaded(t *testing.T) {

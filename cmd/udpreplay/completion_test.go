@@ -9,7 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // typeAndTab starts the shell $1 on a terminal and runs $2 in it. Then it types

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestSignalsThatComeTogetherAreOne(t *testing.T) {

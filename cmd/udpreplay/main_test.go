@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

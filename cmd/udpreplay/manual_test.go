@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestManPageRendersEveryFlag(t *testing.T) {

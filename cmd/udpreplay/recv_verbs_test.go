@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

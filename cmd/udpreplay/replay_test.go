@@ -19,10 +19,10 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

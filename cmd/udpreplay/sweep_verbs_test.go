@@ -3,8 +3,8 @@ package main
 import (
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestSweepChangesTheCardsRateBetweenTrials(t *testing.T) {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // connect dials a server that answers each probe with reply, or with nil not at all.

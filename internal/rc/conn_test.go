@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // overBoth runs test with a connection to an echo server, over TCP and over verbs.

@@ -10,8 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestReceiverWaitsOnAfterBadOffers(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

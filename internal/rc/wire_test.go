@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func goodTerms() *signedTerms {

@@ -6,7 +6,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

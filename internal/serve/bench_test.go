@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 

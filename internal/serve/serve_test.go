@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/fakeverbs"
-	"github.com/udpreplay/udpreplay/internal/serve/servetest"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/servetest"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // connect returns a client's connection to a Receiver, its root, and how it ends.

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
 // inBatches deals runs of datagrams to two sockets, as sending threads may.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
 var senders = []struct {

@@ -8,7 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
 func TestALoopEqualsTheLiveStream(t *testing.T) {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/stream/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
 func survey(capture datagrams) stream.Findings {

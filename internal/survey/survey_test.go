@@ -9,8 +9,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
-	"github.com/udpreplay/udpreplay/internal/capgen"
 	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

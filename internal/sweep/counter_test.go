@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 const examplePage = `# TYPE rx_packets_total counter

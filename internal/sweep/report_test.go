@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestPlotShowsTheTrialsNearTheAnswer(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func listening(t testing.TB, config Config, texts ...string) *Source {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
-	"github.com/udpreplay/udpreplay/internal/testenv"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // A rig is a sender with a real socket and receiver, and a kernel that may refuse.

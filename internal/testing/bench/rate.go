@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+const (
+	flatOutLength = 700 * time.Millisecond
+	bareGSO       = "bare GSO loop"
+)
+
+func passesFor(length time.Duration, pps float64) int {
+	return max(int(length.Seconds()*pps/loopDatagrams+0.5), 2)
+}
+
+// flatOut compares delivered rates, in Mpps. The runs take equally long: each
+// has as many passes as fit by the contender's last rate, at first a warm-up's.
+func (l *lab) flatOut(what string, field []contender, j job, p probe) comparison {
+	const warmUpPasses = 24
+	lastRate := map[contender]float64{}
+	return l.inTurn(what, field, func(c contender) (outcome, error) {
+		if lastRate[c] == 0 {
+			j.passes = warmUpPasses
+			warmUp, err := l.deliver(c, j, p)
+			if err != nil {
+				return outcome{}, err
+			}
+			lastRate[c] = warmUp.pps
+		}
+		j.passes = passesFor(l.length(flatOutLength), lastRate[c])
+		d, err := l.deliver(c, j, p)
+		lastRate[c] = d.pps
+		return outcome{[]float64{d.pps / 1e6}, j.datagrams(), d.count}, err
+	})[0]
+}
+
+func measureRate(l *lab) {
+	blast := l.compiled("blast")
+	var groups []group
+	for _, size := range []int{64, 1400, 8192} {
+		field := append(l.field(flat), bareLoop("bare sendmmsg loop", blast, 1), bareLoop(bareGSO, blast, 64))
+		if size == 64 { // larger payloads fill a buffer before 64 segments do
+			field = append(field, bareLoop(bareGSO+", 128 segments", blast, 128))
+		}
+		what := fmt.Sprintf("Delivered rate, %d bytes", size)
+		rates := l.flatOut(what, field, job{kind: flat, capture: l.loop(size, 1)}, probe{})
+		l.report.figure(what+" (Mpps)", rates)
+		lead := 3.0
+		if size == 8192 {
+			lead = 2
+		}
+		l.report.target(what, rates.ratio(l.tcpreplay.name), " × tcpreplay", atLeast(lead))
+		l.report.target(what, rates.ratio(bareGSO), " × the "+bareGSO, atLeast(0.9))
+		groups = append(groups, group{fmt.Sprintf("%d bytes", size), rates})
+	}
+	l.drawRates(groups)
+}
+
+func measureDestinations(l *lab) {
+	const what = "Eight destinations in turn, 1400 bytes"
+	regroup, xdp := l.ours.with("--regroup"), l.ours.with("--mode xdp")
+	field := slices.Insert(l.field(spread), 1, regroup, xdp)
+	rates := l.flatOut(what, field, job{kind: spread, capture: l.loop(1400, destinations)}, probe{})
+	l.report.figure(what+" (Mpps)", rates)
+	peer := rates.median(l.tcpreplay.name)
+	l.report.target(what+", `--regroup`", rates.median(regroup.name)/peer, " × tcpreplay", atLeast(2.5))
+	l.report.target(what+", `--mode xdp`", rates.median(xdp.name)/peer, " × tcpreplay", atLeast(1.1))
+}
+
+func measureAdvance(l *lab) {
+	const what, size, header, packetsPerHeap = "SPEAD, 8192 bytes", 8192, 64, 8
+	heaps := streamgen.SPEAD{PacketsPerHeap: packetsPerHeap, DataSize: size - header}.Datagrams(loopDatagrams / packetsPerHeap)
+	file := l.writeCapture(len(heaps), func(n int) pcap.Datagram {
+		heaps[n].Dst = receiver
+		return heaps[n]
+	})
+	if file.size != size {
+		l.t.Fatalf("the payloads have %d bytes, not %d", file.size, size)
+	}
+	advancing := l.ours.with("--advance spead")
+	rates := l.flatOut(what, []contender{l.ours, advancing}, job{kind: flat, capture: file}, probe{})
+	l.report.figure(what+" (Mpps)", rates)
+	l.report.target("Cost of `--advance spead`, 8192 bytes", 100*(1-1/rates.ratio(advancing.name)), "% of the rate", atMost(10))
+}
+
+// measureRecv runs long enough that the socket's buffer is a small part of what is sent.
+func measureRecv(l *lab) {
+	const what = "`recv --gro` against a flat-out sender, 1400 bytes"
+	endless := job{kind: flat, capture: l.loop(1400, 1), passes: 0}
+	field := []contender{l.ours}
+	rates := l.inTurn(what, field, func(c contender) (outcome, error) {
+		var recv *testenv.Process
+		l.link.AtFar(func() {
+			recv = testenv.Start(l.t, l.pinned(l.receiverCPU, c.program, "recv", "--gro", "--json", "--idle", "300ms", strconv.Itoa(int(receiver.Port()))))
+		})
+		recv.Await("listening")
+		var sent, received summary
+		send := c.with("--duration " + l.length(2*time.Second).String())
+		testenv.Run(l.t, l.pinned(l.senderCPU, send.command(endless)...)).Expect(0).Summary(&sent)
+		recv.Wait().Summary(&received)
+		return outcome{[]float64{received.PPS / 1e6}, sent.Packets, received.Packets}, nil
+	})[0]
+	l.report.figure(what+" (Mpps)", rates)
+	l.report.target(what+", all rounds", float64(rates[0].sent-rates[0].received), " lost", atMost(0))
+}
