@@ -35,11 +35,13 @@ const (
 	sendSignaled = 1 << 1
 	sendInline   = 1 << 3
 	wcRecv       = 1 << 7
+	wcIPCsumOK   = 1 << 2
 
 	wcExWithByteLen             = 1 << 0
 	wcExWithCompletionTimestamp = 1 << 7
 	valuesMaskRawClock          = 1
 
+	transportIB       = 0
 	linkLayerEthernet = 2
 	qpfGRHRequired    = 1
 	mtu256            = 1 // each step doubles it
@@ -67,10 +69,11 @@ const (
 )
 
 type cDevice struct {
-	_         [24]byte
-	name      [64]byte
-	_         [64 + 256]byte
-	ibdevPath [256]byte
+	_             [20]byte
+	transportType int32
+	name          [64]byte
+	_             [64 + 256]byte
+	ibdevPath     [256]byte
 }
 
 type cContext struct {
@@ -157,7 +160,9 @@ type cCQEx struct {
 	startPoll, nextPoll, endPoll uintptr
 	readOpcode, readVendorErr    uintptr
 	readByteLen                  uintptr
-	_                            [7]uintptr
+	_                            [3]uintptr
+	readWCFlags                  uintptr
+	_                            [3]uintptr
 	readCompletionTS             uintptr
 }
 
@@ -177,9 +182,9 @@ type cQP struct {
 
 type cAHAttr struct {
 	grh struct {
-		dgid                   [16]byte
-		_                      uint32
-		sgidIndex, hopLimit, _ uint8
+		dgid                              [16]byte
+		_                                 uint32
+		sgidIndex, hopLimit, trafficClass uint8
 	}
 	dlid              uint16
 	_                 [3]uint8
@@ -191,7 +196,8 @@ type cQPAttr struct {
 	_, rqPSN, sqPSN, destQPNum uint32
 	_                          [3]uint64
 	ahAttr, _                  cAHAttr
-	_                          [8]byte
+	pkeyIndex                  uint16
+	_                          [6]byte
 	minRNRTimer, portNum       uint8
 	timeout, retryCnt          uint8
 	rnrRetry                   uint8

@@ -24,6 +24,7 @@ var abiConstants = map[string]uintptr{
 	"QP_MIN_RNR_TIMER": qpMinRNRTimer, "QP_SQ_PSN": qpSQPSN, "QP_MAX_DEST_RD_ATOMIC": qpMaxDestRdAtomic,
 	"QP_DEST_QPN": qpDestQPN,
 	"WR_SEND":     wrSend, "SEND_SIGNALED": sendSignaled, "SEND_INLINE": sendInline, "WC_RECV": wcRecv,
+	"WC_IP_CSUM_OK": wcIPCsumOK, "TRANSPORT_IB": transportIB,
 	"WC_EX_WITH_BYTE_LEN": wcExWithByteLen, "WC_EX_WITH_COMPLETION_TIMESTAMP": wcExWithCompletionTimestamp,
 	"VALUES_MASK_RAW_CLOCK": valuesMaskRawClock, "LINK_LAYER_ETHERNET": linkLayerEthernet,
 	"QPF_GRH_REQUIRED": qpfGRHRequired, "MTU_256": mtu256, "MTU_4096": mtu4096, "PORT_ACTIVE": uintptr(PortActive),
@@ -86,7 +87,7 @@ var abiStructs = []struct {
 var wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
 
 var irregularNames = map[string]string{
-	"kind": "type", "ID": "wr_id", "Bytes": "byte_len",
+	"readWCFlags": "read_wc_flags", "kind": "type", "ID": "wr_id", "Bytes": "byte_len",
 	"maxQPWR": "max_qp_wr", "destQPNum": "dest_qp_num", "minRNRTimer": "min_rnr_timer",
 }
 

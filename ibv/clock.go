@@ -5,6 +5,8 @@ import (
 	"math/bits"
 	"time"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // A Clock describes the counter that stamps a device's completions.
@@ -27,12 +29,24 @@ func (c Clock) Between(earlier, later uint64) time.Duration {
 	return time.Duration(min(nanoseconds, math.MaxInt64))
 }
 
-// Ticks reads the counter that stamps completions.
+// Ticks reads the counter that stamps completions. A success allocates nothing.
 func (d *Device) Ticks() (uint64, error) {
-	values := cValuesEx{compMask: valuesMaskRawClock}
-	err := call(d.extension(extQueryRTValues), d.context, uintptr(unsafe.Pointer(&values)))
-	if err == nil && values.compMask&valuesMaskRawClock == 0 {
+	d.clock.Lock()
+	defer d.clock.Unlock()
+	values, query := &d.clock.values, d.extension(extQueryRTValues)
+	*values = cValuesEx{compMask: valuesMaskRawClock}
+	var err error
+	if d.context == 0 {
+		err = errClosed
+	} else if query == 0 {
+		err = unix.EOPNOTSUPP
+	} else if status := int32(d.clock.args.Call(query, d.context, uintptr(unsafe.Pointer(values)), 0)); status != 0 {
+		err = errnoOf(status)
+	} else if values.compMask&valuesMaskRawClock == 0 {
 		err = unsupported("the device has none")
 	}
-	return values.rawClock.tvSec*1e9 + values.rawClock.tvNsec, failed("read the clock of "+d.name, err)
+	if err != nil {
+		return 0, failed("read the clock of "+d.name, err)
+	}
+	return values.rawClock.tvSec*1e9 + values.rawClock.tvNsec, nil
 }

@@ -11,11 +11,17 @@ type Completion struct { // laid out as struct ibv_wc
 	opcode    uint32
 	vendorErr uint32
 	Bytes     uint32 // the length of what was received, with any padding
-	_         [24]byte
+	_         [12]byte
+	wcFlags   uint32
+	_         [8]byte
 }
 
 // Received reports whether a successful completion is that of a receive.
 func (c *Completion) Received() bool { return c.opcode&wcRecv != 0 }
+
+// ChecksumOK reports whether the device found a received frame's IP and UDP
+// checksums right. False is no verdict: many devices check only IPv4, or nothing.
+func (c *Completion) ChecksumOK() bool { return c.wcFlags&wcIPCsumOK != 0 }
 
 // Err returns nil for a success, and else an error that wraps the Status.
 func (c *Completion) Err() error {

@@ -19,6 +19,9 @@ type Path struct {
 	RemoteGID     netip.Addr
 	LocalGIDIndex int
 	RemoteLID     uint16
+	// TrafficClass goes with RemoteGID. On RoCE v2 it is the IP type of service,
+	// by which a network picks its lossless class.
+	TrafficClass uint8
 
 	Retry Retry // the zero value means timeout 17, 6 retries, and endless waits for a receive
 }
@@ -56,7 +59,7 @@ func (qp *QP) Connect(path Path) error {
 	if path.RemoteGID.IsValid() {
 		peer.isGlobal = 1
 		peer.grh.dgid, peer.grh.sgidIndex = path.RemoteGID.As16(), uint8(path.LocalGIDIndex)
-		peer.grh.hopLimit = hopLimit
+		peer.grh.hopLimit, peer.grh.trafficClass = hopLimit, path.TrafficClass
 	}
 	err := qp.modify(transition{
 		cQPAttr{qpState: qpsRTR, ahAttr: peer, pathMTU: mtu, destQPNum: path.RemoteQP, rqPSN: path.RemotePSN & psnMask, minRNRTimer: retry.RNRTimer},

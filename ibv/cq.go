@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // CQConfig describes a completion queue.
@@ -20,7 +22,7 @@ type CQConfig struct {
 	// Waitable adds a completion channel, for [CQ.Wait].
 	Waitable bool
 	// Timestamps makes the device stamp completions, for [CQ.Ticks]. Polling
-	// then takes four library calls for each completion, not one for all.
+	// then takes five library calls for each completion, not one for all.
 	Timestamps bool
 }
 
@@ -28,7 +30,7 @@ type CQConfig struct {
 type CQ struct {
 	handle, channel uintptr
 	poll, notify    uintptr // the provider's functions
-	frame           frame
+	args            clib.Args
 	memory          []byte       // mapped for batch
 	batch           []Completion // what the last poll found
 	ticks           []uint64     // beside batch; nil without timestamps
@@ -67,7 +69,7 @@ func (cq *CQ) open(d *Device, config CQConfig) (err error) {
 		if cq.channel, err = create(lib.createChannel, d.context); err != nil {
 			return err
 		}
-		if err := unix.SetNonblock(int(at[cCompChannel](cq.channel).fd), true); err != nil {
+		if err := unix.SetNonblock(int(clib.At[cCompChannel](cq.channel).fd), true); err != nil {
 			return err
 		}
 	}
@@ -95,7 +97,7 @@ func (cq *CQ) Poll() ([]Completion, error) {
 	if cq.ticks != nil {
 		return cq.pollStamped()
 	}
-	count := int32(cq.frame.call(cq.poll, cq.handle, uintptr(len(cq.batch)), addressOf(cq.memory)))
+	count := int32(cq.args.Call(cq.poll, cq.handle, uintptr(len(cq.batch)), addressOf(cq.memory)))
 	if count < 0 {
 		return nil, failed(stepPoll, unix.EIO) // the value is the provider's own, not an errno
 	}
@@ -103,10 +105,10 @@ func (cq *CQ) Poll() ([]Completion, error) {
 }
 
 func (cq *CQ) pollStamped() ([]Completion, error) {
-	current := at[cCQEx](cq.handle)
-	ask := func(function uintptr) uintptr { return cq.frame.call(function, cq.handle, 0, 0) }
+	current := clib.At[cCQEx](cq.handle)
+	ask := func(function uintptr) uintptr { return cq.args.Call(function, cq.handle, 0, 0) }
 	count := 0
-	status := int32(cq.frame.call(current.startPoll, cq.handle, uintptr(unsafe.Pointer(&cq.pollAttr)), 0))
+	status := int32(cq.args.Call(current.startPoll, cq.handle, uintptr(unsafe.Pointer(&cq.pollAttr)), 0))
 	for ; status == 0; status = int32(ask(current.nextPoll)) {
 		c := &cq.batch[count]
 		*c, cq.ticks[count] = Completion{ID: current.wrID, Status: current.status}, 0
@@ -116,6 +118,9 @@ func (cq *CQ) pollStamped() ([]Completion, error) {
 			c.opcode, cq.ticks[count] = uint32(ask(current.readOpcode)), uint64(ask(current.readCompletionTS))
 			if c.Received() {
 				c.Bytes = uint32(ask(current.readByteLen))
+				if current.readWCFlags != 0 {
+					c.wcFlags = uint32(ask(current.readWCFlags))
+				}
 			}
 		}
 		if count++; count == len(cq.batch) {
@@ -156,7 +161,7 @@ func (cq *CQ) Wait(timeout time.Duration) ([]Completion, error) {
 	for start := time.Now(); ; {
 		// Arm before polling: a completion that is there already sends no event.
 		if !cq.armed {
-			if status := int32(cq.frame.call(cq.notify, cq.handle, 0, 0)); status != 0 {
+			if status := int32(cq.args.Call(cq.notify, cq.handle, 0, 0)); status != 0 {
 				return nil, failed(step, errnoOf(status))
 			}
 			cq.armed = true
@@ -174,13 +179,13 @@ func (cq *CQ) Wait(timeout time.Duration) ([]Completion, error) {
 
 // sleep waits for the channel's event, and acknowledges it.
 func (cq *CQ) sleep(timeout time.Duration) error {
-	if ready, err := readable(at[cCompChannel](cq.channel).fd, timeout); !ready {
+	if ready, err := clib.Readable(clib.At[cCompChannel](cq.channel).fd, timeout); !ready {
 		return err
 	}
-	if int32(cq.frame.call(lib.getCQEvent, cq.channel, uintptr(unsafe.Pointer(&cq.eventCQ)), uintptr(unsafe.Pointer(&cq.eventContext)))) != 0 {
+	if int32(cq.args.Call(lib.getCQEvent, cq.channel, uintptr(unsafe.Pointer(&cq.eventCQ)), uintptr(unsafe.Pointer(&cq.eventContext)))) != 0 {
 		return unix.EIO // a ready channel with no event has lost its device
 	}
-	cq.frame.call(lib.ackCQEvents, cq.handle, 1, 0)
+	cq.args.Call(lib.ackCQEvents, cq.handle, 1, 0)
 	cq.armed = false
 	return nil
 }

@@ -7,9 +7,12 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // A Device is an open RDMA device.
@@ -18,6 +21,13 @@ type Device struct {
 	name       string
 	sysfs      string // the device's folder, as the library names it
 	attributes Attributes
+	transport  int32
+
+	clock struct { // what Ticks passes to the library, kept here so that it allocates nothing
+		sync.Mutex
+		args   clib.Args
+		values cValuesEx
+	}
 }
 
 // Attributes are what a device is and can do.
@@ -64,11 +74,11 @@ func withDevices(use func([]*cDevice) error) error {
 	if err != nil {
 		return failed(step, err, remedy{unix.ENOSYS, "sudo modprobe ib_uverbs"})
 	}
-	defer invoke(lib.freeDeviceList, []uintptr{list})
+	defer clib.Call(lib.freeDeviceList, []uintptr{list})
 	if count == 0 {
 		return &Error{step, unsupported("no device"), "if the host has one, install ibverbs-providers and load its driver, such as mlx5_ib"}
 	}
-	return use(unsafe.Slice(at[*cDevice](list), count))
+	return use(unsafe.Slice(clib.At[*cDevice](list), count))
 }
 
 // Open opens the device with this name.
@@ -90,7 +100,7 @@ func Open(name string) (*Device, error) {
 }
 
 func (d *Device) open(device *cDevice) (err error) {
-	d.sysfs = unix.ByteSliceToString(device.ibdevPath[:])
+	d.sysfs, d.transport = unix.ByteSliceToString(device.ibdevPath[:]), device.transportType
 	if d.context, err = create(lib.openDevice, uintptr(unsafe.Pointer(device))); err == nil {
 		err = unix.SetNonblock(int(d.c().asyncFD), true)
 	}
@@ -144,14 +154,14 @@ func (d *Device) Close() error {
 	return destroy("close "+d.name, lib.closeDevice, &d.context)
 }
 
-func (d *Device) c() *cContext { return at[cContext](d.context) }
+func (d *Device) c() *cContext { return clib.At[cContext](d.context) }
 
 // extension returns the address of an extended call, or 0 if the provider lacks it.
 func (d *Device) extension(ext extension) uintptr {
-	if d.context == 0 || d.c().abiCompat != ^uintptr(0) || *at[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
+	if d.context == 0 || d.c().abiCompat != ^uintptr(0) || *clib.At[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
 		return 0
 	}
-	return *at[uintptr](d.context - uintptr(ext))
+	return *clib.At[uintptr](d.context - uintptr(ext))
 }
 
 // readText reads a file in the device's sysfs folder.

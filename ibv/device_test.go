@@ -13,9 +13,11 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
@@ -47,15 +49,25 @@ func TestNoKernelSupportOrDevice(t *testing.T) {
 }
 
 func TestAttributes(t *testing.T) {
-	load(t, fakeverbs.Options{MaxDepth: 100, MaxCQDepth: 200, MinRateKbps: 3, MaxRateKbps: 4, ClockKHz: 5, ClockMask: 63})
+	load(t, fakeverbs.Options{MaxDepth: 100, MaxCQDepth: 200, ClockKHz: 5, ClockMask: 63})
 	expect(t, "attributes", own(ibv.Open("fake0"))(t).Attributes(), ibv.Attributes{
 		Firmware: "1.0.fake", Ports: 1, MaxQueueDepth: 100, MaxCQDepth: 200,
-		MinRateKbps: 3, MaxRateKbps: 4, Clock: ibv.Clock{KHz: 5, Mask: 63},
+		Clock: ibv.Clock{KHz: 5, Mask: 63},
+	})
+}
+
+func TestAttributesOfACard(t *testing.T) {
+	if nic, _ := onCard(t, card.Options{MaxDepth: 128, MaxRateKbps: 4}); nic == nil {
+		return
+	}
+	expect(t, "attributes", own(ibv.Open("mlx5_0"))(t).Attributes(), ibv.Attributes{
+		Firmware: "16.35.2000", Ports: 1, NUMANode: -1, MaxQueueDepth: 128, MaxCQDepth: 1<<22 - 1,
+		MinRateKbps: 1, MaxRateKbps: 4, Clock: ibv.Clock{KHz: 156_250, Mask: 1<<63 - 1},
 	})
 }
 
 func TestMissingFeaturesAreUnsupported(t *testing.T) {
-	load(t, fakeverbs.Options{NoPacing: true, NoTimestamps: true, NoDropCounter: true})
+	load(t, fakeverbs.Options{NoTimestamps: true})
 	r := newRig(t, "fake0", false)
 	expect(t, "rate", r.device.Attributes().MaxRateKbps, 0)
 	expect(t, "clock", r.device.Attributes().Clock, ibv.Clock{})
@@ -74,19 +86,21 @@ func TestPorts(t *testing.T) {
 	}
 	link := testenv.NewLink(t, 0, 1500)
 	testenv.NewLink(t, 1, 9000)
-	load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{}, {RoCEOff: true, PortDown: true}, {InfiniBand: true}}})
+	load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{}, {PortDown: true}, {Fabric: fakeverbs.InfiniBand}, {Fabric: fakeverbs.IWARP, Interface: "near1"}, {Fabric: fakeverbs.EFA}}})
 	names, err := ibv.Devices()
 	testenv.Must(t, err)
 	var ports []ibv.Port
 	for i, want := range []string{
-		"active true true 0 1024 1e+11 [near0]",
-		"down true true 0 4096 1e+11 [near1]",
-		"active false false 3 4096 1e+11 []",
+		"active true true true 0 1024 1e+11 [near0]",
+		"down true true true 0 4096 1e+11 [near1]",
+		"active false true false 3 4096 1e+11 []",
+		"active true false true 0 4096 1e+11 [near1]",
+		"active false false false 0 4096 1e+11 []",
 	} {
 		device := own(ibv.Open(names[i]))(t)
 		p, err := device.Port(1)
 		testenv.Must(t, err)
-		expect(t, names[i], fmt.Sprint(p.State, p.Ethernet, p.NeedsGID, p.LID, p.MTU, p.BitsPerSecond, p.Interfaces), want)
+		expect(t, names[i], fmt.Sprint(p.State, p.Ethernet, p.Connectable, p.NeedsGID, p.LID, p.MTU, p.BitsPerSecond, p.Interfaces), want)
 		ports = append(ports, p)
 		_, err = device.Port(257)
 		expectError(t, err, unix.EINVAL)
@@ -94,39 +108,63 @@ func TestPorts(t *testing.T) {
 	near, err := net.InterfaceByName(link.Near.Name)
 	testenv.Must(t, err)
 	want := ibv.GID{Index: 3, Addr: netip.MustParseAddr("::ffff:" + link.Near.IPv4), Type: ibv.GIDRoCEv2, InterfaceIndex: near.Index}
-	if !slices.Contains(ports[0].GIDs, want) || len(ports[1].GIDs) != 0 {
-		t.Errorf("GIDs are %v, and %v with RoCE off", ports[0].GIDs, ports[1].GIDs)
+	if !slices.Contains(ports[0].GIDs, want) {
+		t.Errorf("GIDs are %v", ports[0].GIDs)
+	}
+}
+
+// A container's eth0 is not the host's, although sysfs has both under that name.
+func TestInterfaceOfTheSameNameIsNotThePorts(t *testing.T) {
+	for _, roceOff := range []bool{false, true} {
+		t.Run(fmt.Sprint("RoCE off ", roceOff), func(t *testing.T) {
+			if nic, _ := onCard(t, card.Options{Devices: []card.Device{{RoCEOff: roceOff}}}); nic == nil {
+				return
+			}
+			device := own(ibv.Open("mlx5_0"))(t)
+			interfaces := func() string {
+				port, err := device.Port(1)
+				testenv.Must(t, err)
+				return fmt.Sprint(port.Interfaces)
+			}
+			expect(t, "interfaces", interfaces(), "[near0]")
+			near, err := netlink.LinkByName("near0")
+			testenv.Must(t, err)
+			testenv.Must(t, netlink.LinkDel(near))
+			testenv.Must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "near0", Index: near.Attrs().Index}, PeerName: "other"}))
+			expect(t, "interfaces with another near0", interfaces(), "[]")
+		})
 	}
 }
 
 func TestRefusedRawQPsNameTheFix(t *testing.T) {
 	for errno, fix := range map[unix.Errno]string{unix.EPERM: "setcap cap_net_raw+ep /", unix.EOPNOTSUPP: "no raw-packet QPs"} {
 		t.Run(errno.Error(), func(t *testing.T) {
-			load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "absent", RawQPError: errno}}})
-			r := newRig(t, "fake0", false)
+			if nic, _ := onCard(t, card.Options{Devices: []card.Device{{RawQPError: errno}}}); nic == nil {
+				return
+			}
+			r := newRig(t, "mlx5_0", false)
 			_, err := r.pd.NewRawQP(r.config())
-			expectError(t, err, errno, "raw-packet QP on fake0", fix)
+			expectError(t, err, errno, "raw-packet QP on mlx5_0", fix)
 			expect(t, "unsupported", errors.Is(err, errors.ErrUnsupported), errno == unix.EOPNOTSUPP)
 		})
 	}
 }
 
 func TestMemlockErrorGivesTheLimit(t *testing.T) {
+	nic, _ := onCard(t, card.Options{MemlockBytes: 64 << 10})
+	if nic == nil {
+		return
+	}
 	var before unix.Rlimit
 	testenv.Must(t, unix.Getrlimit(unix.RLIMIT_MEMLOCK, &before))
 	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 64 << 10, Max: before.Max}))
 	defer func() { testenv.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &before)) }()
-	nic := load(t, fakeverbs.Options{RealMemlock: true})
 	memory := mapped(t, 64<<10)
-	pd := own(own(ibv.Open("fake0"))(t).NewPD())(t)
+	pd := own(own(ibv.Open("mlx5_0"))(t).NewPD())(t)
 	own(pd.Register(memory, ibv.ReadOnly))(t)
 	_, err := pd.Register(memory[:1], ibv.ReadOnly)
 	expectError(t, err, unix.ENOMEM, "register 1 KiB", "limit is 64 KiB", "ulimit -l")
 	expect(t, "registered", nic.Report().RegisteredBytes, len(memory))
-
-	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Max: before.Max}))
-	_, err = own(ibv.Open("fake0"))(t).NewCQ(ibv.CQConfig{Depth: 1})
-	expectError(t, err, unix.EPERM, "completion queue", "limit is 0 KiB")
 }
 
 func TestSizesBeyondTheDeviceAreRefused(t *testing.T) {

@@ -3,10 +3,11 @@ package ibv
 import (
 	"errors"
 	"fmt"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // An Event is something that happened to a device, or to a port or queue of it.
@@ -66,7 +67,7 @@ func (d *Device) NextEvent() (event Event, ok bool, err error) {
 	if d.context == 0 {
 		return Event{}, false, failed(step, errClosed)
 	}
-	if ready, err := readable(d.c().asyncFD, 0); !ready {
+	if ready, err := clib.Readable(d.c().asyncFD, 0); !ready {
 		return Event{}, false, failed(step, err)
 	}
 	raw := new(cAsyncEvent)
@@ -82,15 +83,4 @@ func (d *Device) NextEvent() (event Event, ok bool, err error) {
 		event.Port = int(int32(raw.element))
 	}
 	return event, true, nil
-}
-
-// readable waits for input on fd. A signal ends the wait early.
-func readable(fd int32, timeout time.Duration) (bool, error) {
-	fds := [1]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}
-	limit := unix.NsecToTimespec(int64(timeout))
-	ready, err := unix.Ppoll(fds[:], &limit, nil)
-	if errors.Is(err, unix.EINTR) {
-		return false, nil
-	}
-	return ready > 0, err
 }

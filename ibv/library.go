@@ -1,10 +1,13 @@
 package ibv
 
 import (
+	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"syscall"
-	"unsafe"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // lib holds the addresses of the library's functions once load has succeeded.
@@ -15,10 +18,18 @@ var lib struct {
 	allocPD, deallocPD, regMR, deregMR                     uintptr
 	createChannel, destroyChannel, getCQEvent, ackCQEvents uintptr
 	createCQ, destroyCQ, createQP, modifyQP, destroyQP     uintptr
+	getPKeyIndex                                           uintptr // 0 if the library lacks it
 }
 
 var load = sync.OnceValue(func() error {
-	return resolve(map[string]*uintptr{
+	const step = "load libibverbs"
+	library, err := clib.Open("libibverbs.so.1")
+	if errors.Is(err, clib.ErrNoLoader) {
+		return &Error{step, unsupported(err.Error()), "use a build without the noverbs tag"}
+	} else if err != nil {
+		return &Error{step, unsupported(fmt.Sprint("no library: ", err)), "install libibverbs1 and ibverbs-providers, or rdma-core"}
+	}
+	for name, address := range map[string]*uintptr{
 		"__errno_location":         &lib.errnoLocation,
 		"ibv_get_device_list":      &lib.getDeviceList,
 		"ibv_free_device_list":     &lib.freeDeviceList,
@@ -41,7 +52,13 @@ var load = sync.OnceValue(func() error {
 		"ibv_create_qp":            &lib.createQP,
 		"ibv_modify_qp":            &lib.modifyQP,
 		"ibv_destroy_qp":           &lib.destroyQP,
-	})
+	} {
+		if *address = library.Function(name); *address == 0 {
+			return &Error{step, unsupported("the library lacks " + name), "install rdma-core 32 or later"}
+		}
+	}
+	lib.getPKeyIndex = library.Function("ibv_get_pkey_index")
+	return nil
 })
 
 // withErrno calls a function and reads errno, which belongs to the thread.
@@ -51,9 +68,9 @@ func withErrno(function uintptr, args []uintptr) (uintptr, syscall.Errno) {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	errno := at[int32](invoke(lib.errnoLocation, nil))
+	errno := clib.At[int32](clib.Call(lib.errnoLocation, nil))
 	*errno = 0
-	result := invoke(function, args)
+	result := clib.Call(function, args)
 	if *errno == 0 {
 		return result, syscall.EIO // stands in if the call failed without saying why
 	}
@@ -106,16 +123,4 @@ func destroy(step string, function uintptr, object *uintptr) error {
 	}
 	*object = 0
 	return nil
-}
-
-// at turns the address of memory that Go does not manage into a pointer.
-func at[T any](address uintptr) *T { return *(**T)(unsafe.Pointer(&address)) }
-
-// A frame is the reused argument list of calls that must not allocate. It lives
-// in an object on the heap.
-type frame [3]uintptr
-
-func (f *frame) call(function, a, b, c uintptr) uintptr {
-	f[0], f[1], f[2] = a, b, c
-	return invoke(function, f[:])
 }

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // A PD is a protection domain: its QPs can use its memory regions and no others.
@@ -56,7 +58,7 @@ func (pd *PD) Register(memory []byte, access Access) (*MR, error) {
 		step := fmt.Sprintf("register %d KiB with %s", (len(memory)+1023)/1024, pd.device.name)
 		return nil, failed(step, err, raiseMemlock(unix.ENOMEM), raiseMemlock(unix.EPERM))
 	}
-	return &MR{handle, at[cMR](handle).lkey}, nil
+	return &MR{handle, clib.At[cMR](handle).lkey}, nil
 }
 
 // Key returns the local key, which requests for this memory must carry.

@@ -4,11 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
+	"math/bits"
 	"net/netip"
-	"os"
-	"path/filepath"
-	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,15 +15,16 @@ import (
 type Port struct {
 	Number        int
 	State         PortState
-	Ethernet      bool // else InfiniBand
+	Ethernet      bool // else InfiniBand, or a network of its own such as EFA
+	Connectable   bool // InfiniBand or RoCE, where [QP.Connect] works; iWARP and EFA are neither
 	NeedsGID      bool // a LID alone cannot address a peer
 	LID           uint16
 	MTU           int     // bytes in a packet of a reliable QP; frames follow the interface's MTU
 	BitsPerSecond float64 // 0 if unknown
 	GIDs          []GID   // the entries in use; none if RoCE is off
 
-	// Interfaces names the network interfaces that use the port: its own first,
-	// then those stacked on it that have GIDs, such as VLANs.
+	// Interfaces names the network interfaces of this network namespace that use
+	// the port: its own first, then those stacked on it that have GIDs, such as VLANs.
 	Interfaces []string
 }
 
@@ -93,6 +91,7 @@ func (d *Device) Port(number int) (Port, error) {
 		Number:        number,
 		State:         PortState(attr.state),
 		Ethernet:      attr.linkLayer == linkLayerEthernet,
+		Connectable:   d.transport == transportIB,
 		NeedsGID:      attr.linkLayer == linkLayerEthernet || attr.flags&qpfGRHRequired != 0,
 		LID:           attr.lid,
 		MTU:           mtuBytes(attr.activeMTU),
@@ -130,32 +129,16 @@ func (d *Device) gids(port, tableLength int) ([]GID, error) {
 	return gids, nil
 }
 
-// interfaces asks the GID table, which also knows bonds and VLANs, and failing
-// that the PCI function.
-func (d *Device) interfaces(port Port) []string {
-	var names []string
-	for _, gid := range port.GIDs {
-		name, err := d.readText(fmt.Sprintf("ports/%d/gid_attrs/ndevs/%d", port.Number, gid.Index))
-		if err != nil && gid.InterfaceIndex != 0 {
-			if link, err := net.InterfaceByIndex(gid.InterfaceIndex); err == nil {
-				name = link.Name
-			}
-		}
-		if name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
+// pkeyIndex finds a partition in the port's table, as a full member or else a limited one.
+func (d *Device) pkeyIndex(port uint8, key uint16) (uint16, error) {
+	const fullMember = 0x8000
+	for _, member := range []uint16{key | fullMember, key &^ fullMember} {
+		result, _ := withErrno(lib.getPKeyIndex, []uintptr{d.context, uintptr(port), uintptr(bits.ReverseBytes16(member))})
+		if index := int32(result); index >= 0 && lib.getPKeyIndex != 0 {
+			return uint16(index), nil
 		}
 	}
-	if len(names) > 0 {
-		return names
-	}
-	entries, _ := os.ReadDir(filepath.Join(d.sysfs, "device/net")) // a port need not have an interface
-	for _, entry := range entries {
-		index, err := d.readNumber("device/net/" + entry.Name() + "/dev_port")
-		if d.attributes.Ports == 1 || err == nil && int(index) == port.Number-1 {
-			names = append(names, entry.Name())
-		}
-	}
-	return names
+	return 0, fmt.Errorf("port %d is not in the partition %#04x: see the subnet manager's settings", port, key)
 }
 
 // ReceiveDrops returns how many packets the port has dropped because a QP had no

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
 )
 
 // QPConfig describes a queue pair.
@@ -16,6 +18,8 @@ type QPConfig struct {
 	SendCQ, RecvCQ       *CQ // if one is nil, the other serves both queues
 	SendDepth, RecvDepth int // how many requests may be outstanding; 0 means 1
 	InlineBytes          int // the largest inline send; more makes the queue larger
+	// PKey is the InfiniBand partition of a reliable QP. With 0 it is the first in the port's table.
+	PKey uint16
 }
 
 // A QP is a queue pair: a send queue and a receive queue.
@@ -61,9 +65,13 @@ func (pd *PD) NewRawQP(config QPConfig) (*QP, error) {
 // after [QP.Connect].
 func (pd *PD) NewRCQP(config QPConfig) (*QP, error) {
 	qp, err := pd.newQP(qptRC, config)
+	var partition uint16
+	if err == nil && config.PKey != 0 {
+		partition, err = pd.device.pkeyIndex(qp.port, config.PKey)
+	}
 	if err == nil {
 		// The access flags are 0: the peer can neither read nor write memory.
-		err = qp.modify(transition{cQPAttr{qpState: qpsInit, portNum: qp.port}, qpPort | qpPkeyIndex | qpAccessFlags})
+		err = qp.modify(transition{cQPAttr{qpState: qpsInit, portNum: qp.port, pkeyIndex: partition}, qpPort | qpPkeyIndex | qpAccessFlags})
 	}
 	if err != nil {
 		_ = qp.Close()
@@ -102,7 +110,7 @@ func (pd *PD) newQP(kind int32, config QPConfig) (*QP, error) {
 		device:      d,
 		handle:      handle,
 		port:        uint8(max(config.Port, 1)),
-		number:      at[cQP](handle).qpNum,
+		number:      clib.At[cQP](handle).qpNum,
 		inlineBytes: int(attr.cap.maxInlineData),
 		sends:       queue{step: "post a send", function: d.c().ops.postSend},
 		receives:    queue{step: "post a receive", function: d.c().ops.postRecv},
@@ -125,6 +133,10 @@ func (qp *QP) modify(move transition) error {
 
 // Number returns the number by which a peer addresses the QP.
 func (qp *QP) Number() uint32 { return qp.number }
+
+// Handle returns the address of the struct ibv_qp, for a vendor's own library.
+// It is 0 once the QP is closed.
+func (qp *QP) Handle() uintptr { return qp.handle }
 
 // InlineBytes returns the largest inline send, which is at least what was asked for.
 func (qp *QP) InlineBytes() int { return qp.inlineBytes }

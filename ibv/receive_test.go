@@ -11,22 +11,26 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
+	"github.com/udpreplay/udpreplay/internal/testing/emulation"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // A listener is a raw-packet QP at the near end of a link, with a socket at the far end.
 type listener struct {
 	*rig
-	nic    *fakeverbs.NIC
+	nic    *emulation.Host
 	link   *testenv.Link
 	qp     *ibv.QP
 	socket *net.UDPConn
 }
 
 func newListener(t *testing.T) *listener {
-	l := &listener{link: fakeverbs.NewLink(t, 0, 1500), nic: fakeverbs.New(t, fakeverbs.Options{}).Load()}
-	l.socket, l.rig = farSocket(t, l.link), newRig(t, "fake0", true)
+	l := new(listener)
+	if l.nic, l.link = onCard(t, card.Options{}); l.nic == nil {
+		return nil
+	}
+	l.socket, l.rig = farSocket(t, l.link), newRig(t, "mlx5_0", true)
 	l.qp = l.rawQP()
 	return l
 }
@@ -46,10 +50,10 @@ func (l *listener) frame(c stamped) []byte {
 }
 
 func TestFlowsPickTheirFrames(t *testing.T) {
-	if !testenv.Isolate(t) {
+	l := newListener(t)
+	if l == nil {
 		return
 	}
-	l := newListener(t)
 	v4, v6 := l.link.Near.IPv4, l.link.Near.IPv6
 	l.lend(l.qp, 8, 2048)
 	l.steer(v4, 1000, 0)
@@ -68,6 +72,7 @@ func TestFlowsPickTheirFrames(t *testing.T) {
 		l.write(c.addr, c.picked, "picked")
 		completion := l.await(1)[0]
 		frame := l.frame(completion)
+		expect(t, "verdict", completion.ChecksumOK(), c.addr == v4)
 		expect(t, "length", len(frame), max(60, c.headers+6))
 		expect(t, "payload", string(frame[c.headers:][:6]), "picked")
 		if delay := l.device.Attributes().Clock.Between(before, completion.ticks); delay > patience {
@@ -77,11 +82,28 @@ func TestFlowsPickTheirFrames(t *testing.T) {
 	expectError(t, l.qp.AddFlow(ibv.Flow{}), unix.EINVAL)
 }
 
-func TestVLANFlowKeepsTheTag(t *testing.T) {
-	if !testenv.Isolate(t) {
+func TestFlowTakesItsFramesFromTheKernel(t *testing.T) {
+	l := newListener(t)
+	if l == nil {
 		return
 	}
+	sink := testenv.Listen(t, ":1000")
+	l.lend(l.qp, 2, 2048)
+	for _, addr := range []string{l.link.Near.IPv4, l.link.Near.IPv6} {
+		l.steer(addr, 1000, 0)
+		l.write(addr, 1000, "steered")
+		l.await(1)
+		testenv.Must(t, l.qp.RemoveFlows())
+		l.write(addr, 1000, "left alone")
+		expect(t, "what the socket gets", string(sink.Take(1)[0].Payload), "left alone")
+	}
+}
+
+func TestVLANFlowKeepsTheTag(t *testing.T) {
 	l := newListener(t)
+	if l == nil {
+		return
+	}
 	l.lend(l.qp, 4, 2048)
 	l.steer(l.link.Near.IPv4, 1000, 7)
 	var frame []byte
@@ -102,10 +124,10 @@ func TestVLANFlowKeepsTheTag(t *testing.T) {
 }
 
 func TestFramesWithNoReceiveAreCounted(t *testing.T) {
-	if !testenv.Isolate(t) {
+	l := newListener(t)
+	if l == nil {
 		return
 	}
-	l := newListener(t)
 	l.lend(l.qp, 1, 2048)
 	l.steer(l.link.Near.IPv4, 1000, 0)
 	l.write(l.link.Near.IPv4, 1000, "resolves the neighbour")
@@ -133,10 +155,10 @@ func TestFramesWithNoReceiveAreCounted(t *testing.T) {
 }
 
 func TestFrameTooLongForItsBufferFailsTheQP(t *testing.T) {
-	if !testenv.Isolate(t) {
+	l := newListener(t)
+	if l == nil {
 		return
 	}
-	l := newListener(t)
 	l.lend(l.qp, 2, 64)
 	l.steer(l.link.Near.IPv4, 1000, 0)
 	l.write(l.link.Near.IPv4, 1000, string(make([]byte, 23)))

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -62,7 +63,7 @@ func eachDevice(t *testing.T, test func(t *testing.T, device string)) {
 		test(t, device)
 		return
 	}
-	for _, device := range []fakeverbs.Device{{Name: "roce", Interface: "absent"}, {Name: "ib", Interface: "absent", InfiniBand: true}} {
+	for _, device := range []fakeverbs.Device{{Name: "roce", Interface: "absent"}, {Name: "ib", Interface: "absent", Fabric: fakeverbs.InfiniBand}} {
 		t.Run(device.Name, func(t *testing.T) {
 			load(t, fakeverbs.Options{Devices: []fakeverbs.Device{device}})
 			test(t, device.Name)
@@ -152,6 +153,24 @@ func TestWrongPathReachesNobody(t *testing.T) {
 			expect(t, "status", a.await(1)[0].Status, ibv.StatusRetriesExceeded)
 		})
 	}
+}
+
+func TestPartitionAndTrafficClass(t *testing.T) {
+	host := load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.InfiniBand}, {}}})
+	r := newRig(t, "fake0", false)
+	config := r.config()
+	config.PKey = 0x0001 // an IPoIB interface may leave out the bit of full membership
+	own(r.pd.NewRCQP(config))(t)
+	expect(t, "index", host.Report().PKeyIndex, 1)
+	config.PKey = 0x8002
+	if _, err := r.pd.NewRCQP(config); err == nil || !strings.Contains(err.Error(), "not in the partition 0x8002") {
+		t.Errorf("in a foreign partition: %v", err)
+	}
+	p := newPeer(t, "fake1", false)
+	path := p.pathTo(1, impatient)
+	path.TrafficClass = 106
+	testenv.Must(t, p.qp.Connect(path))
+	expect(t, "class", host.Report().TrafficClass, 106)
 }
 
 func TestInvalidPathsAreRefused(t *testing.T) {

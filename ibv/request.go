@@ -1,6 +1,10 @@
 package ibv
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/udpreplay/udpreplay/internal/clib"
+)
 
 // The sizes of requests, for callers that lay them out. Both align to 8 bytes.
 const (
@@ -35,6 +39,9 @@ func SendRequests(memory []byte) []SendRequest { return carve[SendRequest](memor
 func (r *SendRequest) Init(buffer []byte, key uint32) {
 	*r = SendRequest{sgList: uintptr(unsafe.Pointer(&r.sge)), numSGE: 1, opcode: wrSend, sge: sgeOf(buffer, key)}
 }
+
+// SetBuffer gives an initialised r another buffer, and leaves the rest as it is.
+func (r *SendRequest) SetBuffer(buffer []byte, key uint32) { r.sge = sgeOf(buffer, key) }
 
 // SetID sets the number that r's completion will carry.
 func (r *SendRequest) SetID(id uint64) { r.wrID = id }
@@ -88,22 +95,25 @@ func sgeOf(buffer []byte, key uint32) cSGE { return cSGE{addressOf(buffer), uint
 type queue struct {
 	step     string
 	function uintptr
-	frame    frame
+	args     clib.Args
 	refused  uintptr // the library stores the first request that it did not take
 }
 
-func (q *queue) post(qp, first uintptr) (taken int, err error) {
+func (q *queue) post(qp, first, stride uintptr) (taken int, err error) {
 	if qp == 0 {
 		return 0, failed(q.step, errClosed)
 	}
 	var end uintptr
 	q.refused = first // for a provider that fails without naming a request
-	if status := int32(q.frame.call(q.function, qp, first, uintptr(unsafe.Pointer(&q.refused)))); status != 0 {
+	if status := int32(q.args.Call(q.function, qp, first, uintptr(unsafe.Pointer(&q.refused)))); status != 0 {
 		end, err = q.refused, failed(q.step, errnoOf(status))
 	}
 	// Both kinds of request have next at the same offset.
-	for request := first; request != end && request != 0; request = at[RecvRequest](request).next {
-		taken++
+	for request := first; request != end && request != 0; request = clib.At[RecvRequest](request).next {
+		// Along an array the processor can run ahead, where it would wait for each pointer.
+		for taken++; end == 0 && clib.At[RecvRequest](request).next == request+stride; taken++ {
+			request += stride
+		}
 	}
 	return taken, err
 }
@@ -112,10 +122,10 @@ func (q *queue) post(qp, first uintptr) (taken int, err error) {
 // requests were accepted and will be sent, also when there is an error. A full
 // queue gives ENOMEM. A successful post allocates nothing.
 func (qp *QP) PostSend(first *SendRequest) (taken int, err error) {
-	return qp.sends.post(qp.handle, uintptr(unsafe.Pointer(first)))
+	return qp.sends.post(qp.handle, uintptr(unsafe.Pointer(first)), unsafe.Sizeof(*first))
 }
 
 // PostRecv posts a chain of receives, with results as for [QP.PostSend].
 func (qp *QP) PostRecv(first *RecvRequest) (taken int, err error) {
-	return qp.receives.post(qp.handle, uintptr(unsafe.Pointer(first)))
+	return qp.receives.post(qp.handle, uintptr(unsafe.Pointer(first)), unsafe.Sizeof(*first))
 }

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
+	"github.com/udpreplay/udpreplay/internal/testing/emulation"
 	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
@@ -36,16 +38,26 @@ type rig struct {
 	receives []ibv.RecvRequest
 }
 
-// unattached is a card whose frames are only counted, so it needs no namespace.
-var unattached = []fakeverbs.Device{{Interface: "absent"}}
+// unattached is a device whose frames are only counted, so it needs no namespace.
+var unattached = []fakeverbs.Device{{Interface: "absent", RawQPs: true}}
 
-// load loads a NIC that is unattached unless the options name its devices.
-func load(t testing.TB, options fakeverbs.Options) *fakeverbs.NIC {
+// load loads the replacement library, which is unattached unless the options name its devices.
+func load(t testing.TB, options fakeverbs.Options) *emulation.Host {
 	t.Helper()
 	if options.Devices == nil && !options.NoDevices {
 		options.Devices = unattached
 	}
-	return fakeverbs.New(t, options).Load()
+	return fakeverbs.Load(t, options)
+}
+
+// onCard isolates the test, and loads a card on link 0. It returns nil in the first process.
+func onCard(t *testing.T, options card.Options) (*emulation.Host, *testenv.Link) {
+	t.Helper()
+	if !card.Isolate(t) {
+		return nil, nil
+	}
+	link := card.NewLink(t, 0, 9000)
+	return card.Load(t, options), link
 }
 
 // own returns a function that checks the results of an open, and closes the object with the test.

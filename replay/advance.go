@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"unsafe"
 
-	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -89,9 +88,5 @@ func (a *advancer) add(p *slab.Packet, passes uint64) {
 		a.plan.Advance(recipe, payload, passes)
 		return
 	}
-	from, to := a.plan.Span(recipe)
-	changing := payload[from&^1 : to]
-	before := frame.Sum(changing)
-	a.plan.Advance(recipe, payload, passes)
-	frame.Amend(p.Frame()[p.Head-2:], before, frame.Sum(changing))
+	a.plan.AdvanceSummed(recipe, payload, unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2)), 2), passes)
 }

@@ -44,7 +44,8 @@ func (w *wire) open(ctx context.Context, c cargo) (send.Backend, error) {
 }
 
 func (w *wire) openFrames(ctx context.Context, c cargo) (backend send.Backend, err error) {
-	options := verbs.Options{Depth: w.config.Depth, Batch: w.config.Batch, Threads: w.threads(), Refilled: c.refilled}
+	options := verbs.Options{Depth: w.config.Depth, Batch: w.config.Batch, Threads: w.threads(), Refilled: c.refilled,
+		NoDirect: w.config.NoDirect, Notify: w.config.Notify, TOS: uint8(w.config.TOS)}
 	switch {
 	case w.mode == ModeRDMA:
 		if c.unread {
@@ -108,6 +109,6 @@ func (w *wire) openSockets(c cargo, sourcePort int, shaped bool) (send.Backend, 
 	return socket.Open(socket.Options{
 		Paths: w.paths, Growing: c.unread, Threads: w.threads(),
 		Interface: w.chosen, Bind: config.Bind, SourcePort: sourcePort, TTL: config.TTL, TOS: config.TOS,
-		BufferSize: config.BufferSize, NoGSO: config.NoGSO, Shaped: shaped, Notify: config.Notify,
+		BufferSize: config.BufferSize, NoGSO: config.NoGSO, Shaped: shaped, LinkBitsPerSecond: w.slowestLink(), Notify: config.Notify,
 	})
 }

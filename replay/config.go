@@ -79,7 +79,7 @@ type Config struct {
 	Bind       netip.Addr
 	SourcePort int // 0 picks a free one
 	TTL        int // for multicast; 0 means 1
-	TOS        int // the IPv4 type of service or the IPv6 traffic class
+	TOS        int // the IPv4 type of service or the IPv6 traffic class; for ModeRDMA, of its RoCE packets
 
 	// UseSource keeps the captured source address and port, and DestinationMAC
 	// replaces the next hop's. Only frames can do so: a raw-packet QP or AF_XDP.
@@ -87,7 +87,7 @@ type Config struct {
 	DestinationMAC net.HardwareAddr
 
 	// These are for sockets.
-	BufferSize int // bytes; 0 is the system's default
+	BufferSize int // bytes; 0 is up to 4 MiB, by the speed of the link
 	NoGSO      bool
 	// Regroup lets up to 1,024 packets that are due be sorted by destination, so
 	// that GSO can merge them. The order for each destination holds.
@@ -96,6 +96,9 @@ type Config struct {
 	// These are for verbs: the frames in flight (default 256), and in one chain
 	// (default 16). They are clamped to the device.
 	Depth, Batch int
+	// NoDirect makes a raw-packet QP post and poll through libibverbs. Otherwise
+	// the queues of a ConnectX card are written and read directly, which is faster.
+	NoDirect bool
 
 	// Threads send side by side (default 1), each flow from one of them. A flow
 	// is a pair of captured source and destination. CPUs pins thread i to CPUs[i].

@@ -164,6 +164,8 @@ func (c *course) stats(start time.Time, lanes []*lane) Stats {
 	if c.basis == byPackets || c.basis == byBytes {
 		scheduled = max(scheduled, 1) // an absurd rate is still a rate
 	}
-	stats.Scheduled = min(time.Duration(scheduled), stats.Elapsed)
+	if stats.Scheduled = time.Duration(scheduled); !c.hardware { // only a card can run ahead
+		stats.Scheduled = min(stats.Scheduled, stats.Elapsed)
+	}
 	return stats
 }

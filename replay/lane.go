@@ -3,8 +3,10 @@ package replay
 import (
 	"sort"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/prefetch"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
@@ -14,6 +16,8 @@ const (
 	maxBatch = 1024
 	// A wait shorter than this, in ns, is no time to collect completions or prefetch.
 	idleEnough = 3000
+	// prefetchAhead is how many packets ahead the counters of a paced run are fetched from memory.
+	prefetchAhead = 6
 	// underrunPause is how long a lane waits for the reader before it looks again, in ns.
 	underrunPause = 20_000
 	// hardwareBatch is how much of the schedule is picked at once where the NIC paces, in ns.
@@ -43,11 +47,18 @@ type laneRun struct {
 	origin position // of the run's first packet
 
 	played, released uint64 // segments
+	// following is the first packet that the last wait found not yet due.
+	following struct {
+		place uint64
+		due   int64
+	}
+	lastRead int64 // the time at the end of the last wait
 
 	// These are its results. Times are ns after the planned start.
 	began, ended int64
 	reached      uint64 // the place of the first packet that was not played
 	scheduled    int64  // when that one is due
+	lastDueTime  int64  // when the one before it was
 	underruns    uint64
 }
 
@@ -81,6 +92,11 @@ func (l *lane) play(opening []*slab.Packet) error {
 	}
 	l.account()
 	l.ended, l.scheduled = l.clock.Now(), min(l.scheduled, l.lastDue+1)
+	if err == nil && l.hardware && l.reached > l.start {
+		// The card completes a frame at the start of its place in the schedule.
+		l.ended += max(l.scheduled-l.lastDueTime, 0)
+		l.clock.WaitUntil(l.ended)
+	}
 	// The last packet's place belongs to the run, or its rate would seem too high.
 	// But captured times end with the last packet, unless there is a duration.
 	if err == nil && l.waits && (l.basis != byTime || l.scheduled > l.lastDue) {
@@ -103,6 +119,9 @@ func (l *lane) playSegments() error {
 			return err
 		}
 		l.reached, l.scheduled = seg.base.packets+uint64(next), l.due(&seg, next)
+		if next > seg.from {
+			l.lastDueTime = l.due(&seg, next-1)
+		}
 		more = next == seg.slab.Len() && l.reached < l.end
 		if len(l.tickets) > 0 {
 			l.tickets[l.played%uint64(len(l.tickets))] = l.taken
@@ -137,7 +156,7 @@ func (l *lane) playSegment(seg *segment) (next int, err error) {
 	if l.due(seg, end-1) > l.lastDue {
 		end = seg.from + sort.Search(end-seg.from, func(i int) bool { return l.due(seg, seg.from+i) > l.lastDue })
 	}
-	for next = seg.from; next < end && !l.stop.IsSet() && !l.expired(); {
+	for next = seg.from; next < end && !l.stop.IsSet() && !l.expiredAtLastWait(); {
 		count := min(end-next, maxBatch)
 		if l.picker != nil {
 			if next = l.picker.firstOwn(seg, next, end); next == end {
@@ -158,7 +177,10 @@ func (l *lane) playSegment(seg *segment) (next int, err error) {
 		} else {
 			batch, count = l.picker.pick(l.batch[:0], seg, next, count)
 		}
-		if l.waits {
+		if ahead := next + count + prefetchAhead; l.advancer != nil && ahead < end {
+			prefetch.TwoLines(unsafe.Add(unsafe.Pointer(seg.slab.At(ahead).Data()), -2)) // from the UDP checksum on
+		}
+		if l.waits && l.pacer.Behind() {
 			l.pacer.Played(now, l.due(seg, next+count-1))
 		}
 		unsent, err := l.transmit(batch, seg.passes)
@@ -198,12 +220,21 @@ func (l *lane) due(seg *segment, i int) int64 {
 // awaitDue waits for packet first, and returns how many from there on are due,
 // up to most, and the time. The count is 0 if the run is stopped.
 func (l *lane) awaitDue(seg *segment, first, most int) (count int, now int64, err error) {
-	due := l.due(seg, first)
+	due := l.following.due
+	if l.following.place != seg.base.packets+uint64(first) {
+		due = l.due(seg, first)
+	}
 	horizon := due + hardwareBatch
 	if l.waits {
-		for now = l.clock.Now(); ; {
+		if due-l.lastRead <= idleEnough { // the wait's own reading of the clock will do
+			now = l.clock.WaitUntil(due)
+		} else {
+			now = l.clock.Now()
+		}
+		for {
 			var wake int64
 			if horizon, wake = l.pacer.Admit(now, due); horizon >= due {
+				l.lastRead = now
 				break
 			}
 			if wake-now > idleEnough && l.realTime {
@@ -217,14 +248,25 @@ func (l *lane) awaitDue(seg *segment, first, most int) (count int, now int64, er
 			}
 		}
 	}
-	for count = 1; count < most && l.due(seg, first+count) <= horizon; {
-		count++
+	for count = 1; count < most; count++ {
+		if due := l.due(seg, first+count); due > horizon {
+			l.following.place, l.following.due = seg.base.packets+uint64(first+count), due
+			break
+		}
 	}
 	return count, now, nil
 }
 
 // expired reports whether the run's time is up, whatever is left to send.
 func (l *lane) expired() bool { return l.deadline != pace.Never && l.clock.Now() >= l.deadline }
+
+// expiredAtLastWait is expired for a loop that has just read the clock if it waits.
+func (l *lane) expiredAtLastWait() bool {
+	if l.waits {
+		return l.lastRead >= l.deadline
+	}
+	return l.expired()
+}
 
 // transmit hands a batch to the sender. If the run ends while the queue is
 // full, it returns how many packets are left over.
@@ -294,8 +336,10 @@ func (l *lane) account() {
 	if l.picker != nil {
 		l.picker.account(l.taken, completed.Packets)
 	}
-	l.progress.packets.Store(completed.Packets)
-	l.progress.bytes.Store(completed.Bytes)
+	if completed.Packets != l.progress.packets.Load() { // a store costs as much as a post
+		l.progress.packets.Store(completed.Packets)
+		l.progress.bytes.Store(completed.Bytes)
+	}
 	for ; len(l.tickets) > 0 && l.released < l.played && l.tickets[l.released%uint64(len(l.tickets))] <= completed.Packets; l.released++ {
 		l.tape.release(l.released)
 	}

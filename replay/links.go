@@ -3,6 +3,7 @@ package replay
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -23,6 +24,15 @@ func (w *wire) links() (links []*route.Interface) {
 		}
 	}
 	return links
+}
+
+// slowestLink is in bits a second: 0 if a speed is unknown, and infinite for loopback.
+func (w *wire) slowestLink() float64 {
+	slowest := math.Inf(1)
+	for _, via := range w.links() {
+		slowest = min(slowest, via.BitsPerSecond())
+	}
+	return slowest
 }
 
 // shaped reports whether a queue on the way limits the rate.

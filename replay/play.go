@@ -186,6 +186,9 @@ func (p *Player) awaitStart(ctx context.Context, run *Run, c *course, lanes int)
 		start = now.Add(at.Sub(now))
 	}
 	c.clock, c.realTime = &pace.RealClock{Start: start, Stop: c.stop}, true
+	if p.testClock != nil {
+		c.clock = p.testClock
+	}
 	return start, nil
 }
 

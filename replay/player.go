@@ -8,8 +8,10 @@ import (
 	"sync"
 
 	"github.com/udpreplay/udpreplay/internal/memory"
+	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/send/verbs"
+	"github.com/udpreplay/udpreplay/internal/send/xdp"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -37,6 +39,8 @@ type Player struct {
 	resume   uint64 // the place at which the next starts
 	unclosed *Run   // the last one, while the stream is open
 	spent    error  // why no further run is possible
+
+	testClock pace.Clock // if set, it stands in for the real one
 
 	mu     sync.Mutex  // for Progress
 	before send.Totals // completed before the current run
@@ -123,8 +127,17 @@ func (p *Player) budget() (int64, error) {
 // load makes the first reading, and every check that needs it.
 func (p *Player) load(ctx context.Context, budget int64, layout slab.Layout) (err error) {
 	c, size := &p.collector, slab.SizeFor(budget)
-	if p.store, err = slab.NewStore(int(budget), layout); err != nil {
+	spare := 0
+	if p.wire.mode == ModeXDP {
+		spare = xdp.SpareBytes(p.wire.threads())
+	}
+	if p.store, err = slab.NewStore(spare+int(budget), layout); err != nil {
 		return err
+	}
+	if spare > 0 {
+		if _, err := p.store.Grow(spare); err != nil {
+			return err
+		}
 	}
 	if c.advancer != nil {
 		endsSize := size
@@ -160,7 +173,7 @@ func (p *Player) load(ctx context.Context, budget int64, layout slab.Layout) (er
 		p.config.Notify(stream.MergedWarning(split))
 	}
 	if p.loader.overflow {
-		p.config.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it", units.Size(int64(len(p.store.Memory())))))
+		p.config.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it", units.Size(int64(len(p.store.Memory())-spare))))
 	}
 	if c.advancer != nil {
 		c.advancer.kept = true

@@ -88,6 +88,7 @@ type Stats struct {
 	Elapsed time.Duration
 	// Scheduled is how long the packets that were played should have taken: 0 for
 	// a run that has no rate. The less it is than Elapsed, the slower the run was.
+	// Only under hardware pacing can it be more.
 	Scheduled     time.Duration
 	HardwarePaced bool
 
@@ -112,6 +113,12 @@ func (s Stats) WireMbps() float64 { return s.perSecond(s.WireBytes) * 8 / 1e6 }
 // FellShort reports whether the run was more than 1% under its asked rate.
 func (s Stats) FellShort() bool {
 	return s.Packets > 0 && s.Scheduled > 0 && float64(s.Scheduled) < 0.99*float64(s.Elapsed)
+}
+
+// RanFast reports whether the run was more than 1% over its asked rate, as it
+// can be when the card keeps the rate.
+func (s Stats) RanFast() bool {
+	return s.Packets > 0 && float64(s.Scheduled) > 1.01*float64(s.Elapsed)
 }
 
 func (s Stats) perSecond(total uint64) float64 {

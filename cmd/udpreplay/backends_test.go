@@ -13,7 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -24,6 +24,7 @@ type backendRig struct {
 	*testing.T
 	backend string
 	args    []string
+	card    card.Options
 	link    *testenv.Link
 	sink    *testenv.Sink
 }
@@ -33,7 +34,7 @@ func (r *backendRig) framed() bool { return r.backend != "socket" }
 func (r *backendRig) command(args ...string) *exec.Cmd {
 	cmd := testenv.Udpreplay(r, slices.Concat(r.args, args)...)
 	if r.backend == "ibv" {
-		fakeverbs.New(r, fakeverbs.Options{}).Attach(cmd)
+		card.New(r, r.card).Attach(cmd)
 	}
 	return cmd
 }
@@ -207,10 +208,12 @@ var backendSuite = map[string]func(r *backendRig){
 
 func TestEveryBackend(t *testing.T) {
 	for name, rig := range map[string]backendRig{
-		"gso":   {backend: "socket"},
-		"plain": {backend: "socket", args: []string{"--no-gso"}},
-		"ibv":   {backend: "ibv", args: []string{"--mode", "ibv"}},
-		"xdp":   {backend: "xdp", args: []string{"--mode", "xdp"}},
+		"gso":     {backend: "socket"},
+		"plain":   {backend: "socket", args: []string{"--no-gso"}},
+		"direct":  {backend: "ibv", args: []string{"--mode", "ibv"}},
+		"inline":  {backend: "ibv", args: []string{"--mode", "ibv"}, card: card.Options{InlineHeaders: true}},
+		"library": {backend: "ibv", args: []string{"--mode", "ibv", "--no-direct"}},
+		"xdp":     {backend: "xdp", args: []string{"--mode", "xdp"}},
 	} {
 		for title, test := range backendSuite {
 			t.Run(name+"/"+title, func(t *testing.T) {

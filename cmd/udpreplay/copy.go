@@ -100,7 +100,7 @@ func (f *copyFlags) run(ctx context.Context, out *console, operands []string) er
 	if err != nil {
 		return err
 	}
-	conn, err := stage.Dial(ctx, f.address(host), f.mode, token)
+	conn, err := stage.Dial(ctx, f.address(host), f.options(token))
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/internal/doctor"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
+	"github.com/udpreplay/udpreplay/internal/testing/emulation"
 	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
@@ -34,7 +36,6 @@ func expectDoctor(t *testing.T, doctorWith func(flags ...string) *exec.Cmd, part
 }
 
 func TestDoctorAgreesWithIbv(t *testing.T) {
-	fakeverbs.Library(t)
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -43,40 +44,46 @@ func TestDoctorAgreesWithIbv(t *testing.T) {
 	unplugged, err := netlink.LinkByName(testenv.NewLink(t, 2, 9000).Near.Name)
 	testenv.Must(t, err)
 	testenv.Must(t, netlink.LinkSetDown(unplugged))
-	cards := func(devices ...fakeverbs.Device) *fakeverbs.Options { return &fakeverbs.Options{Devices: devices} }
-	type card = fakeverbs.Device
+	cards := func(devices ...card.Device) *emulation.Host { return card.New(t, card.Options{Devices: devices}) }
+	others := func(devices ...fakeverbs.Device) *emulation.Host {
+		return fakeverbs.New(t, fakeverbs.Options{Devices: devices})
+	}
+	type (
+		mlx5  = card.Device
+		other = fakeverbs.Device
+	)
 	for name, c := range map[string]struct {
-		host    *fakeverbs.Options // nil has no library
+		host    *emulation.Host // nil has no library
 		via     string
 		backend string
 		parts   []string
 	}{
-		"healthy": {cards(card{}), "", "ibv", []string{"fakeverbs/libibverbs.so.1", "fake0 port 1 (near0) ok link up, Ethernet, 100 Gb/s", "ok MTU 9000",
+		"healthy": {cards(mlx5{}), "", "ibv", []string{"libibverbs.so.1.", "ok direct queues", "(near0) with direct queues", "mlx5_0 port 1 (near0) ok link up, Ethernet, 100 Gb/s", "ok MTU 9000",
 			"ok raw-packet QP", "ok hardware pacing 1 kb/s to 100 Gb/s", "ok hardware timestamps a clock of 156.2 MHz", "ok reliable QPs"}},
-		"plain card":  {&fakeverbs.Options{NoPacing: true, NoTimestamps: true}, "", "ibv", []string{"note hardware pacing none", "note hardware timestamps none"}},
-		"EPERM":       {cards(card{RawQPError: syscall.EPERM}), "", "socket", []string{"WARN raw-packet QP not permitted despite CAP_NET_RAW"}},
-		"EOPNOTSUPP":  {cards(card{RawQPError: syscall.EOPNOTSUPP}), "", "socket", []string{"WARN raw-packet QP this device has none"}},
-		"InfiniBand":  {cards(card{InfiniBand: true}), "", "socket", []string{"none on InfiniBand", "ok reliable QPs"}},
-		"no library":  {nil, "", "socket", []string{"WARN library", "fix: sudo apt install libibverbs1"}},
-		"no device":   {&fakeverbs.Options{NoDevices: true}, "", "socket", []string{"WARN devices none found fix: sudo apt install ibverbs-providers"}},
-		"no kernel":   {&fakeverbs.Options{NoKernelSupport: true}, "", "socket", []string{"fix: sudo modprobe ib_uverbs"}},
-		"no memlock":  {&fakeverbs.Options{MemlockBytes: 1}, "", "socket", []string{"cannot allocate memory fix: sudo prlimit"}},
-		"RoCE off":    {cards(card{RoCEOff: true}), "", "ibv", []string{"(near0)", "note reliable QPs RoCE is off", "enable_roce"}},
-		"port down":   {cards(card{PortDown: true}), "", "socket", []string{"WARN link down fix: sudo ip link set near0 up"}},
-		"link down":   {cards(card{Interface: "near2", PortDown: true}), "near2", "none", []string{"--ibv would fail: near2 is down."}},
-		"two ports":   {cards(card{}, card{}), "", "ibv", []string{"on fake0 port 1 (near0) or fake1 port 1 (near1), as the route"}},
-		"second port": {cards(card{}, card{}), "near1", "ibv", []string{"QP on fake1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
-		"one of two":  {cards(card{}, card{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
-		"other, down": {cards(card{}), "near2", "none", []string{"Interface near2 WARN link down", "--ibv would fail: near2 is down."}},
-		"IB down":     {cards(card{InfiniBand: true, PortDown: true}), "", "socket", []string{"WARN link down: check the cable, and on InfiniBand the subnet manager"}},
-		"IPoIB MTU":   {cards(card{InfiniBand: true, Interface: "near1"}), "", "socket", []string{"ok MTU 1500"}},
-		"other link":  {cards(card{}), "near1", "socket", []string{"near1 belongs to none of fake0", "Interface near1 ok link up"}},
+		"plain card":   {card.New(t, card.Options{NoPacing: true, NoTimestamps: true}), "", "ibv", []string{"note hardware pacing none", "note hardware timestamps none"}},
+		"EPERM":        {cards(mlx5{RawQPError: syscall.EPERM}), "", "socket", []string{"WARN raw-packet QP not permitted despite CAP_NET_RAW"}},
+		"EOPNOTSUPP":   {others(other{}), "", "socket", []string{"WARN raw-packet QP this device has none"}},
+		"InfiniBand":   {others(other{Fabric: fakeverbs.InfiniBand}), "", "socket", []string{"none on InfiniBand", "ok reliable QPs"}},
+		"no library":   {nil, "", "socket", []string{"WARN library", "fix: sudo apt install libibverbs1"}},
+		"no device":    {fakeverbs.New(t, fakeverbs.Options{NoDevices: true}), "", "socket", []string{"WARN devices none found fix: sudo apt install ibverbs-providers"}},
+		"no kernel":    {fakeverbs.New(t, fakeverbs.Options{NoKernelSupport: true}), "", "socket", []string{"fix: sudo modprobe ib_uverbs"}},
+		"no memlock":   {card.New(t, card.Options{MemlockBytes: 1}), "", "socket", []string{"cannot allocate memory fix: sudo prlimit"}},
+		"RoCE off":     {cards(mlx5{RoCEOff: true}), "", "ibv", []string{"(near0)", "note reliable QPs RoCE is off", "enable_roce"}},
+		"port down":    {cards(mlx5{PortDown: true}), "", "socket", []string{"WARN link down fix: sudo ip link set near0 up"}},
+		"link down":    {cards(mlx5{Interface: "near2", PortDown: true}), "near2", "none", []string{"--ibv would fail: near2 is down."}},
+		"two ports":    {cards(mlx5{}, mlx5{}), "", "ibv", []string{"on mlx5_0 port 1 (near0) with direct queues or mlx5_1 port 1 (near1) with direct queues, as the route"}},
+		"second port":  {cards(mlx5{}, mlx5{}), "near1", "ibv", []string{"QP on mlx5_1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
+		"one of two":   {cards(mlx5{}, mlx5{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
+		"other, down":  {cards(mlx5{}), "near2", "none", []string{"Interface near2 WARN link down", "--ibv would fail: near2 is down."}},
+		"IB down":      {others(other{Fabric: fakeverbs.InfiniBand, PortDown: true}), "", "socket", []string{"WARN link down: check the cable, and on InfiniBand the subnet manager"}},
+		"IPoIB MTU":    {others(other{Fabric: fakeverbs.InfiniBand, Interface: "near1"}), "", "socket", []string{"ok MTU 1500"}},
+		"other vendor": {others(other{RawQPs: true}), "", "ibv", []string{"note direct queues none", "with libibverbs calls"}},
+		"EFA":          {others(other{Fabric: fakeverbs.EFA}), "", "socket", []string{"up, a network of its own", "none: they need Ethernet; sockets and --mode xdp work without them note", "note reliable QPs none"}},
+		"iWARP":        {others(other{Fabric: fakeverbs.IWARP}), "", "socket", []string{"has none; sockets and", "note reliable QPs none"}},
+		"other link":   {cards(mlx5{}), "near1", "socket", []string{"near1 belongs to none of mlx5_0", "Interface near1 ok link up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			var nic *fakeverbs.NIC
-			if c.host != nil {
-				nic = fakeverbs.New(t, *c.host)
-			}
+			nic := c.host
 			command := func(args ...string) *exec.Cmd {
 				if c.via != "" {
 					args = append(args, "-i", c.via)
@@ -111,7 +118,7 @@ func TestDoctorAgreesWithIbv(t *testing.T) {
 
 func TestDoctorAsOrdinaryUser(t *testing.T) {
 	prlimit := testenv.Program(t, "prlimit", "util-linux")
-	nic := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{RawQPError: syscall.EPERM}}})
+	nic := card.New(t, card.Options{Devices: []card.Device{{Interface: "lo"}}}) // the user cannot make a QP
 	report := expectDoctor(t, func(flags ...string) *exec.Cmd {
 		cmd := exec.Command(prlimit, append([]string{"--memlock=65536", testenv.Binary(t), "doctor"}, flags...)...)
 		cmd.Dir, cmd.Env = "/", nic.Env()
@@ -136,10 +143,35 @@ func TestDoctorAsOrdinaryUser(t *testing.T) {
 // With a limit of 0 the kernel answers EPERM, as it does without CAP_NET_RAW.
 func TestDoctorBlamesAMemlockLimitOfZero(t *testing.T) {
 	prlimit := testenv.Program(t, "prlimit", "util-linux")
-	nic := fakeverbs.New(t, fakeverbs.Options{RealMemlock: true})
+	setpriv := testenv.Program(t, "setpriv", "util-linux")
+	if isolatedLink(t) == nil {
+		return
+	}
+	nic := card.New(t, card.Options{})
 	expectDoctor(t, func(flags ...string) *exec.Cmd {
-		return nic.Attach(exec.Command(prlimit, append([]string{"--memlock=0", testenv.Binary(t), "doctor"}, flags...)...))
-	}, "WARN raw-packet QP create a completion queue on fake0: operation not permitted fix: sudo prlimit")
+		return nic.Attach(exec.Command(prlimit, append([]string{"--memlock=0", setpriv, "--bounding-set=-ipc_lock", testenv.Binary(t), "doctor"}, flags...)...))
+	}, "WARN raw-packet QP create a completion queue on mlx5_0: operation not permitted fix: sudo prlimit")
+}
+
+func TestDoctorSeesMulticastLoopbackAndAProviderThatDiffers(t *testing.T) {
+	if isolatedLink(t) == nil {
+		return
+	}
+	const folder = "/sys/class/net/near0/settings"
+	testenv.Must(t, syscall.Mount("tmpfs", "/sys/class/net", "tmpfs", 0, ""))
+	testenv.Must(t, os.MkdirAll(folder, 0o755))
+	t.Setenv("MLX5_QP_SIGNATURE", "1")
+	nic := card.New(t, card.Options{})
+	for setting, line := range map[string]string{"OFF": "WARN multicast loopback on", "ON": "ok multicast loopback off"} {
+		testenv.Must(t, os.WriteFile(folder+"/force_local_lb_disable", []byte("Force local loopback disable is "+setting+"\n"), 0o644))
+		report := expectDoctor(t, func(flags ...string) *exec.Cmd {
+			return nic.Attach(testenv.Udpreplay(t, append([]string{"doctor"}, flags...)...))
+		},
+			line, "WARN direct queues libibverbs calls are used", "(near0) with libibverbs calls")
+		if report.Ports[0].Direct {
+			t.Error("direct_queues is true")
+		}
+	}
 }
 
 func TestDoctorBlamesAnOldLibrary(t *testing.T) {

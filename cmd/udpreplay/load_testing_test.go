@@ -169,3 +169,13 @@ func TestShardsUnderMpirunAddUpToTheWholeRun(t *testing.T) {
 		}
 	}
 }
+
+func TestShardAutoNeedsAJobStep(t *testing.T) {
+	run := func(env ...string) testenv.Result {
+		cmd := testenv.Udpreplay(t, "--shard", "auto", "--write", os.DevNull, samplePath)
+		cmd.Env = append(env, "SLURM_PROCID=0", "SLURM_NTASKS=4") // as in a batch script
+		return testenv.Run(t, cmd)
+	}
+	run().Expect(exitUsage, "run under srun")
+	run("SLURM_STEP_NUM_TASKS=2").Expect(0, "shard 0 of 2")
+}

@@ -100,7 +100,7 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 		return err
 	}
 	address := f.address(operands[0])
-	conn, err := f.Dial(ctx, address, f.mode, token)
+	conn, err := f.Dial(ctx, address, f.options(token))
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,8 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/record"
 	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/recv/verbs"
 	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 type recvFlags struct {
@@ -28,6 +28,8 @@ type recvFlags struct {
 	rdma          string
 	bufferSize    int
 	depth         int
+	noDirect      bool
+	softwareClock bool
 
 	limits recv.Limits
 
@@ -75,7 +77,14 @@ func (f *recvFlags) define() {
 	listen.StringVar(&f.rdma, "rdma", "", "wait at `ADDR:PORT` for one udpreplay --rdma, and take all its frames")
 	listen.BoolVar(&f.gro, "gro", false, "let the kernel merge datagrams: faster, but drops and gaps are approximate")
 	listen.Var(sizeValue(&f.bufferSize, math.MaxInt32/2+1), "buffer-size", "`SIZE` of each socket's buffer (default 128MiB, or what is allowed)")
-	listen.Var(intValue(&f.depth, 1, verbs.MaxDepth), "depth", "`N` receive slots, for verbs (default 4096; with --rdma, what fits 4MiB)")
+	listen.Var(intValue(&f.depth, 1, math.MaxInt32), "depth", "`N` receive slots, for verbs (default 4096; with --rdma, what fits 4MiB)")
+	listen.BoolVar(&f.noDirect, "no-direct", false, noDirectUsage)
+	listen.Var(parsed(&f.softwareClock, func(clock string) (bool, error) {
+		if clock != "nic" && clock != "software" {
+			return false, errors.New("want nic or software")
+		}
+		return clock == "software", nil
+	}), "clock", "stamp frames by this `CLOCK`: nic (the default), or software, which is faster with --no-direct (verbs)")
 
 	ending := f.group("Ending")
 	ending.Var(countValue(&f.limits.Count), "count", "end after `N` packets")
@@ -117,6 +126,8 @@ func (f *recvFlags) validate(operands []string) error {
 		return usagef("--gro and --buffer-size are for sockets, not --mode ibv")
 	case f.given("depth") && !f.tryVerbs && f.mode != "ibv" && f.rdma == "":
 		return usagef("--depth needs --ibv, --mode ibv or --rdma")
+	case f.given("clock") && !f.tryVerbs && f.mode != "ibv" && f.rdma == "":
+		return usagef("--clock needs --ibv, --mode ibv or --rdma")
 	case f.force && f.write == "":
 		return usagef("--force needs --write")
 	case f.write == "-", f.write != os.DevNull && f.wouldReplace("/dev/stdout"):
@@ -192,7 +203,12 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) er
 		receiver.Between(func() { unjudged = check.finish(summary) })
 	}
 	summary.print(out)
-	if summary.Dropped != nil && *summary.Dropped > 0 && in.dropAdvice != "" {
+	totals := receiver.Totals()
+	if totals.Bypassed > 0 {
+		out.warnf("%s went to the kernel and not to the queue pair, and count as dropped: they came by another port, from this host, or in fragments",
+			units.Count(totals.Bypassed, "packet"))
+	}
+	if totals.Dropped > totals.Bypassed && in.dropAdvice != "" {
 		out.noticef("%s", in.dropAdvice)
 	}
 	return cmp.Or(err, f.verdict(ctx, summary), unjudged)

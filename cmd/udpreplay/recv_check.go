@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/internal/recv/expect"
@@ -112,7 +111,7 @@ func faultsOf(c stream.Counts) faults { return faults{c.Missing, c.Duplicated, c
 func (c *sequenceCheck) Add(batch []recv.Packet) error {
 	for i := range batch {
 		p := &batch[i]
-		c.datagram = pcap.Datagram{Time: time.Unix(0, p.Time), Src: p.Src, Dst: p.Dst, Payload: p.Payload}
+		c.datagram.Src, c.datagram.Dst, c.datagram.Payload = p.Src, p.Dst, p.Payload // no check looks at the time
 		c.Observe(&c.datagram)
 	}
 	return nil

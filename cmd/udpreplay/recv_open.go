@@ -31,7 +31,8 @@ func (f *recvFlags) open(ctx context.Context, out *console, endpoints []netip.Ad
 		return intake{}, err
 	}
 	if f.tryVerbs || f.mode == "ibv" {
-		raw, err := verbs.OpenRaw(verbs.RawConfig{Endpoints: endpoints, Interface: via, Depth: f.depth})
+		raw, err := verbs.OpenRaw(verbs.RawConfig{Endpoints: endpoints, Interface: via, Depth: f.depth,
+			NoDirect: f.noDirect, NoTimestamps: f.softwareClock, Notify: func(notice string) { out.warnf("%s", notice) }})
 		switch {
 		case err == nil:
 			return intake{
@@ -78,7 +79,7 @@ func (f *recvFlags) openReliable(ctx context.Context, out *console) (intake, err
 		return intake{}, err
 	}
 	listener.Rejected = func(peer netip.AddrPort, reason error) { out.noticef("turned away %v: %v", peer, reason) }
-	source := verbs.NewReliable(listener, f.depth, func(sender string) { out.noticef("receiving from %s", sender) })
+	source := verbs.NewReliable(listener, f.depth, !f.softwareClock, func(sender string) { out.noticef("receiving from %s", sender) })
 	return intake{Source: source, description: fmt.Sprintf("waiting on %v for udpreplay --rdma", listener.Addr())}, nil
 }
 

@@ -62,7 +62,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
-	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate fell short, or UDP was skipped or lost")
+	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed, or UDP was skipped or lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
 
@@ -214,6 +214,8 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		return err
 	case r.strict && stats.FellShort():
 		return shortfallf("--strict: the run fell short of its rate")
+	case r.strict && stats.RanFast():
+		return shortfallf("--strict: the run was faster than its rate")
 	case r.strict && stats.InterfaceDrops > 0:
 		return shortfallf("--strict: this host's interface dropped packets")
 	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -26,6 +27,7 @@ type replaySummary struct {
 // A troubleSummary is how a run or a trial departed from an even stream.
 type troubleSummary struct {
 	FellShort      bool   `json:"fell_short"`
+	RanFast        bool   `json:"ran_fast"`
 	Dropped        uint64 `json:"dropped"`
 	Duplicated     uint64 `json:"duplicated"`
 	Reordered      uint64 `json:"reordered"`
@@ -34,7 +36,7 @@ type troubleSummary struct {
 }
 
 func summarizeTrouble(s replay.Stats) troubleSummary {
-	return troubleSummary{s.FellShort(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops}
+	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops}
 }
 
 // report prints what a run did.
@@ -67,8 +69,21 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	if stats.Underruns > 0 {
 		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))
 	}
-	if stats.FellShort() {
-		out.warnf("the run was %.1f%% under its asked rate: what should have taken %v took %v",
-			100-100*stats.Scheduled.Seconds()/summary.Seconds, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond))
+	warnOfRate(out, stats)
+}
+
+// warnOfRate tells of a run that was more than 1% off its asked rate.
+func warnOfRate(out *console, stats replay.Stats) {
+	if !stats.FellShort() && !stats.RanFast() {
+		return
 	}
+	side, advice := "under", ""
+	if stats.RanFast() {
+		side = "over"
+	}
+	if stats.HardwarePaced {
+		advice = "; the card kept the rate, and --sw-pacing keeps it in software"
+	}
+	out.warnf("the run was %.1f%% %s its asked rate: what should have taken %v took %v%s", math.Abs(100-100*stats.Scheduled.Seconds()/stats.Elapsed.Seconds()),
+		side, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond), advice)
 }

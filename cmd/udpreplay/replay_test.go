@@ -20,7 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -250,7 +250,7 @@ func TestSecondSignalEndsAReplayAtOnce(t *testing.T) {
 		return
 	}
 	// The card stalls, so the run has its queue to wait for.
-	cmd, nic := onCard(t, fakeverbs.Options{StallAt: 2}, "--ibv --repeat 0", capgen.Write(t, toGroups(sized(100), 1)))
+	cmd, nic := onCard(t, card.Options{StallAt: 2}, "--ibv --repeat 0", capgen.Write(t, toGroups(sized(100), 1)))
 	nic.AllowLeaks()
 	run := testenv.Start(t, cmd)
 	for deadline := time.Now().Add(time.Minute); nic.Report().Frames == 0 && time.Now().Before(deadline); {

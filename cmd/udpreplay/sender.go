@@ -19,6 +19,8 @@ const (
 	defaultPort = "8888"
 	// mostAddresses keeps a slip of the finger from filling the memory with paths.
 	mostAddresses = 1 << 20
+
+	noDirectUsage = "use libibverbs calls, and not the card's queues directly (ibv)"
 )
 
 // senderFlags say what is sent, where to and how. A replay and a sweep share them.
@@ -68,6 +70,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "ask for a send buffer of this `SIZE` (socket)")
 	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
 	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post chains of `N` frames (verbs; default 16)")
+	how.BoolVar(&c.NoDirect, "no-direct", false, noDirectUsage)
 	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "deal the flows among `N` threads")
 	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the threads to the CPUs in `LIST`, such as 2,4-6")
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")

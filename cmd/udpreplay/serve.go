@@ -100,7 +100,7 @@ func (f *serveFlags) run(ctx context.Context, out *console, operands []string) e
 	}
 	var files, bytes atomic.Int64
 	server := serve.Server{
-		Mode: f.mode, MaxPeers: f.maxPeers, Patience: peerPatience,
+		Mode: f.mode, TOS: uint8(f.tos), MaxPeers: f.maxPeers, Patience: peerPatience,
 		Connected: func(peer netip.AddrPort, service rc.Service, conn *rc.Conn) {
 			out.noticef("%v: %v %s", peer, service, carrierOf(conn))
 		},

@@ -26,12 +26,18 @@ const (
 type peerFlags struct {
 	mode      rc.Mode
 	tokenFile string
-	port      int
+	port, tos int
 }
 
 func (p *peerFlags) define(group *pflag.FlagSet) {
 	group.Var(parsed(&p.mode, parsePeerMode), "mode", "force `MODE`: ibv (an RDMA queue pair) or socket (TCP); by default verbs are tried first")
 	group.StringVar(&p.tokenFile, "token-file", "", "prove the secret in `FILE`, which must be the same at both ends")
+	group.Var(intValue(&p.tos, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
+}
+
+// options are a client's.
+func (p *peerFlags) options(token []byte) rc.Options {
+	return rc.Options{Mode: p.mode, Token: token, TOS: uint8(p.tos)}
 }
 
 func (p *peerFlags) defineClient(flags *flagSet) {

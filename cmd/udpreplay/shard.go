@@ -13,11 +13,11 @@ import (
 
 // launchers lists the variables that give a process its rank and the number of
 // ranks. Slurm's come last: mpirun inside a Slurm job inherits that job's.
+// SLURM_NTASKS will not do: a batch script has it too, and runs only as rank 0.
 var launchers = [][2]string{
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
 	{"PMI_RANK", "PMI_SIZE"},
 	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-	{"SLURM_PROCID", "SLURM_NTASKS"},
 }
 
 // parseShard reads I/N, or auto.

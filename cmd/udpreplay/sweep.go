@@ -144,6 +144,9 @@ func checkPlot(name string) error {
 func (s *sweepFlags) trialRun(rate float64) replay.Run {
 	run := s.run
 	run.Duration, run.KeepOpen = s.trial, true
+	if !s.hardwarePacing { // a card's error would be taken for the sender's limit
+		run.Pacing = replay.PacingSoftware
+	}
 	if s.plan.Unit == sweep.Mbps {
 		run.Mbps = rate
 	} else {

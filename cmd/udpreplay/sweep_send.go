@@ -33,6 +33,9 @@ func (t *trialSender) send(ctx context.Context, rate float64) (replay.Stats, err
 	stats, err := t.player.Run(ctx, run)
 	stopProgress()
 	t.add(stats)
+	if stats.HardwarePaced {
+		warnOfRate(t.out, stats)
+	}
 	return stats, err
 }
 

@@ -26,11 +26,12 @@ func (r *Report) choose(via *route.Interface) Choice {
 	if err != nil {
 		return sockets(r.whyNoRawPort(via))
 	}
-	var usable []string
+	var usable, named []string
 	var refusal Choice
 	for i := range ports {
-		if refused, ok := tryPort(&ports[i], via); ok {
+		if path, refused := tryPort(&ports[i], via); path != "" {
 			usable = append(usable, ports[i].String())
+			named = append(named, ports[i].String()+" with "+path)
 		} else if refusal.Text == "" {
 			refusal = refused
 		}
@@ -38,7 +39,7 @@ func (r *Report) choose(via *route.Interface) Choice {
 	if len(usable) == 0 {
 		return refusal
 	}
-	text := "--ibv would use a raw-packet QP on " + strings.Join(usable, " or ")
+	text := "--ibv would use a raw-packet QP on " + strings.Join(named, " or ")
 	if len(ports) > 1 {
 		text += ", as the route or --interface decides"
 	}
@@ -48,24 +49,25 @@ func (r *Report) choose(via *route.Interface) Choice {
 	return Choice{"ibv", usable, text + "."}
 }
 
-// tryPort opens the real back end. If that fails, it says what --ibv does instead.
-func tryPort(port *route.RDMAPort, via *route.Interface) (instead Choice, ok bool) {
+// tryPort opens the real back end, and names the path that it took. If that
+// fails, it says what --ibv does instead.
+func tryPort(port *route.RDMAPort, via *route.Interface) (path string, instead Choice) {
 	switch link := interfaceOf(port, via); {
 	case link == nil:
-		return failure(port.Interfaces[0] + " is not in this network namespace"), false
+		return "", failure(port.Interfaces[0] + " is not in this network namespace")
 	case !link.Up:
-		return failure(link.Name + " is down"), false
+		return "", failure(link.Name + " is down")
 	case port.State != ibv.PortActive:
-		return sockets(fmt.Sprintf("%s is %v", port, port.State)), false
+		return "", sockets(fmt.Sprintf("%s is %v", port, port.State))
 	}
-	backend, err := verbs.OpenRaw(port, verbs.Options{Threads: 1})
+	backend, err := verbs.OpenRaw(port, verbs.Options{Threads: 1, Notify: func(string) {}})
 	if err == nil {
 		err = backend.Close()
 	}
 	if err != nil {
-		return sockets(err.Error()), false
+		return "", sockets(err.Error())
 	}
-	return Choice{}, true
+	return backend.PathName(), Choice{}
 }
 
 func sockets(reason string) Choice {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/mlx5"
 	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
@@ -25,6 +26,7 @@ type Port struct {
 	MTU        int     `json:"mtu"` // the interface's
 	NUMANode   int     `json:"numa_node"`
 	RawQP      bool    `json:"raw_qp"`
+	Direct     bool    `json:"direct_queues"`
 	Pacing     bool    `json:"hardware_pacing"`
 	Timestamps bool    `json:"hardware_timestamps"`
 	Reliable   bool    `json:"rdma"` // it has an address for reliable QPs
@@ -104,16 +106,22 @@ func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
 	port := Port{
 		Device: p.Device, Number: p.Number, Firmware: p.Firmware, Active: p.State == ibv.PortActive,
 		Mbps: p.BitsPerSecond / 1e6, NUMANode: p.NUMANode, RawQP: p.NoRawQP == nil,
-		Pacing: p.MaxRateKbps > 0, Timestamps: p.Clock.KHz > 0, Reliable: len(p.GIDs) > 0 || !p.NeedsGID,
+		Pacing: p.MaxRateKbps > 0, Timestamps: p.Clock.KHz > 0, Reliable: p.Connectable && (len(p.GIDs) > 0 || !p.NeedsGID),
 	}
 	link := interfaceOf(p, via)
-	kind := map[bool]string{true: "Ethernet", false: "InfiniBand"}[p.Ethernet]
+	kind, advice := "Ethernet", "check the cable"
+	switch {
+	case !p.Ethernet && p.Connectable:
+		kind, advice = "InfiniBand", "check the cable, and on InfiniBand the subnet manager"
+	case !p.Ethernet:
+		kind = "a network of its own"
+	}
 	tied := link != nil && p.Ethernet // an InfiniBand port works without its IPoIB interface
 	switch state := r.topic(section, "link"); {
 	case port.Active && (!tied || link.Up):
 		state.okf("up, %s, %s, firmware %s", kind, speed(p.BitsPerSecond), p.Firmware)
 	case !tied:
-		state.addf(Warn, "", "%v: check the cable, and on InfiniBand the subnet manager", p.State)
+		state.addf(Warn, "", "%v: %s", p.State, advice)
 	default:
 		state.down(link)
 	}
@@ -127,6 +135,10 @@ func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
 	}
 	r.topic(section, "NUMA node").node(p.NUMANode)
 	r.topic(section, "raw-packet QP").rawQP(p)
+	if port.RawQP {
+		port.Direct = r.topic(section, "direct queues").direct(p)
+		r.topic(section, "multicast loopback").loopback(p.Interfaces[0])
+	}
 	if pacing := r.topic(section, "hardware pacing"); port.Pacing {
 		pacing.okf("%s to %s", speed(float64(max(p.MinRateKbps, 1))*1e3), speed(float64(p.MaxRateKbps)*1e3))
 	} else {
@@ -139,6 +151,8 @@ func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
 	}
 	if reliable := r.topic(section, "reliable QPs"); port.Reliable {
 		reliable.okf("the port has an address for --rdma")
+	} else if !p.Connectable {
+		reliable.addf(Note, "", "none that udpreplay can connect: --rdma needs InfiniBand or RoCE, and copy and ping use TCP")
 	} else {
 		reliable.addf(Note, enableRoCE(p.Device), "RoCE is off, so no --rdma; --ibv does not need it")
 	}
@@ -157,6 +171,8 @@ func (t topic) rawQP(p *route.RDMAPort) {
 	switch err := p.NoRawQP; {
 	case err == nil:
 		t.okf("one was created")
+	case !p.Ethernet && !p.Connectable:
+		t.addf(Warn, "", "none: they need Ethernet; sockets and --mode xdp work without them")
 	case !p.Ethernet:
 		t.addf(Warn, "sudo mlxconfig -d "+quote(p.Device)+" set LINK_TYPE_P1=ETH  # ConnectX; P2 for its second socket; then reboot",
 			"none on InfiniBand: they need Ethernet; --rdma works without them")
@@ -166,10 +182,37 @@ func (t topic) rawQP(p *route.RDMAPort) {
 		t.addf(Warn, "", "not permitted despite CAP_NET_RAW: run outside any rootless container")
 	case errors.Is(err, unix.EPERM): // the kernel checks this before it asks the driver
 		t.addf(Warn, grantNetRaw(), "not permitted without CAP_NET_RAW; the device may have them")
+	case errors.Is(err, errors.ErrUnsupported) && !p.Connectable:
+		t.addf(Warn, "", "this device has none; sockets and --mode xdp work without them")
 	case errors.Is(err, errors.ErrUnsupported):
 		t.addf(Warn, "", "this device has none; --rdma and --mode xdp work without them")
 	default:
 		t.failed(err)
+	}
+}
+
+// direct reports whether the port has direct queues.
+func (t topic) direct(p *route.RDMAPort) bool {
+	_, err := mlx5.Check(p.Device, p.Number)
+	switch {
+	case err == nil:
+		t.okf("they agree with the provider; --no-direct uses libibverbs calls instead")
+	case errors.Is(err, errors.ErrUnsupported):
+		t.addf(Note, "", "none, so libibverbs calls are used: %v", err)
+	default:
+		t.addf(Warn, "", "libibverbs calls are used, since %v", err)
+	}
+	return err == nil
+}
+
+// loopback adds a line only where the driver has the setting, as NVIDIA's own does.
+func (t topic) loopback(link string) {
+	setting := "/sys/class/net/" + link + "/settings/force_local_lb_disable"
+	switch text := readText(setting); { // such as "Force local loopback disable is OFF"
+	case strings.HasSuffix(text, "ON"):
+		t.okf("off: receivers on this port do not hear its multicast")
+	case text != "":
+		t.addf(Warn, "echo 1 | sudo tee "+quote(setting), "on: the card copies sent multicast back to this host, which can slow sending")
 	}
 }
 

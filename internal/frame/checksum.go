@@ -32,17 +32,17 @@ func Sum(data []byte) uint16 {
 	return bits.ReverseBytes16(fold(sum))
 }
 
+// fold adds the halves of a sum twice. Each rotation brings the carry round.
 func fold(sum uint64) uint16 {
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return uint16(sum)
+	half := uint32((sum + bits.RotateLeft64(sum, 32)) >> 32)
+	return uint16((half + bits.RotateLeft32(half, 16)) >> 16)
 }
 
-// Amend corrects the UDP checksum in field after the Sum of a part of the
-// payload changed (RFC 1624). That part must start at an even offset.
-func Amend(field []byte, before, after uint16) {
-	putUDPChecksum(field, uint64(^binary.BigEndian.Uint16(field))+uint64(^before)+uint64(after))
+// Amend corrects the UDP checksum in field after parts of the payload changed
+// (RFC 1624). before and after add up their Sums, or their big-endian words of 16
+// or 32 bits. Each part must start at an even offset.
+func Amend(field []byte, before, after uint64) {
+	putUDPChecksum(field, uint64(^binary.BigEndian.Uint16(field))+uint64(^fold(before))+after)
 }
 
 func putUDPChecksum(field []byte, sum uint64) {

@@ -65,7 +65,7 @@ func TestFramesAndAmendedChecksumsMatchGopacket(t *testing.T) {
 		if part := payload[random.IntN(len(payload)+1)&^1:]; len(part) > 0 {
 			before := Sum(part)
 			part[random.IntN(len(part))]++
-			Amend(got[template.Len()-2:], before, Sum(part))
+			Amend(got[template.Len()-2:], uint64(before), uint64(Sum(part)))
 			check("amended")
 		}
 	}

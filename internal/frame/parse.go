@@ -20,9 +20,12 @@ type Datagram struct {
 	Payload  []byte // part of the frame, without padding
 }
 
-// Parse validates a received Ethernet frame, checksums included, and fills in d.
-// It allocates nothing.
-func (d *Datagram) Parse(frame []byte) error {
+// Parse validates a received Ethernet frame, and fills in d. It verifies the
+// checksums unless a card has done so. It allocates nothing.
+func (d *Datagram) Parse(frame []byte, verified bool) error {
+	if verified && d.parsePlain(frame) {
+		return nil
+	}
 	be := binary.BigEndian
 	if len(frame) < EthernetHeader {
 		return ErrLength
@@ -38,7 +41,7 @@ func (d *Datagram) Parse(frame []byte) error {
 	err := ErrNotUDP
 	switch etherType {
 	case etherTypeIPv4:
-		addresses, udp, err = parseIPv4(packet)
+		addresses, udp, err = parseIPv4(packet, verified)
 	case etherTypeIPv6:
 		addresses, udp, err = parseIPv6(packet)
 	}
@@ -53,18 +56,43 @@ func (d *Datagram) Parse(frame []byte) error {
 		return ErrLength
 	}
 	udp = udp[:length]
-	unchecked := etherType == etherTypeIPv4 && be.Uint16(udp[6:]) == 0
-	if !unchecked && fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff {
+	switch absent := be.Uint16(udp[6:]) == 0; {
+	case absent && etherType == etherTypeIPv6: // only IPv4 may do without
+		return ErrChecksum
+	case !absent && !verified && fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff:
 		return ErrChecksum
 	}
-	src, _ := netip.AddrFromSlice(addresses[:len(addresses)/2])
-	dst, _ := netip.AddrFromSlice(addresses[len(addresses)/2:])
-	d.Src, d.Dst = netip.AddrPortFrom(src, be.Uint16(udp)), netip.AddrPortFrom(dst, be.Uint16(udp[2:]))
+	if etherType == etherTypeIPv4 {
+		d.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(addresses)), be.Uint16(udp))
+		d.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(addresses[4:])), be.Uint16(udp[2:]))
+	} else {
+		d.Src = netip.AddrPortFrom(netip.AddrFrom16([16]byte(addresses)), be.Uint16(udp))
+		d.Dst = netip.AddrPortFrom(netip.AddrFrom16([16]byte(addresses[16:])), be.Uint16(udp[2:]))
+	}
 	d.Payload = udp[UDPHeader:]
 	return nil
 }
 
-func parseIPv4(packet []byte) (addresses, udp []byte, err error) {
+// parsePlain is the short way for the usual frame: a whole UDP datagram in IPv4,
+// with no tag and no options. It reports whether the frame is one.
+func (d *Datagram) parsePlain(frame []byte) bool {
+	const headers = EthernetHeader + IPv4Header + UDPHeader
+	if len(frame) < headers {
+		return false
+	}
+	be, h := binary.BigEndian, (*[headers]byte)(frame)
+	length := int(be.Uint16(h[38:]))
+	if be.Uint16(h[12:]) != etherTypeIPv4 || h[14] != 0x45 || be.Uint16(h[20:])&(dontFragment-1) != 0 || h[23] != protocolUDP ||
+		int(be.Uint16(h[16:])) != IPv4Header+length || length < UDPHeader || length-UDPHeader > len(frame)-headers {
+		return false
+	}
+	d.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(h[26:])), be.Uint16(h[34:]))
+	d.Dst = netip.AddrPortFrom(netip.AddrFrom4([4]byte(h[30:])), be.Uint16(h[36:]))
+	d.Payload = frame[headers : headers+length-UDPHeader]
+	return true
+}
+
+func parseIPv4(packet []byte, verified bool) (addresses, udp []byte, err error) {
 	if len(packet) < IPv4Header {
 		return nil, nil, ErrLength
 	}
@@ -74,7 +102,7 @@ func parseIPv4(packet []byte) (addresses, udp []byte, err error) {
 		return nil, nil, ErrNotUDP
 	case header < IPv4Header || total < header || total > len(packet):
 		return nil, nil, ErrLength
-	case Sum(packet[:header]) != 0xffff:
+	case !verified && Sum(packet[:header]) != 0xffff:
 		return nil, nil, ErrChecksum
 	case binary.BigEndian.Uint16(packet[6:])&(dontFragment-1) != 0: // more fragments, or an offset
 		return nil, nil, ErrFragment

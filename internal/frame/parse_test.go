@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net/netip"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -38,7 +39,7 @@ func TestParseFindsTheDatagram(t *testing.T) {
 			"options": capgen.Ethernet(withOptions.Packet(sampleFrame(n)[len(sampleFrame(n))-11:])),
 		} {
 			var got frame.Datagram
-			if err := got.Parse(data); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
+			if err := got.Parse(data, false); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
 				t.Errorf("%s to %v: %v, %v", name, want.Dst, got, err)
 			}
 		}
@@ -50,20 +51,41 @@ func TestParseRefusesDamage(t *testing.T) {
 	for n, sample := range parseSamples {
 		good := sampleFrame(n)
 		for length := range good {
-			if err := got.Parse(good[:length]); !errors.Is(err, frame.ErrLength) {
+			if err := got.Parse(good[:length], false); !errors.Is(err, frame.ErrLength) {
 				t.Errorf("cut to %d bytes: %v", length, err)
 			}
 		}
 		for at := 26; at < len(good); at++ { // addresses, ports, length, checksum and payload
 			bad := slices.Clone(good)
 			bad[at] ^= 0x10
-			if got.Parse(bad) == nil {
+			if got.Parse(bad, false) == nil {
 				t.Errorf("took a frame to %v with byte %d changed", sample.Dst, at)
 			}
 		}
 		fragment := capgen.Ethernet(capgen.IPOf(&sample).Fragment(make([]byte, 16), 0, true))
-		if err := got.Parse(fragment); !errors.Is(err, frame.ErrFragment) {
+		if err := got.Parse(fragment, false); !errors.Is(err, frame.ErrFragment) {
 			t.Errorf("a fragment: %v", err)
+		}
+	}
+}
+
+func TestVerdictSparesOnlyTheChecksums(t *testing.T) {
+	var got frame.Datagram
+	for n, sample := range parseSamples {
+		changed := sampleFrame(n)
+		changed[len(changed)-1]++
+		if err := got.Parse(changed, true); err != nil || got.Src != sample.Src || got.Dst != sample.Dst || len(got.Payload) != len(sample.Payload) {
+			t.Errorf("to %v: %v, %v", sample.Dst, got, err)
+		}
+		if err := got.Parse(changed[:len(changed)-1], true); !errors.Is(err, frame.ErrLength) {
+			t.Errorf("cut short, to %v: %v", sample.Dst, err)
+		}
+		if err := got.Parse(capgen.Ethernet(capgen.IPOf(&sample).Fragment(sampleFrame(n)[len(changed)-11:], 0, true)), true); !errors.Is(err, frame.ErrFragment) {
+			t.Errorf("a fragment to %v: %v", sample.Dst, err)
+		}
+		clear(changed[len(changed)-len(sample.Payload)-2:][:2])
+		if err := got.Parse(changed, true); (err == nil) != sample.Dst.Addr().Is4() {
+			t.Errorf("with no checksum, to %v: %v", sample.Dst, err)
 		}
 	}
 }
@@ -75,10 +97,18 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var first, again frame.Datagram
-		if first.Parse(slices.Clip(data)) != nil {
+		var trusted frame.Datagram
+		trustedErr := trusted.Parse(slices.Clip(data), true)
+		if err := first.Parse(slices.Clip(data), false); err != nil {
+			if trustedErr == nil && !errors.Is(err, frame.ErrChecksum) {
+				t.Errorf("with the card's verdict it is taken, and else: %v", err)
+			}
 			return
 		}
-		if err := again.Parse(builtFrame(first)); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
+		if trustedErr != nil || !reflect.DeepEqual(trusted, first) {
+			t.Errorf("with the card's verdict %v is %v, %v", first, trusted, trustedErr)
+		}
+		if err := again.Parse(builtFrame(first), false); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
 			t.Errorf("%v became %v, %v", first, again, err)
 		}
 	})

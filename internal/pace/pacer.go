@@ -54,6 +54,9 @@ func (p *Pacer) Admit(now, next int64) (horizon, wake int64) {
 	return min(horizon, now), max(next, now+int64(math.Ceil(float64(next-horizon)/p.speed)))
 }
 
+// Behind reports whether the run is catching up. Only then does Played matter.
+func (p *Pacer) Behind() bool { return p.behind }
+
 // Played says that the packets up to the one due at last went out, as Admit
 // allowed at now.
 func (p *Pacer) Played(now, last int64) {

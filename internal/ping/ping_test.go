@@ -33,7 +33,7 @@ func connect(t *testing.T, config Config, reply func(probe) probe) *rc.Conn {
 		}
 		<-t.Context().Done()
 	})
-	conn, err := config.Dial(t.Context(), listener.Addr().String(), rc.Socket, nil)
+	conn, err := config.Dial(t.Context(), listener.Addr().String(), rc.Options{Mode: rc.Socket})
 	testenv.Must(t, err)
 	t.Cleanup(conn.Close)
 	return conn

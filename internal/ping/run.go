@@ -42,8 +42,9 @@ type Sample struct {
 func (c Config) depth() int { return max(c.Batch, min(usualDepth, usualWindow/c.Size)) }
 
 // Dial connects to a server, with room for this run.
-func (c Config) Dial(ctx context.Context, address string, mode rc.Mode, token []byte) (*rc.Conn, error) {
-	return rc.Dial(ctx, address, rc.Ping, c.Size, rc.Options{Mode: mode, Token: token, Largest: c.Size, Depth: c.depth(), Timestamps: true})
+func (c Config) Dial(ctx context.Context, address string, options rc.Options) (*rc.Conn, error) {
+	options.Largest, options.Depth, options.Timestamps = c.Size, c.depth(), true
+	return rc.Dial(ctx, address, rc.Ping, c.Size, options)
 }
 
 // A flight is a probe that has not been answered.

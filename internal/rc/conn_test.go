@@ -19,7 +19,7 @@ func overBoth(t *testing.T, depth, largest int, test func(*testing.T, *Conn)) {
 	for name, mode := range map[string]Mode{"TCP": Socket, "verbs": Verbs} {
 		t.Run(fmt.Sprintf("%s at depth %d", name, depth), func(t *testing.T) {
 			if mode == Verbs {
-				card := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}}).Load()
+				card := fakeverbs.Load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}})
 				t.Cleanup(func() {
 					if waited := card.Report().NotReady; waited > 0 {
 						t.Errorf("%d packets found no receive", waited)

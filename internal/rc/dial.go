@@ -36,6 +36,7 @@ type Options struct {
 	Largest    int   // bytes in the largest message that this end sends
 	Timestamps bool  // use the NIC's clock if it has one
 	Pool       *Pool // bounds the registered memory
+	TOS        uint8 // the IP type of service of what this end sends, over RoCE or TCP
 
 	// The rest is for the client alone.
 	Depth int // messages in flight each way
@@ -86,6 +87,7 @@ func dialOnce(ctx context.Context, address string, service Service, size sizes, 
 	if err != nil {
 		return nil, err
 	}
+	setTOS(h.tcp, options.TOS)
 	var verbs *verbsLink
 	defer func() {
 		if verbs != nil && (err != nil || conn.Device == "") {
@@ -152,6 +154,7 @@ func (r Request) accept(ctx context.Context, options Options) (*Conn, error) {
 	if err := size.check(); err != nil {
 		return nil, err
 	}
+	setTOS(r.h.tcp, options.TOS)
 	var verbs *verbsLink
 	var fallback error
 	switch {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestReceiverWaitsOnAfterBadOffers(t *testing.T) {
-	fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}, MaxDepth: 64}).Load()
+	fakeverbs.Load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}, MaxDepth: 64})
 	listener, err := ListenFrames("127.0.0.1:0")
 	testenv.Must(t, err)
 	address, rejected, accepted := listener.Addr().String(), 0, make(chan error)

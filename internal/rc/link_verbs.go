@@ -43,6 +43,7 @@ type verbsLink struct {
 // openVerbsLink returns a link with its receives posted, but not yet connected.
 func openVerbsLink(ctx context.Context, h *handshake, size sizes, options Options) (*verbsLink, error) {
 	l := &verbsLink{ctx: ctx, size: size, arrivals: make(chan arrival, size.slots())}
+	l.queue.TOS = options.TOS
 	err := l.queue.open(h.local())
 	if err == nil {
 		timestamps := options.Timestamps

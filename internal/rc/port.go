@@ -5,9 +5,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/ibv"
 )
@@ -17,6 +18,7 @@ type source struct {
 	device string
 	port   ibv.Port
 	gid    ibv.GID
+	pkey   uint16 // the InfiniBand partition; 0 for the port's first
 }
 
 func (s source) addressing() addressing {
@@ -45,7 +47,11 @@ func findSource(local netip.Addr) (source, error) {
 		found, err := sourcesOf(name)
 		sources, broken = append(sources, found...), cmp.Or(broken, err)
 	}
-	if best, ok := bestSource(sources, local, ipoibGUID(local)); ok {
+	guid, pkey := ipoibPort(local)
+	if best, ok := bestSource(sources, local, guid); ok {
+		if best.addressing() == infiniBand && bytes.Equal(best.gid.Addr.AsSlice()[8:], guid) {
+			best.pkey = pkey
+		}
 		return best, nil
 	}
 	if local.IsLoopback() {
@@ -65,9 +71,12 @@ func sourcesOf(name string) (sources []source, err error) {
 		if err != nil {
 			return sources, err
 		}
+		if !port.Connectable {
+			return nil, fmt.Errorf("%s is neither InfiniBand nor RoCE, and iWARP and EFA cannot make these connections", name)
+		}
 		if port.State == ibv.PortActive {
 			for _, gid := range port.GIDs {
-				sources = append(sources, source{name, port, gid})
+				sources = append(sources, source{device: name, port: port, gid: gid})
 			}
 		}
 	}
@@ -100,21 +109,31 @@ func bestSource(sources []source, local netip.Addr, guid []byte) (best source, o
 	return best, ok
 }
 
-// ipoibGUID returns the GUID of the port below the IPoIB interface with this
-// address, or nil. Such an interface's hardware address ends in it.
-func ipoibGUID(local netip.Addr) []byte {
-	const ipoibAddressSize = 20
-	interfaces, _ := net.Interfaces() // without them, the first port is taken
-	for _, link := range interfaces {
-		if len(link.HardwareAddr) != ipoibAddressSize {
+// ipoibPort returns the port's GUID and the partition key of the IPoIB interface
+// with this address, or nil and 0.
+func ipoibPort(local netip.Addr) (guid []byte, pkey uint16) {
+	links, _ := netlink.LinkList() // without them, the first port is taken
+	for _, link := range links {
+		if guid, pkey = ipoibIdentity(link); guid == nil {
 			continue
 		}
-		addresses, _ := link.Addrs()
-		for _, address := range addresses {
-			if prefix, ok := address.(*net.IPNet); ok && prefix.IP.Equal(local.AsSlice()) {
-				return link.HardwareAddr[ipoibAddressSize-8:]
-			}
+		addresses, _ := netlink.AddrList(link, netlink.FAMILY_ALL)
+		if slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.Equal(local.AsSlice()) }) {
+			return guid, pkey
 		}
 	}
-	return nil
+	return nil, 0
+}
+
+// ipoibIdentity reads an IPoIB interface, whose hardware address ends in its port's GUID.
+func ipoibIdentity(link netlink.Link) (guid []byte, pkey uint16) {
+	const addressSize = 20
+	address := link.Attrs().HardwareAddr
+	if len(address) != addressSize {
+		return nil, 0
+	}
+	if ipoib, ok := link.(*netlink.IPoIB); ok {
+		pkey = ipoib.Pkey
+	}
+	return address[addressSize-8:], pkey
 }

@@ -1,16 +1,29 @@
 package rc
 
 import (
+	"bytes"
 	"net/netip"
 	"testing"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/ibv"
 )
 
+func TestIPoIBInterfaceGivesItsPortAndPartition(t *testing.T) {
+	address := append(make([]byte, 12), 1, 2, 3, 4, 5, 6, 7, 8)
+	if guid, pkey := ipoibIdentity(&netlink.IPoIB{LinkAttrs: netlink.LinkAttrs{HardwareAddr: address}, Pkey: 0x8001}); !bytes.Equal(guid, address[12:]) || pkey != 0x8001 {
+		t.Errorf("GUID %x, partition %#x", guid, pkey)
+	}
+	if guid, _ := ipoibIdentity(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{HardwareAddr: address[:6]}}); guid != nil {
+		t.Errorf("an Ethernet interface has the GUID %x", guid)
+	}
+}
+
 func TestBestSource(t *testing.T) {
 	at := func(name string, kind ibv.GIDType, address string) source {
 		port := ibv.Port{Ethernet: kind != ibv.GIDInfiniBand, Interfaces: []string{name}}
-		return source{name, port, ibv.GID{Addr: netip.AddrFrom16(netip.MustParseAddr(address).As16()), Type: kind}}
+		return source{device: name, port: port, gid: ibv.GID{Addr: netip.AddrFrom16(netip.MustParseAddr(address).As16()), Type: kind}}
 	}
 	roce := []source{
 		at("link1", ibv.GIDRoCEv2, "fe80::1"), at("link2", ibv.GIDRoCEv2, "fe80::1"), at("six", ibv.GIDRoCEv2, "2001:db8::1"),

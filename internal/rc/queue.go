@@ -17,7 +17,8 @@ type Queue struct {
 	QP     *ibv.QP
 	Depth  int // as asked for, or the device's limit if that is less
 
-	Timestamps bool // the CQ has them
+	Timestamps bool  // the CQ has them
+	TOS        uint8 // of its RoCE packets; set before it connects
 
 	source  source
 	psn     uint32
@@ -67,7 +68,12 @@ func (q *Queue) tryCreate(cq ibv.CQConfig, qp ibv.QPConfig) (err error) {
 		return err
 	}
 	qp.Port, qp.SendCQ, q.psn = q.source.port.Number, q.CQ, rand.Uint32N(mask24)
-	if q.QP, err = q.PD.NewRCQP(qp); err != nil {
+	qp.PKey = q.source.pkey
+	// No query tells the limit on inline bytes: irdma allows 101 or 48, and bnxt_re 96.
+	for q.QP, err = q.PD.NewRCQP(qp); err != nil && qp.InlineBytes > 0; q.QP, err = q.PD.NewRCQP(qp) {
+		qp.InlineBytes = max(qp.InlineBytes-16, 0)
+	}
+	if err != nil {
 		err = errors.Join(err, q.CQ.Close())
 	}
 	return err
@@ -99,7 +105,7 @@ func (q *Queue) connect(peer endpoint, peerAddress netip.Addr) error {
 	if err != nil {
 		return err
 	}
-	path.LocalGIDIndex = q.source.gid.Index
+	path.LocalGIDIndex, path.TrafficClass = q.source.gid.Index, q.TOS
 	return q.QP.Connect(path)
 }
 

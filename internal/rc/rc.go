@@ -58,6 +58,18 @@ func plainly(err error) error {
 	return err
 }
 
+// setTOS marks a connection's packets, whichever family it is of.
+func setTOS(tcp *net.TCPConn, tos uint8) {
+	raw, err := tcp.SyscallConn()
+	if tos == 0 || err != nil {
+		return
+	}
+	_ = raw.Control(func(fd uintptr) { // it fails only if the connection has, which its first use reports
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_IP, unix.IP_TOS, int(tos))
+		_ = unix.SetsockoptInt(int(fd), unix.SOL_IPV6, unix.IPV6_TCLASS, int(tos)) // refused for IPv4
+	})
+}
+
 // watchHost makes the connection fail once the peer's host has been silent for
 // that long. A process that dies is noticed at once, since its kernel says so.
 func watchHost(tcp *net.TCPConn, silence time.Duration) error {

@@ -35,8 +35,10 @@ type Source interface {
 // Counters are a Source's own running totals.
 type Counters struct {
 	Dropped uint64 // lost by this host, in the socket buffer or the receive queue
-	Invalid uint64 // frames that held no whole, undamaged datagram
-	Sleeps  uint64 // times that a spinning receiver went to sleep
+	// Bypassed are those of the dropped that reached the kernel, and not the queue pair.
+	Bypassed uint64
+	Invalid  uint64 // frames that held no whole, undamaged datagram
+	Sleeps   uint64 // times that a spinning receiver went to sleep
 }
 
 // Traits say how far a Source's figures can be trusted.

@@ -50,7 +50,10 @@ type Receiver struct {
 	consumers []Consumer
 	consuming sync.Mutex
 
-	gaps        *hdrhistogram.Histogram
+	gaps *hdrhistogram.Histogram
+	// shortGaps counts each number of ns that gaps keeps exactly too. At the rates
+	// of such gaps, recording each one there would take a tenth of the time.
+	shortGaps   [2048]int64
 	first, last int64 // arrival times
 	totals      Totals
 
@@ -114,10 +117,13 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (err error) {
 func (r *Receiver) take(batch []Packet) error {
 	for i := range batch {
 		p := &batch[i]
-		if r.totals.Packets == 0 {
+		switch gap := max(p.Time-r.last, 0); {
+		case r.totals.Packets == 0:
 			r.first = p.Time
-		} else {
-			_ = r.gaps.RecordValue(min(max(p.Time-r.last, 0), longestGap)) // in range, so it cannot fail
+		case gap < int64(len(r.shortGaps)):
+			r.shortGaps[gap]++
+		default:
+			_ = r.gaps.RecordValue(min(gap, longestGap)) // in range, so it cannot fail
 		}
 		r.last = p.Time
 		r.totals.Packets++
@@ -161,6 +167,12 @@ func (r *Receiver) Between(do func()) {
 
 // Gaps is for after the run. It is nil if fewer than two packets came.
 func (r *Receiver) Gaps() *Gaps {
+	for gap, count := range r.shortGaps {
+		if count > 0 {
+			_ = r.gaps.RecordValues(int64(gap), count)
+		}
+	}
+	clear(r.shortGaps[:])
 	if r.gaps.TotalCount() == 0 {
 		return nil
 	}

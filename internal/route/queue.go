@@ -2,8 +2,10 @@ package route
 
 import (
 	"slices"
+	"unsafe"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 )
 
 func (i *Interface) queues() []netlink.Qdisc {
@@ -22,6 +24,33 @@ func (i *Interface) Shaper() string {
 		}
 	}
 	return ""
+}
+
+// BitsPerSecond is the speed of the link, or 0 if the driver does not tell.
+func (i *Interface) BitsPerSecond() float64 {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	settings := struct { // struct ethtool_cmd; sysfs may show another namespace
+		command  uint32
+		_        [2]uint32
+		mbpsLow  uint16
+		_        [14]byte
+		mbpsHigh uint16
+		_        [14]byte
+	}{command: unix.ETHTOOL_GSET}
+	request := struct { // struct ifreq
+		name [unix.IFNAMSIZ]byte
+		data unsafe.Pointer
+		_    [16]byte
+	}{data: unsafe.Pointer(&settings)}
+	copy(request.name[:], i.Name)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+		return 0
+	}
+	return 1e6 * float64(max(int32(settings.mbpsHigh)<<16|int32(settings.mbpsLow), 0)) // -1 is unknown
 }
 
 // Drops is a running total of the outgoing packets, of any program, that the

@@ -50,6 +50,9 @@ func RDMAPorts() ([]RDMAPort, error) {
 }
 
 func tryRawQP(device *ibv.Device, port ibv.Port) error {
+	if !port.Ethernet && !port.Connectable {
+		return fmt.Errorf("it is on a network of its own, as EFA is, and raw-packet QPs need Ethernet: %w", errors.ErrUnsupported)
+	}
 	if !port.Ethernet {
 		return fmt.Errorf("it runs InfiniBand, and raw-packet QPs need Ethernet: %w", errors.ErrUnsupported)
 	}
@@ -139,7 +142,7 @@ func RawPorts(via *Interface) ([]RDMAPort, error) {
 		return ports, nil
 	}
 	err = fmt.Errorf("%s: %w", &refused, refused.NoRawQP)
-	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) {
+	if (refused.Connectable || refused.Number == 0) && (errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM)) {
 		err = fmt.Errorf("%w; soft-RoCE and other devices without raw-packet QPs can use --rdma", err)
 	}
 	return nil, err

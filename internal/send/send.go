@@ -30,14 +30,13 @@ func (t Totals) Minus(earlier Totals) Totals {
 // be called, and it is true.
 type Sender interface {
 	// Send takes exactly the first n packets; a retry goes on from there. n is 0
-	// while the queue is full. A packet may be sent again while it is in flight,
-	// but appears twice in one batch only next to itself.
+	// while the queue is full. A packet may be sent again while it is in flight.
 	Send(batch []*slab.Packet) (n int, err error)
 	// Poll collects completions, and reports whether none is outstanding.
 	// Polling again and again always ends in that or in an error.
 	Poll() (idle bool, err error)
 	// Completed counts the packets that have left, over the sender's life. Only
-	// their memory may be changed or reused.
+	// their memory may be changed or reused. A failure may take back the latest.
 	Completed() Totals
 }
 

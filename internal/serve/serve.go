@@ -26,6 +26,7 @@ const (
 type Server struct {
 	Root     *os.Root // nil to answer only pings
 	Mode     rc.Mode
+	TOS      uint8
 	MaxPeers int
 	Patience time.Duration // how long a peer may be silent
 
@@ -57,9 +58,9 @@ func (s *Server) Run(ctx context.Context, listener *rc.Listener) {
 
 func (s *Server) serve(ctx context.Context, request rc.Request, pool *rc.Pool) error {
 	peer, service := request.Peer(), request.Service()
-	options := rc.Options{Mode: s.Mode, Largest: request.Largest(), Timestamps: true, Pool: pool}
+	options := rc.Options{Mode: s.Mode, TOS: s.TOS, Largest: request.Largest(), Timestamps: true, Pool: pool}
 	if service == rc.Copy {
-		options = rc.Options{Mode: s.Mode, Largest: stage.LargestReply, Pool: pool}
+		options = rc.Options{Mode: s.Mode, TOS: s.TOS, Largest: stage.LargestReply, Pool: pool}
 		if s.Root == nil {
 			err := errors.New("the server answers only pings (start it with --root)")
 			request.Refuse(err)

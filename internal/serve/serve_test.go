@@ -35,7 +35,7 @@ func TestSuiteOverTCP(t *testing.T) { servetest.Run(t, overTCP) }
 func TestSuiteOnStrictLibrary(t *testing.T) { servetest.Run(t, onCard(fakeverbs.Options{})) }
 
 func TestInfiniBandAddressing(t *testing.T) {
-	site := servetest.NewSite(t, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{PortDown: true}, {InfiniBand: true}}}))
+	site := servetest.NewSite(t, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{PortDown: true}, {Fabric: fakeverbs.InfiniBand}}}))
 	data := site.Source("a", 1<<20)
 	site.Serve()
 	site.StartCopy("a", "").Wait().Expect(0, "over RDMA, on fake1 port 1 (InfiniBand)")
@@ -88,6 +88,29 @@ func TestProbesAreInlineWhenSmall(t *testing.T) {
 	}
 }
 
+func TestDevicesWithLittleInlineRoom(t *testing.T) {
+	for _, most := range []int{101, 48, 1} {
+		site := servetest.NewSite(t, onCard(fakeverbs.Options{MaxInline: most}))
+		site.Serve()
+		site.ExpectAllAnswered(3, "--mode", "ibv")
+	}
+}
+
+func TestEachEndSetsItsTrafficClass(t *testing.T) {
+	options := fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}}
+	server, client := fakeverbs.New(t, options), fakeverbs.New(t, options)
+	site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach { return server.Attach }})
+	site.Source("a", 10)
+	site.Serve("--tos", "106")
+	site.Attach = client.Attach
+	site.ExpectAllAnswered(1, "--tos", "8")
+	pinged := client.Report().TrafficClass
+	site.StartCopy("--tos", "0x20", "a", "").Wait().Expect(0)
+	if served, copied := server.Report().TrafficClass, client.Report().TrafficClass; served != 106 || pinged != 8 || copied != 0x20 {
+		t.Errorf("the classes of serve, ping and copy are %d, %d and %d", served, pinged, copied)
+	}
+}
+
 func TestChoiceOfTransport(t *testing.T) {
 	card := onCard(fakeverbs.Options{})
 	for name, c := range map[string]struct {
@@ -100,7 +123,9 @@ func TestChoiceOfTransport(t *testing.T) {
 		"server wants TCP": {card, card, "--mode=socket", "the server does not use verbs", "--mode socket"},
 		"low memlock":      {card, onCard(fakeverbs.Options{MemlockBytes: 16 << 10}), "", "over TCP, since", "memlock"},
 		"no way through":   {card, onCard(fakeverbs.Options{FailAt: 1}), "", "RDMA does not get through", "RDMA does not get through"},
-		"other fabric":     {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{InfiniBand: true}}}), "", "over TCP, since", "cannot reach InfiniBand"},
+		"iWARP":            {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo", Fabric: fakeverbs.IWARP}}}), "", "over TCP, since", "neither InfiniBand nor RoCE"},
+		"EFA":              {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.EFA}}}), "", "over TCP, since", "neither InfiniBand nor RoCE"},
+		"other fabric":     {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.InfiniBand}}}), "", "over TCP, since", "cannot reach InfiniBand"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			site := servetest.NewSite(t, c.server)

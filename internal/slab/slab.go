@@ -90,9 +90,14 @@ func (s *Slab) At(i int) *Packet {
 
 // Refer fills batch with the packets from first on, which must all exist.
 func (s *Slab) Refer(batch []*Packet, first int) {
-	end, stride := unsafe.Pointer(s.At(first)), s.stride
-	for i := range batch {
-		batch[i] = (*Packet)(unsafe.Add(end, -i*stride))
+	// As integers, since the write barrier has no use for addresses outside the heap.
+	addresses := unsafe.Slice((*uintptr)(unsafe.Pointer(unsafe.SliceData(batch))), len(batch))
+	next, stride := uintptr(unsafe.Pointer(s.At(first))), uintptr(s.stride)
+	for ; len(addresses) >= 4; addresses, next = addresses[4:], next-4*stride {
+		addresses[0], addresses[1], addresses[2], addresses[3] = next, next-stride, next-2*stride, next-3*stride
+	}
+	for i := range addresses {
+		addresses[i] = next - uintptr(i)*stride
 	}
 }
 

@@ -25,8 +25,9 @@ const (
 var noDeadline time.Time
 
 // Dial connects to a server, for a Sender.
-func Dial(ctx context.Context, address string, mode rc.Mode, token []byte) (*rc.Conn, error) {
-	return rc.Dial(ctx, address, rc.Copy, LargestReply, rc.Options{Mode: mode, Token: token, Largest: headerSize + chunkSize, Depth: chunksInFlight})
+func Dial(ctx context.Context, address string, options rc.Options) (*rc.Conn, error) {
+	options.Largest, options.Depth = headerSize+chunkSize, chunksInFlight
+	return rc.Dial(ctx, address, rc.Copy, LargestReply, options)
 }
 
 // A Sender copies files to one server.

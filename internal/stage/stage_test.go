@@ -34,7 +34,7 @@ func connect(t *testing.T, patience time.Duration) (conn *rc.Conn, folder string
 			result <- err
 		})
 	}()
-	conn, err = Dial(t.Context(), listener.Addr().String(), rc.Socket, nil)
+	conn, err = Dial(t.Context(), listener.Addr().String(), rc.Options{Mode: rc.Socket})
 	testenv.Must(t, err)
 	t.Cleanup(conn.Close)
 	return conn, folder, result

@@ -3,6 +3,8 @@ package stream
 import (
 	"encoding/binary"
 	"math/bits"
+
+	"github.com/udpreplay/udpreplay/internal/frame"
 )
 
 type editKind uint8
@@ -27,6 +29,14 @@ type edit struct {
 }
 
 func (e *edit) end() int { return int(e.offset + e.width) }
+
+// applySummed is apply, and gives the checksum of the bytes around the field before and after.
+func (e *edit) applySummed(payload []byte, passes uint64) (before, after uint16) {
+	changing := payload[e.offset&^1 : e.end()]
+	before = frame.Sum(changing)
+	e.apply(payload, passes)
+	return before, frame.Sum(changing)
+}
 
 func (e *edit) apply(payload []byte, passes uint64) {
 	field := payload[e.offset:e.end()]

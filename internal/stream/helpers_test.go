@@ -2,6 +2,7 @@ package stream_test
 
 import (
 	"bytes"
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"math"
@@ -11,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -57,7 +59,7 @@ func plan(t rapid.TB, rules string, capture datagrams) *stream.Plan {
 	return p
 }
 
-// loop is what a replay sends. It also holds Advance to Span.
+// loop is what a replay sends. It also holds AdvanceSummed to Advance, and to a whole new checksum.
 func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent datagrams) {
 	t.Helper()
 	send := func(wanted stream.Role, pass uint64) {
@@ -69,8 +71,9 @@ func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent da
 			before := d.Payload
 			d.Payload = slices.Clone(before)
 			p.Advance(recipe, d.Payload, pass)
-			if from, to := p.Span(recipe); !bytes.Equal(before[:from], d.Payload[:from]) || !bytes.Equal(before[to:], d.Payload[to:]) {
-				t.Fatalf("datagram %d changed outside [%d, %d)", i, from, to)
+			summed, checksum := slices.Clone(before), binary.BigEndian.AppendUint16(nil, ^frame.Sum(before))
+			if p.AdvanceSummed(recipe, summed, checksum, pass); !bytes.Equal(summed, d.Payload) || frame.Sum(append(checksum, summed...)) != 0xffff {
+				t.Fatalf("datagram %d has the checksum %x, and is %.64x for %.64x", i, checksum, summed, d.Payload)
 			}
 			sent = append(sent, d)
 		}

@@ -1,10 +1,13 @@
 package stream
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -34,8 +37,23 @@ type Plan struct {
 // A field owns some bits of a Recipe, which pick one of its edits.
 type field struct {
 	shift, mask uint32
-	edits       []edit // the first changes nothing
+	edits       []edit     // the first changes nothing
+	words       []wordEdit // beside edits
 	numbers     map[edit]uint32
+}
+
+// A wordEdit is the quick form of the usual edit: one load and one store, of the
+// eight bytes that end with a big-endian counter. Other edits have the mask 0.
+type wordEdit struct {
+	start      int
+	mask, step uint64
+}
+
+func (e edit) word() wordEdit {
+	if e.kind != bigEndianEdit || e.end() < 8 {
+		return wordEdit{}
+	}
+	return wordEdit{e.end() - 8, lowBits(math.MaxUint64, uint8(8*e.width)), e.step}
 }
 
 func (f *field) pick(r Recipe) *edit { return &f.edits[uint32(r)>>f.shift&f.mask] }
@@ -50,6 +68,9 @@ func newPlan(rules []*rulePlan) (*Plan, error) {
 					f.numbers[e] = uint32(len(f.edits))
 					f.edits = append(f.edits, e)
 				}
+			}
+			for _, e := range f.edits {
+				f.words = append(f.words, e.word())
 			}
 			width := bits.Len(uint(len(f.edits) - 1))
 			f.mask = 1<<width - 1
@@ -94,20 +115,25 @@ func (p *Plan) Advance(r Recipe, payload []byte, passes uint64) {
 	}
 }
 
-// Span says that Advance changes nothing outside payload[from:to]. Either may
-// be odd.
-func (p *Plan) Span(r Recipe) (from, to int) {
+// AdvanceSummed is Advance for a payload in a frame. It amends the two bytes of the UDP checksum.
+func (p *Plan) AdvanceSummed(r Recipe, payload, checksum []byte, passes uint64) {
+	var before, after uint64 // sums of the 32-bit words that change
 	for i := range p.fields {
-		e := p.fields[i].pick(r)
-		if e.kind == noEdit {
-			continue
+		f := &p.fields[i]
+		if w := &f.words[uint32(r)>>(f.shift&31)&f.mask]; w.mask != 0 && w.start+8 <= len(payload) {
+			word := (*[8]byte)(payload[w.start : w.start+8])
+			old := binary.BigEndian.Uint64(word[:])
+			advanced := old&^w.mask | (old+w.step*passes)&w.mask
+			if binary.BigEndian.PutUint64(word[:], advanced); w.start&1 != 0 {
+				old, advanced = bits.RotateLeft64(old, 8), bits.RotateLeft64(advanced, 8)
+			}
+			before, after = before+old>>32+old&math.MaxUint32, after+advanced>>32+advanced&math.MaxUint32
+		} else if e := f.pick(r); e.kind != noEdit && e.end() <= len(payload) {
+			sumBefore, sumAfter := e.applySummed(payload, passes)
+			before, after = before+uint64(sumBefore), after+uint64(sumAfter)
 		}
-		if to == 0 || int(e.offset) < from {
-			from = int(e.offset)
-		}
-		to = max(to, e.end())
 	}
-	return from, to
+	frame.Amend(checksum, before, after)
 }
 
 // stepList gathers a line for each source, and one for all that agree.

@@ -78,9 +78,11 @@ func (s spead) read(payload []byte, p *speadPacket) bool {
 		length               uint64
 		hasOffset, hasLength bool
 	)
-	for at := 8; at < p.size; at += 8 {
-		pointer := binary.BigEndian.Uint64(payload[at:])
-		id, value, valueAt := pointer<<1>>(p.bits+1), lowBits(pointer, p.bits), int32(at)+int32(payload[2])
+	idShift, valueMask, valueAt := (p.bits+1)&63, lowBits(^uint64(0), p.bits), int32(payload[2])
+	for items := payload[8:p.size]; len(items) >= 8; items = items[8:] {
+		pointer := binary.BigEndian.Uint64(items)
+		id, value := pointer<<1>>idShift, pointer&valueMask
+		valueAt += 8
 		if immediate := pointer>>63 != 0; !immediate {
 			p.timeInData = p.timeInData || id == s.item && id != 0
 			continue

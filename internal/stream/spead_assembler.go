@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"encoding/binary"
 	"iter"
 	"net/netip"
 
@@ -13,6 +14,11 @@ const (
 	heapMemory     = 1 << heapMemoryBits
 )
 
+const (
+	recentRouteBits = 12
+	golden          = 0x9E3779B97F4A7C15 // for multiplicative hashing
+)
+
 // A heapKey is how a receiver tells heaps apart. The port is 0, so that a heap
 // may come from several sockets, unless another socket has the counter in use.
 type heapKey struct {
@@ -21,20 +27,31 @@ type heapKey struct {
 	port    uint16
 }
 
+// A heapLink is a heapKey, with the next heap of its hash chain in the spare bytes.
+type heapLink struct {
+	counter    uint64
+	link       uint32
+	port, next uint16
+}
+
 // An assembler sorts packets into heaps, without keeping their data. It has a
 // hash table of its own because a map allocates as keys come and go.
 type assembler struct {
 	retire func(*heap) // is given each heap as it is forgotten, oldest first
 
-	heaps   [heapMemory]heap // a ring
-	opened  uint64
-	buckets [heapMemory]*heap
+	heaps  [heapMemory]heap // a ring
+	opened uint64
+	// The hash table lies apart from the heaps, so that it stays in the cache. It
+	// names a heap by its place in the ring plus 1.
+	buckets  [heapMemory]uint16
+	chains   [heapMemory]heapLink
+	portKeys bool // some heap has had a port in its key
 
 	talkers       []*talker
 	routes, timed map[flowKey]*talker
 	links         map[flowKey]uint32
-	latestRoute   *talker
-	overflown     uint64 // packets beyond maxFlows
+	recentRoutes  [1 << recentRouteBits]*talker // a lookup in routes would cost as much as all the rest
+	overflown     uint64                        // packets beyond maxFlows
 }
 
 func newAssembler(retire func(*heap)) *assembler {
@@ -57,7 +74,11 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *speadPacket) (stamped
 	if route == nil {
 		return nil
 	}
-	h := a.heapFor(index, route, p)
+	h := route.current
+	if h == nil || !h.linked || h.key.counter != p.counter || h.route != route || h.differs(p) {
+		h = a.heapFor(index, route, p)
+		route.current = h
+	}
 	duplicate := h.has(p.data)
 	h.packets++
 	h.last = index
@@ -96,7 +117,9 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *speadPacket) (stamped
 }
 
 func (a *assembler) route(d *pcap.Datagram) *talker {
-	if r := a.latestRoute; r != nil && r.key.src == d.Src && r.key.dst == d.Dst {
+	ends := uint64(addressEnd(d.Src.Addr()))<<48 | uint64(addressEnd(d.Dst.Addr()))<<32 | uint64(d.Src.Port())<<16 | uint64(d.Dst.Port())
+	recent := &a.recentRoutes[(ends^ends>>29)*golden>>(64-recentRouteBits)]
+	if r := *recent; r != nil && r.key.src == d.Src && r.key.dst == d.Dst {
 		return r
 	}
 	r := a.talker(a.routes, flowKey{src: d.Src, dst: d.Dst})
@@ -107,8 +130,18 @@ func (a *assembler) route(d *pcap.Datagram) *talker {
 		}
 		r.link = a.links[key]
 	}
-	a.latestRoute = r
+	*recent = r
 	return r
+}
+
+// addressEnd is the last two bytes of an address.
+func addressEnd(addr netip.Addr) uint16 {
+	if addr.Is4() { // As16 makes the processor wait for its own stores
+		bytes := addr.As4()
+		return binary.BigEndian.Uint16(bytes[2:])
+	}
+	bytes := addr.As16()
+	return binary.BigEndian.Uint16(bytes[14:])
 }
 
 func (a *assembler) talker(table map[flowKey]*talker, key flowKey) *talker {
@@ -126,7 +159,10 @@ func (a *assembler) talker(table map[flowKey]*talker, key flowKey) *talker {
 
 func (a *assembler) heapFor(index uint64, route *talker, p *speadPacket) *heap {
 	key := heapKey{p.counter, route.link, route.key.src.Port()}
-	h := a.find(key)
+	var h *heap
+	if a.portKeys || key.port == 0 {
+		h = a.find(key)
+	}
 	if h == nil {
 		shared := heapKey{p.counter, route.link, 0}
 		if h = a.find(shared); h != nil && h.route != route && (h.has(p.data) || h.differs(p)) {
@@ -150,41 +186,51 @@ func (h *heap) differs(p *speadPacket) bool {
 	return p.timeAt != 0 && h.owner.timed && (p.timestamp != h.timestamp || p.id != h.owner.key.id && p.id != identity{})
 }
 
-func (a *assembler) bucket(key heapKey) **heap {
-	const golden = 0x9E3779B97F4A7C15
-	return &a.buckets[((key.counter^uint64(key.port)<<48)*golden+uint64(key.link))*golden>>(64-heapMemoryBits)]
+func (a *assembler) bucket(key heapKey) *uint16 {
+	return &a.buckets[(key.counter+uint64(key.port)<<48+uint64(key.link)*0x1000193)*golden>>(64-heapMemoryBits)]
+}
+
+// seek returns the link that names the key's heap, or else the 0 at the end of its chain.
+func (a *assembler) seek(key heapKey) *uint16 {
+	at := a.bucket(key)
+	for *at != 0 {
+		chained := &a.chains[*at-1]
+		if (heapKey{chained.counter, chained.link, chained.port}) == key {
+			break
+		}
+		at = &chained.next
+	}
+	return at
 }
 
 func (a *assembler) find(key heapKey) *heap {
-	h := *a.bucket(key)
-	for h != nil && h.key != key {
-		h = h.next
+	if at := a.seek(key); *at != 0 {
+		return &a.heaps[*at-1]
 	}
-	return h
+	return nil
 }
 
-func (a *assembler) unlink(h *heap) {
-	for link := a.bucket(h.key); *link != nil; link = &(*link).next {
-		if *link == h {
-			*link = h.next
-			return
-		}
+func (a *assembler) unlink(key heapKey) {
+	if at := a.seek(key); *at != 0 {
+		a.heaps[*at-1].linked = false
+		*at = a.chains[*at-1].next
 	}
 }
 
 func (a *assembler) open(key heapKey) *heap {
-	h := &a.heaps[a.opened%heapMemory]
+	place := a.opened % heapMemory
+	h := &a.heaps[place]
 	if a.opened >= heapMemory {
-		a.retire(h)
-		a.unlink(h)
+		if a.retire(h); h.linked {
+			a.unlink(h.key)
+		}
 	}
-	if older := a.find(key); older != nil {
-		a.unlink(older)
-	}
+	a.unlink(key)
 	a.opened++
 	bucket := a.bucket(key)
-	*h = heap{key: key, next: *bucket, pieces: h.pieces[:0]}
-	*bucket = h
+	*h = heap{key: key, linked: true, pieces: h.pieces[:0]}
+	a.chains[place], *bucket = heapLink{key.counter, key.link, key.port, *bucket}, uint16(place+1)
+	a.portKeys = a.portKeys || key.port != 0
 	return h
 }
 

@@ -18,6 +18,7 @@ type talker struct {
 
 	opened      uint64 // heaps
 	latest      *heap
+	current     *heap  // of a route: that of its last packet
 	latestAt    uint64 // where the latest heap began, as an index of datagrams
 	wholeAt     uint64 // where the latest whole heap began, plus 1
 	interleaves bool   // a heap has gone on after a newer one began
@@ -26,7 +27,7 @@ type talker struct {
 // A heap is what has arrived of one.
 type heap struct {
 	key          heapKey
-	next         *heap // in its hash chain
+	linked       bool // its key leads to it
 	route, owner *talker
 	ordinal      uint64 // among the owner's heaps
 	afterWhole   bool   // the owner had sent a whole heap before

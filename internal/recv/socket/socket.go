@@ -157,6 +157,18 @@ func (s *Source) wait() error {
 	return poll(nil, unix.NsecToTimespec(int64(length)))
 }
 
+// Discard makes the sockets drop all that comes from now on, and count it from 0.
+func (s *Source) Discard() error {
+	for _, q := range s.queues {
+		if err := refuseAll(q.fd); err != nil {
+			return err
+		}
+	}
+	s.Counters()
+	s.dropped = 0
+	return nil
+}
+
 // Stop implements recv.Source.
 func (s *Source) Stop() error {
 	s.stopped = true

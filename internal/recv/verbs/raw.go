@@ -3,11 +3,15 @@ package verbs
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"net/netip"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/mlx5"
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/internal/recv/socket"
 	"github.com/udpreplay/udpreplay/internal/route"
@@ -22,19 +26,23 @@ const (
 
 // A RawConfig says which frames to take.
 type RawConfig struct {
-	Endpoints []netip.AddrPort // from recv.ParseEndpoints
-	Interface *route.Interface // nil: the endpoints or the devices decide
-	Depth     int              // clamped to the device
+	Endpoints    []netip.AddrPort // from recv.ParseEndpoints
+	Interface    *route.Interface // nil: the endpoints or the devices decide
+	Depth        int              // clamped to the device
+	NoDirect     bool             // post and poll through libibverbs, whatever the card
+	NoTimestamps bool             // stamp packets with the time of their poll
+	Notify       func(string)
 }
 
 // A Raw takes frames from the wire, past the kernel.
 type Raw struct {
 	ring
-	pd      *ibv.PD
-	mr      *ibv.MR
-	sockets *socket.Source // never read: they hold the ports and the memberships
-	drops   *dropWatch     // nil if the port counts none
-	port    string
+	pd          *ibv.PD
+	verbsCQ     *ibv.CQ
+	mr          *ibv.MR
+	sockets     *socket.Source // never read: they hold the ports and the memberships
+	drops       *dropWatch
+	description string
 }
 
 // OpenRaw makes the QP, steers the endpoints to it and joins their groups.
@@ -47,15 +55,29 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Raw{port: port.String()}
+	var format *mlx5.Format
+	var notices []string // for when all else has worked
+	if !config.NoDirect {
+		var notice string
+		if format, notice = mlx5.Choose(port.Device, port.Number); notice != "" {
+			notices = append(notices, notice)
+		}
+	}
+	r := &Raw{ring: ring{raw: true}, description: port.String() + " with " + mlx5.PathName(format)}
 	defer func() {
 		if err != nil {
 			_ = r.Close()
 		}
 	}()
 	depth := min(cmp.Or(config.Depth, DefaultDepth), port.MaxQueueDepth, port.MaxCQDepth)
-	if err := r.makeQP(port, depth); err != nil {
+	if err := r.makeQP(port, depth, !config.NoTimestamps); err != nil {
 		return nil, err
+	}
+	if r.cq = r.verbsCQ; format != nil {
+		if r.direct, err = mlx5.Take(r.qp, *format, pollBatch); err != nil {
+			return nil, err
+		}
+		r.cq = r.direct
 	}
 	// A longer frame than its slot would ruin the QP, so a VLAN's MTU will not do.
 	err = r.fill(depth, base.MTU+beyondMTU, func(slots []byte) (_ uint32, err error) {
@@ -70,39 +92,63 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 	if r.sockets, err = socket.Open(socket.Config{Endpoints: config.Endpoints, Interface: via.Index, BufferSize: 1}); err != nil {
 		return nil, err
 	}
-	for _, endpoint := range r.Endpoints() {
-		for _, flow := range flowsFor(endpoint, via) {
-			if err := r.qp.AddFlow(flow); err != nil {
-				return nil, err
-			}
-		}
+	withoutIPv6, err := r.steer(via)
+	if err != nil {
+		return nil, err
 	}
-	r.drops = watchDrops(r.device, port.Number)
+	if withoutIPv6 {
+		notices = append(notices, fmt.Sprintf("%s has no flow rules for IPv6, so only IPv4 is received; IPv6 packets count as dropped", port))
+	}
+	if r.drops, err = watchDrops(r.device, port.Number, r.sockets); err != nil {
+		return nil, err
+	}
 	if err := r.clearStale(); err != nil {
 		return nil, err
+	}
+	for _, notice := range notices {
+		config.Notify(notice)
 	}
 	return r, nil
 }
 
-func (r *Raw) makeQP(port *route.RDMAPort, depth int) (err error) {
+// steer adds the endpoints' rules. A bare port does without IPv6 where the
+// driver has no such rules, as mlx4 has none.
+func (r *Raw) steer(via *route.Interface) (withoutIPv6 bool, err error) {
+	for _, endpoint := range r.Endpoints() {
+		for _, flow := range flowsFor(endpoint, via) {
+			switch err := r.qp.AddFlow(flow); {
+			case err == nil:
+			case !flow.Destination.Addr().Is6() || !errors.Is(err, unix.EINVAL):
+				return false, err
+			case endpoint.Addr().IsValid():
+				return false, fmt.Errorf("%w (some cards, such as the ConnectX-3, have no flow rules for IPv6)", err)
+			default:
+				withoutIPv6 = true
+			}
+		}
+	}
+	return withoutIPv6, nil
+}
+
+func (r *Raw) makeQP(port *route.RDMAPort, depth int, timestamps bool) (err error) {
 	if r.device, err = ibv.Open(port.Device); err != nil {
 		return err
 	}
 	if r.pd, err = r.device.NewPD(); err != nil {
 		return err
 	}
-	// A card may refuse timestamps as late as when the QP is made.
-	for _, r.clock.nic = range []ibv.Clock{port.Clock, {}} {
-		_ = r.cq.Close()
-		r.cq, err = r.device.NewCQ(ibv.CQConfig{Depth: depth, Batch: pollBatch, Waitable: true, Timestamps: r.clock.nic.KHz != 0})
-		if err == nil {
-			r.qp, err = r.pd.NewRawQP(ibv.QPConfig{Port: port.Number, RecvCQ: r.cq, RecvDepth: depth})
+	create := func(timestamps bool) (err error) {
+		_ = r.verbsCQ.Close()
+		if r.verbsCQ, err = r.device.NewCQ(ibv.CQConfig{Depth: depth, Batch: pollBatch, Waitable: true, Timestamps: timestamps}); err == nil {
+			r.qp, err = r.pd.NewRawQP(ibv.QPConfig{Port: port.Number, RecvCQ: r.verbsCQ, RecvDepth: depth})
 		}
-		if err == nil {
-			break
-		}
+		return err
 	}
-	return err
+	if timestamps && create(true) == nil { // a card may refuse them as late as when the QP is made
+		r.clock = newClock(r.device)
+		return nil
+	}
+	return create(false)
 }
 
 // clearStale discards what came while only some of the rules stood.
@@ -129,15 +175,15 @@ func (r *Raw) clearStale() error {
 // Endpoints are the RawConfig's, with the ports that the kernel picked for port 0.
 func (r *Raw) Endpoints() []netip.AddrPort { return r.sockets.Endpoints() }
 
-// String names the RDMA port.
-func (r *Raw) String() string { return r.port }
+// String names the RDMA port, and how its queues are driven.
+func (r *Raw) String() string { return r.description }
 
 // Depth is the number of receive slots.
 func (r *Raw) Depth() int { return len(r.requests) }
 
 // Traits implements recv.Source.
 func (r *Raw) Traits() recv.Traits {
-	return recv.Traits{Backend: "ibv", Clock: r.clock.name(), DropsUnknown: r.drops == nil}
+	return recv.Traits{Backend: "ibv", Clock: r.clock.name(), DropsUnknown: !r.drops.portCounts}
 }
 
 // Receive implements recv.Source.
@@ -145,6 +191,8 @@ func (r *Raw) Receive() ([]recv.Packet, error) {
 	batch, err := r.receive()
 	if err == nil && r.draining && len(r.lent) == 0 {
 		err = io.EOF
+	} else if err != nil && r.direct != nil {
+		err = mlx5.Blame(err)
 	}
 	return batch, err
 }
@@ -152,25 +200,20 @@ func (r *Raw) Receive() ([]recv.Packet, error) {
 // Stop implements recv.Source.
 func (r *Raw) Stop() error {
 	r.draining = true
-	err := r.qp.RemoveFlows()
-	if r.drops != nil {
-		r.drops.stop()
-	}
-	return err
+	return r.drops.finish(r.qp.RemoveFlows)
 }
 
 // Counters implements recv.Source.
 func (r *Raw) Counters() recv.Counters {
-	if r.drops != nil {
-		r.counters.Dropped = r.drops.total.Load()
-	}
+	r.counters.Bypassed = r.drops.bypassed.Load()
+	r.counters.Dropped = r.drops.overflown.Load() + r.counters.Bypassed
 	return r.counters
 }
 
 // Close implements recv.Source.
 func (r *Raw) Close() error {
 	if r.drops != nil {
-		r.drops.stop()
+		r.drops.pause()
 	}
 	if r.sockets != nil {
 		_ = r.sockets.Close()
@@ -178,5 +221,5 @@ func (r *Raw) Close() error {
 	if err := r.qp.Close(); err != nil {
 		return err // the card may still write to the slots
 	}
-	return errors.Join(r.mr.Close(), r.cq.Close(), r.pd.Close(), r.device.Close(), r.unmap())
+	return errors.Join(r.mr.Close(), r.verbsCQ.Close(), r.pd.Close(), r.device.Close(), r.unmap())
 }

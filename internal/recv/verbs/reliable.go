@@ -36,24 +36,24 @@ type Reliable struct {
 
 // NewReliable takes over listener, and waits for a sender while the run goes on.
 // depth is the number of receive slots, or 0. connected hears who the sender is.
-func NewReliable(listener *rc.Listener, depth int, connected func(sender string)) *Reliable {
+func NewReliable(listener *rc.Listener, depth int, timestamps bool, connected func(sender string)) *Reliable {
 	ctx, cancel := context.WithCancel(context.Background())
 	r := &Reliable{listener: listener, cancel: cancel, accepted: make(chan struct{})}
 	go func() {
 		defer close(r.accepted)
-		if r.end, r.acceptErr = r.accept(ctx, depth); r.acceptErr == nil {
+		if r.end, r.acceptErr = r.accept(ctx, depth, timestamps); r.acceptErr == nil {
 			connected(r.end.Peer + " through " + r.end.String())
 		}
 	}()
 	return r
 }
 
-func (r *Reliable) accept(ctx context.Context, depth int) (*rc.Receiver, error) {
-	cq := ibv.CQConfig{Depth: cmp.Or(depth, reliableDepth), Batch: pollBatch, Waitable: true, Timestamps: true}
+func (r *Reliable) accept(ctx context.Context, depth int, timestamps bool) (*rc.Receiver, error) {
+	cq := ibv.CQConfig{Depth: cmp.Or(depth, reliableDepth), Batch: pollBatch, Waitable: true, Timestamps: timestamps}
 	return r.listener.AcceptFrames(ctx, cq, func(end *rc.Receiver) error {
 		r.device, r.cq, r.qp = end.Device, end.CQ, end.QP
 		if end.Timestamps {
-			r.clock.nic = end.Device.Attributes().Clock
+			r.clock = newClock(end.Device)
 		}
 		slots := end.Depth
 		if depth == 0 {

@@ -5,34 +5,46 @@ package verbs
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/mlx5"
+	"github.com/udpreplay/udpreplay/internal/prefetch"
 	"github.com/udpreplay/udpreplay/internal/recv"
 )
 
 const (
-	// MaxDepth is the most receive slots that may be asked for.
-	MaxDepth = 8192
-
-	pollBatch = 64
-	cacheLine = 64
-	spinTime  = 200 * time.Microsecond // after the last frame, before sleeping
+	pollBatch     = 64
+	cacheLine     = 64
+	prefetchAhead = 24                     // frames
+	spinTime      = 200 * time.Microsecond // after the last frame, before sleeping
 )
+
+// A completer is the library's CQ, or a direct queue.
+type completer interface {
+	Poll() ([]ibv.Completion, error)
+	Wait(timeout time.Duration) ([]ibv.Completion, error)
+	Ticks(i int) uint64
+}
 
 // A ring lends a QP's receive slots, which lie in one registered region, and
 // posts them again when they come back.
 type ring struct {
 	device *ibv.Device
-	cq     *ibv.CQ
+	cq     completer
 	qp     *ibv.QP
+	direct *mlx5.QP // nil on the library path
 	clock  clock
+	raw    bool // the frames come from the wire, so the card's verdict is on their own checksums
 
 	memory   []byte // the slots, then their requests
 	slotSize int
 	requests []ibv.RecvRequest
+	segments []mlx5.Segment // the same, for a direct queue
 	lent     []uint64
 	batch    []recv.Packet
 
@@ -60,6 +72,7 @@ func (r *ring) fill(depth, largest int, register func([]byte) (key uint32, err e
 	for id := range uint64(depth) {
 		r.requests[id].Init(r.slot(id), key)
 		r.requests[id].SetID(id)
+		r.segments = append(r.segments, mlx5.NewSegment(r.slot(id), key))
 		r.lent = append(r.lent, id)
 	}
 	return r.takeBack()
@@ -67,17 +80,26 @@ func (r *ring) fill(depth, largest int, register func([]byte) (key uint32, err e
 
 func (r *ring) slot(id uint64) []byte { return r.memory[int(id)*r.slotSize:][:r.slotSize] }
 
+// prefetch starts reading a slot's headers, which the card has left in no cache. Any ID is safe.
+func (r *ring) prefetch(id uint64) {
+	prefetch.TwoLines(unsafe.Add(unsafe.Pointer(unsafe.SliceData(r.memory)), min(id, uint64(len(r.requests)))*uint64(r.slotSize)))
+}
+
 // takeBack posts the lent slots as one chain.
 func (r *ring) takeBack() error {
-	var chain *ibv.RecvRequest
-	for i := len(r.lent) - 1; i >= 0; i-- {
-		request := &r.requests[r.lent[i]]
-		request.SetNext(chain)
-		chain = request
-	}
+	lent := r.lent
 	r.lent = r.lent[:0]
-	if chain == nil || r.draining {
+	switch {
+	case len(lent) == 0 || r.draining:
 		return nil
+	case r.direct != nil:
+		r.direct.PostRecv(r.segments, lent)
+		return nil
+	}
+	var chain *ibv.RecvRequest
+	for _, id := range slices.Backward(lent) {
+		r.requests[id].SetNext(chain)
+		chain = &r.requests[id]
 	}
 	_, err := r.qp.PostRecv(chain)
 	return err
@@ -89,33 +111,41 @@ func (r *ring) receive() ([]recv.Packet, error) {
 	if err := r.takeBack(); err != nil {
 		return nil, err
 	}
+	// A poll that fails may still give the completions before the failure.
 	completions, err := r.await()
-	if err != nil {
-		return nil, err
+	now, newest := time.Now().UnixNano(), uint64(0)
+	for i := range min(len(completions), prefetchAhead) {
+		r.prefetch(completions[i].ID)
 	}
-	r.batch = r.batch[:0]
-	now := time.Now().UnixNano()
+	if len(completions) > 0 {
+		newest = r.cq.Ticks(len(completions) - 1)
+	}
+	r.clock.follow(now, newest)
+	batch, valid := r.batch[:pollBatch], 0
 	for i := range completions {
+		if i+prefetchAhead < len(completions) {
+			r.prefetch(completions[i+prefetchAhead].ID)
+		}
 		c := &completions[i]
 		if c.Status == ibv.StatusFlushed && r.draining {
 			break
 		}
-		if err := c.Err(); err != nil {
-			return r.batch, fmt.Errorf("receive: %w", err)
+		if c.Status != ibv.StatusSuccess {
+			return batch[:valid], fmt.Errorf("receive: %w", c.Err())
 		}
 		if c.ID >= uint64(len(r.requests)) || int(c.Bytes) > r.slotSize {
-			return r.batch, errors.New("receive: the device completed a request that was never posted")
+			return batch[:valid], errors.New("receive: the device completed a request that was never posted")
 		}
 		r.frames++
 		r.lent = append(r.lent, c.ID)
-		p := recv.Packet{Time: r.clock.time(r.cq.Ticks(i), now)}
-		if p.Parse(r.slot(c.ID)[:c.Bytes]) == nil {
-			r.batch = append(r.batch, p)
+		if p := &batch[valid]; p.Parse(r.slot(c.ID)[:c.Bytes], r.raw && c.ChecksumOK()) == nil {
+			p.Time = r.clock.time(r.cq.Ticks(i), now)
+			valid++
 		} else {
 			r.counters.Invalid++
 		}
 	}
-	return r.batch, nil
+	return batch[:valid], err
 }
 
 // await polls for a moment, and then sleeps.

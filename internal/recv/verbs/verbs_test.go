@@ -10,36 +10,51 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestClockAddsUpNoErrorAndSurvivesWraps(t *testing.T) {
-	c := clock{nic: ibv.Clock{KHz: 156_250, Mask: 1<<32 - 1}} // 6.4 ns a tick; wraps after 27 s
-	const start, step = int64(1e18), 100_003
-	for i := range int64(100_000) {
-		want := start + i*step*64/10
-		if got := c.time(uint64(i*step)&c.nic.Mask, want); want-got < 0 || want-got > 100 {
-			t.Fatalf("frame %d is off by %d ns", i, got-want)
+// The counter wraps after 27 s, runs 80 ppm fast, and is read up to 2 µs off.
+func TestClockKeepsToTheWallClockAndToTheGaps(t *testing.T) {
+	const start, gap = int64(1e18), int64(1_000_003)
+	nic, now := ibv.Clock{KHz: 156_250, Mask: 1<<32 - 1}, start
+	ticks := func() uint64 { return uint64(float64(now-start)/6.4*(1+80e-6)+1000) & nic.Mask }
+	for name, read := range map[string]func() (uint64, int64, bool){
+		"reading the counter": func() (uint64, int64, bool) { return ticks(), now + now%2000, true },
+		"from frames alone":   nil,
+	} {
+		c, last := clock{nic: nic, read: read}, int64(0)
+		for now = start; now < start+int64(10*time.Minute); now += gap {
+			c.follow(now, ticks())
+			got, settled := c.time(ticks(), now), now > start+int64(time.Minute)
+			if off, stretched := got-now, got-last-gap; settled && (max(off, -off) > 3000 || max(stretched, -stretched) > 20) || last != 0 && max(stretched, -stretched) > 200 {
+				t.Fatalf("%s, after %v: %d ns from the wall clock, and a gap is off by %d", name, time.Duration(now-start), off, stretched)
+			}
+			last = got
 		}
-	}
-	later := start + int64(time.Hour)
-	if first, second := c.time(10, later), c.time(5, later); first != later || second != later-32 {
-		t.Errorf("after a silence: %d and %d ns", first-later, second-later)
+		now += int64(time.Hour)
+		c.follow(now, ticks())
+		if first, second := c.time(ticks(), now), c.time(ticks()-5, now); first-now < 0 || first-now > 2000 || first-second < 31 || first-second > 32 {
+			t.Errorf("%s, after a silence: %d and %d ns", name, first-now, second-now)
+		}
 	}
 }
 
 func TestRawJoinsReusesItsSlotsAndAllocatesNothing(t *testing.T) {
-	fakeverbs.Library(t)
-	if !testenv.Isolate(t) {
+	t.Run("direct", func(t *testing.T) { testRaw(t, false) })
+	t.Run("library", func(t *testing.T) { testRaw(t, true) })
+}
+
+func testRaw(t *testing.T, noDirect bool) {
+	if !card.Isolate(t) {
 		return
 	}
-	link := fakeverbs.NewLink(t, 0, 1500)
-	fakeverbs.New(t, fakeverbs.Options{NoDropCounter: true}).Load()
+	link := card.NewLink(t, 0, 1500)
+	host := card.Load(t, card.Options{NoDropCounter: true})
 	group := netip.MustParseAddrPort("239.1.2.3:7148")
-	raw, err := OpenRaw(RawConfig{Endpoints: []netip.AddrPort{group}, Depth: 4})
+	raw, err := OpenRaw(RawConfig{Endpoints: []netip.AddrPort{group}, Depth: 3, NoDirect: noDirect})
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, errors.Join(raw.Close(), raw.Close())) }()
 	if joined, _ := os.ReadFile("/proc/thread-self/net/igmp"); !strings.Contains(string(joined), "030201EF") {
@@ -57,7 +72,7 @@ func TestRawJoinsReusesItsSlotsAndAllocatesNothing(t *testing.T) {
 			got, received, silent = got+len(batch), received+len(batch), len(batch) == 0
 		}
 	})
-	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.Traits().DropsUnknown {
+	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.Traits().DropsUnknown || host.Report().Wakeups < 2 {
 		t.Errorf("%v allocations, %d packets, %d sleeps, %+v", allocations, received, sleeps, raw.Traits())
 	}
 }

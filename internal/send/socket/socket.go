@@ -28,10 +28,12 @@ type Options struct {
 	SourcePort int
 	TTL        int // for multicast; 0 is the system's default
 	TOS        int
-	BufferSize int // bytes; 0 is the system's default
+	BufferSize int // bytes; 0 chooses by the link
 	NoGSO      bool
 	// Shaped says that a queue on the way limits the rate, and so will refuse packets.
 	Shaped bool
+	// LinkBitsPerSecond is the speed of the slowest link, or 0 if that is unknown.
+	LinkBitsPerSecond float64
 
 	Notify func(string)
 }
@@ -197,14 +199,34 @@ func (b *Backend) socketOptions(dst netip.Addr) []option {
 	return options
 }
 
+// defaultBuffer is in bytes, and 0 for the system's default. A packet counts against
+// the buffer until the card reports it sent, so that default holds only 18 µs at
+// 100 Gb/s. But fq_codel drops what waits for over 5 ms, and the kernel doubles the size.
+func (o *Options) defaultBuffer() int {
+	const most, seconds = 4 << 20, 0.002
+	if o.Shaped {
+		return 0
+	}
+	return int(min(o.LinkBitsPerSecond/8*seconds, most))
+}
+
 func (b *Backend) sizeBuffer(fd int) {
+	granted := func() int {
+		doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
+		return doubled / 2
+	}
 	want := b.options.BufferSize
-	if want == 0 || unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, want) == nil {
+	if want == 0 {
+		if want = b.options.defaultBuffer(); want <= granted() {
+			return
+		}
+	}
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, want) == nil {
 		return
 	}
 	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, want) // what was granted is read back
-	if doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF); doubled/2 < want {
+	if granted() < b.options.BufferSize {
 		b.notifyOnce("buffer", fmt.Sprintf("the send buffer is %s, not %s: raise the limit with `sysctl -w net.core.wmem_max=%d`",
-			units.Size(int64(doubled/2)), units.Size(int64(want)), want))
+			units.Size(int64(granted())), units.Size(int64(want)), want))
 	}
 }

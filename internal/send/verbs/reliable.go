@@ -15,6 +15,7 @@ func OpenReliable(ctx context.Context, address string, largest int, options Opti
 	if err != nil {
 		return nil, err
 	}
+	conn.TOS = options.TOS
 	if err := conn.Connect(ctx, cmp.Or(options.Depth, DefaultDepth), largest); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -36,6 +37,10 @@ func OpenReliable(ctx context.Context, address string, largest int, options Opti
 		return errors.Join(err, conn.QP.Close())
 	}
 	b.release = conn.Close
+	if err := s.openQueue(); err != nil {
+		b.Abandon()
+		return nil, errors.Join(err, b.Close())
+	}
 	return b, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/mlx5"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
@@ -17,20 +18,31 @@ const (
 	pollSpin = 500 * time.Microsecond
 	// settleTime is how long the completions that follow a failure may take.
 	settleTime = 100 * time.Millisecond
+	// Asking whether the port is still up takes a system call. While frames
+	// complete, that is done after this many of them or this much time.
+	confirmFrames   = 4096
+	confirmInterval = time.Millisecond
+	pollBatch       = 64
 )
 
-// A sender numbers its frames from 0, and a request's ID is its frame's number.
-// So any completion, even a failed unsignalled one, tells how many have left.
+// A sender keeps the totals of one QP, and handles its failures.
 type sender struct {
 	backend *Backend
 	qp      *ibv.QP
 	cq      *ibv.CQ
+	queue   queue
 	limits  ibv.Attributes
 
 	depth, batch      int // less than the backend's under a low rate limit
 	posted, completed send.Totals
-	signalled         uint64   // frames up to the end of the last whole chain
-	bytesUpTo         []uint64 // for a count of frames, modulo the length: their payload bytes
+	// A card may complete sends as successes while its port is down. confirmed is
+	// what had completed when the port was last seen to be up, at confirmedAt.
+	confirmed   send.Totals
+	confirmedAt time.Time
+	signalled   uint64 // frames up to the end of the last whole chain
+	// These two are indexed by a frame's number, modulo their length.
+	frames      []*slab.Packet
+	bytesBefore []uint64 // the payload before that frame; kept only where a chain begins
 
 	failed    bool
 	frameTime time.Duration // the longest that the rate limit holds one frame
@@ -38,10 +50,23 @@ type sender struct {
 }
 
 func (b *Backend) addSender() *sender {
+	length := 1 << bits.Len(uint(b.options.Depth))
 	s := &sender{backend: b, depth: b.options.Depth, batch: b.options.Batch,
-		bytesUpTo: make([]uint64, 1<<bits.Len(uint(b.options.Depth)))}
+		frames: make([]*slab.Packet, length), bytesBefore: make([]uint64, length)}
 	b.senders = append(b.senders, s)
 	return s
+}
+
+func (s *sender) openQueue() (err error) {
+	if s.backend.direct == nil {
+		s.queue, err = newLibraryQueue(s.qp, s.cq, s.batch)
+		return err
+	}
+	direct, err := mlx5.Take(s.qp, *s.backend.direct, pollBatch)
+	if err == nil {
+		s.queue = directQueue{direct}
+	}
+	return err
 }
 
 func (s *sender) inFlight() int { return int(s.posted.Packets - s.completed.Packets) }
@@ -51,65 +76,56 @@ func (s *sender) inFlight() int { return int(s.posted.Packets - s.completed.Pack
 func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	taken := 0
 	for taken < len(batch) {
-		chain := batch[taken:min(taken+s.batch, len(batch))]
-		if s.inFlight()+len(chain) > s.depth {
-			if err := s.collect(); err != nil || s.inFlight()+len(chain) > s.depth {
+		left := batch[taken:]
+		if s.inFlight()+min(len(left), s.batch) > s.depth {
+			if err := s.collect(false); err != nil || s.inFlight()+min(len(left), s.batch) > s.depth {
 				return taken, err
 			}
 		}
-		n, err := s.post(chain)
-		taken += n
-		if err != nil {
+		if room := s.depth - s.inFlight(); len(left) > room {
+			left = left[:room-room%s.batch]
+		}
+		n, err := s.post(left)
+		if taken += n; err != nil {
 			return taken, s.settle(err)
 		}
 	}
 	return taken, nil
 }
 
-// post chains the requests, and signals the last. Posting copies them, so they
-// may be chained anew while their frames are in flight.
-func (s *sender) post(chain []*slab.Packet) (int, error) {
-	number, bytes, mask := s.posted.Packets, s.posted.Bytes, uint64(len(s.bytesUpTo)-1)
-	var last *ibv.SendRequest
-	for _, p := range chain {
-		r := request(p)
-		if r == last { // a request has one successor, so its repeat starts the next chain
-			break
-		}
-		if last != nil {
-			last.SetNext(r)
-		}
-		r.SetID(number)
-		r.SetSignalled(false)
-		number, bytes, last = number+1, bytes+uint64(p.Size), r
-		s.bytesUpTo[number&mask] = bytes
+// post sends packets for which there is room, in chains.
+func (s *sender) post(packets []*slab.Packet) (taken int, err error) {
+	before, mask := s.posted.Packets, uint64(len(s.frames)-1)
+	if len(packets) == 1 { // as in a paced run, where the call of copy would show
+		s.frames[before&mask] = packets[0]
+	} else {
+		copy(s.frames, packets[copy(s.frames[before&mask:], packets):])
 	}
-	last.SetNext(nil)
-	last.SetSignalled(true)
-	taken, err := s.qp.PostSend(request(chain[0]))
-	s.posted = s.totalsOf(s.posted.Packets + uint64(taken))
-	if err == nil {
-		s.signalled = number
+	for len(packets) > 0 && err == nil {
+		chain := packets[:min(len(packets), s.batch)]
+		var accepted send.Totals
+		accepted, err = s.queue.post(chain)
+		if s.posted = s.posted.Plus(accepted); err == nil {
+			s.signalled, s.bytesBefore[s.posted.Packets&mask] = s.posted.Packets, s.posted.Bytes
+		}
+		packets = packets[len(chain):]
 	}
-	return taken, err
+	return int(s.posted.Packets - before), err
 }
 
-func (s *sender) totalsOf(frames uint64) send.Totals {
-	return send.Totals{Packets: frames, Bytes: s.bytesUpTo[frames&uint64(len(s.bytesUpTo)-1)]}
-}
-
-// Poll implements send.Sender.
-func (s *sender) Poll() (bool, error) {
-	if s.inFlight() == 0 {
-		return true, nil
+// Poll implements send.Sender. It is idle only once the port is known to have been up throughout.
+func (s *sender) Poll() (idle bool, err error) {
+	switch {
+	case s.inFlight() > 0:
+		err = s.collect(time.Since(s.confirmedAt) > confirmInterval)
+	case s.confirmed != s.completed:
+		err = s.judge(nil)
 	}
-	err := s.collect()
-	return s.inFlight() == 0, err
+	return s.confirmed == s.posted, err
 }
 
 // collect polls once, while frames are in flight.
-func (s *sender) collect() error {
-	sure := s.completed
+func (s *sender) collect(overdue bool) error {
 	moved, err := s.reap()
 	var stuck time.Duration
 	if moved {
@@ -117,43 +133,62 @@ func (s *sender) collect() error {
 	} else {
 		stuck = s.watchdog.Stuck()
 	}
-	var trouble error
-	if moved || err != nil || stuck > pollSpin {
-		trouble = s.backend.health()
+	if err != nil || stuck > pollSpin || moved && (overdue || s.completed.Packets-s.confirmed.Packets >= confirmFrames) {
+		if err := s.judge(err); err != nil {
+			return err
+		}
 	}
 	switch {
-	case trouble != nil && errors.Is(trouble, errPortDown):
-		// A card may complete sends as successes while its port is down.
-		s.completed, s.failed = sure, true
-		_ = s.qp.Abort() // Close stops it at the latest
-		return fmt.Errorf("%w; %d more packets were with the card, and count as not sent", trouble, s.inFlight())
-	case err != nil:
-		s.failed = true
-		if trouble != nil {
-			return fmt.Errorf("%w (%w)", trouble, err)
-		}
-		return err
-	case trouble != nil:
-		return s.settle(trouble)
 	case stuck > send.Patience+time.Duration(s.inFlight())*s.frameTime:
-		return s.settle(fmt.Errorf("no send has completed for %v on %s, with %d in flight: look for pause frames, a stopped receiver or errors in dmesg",
-			stuck.Round(time.Second), s.backend.description, s.inFlight()))
+		return s.settle(s.blame(fmt.Errorf("no send has completed for %v on %s, with %d in flight: look for pause frames, a stopped receiver or errors in dmesg",
+			stuck.Round(time.Second), s.backend.description, s.inFlight())))
 	case stuck > pollSpin:
 		pace.Nap(50e3)
 	}
 	return nil
 }
 
+// judge asks the back end for trouble, and returns what ends the run, if
+// anything does. failure is the error of the last poll.
+func (s *sender) judge(failure error) error {
+	switch trouble := s.backend.health(); {
+	case trouble != nil && errors.Is(trouble, errPortDown):
+		s.completed, s.failed = s.confirmed, true
+		_ = s.qp.Abort() // Close stops it at the latest
+		return fmt.Errorf("%w; %d more packets may not have left, and count as not sent", trouble, s.inFlight())
+	case failure != nil:
+		s.failed = true
+		if trouble != nil {
+			failure = fmt.Errorf("%w (%w)", trouble, failure)
+		}
+		return s.blame(failure)
+	case trouble != nil:
+		return s.settle(s.blame(trouble))
+	}
+	s.confirmed, s.confirmedAt = s.completed, time.Now()
+	return nil
+}
+
+func (s *sender) blame(err error) error {
+	if s.backend.direct == nil {
+		return err
+	}
+	return mlx5.Blame(err)
+}
+
 // reap counts what the completions say has left. After an error the QP is dead.
 func (s *sender) reap() (moved bool, err error) {
-	completions, err := s.cq.Poll()
+	completions, err := s.queue.Poll()
+	mask := uint64(len(s.frames) - 1)
 	for i := range completions {
 		c := &completions[i]
 		if c.Status != ibv.StatusSuccess {
-			s.completed = s.totalsOf(c.ID)
+			for s.completed.Packets < min(c.ID, s.posted.Packets) { // the part of its chain before it has left
+				s.completed = s.completed.Plus(send.Totals{Packets: 1, Bytes: uint64(s.frames[s.completed.Packets&mask].Size)})
+			}
 			return true, fmt.Errorf("send packet %d on %s: %w", c.ID+1, s.backend.description, c.Err())
 		}
-		s.completed = s.totalsOf(c.ID + 1)
+		s.completed = send.Totals{Packets: c.ID + 1, Bytes: s.bytesBefore[(c.ID+1)&mask]}
 	}
 	return len(completions) > 0, err
 }

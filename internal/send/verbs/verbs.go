@@ -8,9 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"unsafe"
 
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/mlx5"
 	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
@@ -22,10 +24,9 @@ const (
 	DefaultBatch = 16
 )
 
-// Layout keeps each frame's work request beside its index entry.
-var Layout = slab.Layout{Opaque: ibv.SendRequestBytes, MinFrame: frame.MinLength}
-
-func request(p *slab.Packet) *ibv.SendRequest { return (*ibv.SendRequest)(p.Opaque()) }
+// Layout keeps each frame's part of its work request beside its index entry: the
+// address, length and key, in the form that the queue copies.
+var Layout = slab.Layout{Opaque: int(max(unsafe.Sizeof(buffer{}), unsafe.Sizeof(mlx5.Segment{}))), MinFrame: frame.MinLength}
 
 // Options configure the queues.
 type Options struct {
@@ -34,12 +35,16 @@ type Options struct {
 	Threads int
 	// Refilled says that slabs are filled again, so all of each is registered.
 	Refilled bool
+	NoDirect bool // post and poll through libibverbs, whatever the card
+	Notify   func(string)
+	TOS      uint8 // of a reliable QP's own packets
 }
 
 // Backend implements send.Backend.
 type Backend struct {
 	options     Options
 	description string
+	direct      *mlx5.Format // nil on the library path
 	pd          *ibv.PD
 	regions     map[*slab.Slab]*ibv.MR
 	senders     []*sender
@@ -61,11 +66,14 @@ func newBackend(options Options, depthLimit int) *Backend {
 
 // OpenRaw makes a raw-packet QP on the port for each thread.
 func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
+	b, notice := newBackend(options, min(port.MaxQueueDepth, port.MaxCQDepth-1)), ""
+	if !options.NoDirect {
+		b.direct, notice = mlx5.Choose(port.Device, port.Number)
+	}
 	device, err := ibv.Open(port.Device)
 	if err != nil {
 		return nil, err
 	}
-	b := newBackend(options, min(port.MaxQueueDepth, port.MaxCQDepth-1))
 	b.description = "a raw-packet QP on " + port.String()
 	b.check = func() error { return checkPort(device, port) }
 	b.stop = func() (err error) {
@@ -93,6 +101,12 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 		if s.qp, err = b.pd.NewRawQP(ibv.QPConfig{Port: port.Number, SendCQ: s.cq, SendDepth: b.options.Depth}); err != nil {
 			return nil, err
 		}
+		if err := s.openQueue(); err != nil {
+			return nil, err
+		}
+	}
+	if notice != "" {
+		options.Notify(notice)
 	}
 	return b, nil
 }
@@ -123,7 +137,7 @@ func (b *Backend) health() error {
 }
 
 // Attach implements send.Backend. It registers the slab the first time, and
-// builds the work requests.
+// builds each frame's part of its work request.
 func (b *Backend) Attach(s *slab.Slab) error {
 	memory := s.Frames()
 	if b.options.Refilled {
@@ -141,8 +155,11 @@ func (b *Backend) Attach(s *slab.Slab) error {
 		b.regions[s] = region
 	}
 	for i := range s.Len() {
-		p := s.At(i)
-		request(p).Init(p.Frame(), region.Key())
+		if b.direct != nil {
+			b.direct.Prepare(s.At(i), region.Key())
+		} else {
+			prepareBuffer(s.At(i), region.Key())
+		}
 	}
 	return nil
 }
@@ -158,8 +175,11 @@ func (b *Backend) Senders() []send.Sender {
 
 // Describe implements send.Backend.
 func (b *Backend) Describe() string {
-	return fmt.Sprintf("%s, depth %d, batch %d", b.description, b.options.Depth, b.options.Batch)
+	return fmt.Sprintf("%s with %s, depth %d, batch %d", b.description, b.PathName(), b.options.Depth, b.options.Batch)
 }
+
+// PathName says how the queues are driven.
+func (b *Backend) PathName() string { return mlx5.PathName(b.direct) }
 
 // Close implements send.Backend.
 func (b *Backend) Close() error {
@@ -168,6 +188,11 @@ func (b *Backend) Close() error {
 	}
 	b.closed = true
 	err := b.stop()
+	for _, s := range b.senders {
+		if s.queue != nil {
+			err = errors.Join(err, s.queue.close())
+		}
+	}
 	for _, region := range b.regions {
 		err = errors.Join(err, region.Close())
 	}

@@ -39,12 +39,12 @@ func (r *ring[Entry]) close() error {
 }
 
 type sender struct {
-	fd       int
-	name     string // of the interface
-	umem     uintptr
-	zeroCopy bool
-	tx       ring[unix.XDPDesc]
-	done     ring[uint64]
+	fd         int
+	name       string // of the interface
+	umem       uintptr
+	zeroCopy   bool
+	tx         ring[unix.XDPDesc]
+	done, fill ring[uint64]
 
 	// Descriptors put in tx, and seen in done.
 	submitted, reaped uint32

@@ -22,6 +22,8 @@ const (
 	chunk = 4096
 	// ringSize is the number of descriptors in flight.
 	ringSize = 2048
+	// spareChunks fill a receive queue of the usual size, for each socket.
+	spareChunks = 1024
 
 	// maxTxBudget is XDP_MAX_TX_SKB_BUDGET (Linux 6.17): the descriptors that copy
 	// mode sends in one call, which are else defaultBudget.
@@ -34,12 +36,18 @@ const (
 // Layout keeps frames within chunks where they fit.
 var Layout = slab.Layout{MinFrame: frame.MinLength, Boundary: chunk}
 
+// SpareBytes is the memory that the sockets need for receiving. In zero-copy mode
+// the driver receives into the socket's memory on its queue, and then copies what
+// is not for the socket to the kernel. With no chunks it would drop all of it.
+func SpareBytes(threads int) int { return threads * spareChunks * chunk }
+
 // Options configure the sockets.
 type Options struct {
-	Interface    *route.Interface
-	Memory       []byte // holds every frame, and starts on a page
-	LargestFrame int    // bytes
-	Threads      int    // thread i takes the interface's queue i
+	Interface *route.Interface
+	// Memory starts on a page with SpareBytes(Threads) that hold nothing, and then has every frame.
+	Memory       []byte
+	LargestFrame int // bytes
+	Threads      int // thread i takes the interface's queue i
 }
 
 // Backend implements send.Backend.
@@ -70,6 +78,9 @@ func newSocket() (int, error) {
 
 // Open binds a socket for each thread.
 func Open(options Options) (*Backend, error) {
+	if !options.Interface.NativeXDP { // copy mode receives as ever, so the spare chunks need not be pinned
+		options.Memory = options.Memory[SpareBytes(options.Threads):]
+	}
 	b := &Backend{options: options}
 	for queue := range options.Threads {
 		fd, err := newSocket()
@@ -92,20 +103,26 @@ func (b *Backend) setUp(s *sender, queue int) error {
 		return fmt.Errorf("register %d MiB for AF_XDP: %w (each thread's share counts against the memlock limit: raise `ulimit -l`, or lower --memory)",
 			(umem.Len+1<<20-1)>>20, err)
 	}
-	// Nothing is received, but a socket cannot be bound without a fill ring.
 	var offsets unix.XDPMmapOffsets
 	err := errors.Join(
-		unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_UMEM_FILL_RING, 64),
+		unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_UMEM_FILL_RING, ringSize),
 		unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_UMEM_COMPLETION_RING, ringSize),
 		unix.SetsockoptInt(s.fd, unix.SOL_XDP, unix.XDP_TX_RING, ringSize),
 		getsockopt(s.fd, unix.XDP_MMAP_OFFSETS, &offsets))
 	if err == nil {
 		err = errors.Join(
 			s.tx.open(s.fd, unix.XDP_PGOFF_TX_RING, offsets.Tx),
-			s.done.open(s.fd, unix.XDP_UMEM_PGOFF_COMPLETION_RING, offsets.Cr))
+			s.done.open(s.fd, unix.XDP_UMEM_PGOFF_COMPLETION_RING, offsets.Cr),
+			s.fill.open(s.fd, unix.XDP_UMEM_PGOFF_FILL_RING, offsets.Fr))
 	}
 	if err != nil {
 		return fmt.Errorf("make AF_XDP rings: %w", err)
+	}
+	if b.options.Interface.NativeXDP {
+		for i := range spareChunks {
+			s.fill.entries[i] = uint64(SpareBytes(queue) + i*chunk)
+		}
+		s.fill.producer.Store(spareChunks)
 	}
 	if err := b.bind(s.fd, queue); err != nil {
 		return err
@@ -176,7 +193,7 @@ func (b *Backend) Describe() string {
 	if b.senders[0].zeroCopy {
 		mode = "zero-copy mode"
 	} else if !b.options.Interface.NativeXDP {
-		mode += " (zero-copy needs an XDP program in the driver)"
+		mode += " (zero-copy needs an XDP program in the driver, and most refuse it at a jumbo MTU)"
 	}
 	return fmt.Sprintf("AF_XDP on %s in %s", b.options.Interface.Name, mode)
 }
@@ -185,7 +202,7 @@ func (b *Backend) Describe() string {
 // as a driver may read them.
 func (b *Backend) Close() (err error) {
 	for _, s := range b.senders {
-		err = errors.Join(err, s.tx.close(), s.done.close(), unix.Close(s.fd))
+		err = errors.Join(err, s.tx.close(), s.done.close(), s.fill.close(), unix.Close(s.fd))
 	}
 	b.senders = nil
 	return err

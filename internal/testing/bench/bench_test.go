@@ -47,6 +47,7 @@ func TestVerdicts(t *testing.T) {
 	r.target("met", rates.ratio("peer"), "x", atLeast(2))
 	r.target("barely missed", 0.500001, "x", atMost(0.5))
 	r.target("failed peer", rates.ratio("broken"), "x", atLeast(2))
+	r.target("paired", comparison{{values: []float64{2, 20, 9}}, {name: "peer", values: []float64{1, 10, 1}}}.pairedRatio(0, "peer"), "x", atMost(2))
 	r.target("unknown", math.NaN(), "x", atMost(2))
 	for _, want := range []string{
 		"| rate | ours | 3 | 2 to 9 |  | 3 of 10 |",
@@ -55,6 +56,7 @@ func TestVerdicts(t *testing.T) {
 		"| met | 2x | at least 2x | yes |",
 		"| barely missed | 0.5x | at most 0.5x | **no** |",
 		"| failed peer |  | at least 2x | not measured |",
+		"| paired | 2x | at most 2x | yes |",
 		"| unknown |  | at most 2x | not measured |",
 	} {
 		if !strings.Contains(r.markdown(), want) {

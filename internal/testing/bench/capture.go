@@ -33,7 +33,7 @@ func (l *lab) numbered(datagrams, size, hosts int, due schedule) capture {
 	payload := make([]byte, size)
 	return l.writeCapture(datagrams, func(n int) pcap.Datagram {
 		d := capgen.Nth(n, payload)
-		d.Time, d.Dst = capgen.Start.Add(due(n)), destination(n%hosts)
+		d.Time, d.Src, d.Dst = capgen.Start.Add(due(n)), sender, destination(n%hosts)
 		return d
 	})
 }
@@ -59,7 +59,7 @@ func (l *lab) writeCapture(datagrams int, nth func(n int) pcap.Datagram) capture
 	out := capgen.NewWriter(file)
 	for n := range datagrams {
 		d := nth(n)
-		d.Src, c.size = sender, len(d.Payload)
+		c.size = len(d.Payload)
 		if err := out.Write(&d); err != nil {
 			l.t.Fatal(err)
 		}

@@ -153,20 +153,25 @@ func (l *lab) length(full time.Duration) time.Duration {
 	return full
 }
 
-// pinned returns a command that runs on one CPU, and not for ever.
-func (l *lab) pinned(cpu int, words ...string) *exec.Cmd {
+// bounded returns a command that does not run for ever.
+func (l *lab) bounded(program string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	l.t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, "taskset", append([]string{"-c", strconv.Itoa(cpu)}, words...)...)
+	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.WaitDelay = time.Second
 	return cmd
 }
 
+// pinned returns a bounded command that runs on one CPU.
+func (l *lab) pinned(cpu int, words ...string) *exec.Cmd {
+	return l.bounded("taskset", append([]string{"-c", strconv.Itoa(cpu)}, words...)...)
+}
+
 // compiled returns the path of a program of the folder c.
-func (l *lab) compiled(name string) string {
+func (l *lab) compiled(name string, libraries ...string) string {
 	return testenv.Built(l.t, name, func(path string) *exec.Cmd {
 		source := filepath.Join(testenv.Root(), "internal/testing/bench/c", name+".c")
-		return exec.Command(testenv.Program(l.t, "gcc", "gcc"), "-O2", "-Wall", "-o", path, source)
+		return exec.Command(testenv.Program(l.t, "gcc", "gcc"), append([]string{"-O2", "-Wall", "-o", path, source}, libraries...)...)
 	})
 }
 

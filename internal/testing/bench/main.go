@@ -33,6 +33,8 @@ var parts = []part{
 	{"accuracy", measureAccuracy},
 	{"stall", measureStall},
 	{"verbs", measureVerbs},
+	{"verbs-paced", measurePacedFrames},
+	{"verbs-recv", measureVerbsReceiving},
 	{"start", measureStart},
 	{"stream", measureStreaming},
 	{"cpu", measureCPU},
@@ -60,7 +62,7 @@ func main() {
 		os.Exit(2)
 	}
 	if os.Getenv(scratchVariable) != "" && os.Getpid() == 1 {
-		// Packages testenv and fakeverbs serve tests, so the parts run as tests.
+		// Packages testenv and card serve tests, so the parts run as tests.
 		_ = flag.CommandLine.Parse(nil)
 		testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "bench", F: s.run}}, nil, nil)
 	}

@@ -78,7 +78,7 @@ func measureAdvance(l *lab) {
 	const what, size, header, packetsPerHeap = "SPEAD, 8192 bytes", 8192, 64, 8
 	heaps := streamgen.SPEAD{PacketsPerHeap: packetsPerHeap, DataSize: size - header}.Datagrams(loopDatagrams / packetsPerHeap)
 	file := l.writeCapture(len(heaps), func(n int) pcap.Datagram {
-		heaps[n].Dst = receiver
+		heaps[n].Src, heaps[n].Dst = sender, receiver
 		return heaps[n]
 	})
 	if file.size != size {

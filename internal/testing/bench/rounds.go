@@ -38,12 +38,29 @@ func (c comparison) median(name string) float64 {
 // ratio is udpreplay's median over that of another contender.
 func (c comparison) ratio(name string) float64 { return c[0].median() / c.median(name) }
 
+// pairedRatio is the median over the rounds of series i over the named one.
+func (c comparison) pairedRatio(i int, name string) float64 {
+	var ratios []float64
+	for _, other := range c {
+		for round := range min(len(other.values), len(c[i].values)) {
+			if other.name == name {
+				ratios = append(ratios, c[i].values[round]/other.values[round])
+			}
+		}
+	}
+	return quantile(ratios, 0.5)
+}
+
 // inTurn runs the contenders one after another in each round, and each round
 // starts with another. It returns a comparison for each value of an outcome.
 // One that fails is left out with a note, and fails the part if it is udpreplay.
-func (l *lab) inTurn(what string, field []contender, run func(contender) (outcome, error)) (results []comparison) {
+func (l *lab) inTurn(what string, field []contender, run func(contender) (outcome, error)) []comparison {
+	return l.inRounds(l.rounds, what, field, run)
+}
+
+func (l *lab) inRounds(rounds int, what string, field []contender, run func(contender) (outcome, error)) (results []comparison) {
 	outcomes, failed := make([][]outcome, len(field)), make([]bool, len(field))
-	for round := range l.rounds {
+	for round := range rounds {
 		for turn := range field {
 			i := (round + turn) % len(field)
 			if failed[i] {

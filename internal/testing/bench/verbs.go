@@ -2,55 +2,143 @@ package main
 
 import (
 	"fmt"
-	"testing"
-	"time"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
-	"github.com/udpreplay/udpreplay/pcap"
-	"github.com/udpreplay/udpreplay/replay"
 )
 
-// measureVerbs gives the cost of the software alone: the library's post and poll do nothing.
-func measureVerbs(l *lab) {
-	nic := fakeverbs.New(l.t, fakeverbs.Options{Null: true})
-	verbs := l.ours.with("--mode ibv")
-	var file capture
-	for _, size := range []int{64, 8192} {
-		file = l.loop(size, 1)
-		what := fmt.Sprintf("Verbs path on a library that does nothing, %d bytes", size)
-		costs := l.inTurn(what, []contender{verbs}, func(c contender) (outcome, error) {
-			words := c.with("--duration " + l.length(400*time.Millisecond).String()).command(job{kind: flat, capture: file, passes: 0})
-			before := nic.Report().Frames
-			var sent summary
-			testenv.Run(l.t, nic.Attach(l.pinned(l.senderCPU, words...))).Expect(0).Summary(&sent)
-			posted := nic.Report().Frames - before
-			return outcome{[]float64{sent.Seconds * 1e9 / float64(posted)}, sent.Packets, posted}, nil
-		})[0]
-		l.report.figure(what+" (ns a frame)", costs)
-		l.report.target(what, costs[0].median(), " ns a frame", atMost(20))
-	}
-	nic.Load()
-	l.report.target("Verbs path: allocations for a million more frames", l.extraAllocations(file, 1e6), "", atMost(0))
+// These parts run on the emulated card, through the installed libibverbs and mlx5
+// provider. They give the cost of software, and not the rate of a card.
+
+const (
+	bareName = "bare ibv_post_send loop"
+	// shortRuns is how many runs of a third of a second make up a round. The host
+	// changes its speed less within such runs than between them.
+	shortRuns  = 3
+	rawSending = "--mode ibv --bind 192.0.2.1 --host 239.1.1.1 --repeat"
+)
+
+// builtForInstant builds with the tag by which direct queues let the card work when the CQ is empty.
+func (l *lab) builtForInstant(name string, words ...string) string {
+	return testenv.Built(l.t, name, func(path string) *exec.Cmd {
+		build := exec.Command("go", slices.Concat(words[:len(words)-1], []string{"-tags=instantcard", "-o", path}, words[len(words)-1:])...)
+		build.Dir, build.Env = testenv.Root(), append(os.Environ(), "CGO_ENABLED=0")
+		return build
+	})
 }
 
-// extraAllocations leaves out what a run of any length allocates to start and end.
-func (l *lab) extraAllocations(file capture, frames uint64) float64 {
-	source, err := pcap.Open(pcap.Options{}, file.path)
-	testenv.Must(l.t, err)
-	player, err := replay.Open(l.t.Context(), source, replay.Config{Mode: replay.ModeVerbs, Destination: receiver})
-	testenv.Must(l.t, err)
-	defer player.Close()
-	allocations := func(frames uint64) float64 {
-		var counts []float64 // they vary with whether the runtime has a spare thread
-		for range 15 {
-			counts = append(counts, testing.AllocsPerRun(1, func() {
-				if stats, err := player.Run(l.t.Context(), replay.Run{Packets: frames}); err != nil || stats.Packets != frames {
-					l.t.Fatalf("sent %d of %d frames: %v", stats.Packets, frames, err)
-				}
-			}))
-		}
-		return quantile(counts, 0.5)
+func (l *lab) instantBinary() string {
+	return l.builtForInstant("udpreplay-instant", "build", "./cmd/udpreplay")
+}
+
+// A cost is in ns for each frame, from the first frame until the QP is destroyed.
+type cost struct {
+	wall float64
+	own  float64 // the process's CPU time, less the emulated card's
+}
+
+// onCard runs a command on both CPUs, since the card has a thread of its own.
+// The command must send or receive at least that many frames.
+func (l *lab) onCard(options card.Options, frames int, words []string, env ...string) (cost, error) {
+	options.Lenient = true // other programs need not keep our rules
+	host := card.New(l.t, options)
+	host.AllowLeaks()
+	host.AddEnv(env...)
+	cmd := host.Attach(l.bounded("taskset", append([]string{"-c", fmt.Sprint(l.senderCPU, ",", l.receiverCPU)}, words...)...))
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return cost{}, fmt.Errorf("%w: %s", err, output)
 	}
-	return allocations(loopDatagrams+frames) - allocations(loopDatagrams)
+	report := host.Report()
+	if handled := report.Frames + report.Received; handled < frames {
+		return cost{}, fmt.Errorf("the card handled %d of %d frames", handled, frames)
+	}
+	return cost{float64(report.WallNanoseconds) / float64(frames), float64(report.OwnNanoseconds) / float64(frames)}, nil
+}
+
+func (l *lab) frames(full int) int {
+	if l.quick {
+		return full / 10
+	}
+	return full
+}
+
+// sendCost sends input, which has that many packets, again and again.
+func (l *lab) sendCost(options card.Options, c contender, input string, packets int) (cost, error) {
+	passes := l.frames(16e6) / packets
+	return l.onCard(options, passes*packets, slices.Concat([]string{c.program}, strings.Fields(c.template+" "+rawSending), []string{strconv.Itoa(passes), input}))
+}
+
+func (l *lab) rawSenders(udpreplay string) []contender {
+	direct := contender{"udpreplay", udpreplay, ""}
+	field := []contender{direct, direct.with("--no-direct")}
+	if l.ska != "" {
+		field = append(field, contender{skaName, l.ska, ""})
+	}
+	return field
+}
+
+func measureVerbs(l *lab) {
+	bare := l.compiled("bare", "-libverbs", "-lmlx5")
+	loops := []contender{{bareName, bare, ""}, {"bare loop that writes WQEs", bare, "--direct"}}
+	ownTime := func(what string, options card.Options, field []contender, input string, packets int) comparison {
+		options.Mode = card.Instant
+		costs := l.inRounds(shortRuns*l.rounds, what, field, func(c contender) (outcome, error) {
+			spent, err := l.sendCost(options, c, input, packets)
+			return outcome{values: []float64{spent.own}}, err
+		})[0]
+		l.report.figure(what+" (ns)", costs)
+		return costs
+	}
+	field := append(l.rawSenders(l.instantBinary()), loops...)
+	for _, size := range []string{"64", "8264"} {
+		costs := ownTime("Raw-packet QP, own CPU time a frame, "+size+" bytes", card.Options{}, field, size, 1)
+		l.report.target("Direct queues, CPU time a frame, "+size+" bytes", costs.pairedRatio(0, bareName), " × the "+bareName, atMost(1.0/3))
+		l.report.target("Library path, CPU time a frame, "+size+" bytes", costs.pairedRatio(1, bareName), " × the "+bareName, atMost(1.4))
+	}
+	ownTime("The same on a card that needs inline headers, 64 bytes", card.Options{InlineHeaders: true}, field[:len(field)-1], "64", 1)
+	large := l.large(100e6, 64)
+	ownTime("The same from a capture of 100 MB, 64 bytes", card.Options{}, l.rawSenders(l.instantBinary()), large.path, large.datagrams)
+
+	what := "Raw-packet QP, with the card on the other core, 64 bytes"
+	rates := l.inRounds(shortRuns*l.rounds, what, append(l.rawSenders(l.udpreplay), loops...), func(c contender) (outcome, error) {
+		spent, err := l.sendCost(card.Options{Mode: card.Null}, c, "64", 1)
+		return outcome{values: []float64{1e3 / spent.wall}}, err
+	})[0]
+	l.report.figure(what+" (million frames a second)", rates)
+	l.report.target("Direct queues, frames a second", rates.pairedRatio(0, bareName), " × the "+bareName, atLeast(1.5))
+}
+
+// measurePacedFrames runs a benchmark of package replay, which alone can leave the waits out.
+func measurePacedFrames(l *lab) {
+	const what = "`--advance spead`, paced, direct, 8,264 bytes, outside the wait"
+	program, file := l.builtForInstant("replay.test", "test", "-c", "./replay"), l.telescope(l.frames(16_000))
+	costs := l.inRounds(shortRuns*l.rounds, what, []contender{l.ours}, func(contender) (outcome, error) {
+		frames := l.frames(5e6)
+		spent, err := l.onCard(card.Options{Mode: card.Instant}, frames,
+			[]string{program, "-test.run=^$", "-test.bench=PacedFrames", fmt.Sprintf("-test.benchtime=%dx", frames)}, "UDPREPLAY_BENCH_CAPTURE="+file.path)
+		return outcome{values: []float64{spent.own}}, err
+	})[0]
+	l.report.figure(what+" (ns a frame)", costs)
+	l.report.target(what, costs[0].median(), " ns a frame", atMost(50))
+}
+
+func measureVerbsReceiving(l *lab) {
+	packets := l.frames(3e6)
+	feed := l.telescopeHeaders(packets + 100_000) // recv discards what comes while it sets up
+	direct := contender{"udpreplay", l.instantBinary(), ""}
+	library := direct.with("--no-direct")
+	const what = "`recv --ibv`, own CPU time a packet, 8,264 bytes"
+	costs := l.inRounds(shortRuns*l.rounds, what, []contender{direct, direct.with("--sequence spead"), library, library.with("--clock software")}, func(c contender) (outcome, error) {
+		words := strings.Fields(fmt.Sprintf("recv --mode ibv -q -i %s --count %d %s %s", senderInterface, packets, c.template, telescopeEndpoint))
+		spent, err := l.onCard(card.Options{Mode: card.Instant, Feed: feed}, packets, append([]string{c.program}, words...))
+		return outcome{values: []float64{spent.own}}, err
+	})[0]
+	l.report.figure(what+" (ns)", costs)
+	l.report.target("`recv --ibv` with timestamps, 8,264 bytes", costs[0].median(), " ns a packet", atMost(50))
+	l.report.target("The same with `--sequence spead`", costs[1].median(), " ns a packet", atMost(150))
 }

@@ -4,8 +4,9 @@
 //
 //	<!-- run -->          every command must exit 0
 //	<!-- run exit=3 -->   the block must end with that status
-//	<!-- run verbs -->    eth2 has the emulated RDMA card, and nothing may fall back
+//	<!-- run verbs -->    eth2 has the emulated ConnectX card, and nothing may fall back
 //	                      to sockets; without this word, libibverbs is missing
+//	<!-- run rdma -->     the same, with a device that has reliable QPs and no raw ones
 //	<!-- run prints -->   each line that shows output, but for "...", must be printed
 //	<!-- foreign -->      not run or checked: it shows another program named udpreplay
 //

@@ -19,6 +19,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -27,7 +28,7 @@ import (
 
 const (
 	patience = 90 * time.Second // for one block
-	card     = "eth2"
+	cardName = "eth2"
 )
 
 var fellBack = regexp.MustCompile(`(?m)^udpreplay: (falling back|.* over TCP, since)`)
@@ -85,7 +86,9 @@ func (b block) run(t *testing.T, folder string) error {
 		if status, err := strconv.Atoi(strings.TrimPrefix(option, "exit=")); err == nil {
 			want = status
 		} else if option == "verbs" {
-			verbs = fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: card}}}).Env()
+			verbs = card.New(t, card.Options{Devices: []card.Device{{Interface: cardName}}}).Env()
+		} else if option == "rdma" {
+			verbs = fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: cardName}}}).Env()
 		} else if option != "prints" {
 			return fmt.Errorf("the comment has the unknown word %q", option)
 		}
@@ -108,7 +111,7 @@ func (b block) run(t *testing.T, folder string) error {
 	switch unprinted := b.unprinted(string(printed)); {
 	case shell.ProcessState.ExitCode() != want:
 		fault = fmt.Sprintf("%v, want %d", shell.ProcessState, want)
-	case slices.Contains(b.mark, "verbs") && fellBack.Match(printed):
+	case (slices.Contains(b.mark, "verbs") || slices.Contains(b.mark, "rdma")) && fellBack.Match(printed):
 		fault = "it did not use the card"
 	case slices.Contains(b.mark, "prints") && unprinted != "":
 		fault = fmt.Sprintf("it did not print %q", unprinted)
@@ -139,12 +142,12 @@ func scratch(t *testing.T) string {
 
 // plugIn gives the namespace the interface that the pages speak of.
 func plugIn(t *testing.T) {
-	link := testenv.NewLink(t, 0, 9000)
+	link := card.NewLink(t, 0, 9000)
 	near, err := netlink.LinkByName(link.Near.Name)
 	testenv.Must(t, err)
-	if netlink.LinkSetName(near, card) != nil { // before Linux 6.2 it must be down, and so loses IPv6
+	if netlink.LinkSetName(near, cardName) != nil { // before Linux 6.2 it must be down, and so loses IPv6
 		testenv.Must(t, netlink.LinkSetDown(near))
-		testenv.Must(t, netlink.LinkSetName(near, card))
+		testenv.Must(t, netlink.LinkSetName(near, cardName))
 		testenv.Must(t, netlink.LinkSetUp(near))
 	}
 	testenv.Must(t, netlink.RouteAdd(&netlink.Route{LinkIndex: near.Attrs().Index, Gw: net.ParseIP(link.Far.IPv4)}))

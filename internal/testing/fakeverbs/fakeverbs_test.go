@@ -8,43 +8,35 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/udpreplay/udpreplay/internal/testing/emulation"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // runClient runs a C program that makes one mistake, since package ibv cannot make them all.
-func runClient(t *testing.T, mistake string) (*NIC, testenv.Result) {
+func runClient(t *testing.T, mistake string) (*emulation.Host, testenv.Result) {
 	library := Library(t)
 	client := testenv.Built(t, "fakeverbs/client", func(path string) *exec.Cmd {
 		return exec.Command(testenv.Program(t, "gcc", "gcc"), "-o", path, "testdata/client/client.c", library)
 	})
-	nic := New(t, Options{Devices: []Device{{Interface: "absent"}}, PortDownAt: 4})
+	nic := New(t, Options{Devices: []Device{{Interface: "absent", RawQPs: true}}, PortDownAt: 4})
 	return nic, testenv.Run(t, nic.Attach(exec.Command(client, mistake)))
-}
-
-// expectVerdict checks that the NIC would fail the test, and then lets it pass.
-func expectVerdict(t *testing.T, nic *NIC, text string) {
-	if err := nic.verdict(); err == nil || !strings.Contains(err.Error(), text) {
-		t.Errorf("the verdict is %v, want %q", err, text)
-	}
-	testenv.Must(t, os.Truncate(filepath.Join(nic.folder, "violations"), 0))
-	nic.AllowLeaks()
 }
 
 func TestCorrectProgramPasses(t *testing.T) {
 	nic, result := runClient(t, "none")
 	result.Expect(0)
-	want := Report{
-		Frames: 3, Bytes: 180, Lost: 1, Posts: 4, LongestChain: 1, Signalled: 1, MostInFlight: 4, Wakeups: 1,
+	want := emulation.Report{
+		Frames: 4, Bytes: 240, LongestChain: 1, Signalled: 1, MostInFlight: 4, Wakeups: 1,
 		Registrations: 2, RegisteredBytes: 5 * 4096, SendDepth: 4, RecvDepth: 4,
 	}
 	if got := nic.Report(); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
-	records, err := os.ReadFile(filepath.Join(nic.folder, "report"))
+	records, err := os.ReadFile(filepath.Join(nic.Folder, "report"))
 	testenv.Must(t, err)
-	for field := range reflect.TypeFor[Report]().Fields() {
+	for field := range reflect.TypeFor[emulation.Report]().Fields() {
 		if !strings.Contains(string(records), field.Name+"\x00") {
 			t.Errorf("the library does not count %s", field.Name)
 		}
@@ -54,7 +46,7 @@ func TestCorrectProgramPasses(t *testing.T) {
 func TestLeakIsCaught(t *testing.T) {
 	nic, result := runClient(t, "leak")
 	result.Expect(0)
-	expectVerdict(t, nic, "left open: 1")
+	nic.ExpectViolation("left open: 1")
 }
 
 func TestMistakesAreCaught(t *testing.T) {
@@ -70,8 +62,6 @@ func TestMistakesAreCaught(t *testing.T) {
 		"past the end":      "outside their region",
 		"before the start":  "outside their region",
 		"read-only":         "read-only region",
-		"long frame":        "exceeds the MTU",
-		"short frame":       "not padded",
 		"checksum offload":  "capability",
 		"inline":            "bytes inline",
 		"unsignalled":       "send queue of 4 overflowed",
@@ -93,8 +83,8 @@ func TestMistakesAreCaught(t *testing.T) {
 	} {
 		t.Run(mistake, func(t *testing.T) {
 			nic, result := runClient(t, mistake)
-			result.Expect(86, "fakeverbs: violation", text)
-			expectVerdict(t, nic, text)
+			result.Expect(86, "verbs violation", text)
+			nic.ExpectViolation(text)
 		})
 	}
 }

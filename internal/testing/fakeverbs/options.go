@@ -5,12 +5,13 @@ import (
 	"fmt"
 	"math"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/testing/emulation"
 )
 
-// Options describe the emulated host. The zero value is one healthy card, fake0
-// on the interface near0, with hardware pacing and timestamps.
+// Options describe the emulated host. The zero value is one healthy RoCE device,
+// fake0 on the interface near0, with timestamps and no raw-packet QPs.
 type Options struct {
 	Devices         []Device // nil means one zero Device
 	NoDevices       bool     // the device list is empty
@@ -18,57 +19,48 @@ type Options struct {
 
 	MaxDepth   int           // of a send or receive queue; default 32768
 	MaxCQDepth int           // default 4194303
+	MaxInline  int           // bytes; default 512
 	Latency    time.Duration // how long a send waits before it leaves; default 20 µs
 
-	MinRateKbps, MaxRateKbps uint32 // default 1 and 100,000,000
-	NoPacing                 bool
-	NoBurst                  bool // a burst or typical size gives EINVAL
-	RateTableFull            bool // a rate limit gives ENOSPC
-
-	ClockKHz      uint64 // default 156,250
-	ClockMask     uint64 // default 63 bits
-	ClockStart    uint64 // the ticks when the process first lists devices
-	NoTimestamps  bool
-	NoDropCounter bool
+	ClockKHz     uint64 // default 156,250
+	ClockMask    uint64 // default 63 bits
+	ClockStart   uint64 // the ticks when the process first lists devices
+	NoTimestamps bool
 
 	MemlockBytes int64 // pinning more than this, queues included, gives ENOMEM; 0 is no limit
-	RealMemlock  bool  // the process's RLIMIT_MEMLOCK is the limit, even for root
 
 	// Faults strike a process's Nth send, counted from 1; the N-1 before it succeed.
-	FailAt int // it fails, signalled or not, and the QP's later requests are flushed
-	// PortDownAt raises the event and changes the port's state. As on a real card,
-	// raw frames go on completing, and count as Lost. Set StallAt too to stop them.
-	PortDownAt int
-	StallAt    int // nothing more is sent or completed
+	FailAt     int // it fails, signalled or not, and the QP's later requests are flushed
+	PortDownAt int // the event is raised, and the port's state changes
 	RefuseAt   int // the post takes the chain up to it and gives EINVAL, once
 
-	FailReceiveAt int  // the Nth arrival fails, and the QP's other requests are flushed
-	FailPolls     bool // every poll gives the provider's own error code
-
-	// Null makes posting and polling sends do next to nothing, for benchmarks.
-	// Nothing is checked or sent, and Frames is counted when the QP is closed.
-	Null bool
+	FailPolls bool // every poll gives the provider's own error code
 }
 
-// A Device is one emulated card, with one port.
+// A Fabric is the kind of network that a Device is on.
+type Fabric int
+
+// The fabrics.
+const (
+	RoCE       Fabric = iota
+	InfiniBand        // it has a LID, and the partition keys 0xffff and 0x8001
+	IWARP             // Ethernet; its GID is a MAC address, and QPs connect only through librdmacm
+	EFA               // it has no link layer and no reliable QPs
+)
+
+// A Device is one emulated device, with one port.
 type Device struct {
-	Name string // default fake0, fake1 and so on
-	// Interface is where its frames go and its GIDs come from; default near0,
-	// near1 and so on. If there is no such interface, frames are only counted.
-	Interface  string
-	RawQPError syscall.Errno // such as EOPNOTSUPP or EPERM
-	RoCEOff    bool          // it has no GIDs
-	InfiniBand bool          // it has a LID, and no raw-packet QPs
-	PortDown   bool
+	Name      string // default fake0, fake1 and so on
+	Interface string // where its GIDs come from; default near0, near1 and so on
+	Fabric    Fabric
+	// RawQPs gives it raw-packet QPs whose frames are only counted, and flow rules for IPv4 alone.
+	RawQPs   bool
+	PortDown bool
 }
 
 // settings returns the value of FAKEVERBS, which testdata/config.c reads.
 func (o Options) settings() string {
-	number := map[bool]int{true: 1}
-	o.MaxRateKbps = cmp.Or(o.MaxRateKbps, 100_000_000)
-	if o.NoPacing {
-		o.MaxRateKbps = 0
-	}
+	flag := emulation.Flag
 	o.ClockKHz = cmp.Or(o.ClockKHz, 156_250)
 	if o.NoTimestamps {
 		o.ClockKHz = 0
@@ -78,18 +70,13 @@ func (o Options) settings() string {
 	}
 	var words strings.Builder
 	add := func(format string, values ...any) { fmt.Fprintf(&words, format+" ", values...) }
-	add("no_kernel=%d null=%d", number[o.NoKernelSupport], number[o.Null])
-	add("max_depth=%d max_cq_depth=%d", cmp.Or(o.MaxDepth, 32768), cmp.Or(o.MaxCQDepth, 1<<22-1))
-	add("latency_ns=%d", cmp.Or(o.Latency, 20*time.Microsecond))
-	add("min_kbps=%d max_kbps=%d", cmp.Or(o.MinRateKbps, 1), o.MaxRateKbps)
-	add("no_burst=%d rate_table_full=%d", number[o.NoBurst], number[o.RateTableFull])
+	add("no_kernel=%d memlock=%d latency_ns=%d", flag(o.NoKernelSupport), o.MemlockBytes, cmp.Or(o.Latency, 20*time.Microsecond))
+	add("max_depth=%d max_cq_depth=%d max_inline=%d", cmp.Or(o.MaxDepth, 32768), cmp.Or(o.MaxCQDepth, 1<<22-1), cmp.Or(o.MaxInline, 512))
 	add("clock_khz=%d clock_mask=%d clock_start=%d", o.ClockKHz, cmp.Or(o.ClockMask, math.MaxInt64), o.ClockStart)
-	add("no_drop_counter=%d memlock=%d real_memlock=%d", number[o.NoDropCounter], o.MemlockBytes, number[o.RealMemlock])
-	add("fail_at=%d port_down_at=%d stall_at=%d", o.FailAt, o.PortDownAt, o.StallAt)
-	add("refuse_at=%d fail_receive_at=%d fail_polls=%d", o.RefuseAt, o.FailReceiveAt, number[o.FailPolls])
+	add("fail_at=%d port_down_at=%d refuse_at=%d fail_polls=%d", o.FailAt, o.PortDownAt, o.RefuseAt, flag(o.FailPolls))
 	for i, d := range o.Devices {
-		add("device=%s,%s,%d,%d,%d,%d", cmp.Or(d.Name, fmt.Sprint("fake", i)), cmp.Or(d.Interface, fmt.Sprint("near", i)),
-			int(d.RawQPError), number[d.RoCEOff], number[d.InfiniBand], number[d.PortDown])
+		add("device=%s,%s,%d,%d,%d", cmp.Or(d.Name, fmt.Sprint("fake", i)), cmp.Or(d.Interface, fmt.Sprint("near", i)),
+			d.Fabric, flag(d.RawQPs), flag(d.PortDown))
 	}
 	return words.String()
 }

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
@@ -24,7 +24,7 @@ const (
 // guest has no compilers.
 var prebuilt = []func(testing.TB) string{
 	testenv.Binary,
-	fakeverbs.Library,
+	card.Library,
 	ibvTests,
 }
 

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
-	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
@@ -55,7 +55,7 @@ func TestFramesCarryTheVLANTag(t *testing.T) {
 		{"ibv", true, []string{"--host", "239.1.0.1", "-i", "vlan7"}},
 		{"xdp", false, []string{"--host", "239.1.0.1", "--bind", "203.0.113.1"}},
 	} {
-		nic := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{RoCEOff: c.roceOff}}})
+		nic := card.New(t, card.Options{Devices: []card.Device{{RoCEOff: c.roceOff}}})
 		testenv.Run(t, nic.Attach(testenv.Udpreplay(t, append(c.where, "--mode", c.mode, "--port", "7148", capture)...))).Expect(0)
 		for i, got := range sink.Take(2) {
 			if source := got.Src.Addr().String(); !bytes.Equal(got.Payload, datagrams[i].Payload) || source != "203.0.113.1" && source != "2001:db8:7::1" {
@@ -71,7 +71,7 @@ func TestFlowRulesNeedAnOrdinaryVLAN(t *testing.T) {
 	}
 	link := testenv.NewLink(t, 0, 1500)
 	addVLAN(t, link.Near.Name, netlink.VLAN_PROTOCOL_8021AD, "203.0.113.1/24")
-	nic := fakeverbs.New(t, fakeverbs.Options{})
+	nic := card.New(t, card.Options{})
 	receiver := testenv.Udpreplay(t, "recv", "--mode", "ibv", "--duration", "1s", "203.0.113.1:7148")
 	testenv.Run(t, nic.Attach(receiver)).Expect(1, "802.1ad tag of vlan7")
 }

@@ -59,8 +59,8 @@ func NewLink(t testing.TB, n, mtu int) *Link {
 		Missing(t, fmt.Sprintf("veth interfaces (%v)", err))
 	}
 	l.Near.raise(t)
-	l.AtFar(func() { l.Far.raise(t); l.Far.awaitCarrier(t) })
-	l.Near.awaitCarrier(t)
+	l.AtFar(func() { l.Far.raise(t); AwaitCarrier(t, l.Far.Name) })
+	AwaitCarrier(t, l.Near.Name)
 	return l
 }
 
@@ -101,11 +101,11 @@ func (e End) raise(t testing.TB) {
 	Must(t, netlink.LinkSetUp(link))
 }
 
-// awaitCarrier waits for the link-local address, which the kernel adds once it
+// AwaitCarrier waits for an interface's link-local address, which the kernel adds once it
 // has noticed the carrier. Until then the link drops packets.
-func (e End) awaitCarrier(t testing.TB) {
+func AwaitCarrier(t testing.TB, name string) {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
-		link, err := netlink.LinkByName(e.Name)
+		link, err := netlink.LinkByName(name)
 		Must(t, err)
 		addrs, _ := netlink.AddrList(link, netlink.FAMILY_V6) // an interrupted dump is tried again
 		for _, addr := range addrs {
@@ -114,7 +114,7 @@ func (e End) awaitCarrier(t testing.TB) {
 			}
 		}
 	}
-	t.Fatalf("%s has no carrier", e.Name)
+	t.Fatalf("%s has no carrier", name)
 }
 
 // NeedXDP skips the test unless it may open AF_XDP sockets.

@@ -21,7 +21,9 @@ const isolatedVariable = "UDPREPLAY_TEST_ISOLATED" // set in a process that Isol
 //	if !testenv.Isolate(t) {
 //		return
 //	}
-func Isolate(t *testing.T) bool {
+//
+// env has more variables for that process, as NAME=VALUE.
+func Isolate(t *testing.T, env ...string) bool {
 	t.Helper()
 	if os.Getenv(isolatedVariable) != "" {
 		Must(t, loopbackUp())
@@ -32,7 +34,7 @@ func Isolate(t *testing.T) bool {
 		pattern = append(pattern, "^"+regexp.QuoteMeta(part)+"$")
 	}
 	child := exec.Command(os.Args[0], "-test.v", "-test.timeout=5m", "-test.run="+strings.Join(pattern, "/"))
-	child.Env = append(os.Environ(), isolatedVariable+"=1")
+	child.Env = append(append(os.Environ(), env...), isolatedVariable+"=1")
 	child.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET, Unshareflags: syscall.CLONE_NEWNS}
 	if os.Geteuid() != 0 {
 		child.SysProcAttr.Cloneflags |= syscall.CLONE_NEWUSER

@@ -8,6 +8,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // patience bounds every wait. It is no measure of speed: only a hang reaches it.
@@ -98,6 +100,13 @@ func (p *Process) Await(text string) string {
 func (p *Process) Signal(signal syscall.Signal) {
 	p.t.Helper()
 	Must(p.t, p.cmd.Process.Signal(signal))
+}
+
+// Freeze stops the process, and returns once all its threads stand still. SIGCONT lets it go on.
+func (p *Process) Freeze() {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	Must(p.t, unix.Waitid(unix.P_PID, p.cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
 }
 
 // Wait waits for the process to end.

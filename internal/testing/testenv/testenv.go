@@ -115,8 +115,8 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// VerbsAllocate reports whether calls into libibverbs allocate. They do under the
-// race detector, which makes purego's pool drop a share of what it is given.
+// VerbsAllocate reports whether calls into libibverbs allocate. Those through purego
+// do under the race detector, which makes its pool drop a share of what it is given.
 func VerbsAllocate() bool {
 	build, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})

@@ -1,4 +1,4 @@
-// The settings, the clock and the lock.
+// The settings, the clock, the lock, and the lives of objects.
 #include "fake.h"
 #include <time.h>
 
@@ -30,8 +30,7 @@ static void apply(const char *word)
 {
 	struct device *d = &nic.devices[nic.device_count];
 	if (nic.device_count < MAX_DEVICES &&
-	    sscanf(word, "device=%63[^,],%15[^,],%d,%d,%d,%d", d->ibv.name, d->interface, &d->raw_errno, &d->roce_off,
-		   &d->infiniband, &d->port_down) == 6) {
+	    sscanf(word, "device=%63[^,],%15[^,],%d,%d,%d", d->ibv.name, d->interface, &d->fabric, &d->raw_qps, &d->port_down) == 5) {
 		nic.device_count++;
 		return;
 	}
@@ -55,13 +54,28 @@ void configure(void)
 		return;
 	nic.configured = true;
 	nic.started = now();
-	nic.folder = variable("FAKEVERBS_FOLDER");
+	nic.folder = open_report();
 	nic.fabric = variable("FAKEVERBS_FABRIC");
-	open_report();
 	char *words = variable("FAKEVERBS"), *rest;
 	for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
 		apply(word);
 	free(words);
+}
+
+void born(struct life *life)
+{
+	life->alive = true;
+	count(Open, 1);
+}
+
+void check_alive(const struct life *life, const char *what) { REQUIRE(life->alive, "%s used after it was destroyed", what); }
+
+void bury(struct life *life, const char *what)
+{
+	check_alive(life, what);
+	REQUIRE(life->users == 0, "%s destroyed before %d of the objects that use it", what, life->users);
+	life->alive = false;
+	count(Open, -1);
 }
 
 // fakeverbs_reset makes the next device list read the settings again, so that

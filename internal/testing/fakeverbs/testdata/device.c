@@ -36,7 +36,7 @@ int ibv_query_device(struct ibv_context *ibv, struct ibv_device_attr *attr)
 {
 	*attr = (struct ibv_device_attr){
 		.fw_ver = "1.0.fake", .max_mr_size = UINT64_MAX, .max_qp_wr = nic.max_depth, .max_cqe = nic.max_cq_depth,
-		.max_sge = 1, .phys_port_cnt = 1,
+		.max_sge = 1, .max_pkeys = 2, .phys_port_cnt = 1,
 	};
 	return 0;
 }
@@ -45,18 +45,16 @@ static int query_device_ex(struct ibv_context *ibv, const struct ibv_query_devic
 			   struct ibv_device_attr_ex *attr, size_t bytes)
 {
 	LOCKED;
-	struct device *device = context_of(ibv)->device;
+	context_of(ibv);
 	REQUIRE(bytes >= sizeof attr->orig_attr && !(input && input->comp_mask), "bad arguments to query_device_ex");
 	struct ibv_device_attr_ex all = {.hca_core_clock = nic.clock_khz, .completion_timestamp_mask = nic.clock_khz ? nic.clock_mask : 0};
 	ibv_query_device(ibv, &all.orig_attr);
-	if (nic.max_kbps && !device->infiniband && device->raw_errno != EOPNOTSUPP)
-		all.packet_pacing_caps = (struct ibv_packet_pacing_caps){nic.min_kbps, nic.max_kbps, 1 << IBV_QPT_RAW_PACKET};
 	memset(attr, 0, bytes);
 	memcpy(attr, &all, MIN(bytes, sizeof all));
 	return 0;
 }
 
-uint16_t lid_of(const struct device *device) { return device->infiniband ? 1 + (device - nic.devices) : 0; }
+uint16_t lid_of(const struct device *device) { return device->fabric == INFINIBAND ? 1 + (device - nic.devices) : 0; }
 
 static int query_port(struct ibv_context *ibv, uint8_t port, struct ibv_port_attr *attr, size_t bytes)
 {
@@ -65,15 +63,16 @@ static int query_port(struct ibv_context *ibv, uint8_t port, struct ibv_port_att
 	struct device *device = context_of(ibv)->device;
 	if (port != 1)
 		return EINVAL;
+	bool ethernet = device->fabric == ROCE || device->fabric == IWARP;
 	struct ibv_port_attr all = {
 		.state = port_is_up(device) ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,
 		.max_mtu = IBV_MTU_4096, .active_mtu = IBV_MTU_4096, .max_msg_sz = 1 << 30,
-		.gid_tbl_len = device->roce_off ? 0 : GID_TABLE, .lid = lid_of(device),
+		.gid_tbl_len = GID_TABLE, .pkey_tbl_len = 2, .lid = lid_of(device),
 		.active_width = WIDTH_4X, .active_speed = SPEED_25G,
-		.link_layer = device->infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
-		.flags = device->infiniband ? 0 : IBV_QPF_GRH_REQUIRED,
+		.link_layer = ethernet ? IBV_LINK_LAYER_ETHERNET : device->fabric == EFA ? IBV_LINK_LAYER_UNSPECIFIED : IBV_LINK_LAYER_INFINIBAND,
+		.flags = device->fabric == ROCE ? IBV_QPF_GRH_REQUIRED : 0,
 	};
-	int mtu = device->infiniband ? 0 : interface_mtu(device);
+	int mtu = ethernet ? interface_mtu(device) : 0;
 	while (mtu && all.active_mtu > IBV_MTU_256 && (128 << all.active_mtu) + ROCE_HEADERS > mtu)
 		all.active_mtu--;
 	memset(attr, 0, bytes);
@@ -86,12 +85,20 @@ int _ibv_query_gid_ex(struct ibv_context *ibv, uint32_t port, uint32_t index, st
 {
 	LOCKED;
 	struct device *device = context_of(ibv)->device;
-	if (port != 1 || flags || bytes < sizeof *entry || index >= GID_TABLE || device->roce_off)
+	if (port != 1 || flags || bytes < sizeof *entry || index >= GID_TABLE)
 		return EINVAL;
 	if (index >= device->gid_count)
 		return ENODATA;
 	*entry = device->gids[index];
 	return 0;
+}
+
+int ibv_get_pkey_index(struct ibv_context *ibv, uint8_t port, __be16 key)
+{
+	if (key == 0xffff)
+		return 0;
+	errno = ENOENT;
+	return context_of(ibv)->device->fabric == INFINIBAND && key == htobe16(0x8001) ? 1 : -1;
 }
 
 static int query_rt_values(struct ibv_context *ibv, struct ibv_values_ex *values)
@@ -112,15 +119,15 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->device = (struct device *)device;
 	context->verbs = (struct verbs_context){
 		.query_port = query_port, .query_device_ex = query_device_ex, .query_rt_values = query_rt_values,
-		.create_cq_ex = create_cq_ex, .modify_qp_rate_limit = modify_qp_rate_limit,
+		.create_cq_ex = create_cq_ex,
 		.ibv_create_flow = create_flow, .ibv_destroy_flow = destroy_flow,
 		.sz = sizeof context->verbs,
 		.context = {
 			.device = device, .cmd_fd = -1, .async_fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE),
 			.num_comp_vectors = 1, .abi_compat = __VERBS_ABI_IS_EXTENDED,
 			.ops = {
-				.poll_cq = nic.null ? null_poll_cq : poll_cq, .req_notify_cq = req_notify_cq,
-				.post_send = nic.null ? null_post_send : post_send, .post_recv = post_recv,
+				.poll_cq = poll_cq, .req_notify_cq = req_notify_cq,
+				.post_send = post_send, .post_recv = post_recv,
 			},
 		},
 	};

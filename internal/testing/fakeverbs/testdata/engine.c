@@ -14,13 +14,7 @@ struct wait advance(struct qp *qp)
 	struct wait wait = {NEVER, {{-1}, {-1}}};
 	if (qp->ibv.state != IBV_QPS_RTR && qp->ibv.state != IBV_QPS_RTS)
 		return wait;
-	if (qp->rc) {
-		advance_rc(qp, &wait);
-	} else if (!nic.null) {
-		receive_frames(qp);
-		wait.fds[0] = (struct pollfd){qp->raw->in, POLLIN};
-		send_frames(qp, &wait);
-	}
+	qp->rc ? advance_rc(qp, &wait) : send_frames(qp, &wait);
 	return wait;
 }
 

@@ -4,7 +4,6 @@
 // with LOCKED; all other functions expect it to be held. Destroyed objects are
 // marked and never freed, so that a later use is caught.
 #pragma once
-#define _GNU_SOURCE
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <net/if.h>
@@ -15,30 +14,31 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "report.h"
+
 // verbs.h wraps these in macros for its callers.
 #undef ibv_query_port
 #undef ibv_reg_mr
 
 #pragma GCC visibility push(hidden)
 
-enum { MAX_DEVICES = 8, GID_TABLE = 64, MAX_EVENTS = 16, MAX_INLINE = 512, MAX_FRAME = 65536 + 18 };
+enum { MAX_DEVICES = 8, GID_TABLE = 64, MAX_EVENTS = 16 };
 #define NEVER UINT64_MAX
 
 // config.c
 
 #define SETTINGS(X) \
-	X(no_kernel) X(null) X(max_depth) X(max_cq_depth) X(latency_ns) \
-	X(min_kbps) X(max_kbps) X(no_burst) X(rate_table_full) \
-	X(clock_khz) X(clock_mask) X(clock_start) X(no_drop_counter) X(memlock) X(real_memlock) \
-	X(fail_at) X(port_down_at) X(stall_at) X(refuse_at) X(fail_receive_at) X(fail_polls)
+	X(no_kernel) X(memlock) X(latency_ns) X(max_depth) X(max_cq_depth) X(max_inline) \
+	X(clock_khz) X(clock_mask) X(clock_start) X(fail_at) X(port_down_at) X(refuse_at) X(fail_polls)
+
+enum fabric { ROCE, INFINIBAND, IWARP, EFA };
 
 struct device {
 	struct ibv_device ibv;
 	char interface[IF_NAMESIZE];
-	int raw_errno, roce_off, infiniband, port_down;
+	int fabric, raw_qps, port_down;
 	struct ibv_gid_entry gids[GID_TABLE];
 	int gid_count;
-	uint64_t out_of_buffer;
 };
 
 struct nic {
@@ -50,7 +50,7 @@ struct nic {
 	struct device devices[MAX_DEVICES];
 	int device_count;
 	uint64_t started, pinned;
-	uint64_t posted, taken_up, received; // ordinals, for the injected faults
+	uint64_t posted, taken_up; // ordinals, for the injected faults
 	struct context *contexts;
 	struct mr *mrs;
 	struct cq *cqs;
@@ -73,25 +73,6 @@ void unlock(int *);
 			*link = item->next; \
 			break; \
 		}
-
-// report.c. The names are those of the fields of Report in Go.
-
-#define COUNTERS(X) \
-	X(Frames) X(Bytes) X(Lost) X(Posts) X(LongestChain) X(Signalled) X(Inline) X(MostInFlight) \
-	X(Received) X(Dropped) X(NotReady) X(Flows) X(Wakeups) X(Registrations) X(RegisteredBytes) \
-	X(SendDepth) X(RecvDepth) X(RateKbps) X(BurstBytes) X(TypicalBytes) X(Open)
-enum counter {
-#define X(name) name,
-	COUNTERS(X)
-#undef X
-	COUNTER_COUNT
-};
-void open_report(void);
-void count(enum counter, int64_t amount);
-void count_most(enum counter, uint64_t value);
-void record(enum counter, uint64_t value);
-_Noreturn void violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
-#define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
 
 // What every object has. Users are the objects that must be destroyed before it.
 struct life {
@@ -117,7 +98,6 @@ void take_port_down(struct device *);
 void describe(struct device *);
 int interface_mtu(const struct device *); // 0 if there is no such interface
 bool port_is_up(const struct device *);
-void count_drops(struct device *, uint64_t drops);
 uint16_t lid_of(const struct device *);
 
 // memory.c
@@ -187,14 +167,12 @@ struct qp {
 	struct device *device;
 	struct queue sends, receives;
 	uint32_t max_inline;
-	bool signal_all, stalled;
+	bool signal_all;
 	size_t pinned;
 	struct ibv_qp_attr attr;
-	struct raw *raw;
-	struct rc *rc;
+	struct rc *rc; // NULL for a raw-packet QP
 };
 void fail_qp(struct qp *);
-int modify_qp_rate_limit(struct ibv_qp *, struct ibv_qp_rate_limit_attr *);
 int post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 int post_recv(struct ibv_qp *, struct ibv_recv_wr *, struct ibv_recv_wr **);
 bool take_up_send(struct qp *);
@@ -202,11 +180,6 @@ void finish_send(struct qp *, enum ibv_wc_status);
 enum ibv_wc_status check_receive(struct qp *, uint32_t bytes);
 void finish_receive(struct qp *, enum ibv_wc_status, uint32_t bytes, uint64_t time);
 void retire(const struct completion *);
-
-// null.c
-
-int null_post_send(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
-int null_poll_cq(struct ibv_cq *, int, struct ibv_wc *);
 
 // engine.c
 
@@ -220,22 +193,10 @@ struct wait advance(struct qp *);
 void wake_engine(void);
 void wake_engine_by(uint64_t time);
 
-// raw_send.c, raw_receive.c, flow.c
+// raw.c
 
-struct raw {
-	int out, in, mtu; // the packet sockets, or -1
-	uint64_t wire_free; // when the rate limit lets the next frame go
-	uint8_t *ring;
-	unsigned slot_bytes, slot;
-	struct flow *flows;
-};
 int open_raw(struct qp *);
-void close_raw(struct qp *);
 void send_frames(struct qp *, struct wait *);
-void open_receive_ring(struct qp *);
-void close_receive_ring(struct raw *);
-void receive_frames(struct qp *);
-bool steered(const struct qp *, const uint8_t *frame, size_t bytes);
 struct ibv_flow *create_flow(struct ibv_qp *, struct ibv_flow_attr *);
 int destroy_flow(struct ibv_flow *);
 

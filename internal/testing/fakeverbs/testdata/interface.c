@@ -2,8 +2,6 @@
 #include "fake.h"
 #include <fcntl.h>
 #include <ifaddrs.h>
-#include <linux/if_vlan.h>
-#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
@@ -54,16 +52,6 @@ __attribute__((format(printf, 3, 4))) static void publish(const struct device *d
 	REQUIRE(fd >= 0 && dprintf(fd, "%s\n", line) > 0 && close(fd) == 0 && rename(draft, path) == 0, "write %s: %m", path);
 }
 
-void count_drops(struct device *device, uint64_t drops)
-{
-	char line[16];
-	count(Dropped, drops);
-	device->out_of_buffer += drops;
-	sprintf(line, "%u", (uint32_t)device->out_of_buffer);
-	if (!nic.no_drop_counter)
-		publish(device, line, "ports/1/hw_counters/out_of_buffer");
-}
-
 static void add_gid(struct device *device, const void *address, enum ibv_gid_type type, const char *interface)
 {
 	if (device->gid_count == GID_TABLE)
@@ -84,30 +72,22 @@ static void add_roce_gids(struct device *device, const void *address, const char
 	add_gid(device, address, IBV_GID_TYPE_ROCE_V2, interface);
 }
 
-// carries tells whether an interface is the device's own, or a VLAN on it.
-static bool carries(const struct device *device, const char *interface)
-{
-	struct vlan_ioctl_args vlan = {.cmd = GET_VLAN_REALDEV_NAME_CMD};
-	snprintf(vlan.device1, sizeof vlan.device1, "%s", interface);
-	return !strcmp(interface, device->interface) ||
-	       (access("/proc/net/vlan", F_OK) == 0 && ask_kernel(SIOCGIFVLAN, &vlan) && !strcmp(vlan.u.device2, device->interface));
-}
-
 static void list_gids(struct device *device)
 {
 	struct ifreq answer;
 	ask_interface(device, SIOCGIFHWADDR, &answer);
 	uint8_t *mac = (uint8_t *)answer.ifr_hwaddr.sa_data;
 	uint8_t link_local[16] = {0xfe, 0x80, [8] = mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]};
-	if (device->infiniband) {
-		add_gid(device, link_local, IBV_GID_TYPE_IB, device->interface);
+	uint8_t bare[16] = {mac[0], mac[1], mac[2], mac[3], mac[4], mac[5]};
+	if (device->fabric != ROCE) {
+		add_gid(device, device->fabric == IWARP ? bare : link_local, IBV_GID_TYPE_IB, device->interface);
 		return;
 	}
 	add_roce_gids(device, link_local, device->interface);
 	struct ifaddrs *addresses;
 	REQUIRE(getifaddrs(&addresses) == 0, "list addresses: %m");
 	for (struct ifaddrs *a = addresses; a; a = a->ifa_next) {
-		if (!a->ifa_addr || !carries(device, a->ifa_name))
+		if (!a->ifa_addr || strcmp(a->ifa_name, device->interface))
 			continue;
 		if (a->ifa_addr->sa_family == AF_INET) {
 			uint8_t mapped[16] = {[10] = 0xff, 0xff};
@@ -127,13 +107,11 @@ void describe(struct device *device)
 	if (ibv->ibdev_path[0])
 		return;
 	ibv->node_type = IBV_NODE_CA;
-	ibv->transport_type = IBV_TRANSPORT_IB;
+	ibv->transport_type = device->fabric == IWARP ? IBV_TRANSPORT_IWARP : device->fabric == EFA ? IBV_TRANSPORT_UNSPECIFIED : IBV_TRANSPORT_IB;
 	int length = snprintf(ibv->ibdev_path, sizeof ibv->ibdev_path, "%s/%d-%d", nic.folder, getpid(), (int)(device - nic.devices));
 	REQUIRE(length < sizeof ibv->ibdev_path, "the name of %s is too long", nic.folder);
 	publish(device, "0", "device/numa_node");
 	if (interface_mtu(device))
 		publish(device, "0", "device/net/%s/dev_port", device->interface);
-	count_drops(device, 0);
-	if (!device->roce_off)
-		list_gids(device);
+	list_gids(device);
 }

@@ -1,7 +1,6 @@
 // Protection domains, memory regions, and the device's access to memory.
 #include "fake.h"
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/uio.h>
 
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -25,11 +24,8 @@ int ibv_dealloc_pd(struct ibv_pd *ibv)
 // pin counts memory against the memlock limit, or sets errno as the kernel does.
 bool pin(size_t bytes)
 {
-	struct rlimit limit = {.rlim_cur = nic.memlock ?: RLIM_INFINITY};
-	if (nic.real_memlock)
-		getrlimit(RLIMIT_MEMLOCK, &limit);
-	if (nic.pinned + bytes > limit.rlim_cur) {
-		errno = limit.rlim_cur ? ENOMEM : EPERM;
+	if (nic.memlock && nic.pinned + bytes > nic.memlock) {
+		errno = ENOMEM;
 		return false;
 	}
 	nic.pinned += bytes;

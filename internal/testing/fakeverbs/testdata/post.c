@@ -1,14 +1,5 @@
 // The life of a request: posted, taken up by the device, finished, and retired by a poll.
 #include "fake.h"
-#include <net/ethernet.h>
-
-static void check_frame(const struct qp *qp, const struct ibv_sge *sge)
-{
-	REQUIRE(sge->length >= ETH_ZLEN, "a frame of %u bytes was not padded to %d", sge->length, ETH_ZLEN);
-	const uint8_t *frame = (uint8_t *)sge->addr;
-	int tag = (frame[12] << 8 | frame[13]) == ETHERTYPE_VLAN ? 4 : 0;
-	REQUIRE(sge->length <= qp->raw->mtu + ETH_HLEN + tag, "a frame of %u bytes exceeds the MTU of %d", sge->length, qp->raw->mtu);
-}
 
 static void queue_send(struct qp *qp, const struct ibv_send_wr *wr, uint64_t due)
 {
@@ -26,8 +17,6 @@ static void queue_send(struct qp *qp, const struct ibv_send_wr *wr, uint64_t due
 	} else {
 		check_buffer(qp->ibv.pd, &request.sge, 0);
 	}
-	if (qp->raw)
-		check_frame(qp, &request.sge);
 	request.digest = digest((void *)request.sge.addr, request.sge.length);
 	count(Signalled, request.signalled);
 	*request_at(queue, queue->head++) = request;
@@ -38,7 +27,6 @@ int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **r
 	LOCKED;
 	struct qp *qp = (struct qp *)ibv;
 	check_alive(&qp->life, "QP");
-	count(Posts, 1);
 	uint64_t chain = 0, due = now() + nic.latency_ns;
 	for (; wr && ++nic.posted != nic.refuse_at; wr = wr->next, chain++)
 		queue_send(qp, wr, due);
@@ -59,8 +47,6 @@ int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **r
 	struct queue *queue = &qp->receives;
 	check_alive(&qp->life, "QP");
 	REQUIRE(ibv->state != IBV_QPS_RESET, "receive posted before INIT");
-	if (qp->raw)
-		receive_frames(qp); // what has arrived already cannot have these buffers
 	bool starved = queue->done == queue->head;
 	for (; wr; wr = wr->next) {
 		REQUIRE(queue->head - queue->tail < queue->depth, "receive queue of %lu overflowed", queue->depth);
@@ -84,9 +70,6 @@ bool take_up_send(struct qp *qp)
 	uint64_t ordinal = nic.taken_up + 1;
 	if (ordinal == nic.port_down_at && !qp->device->port_down)
 		take_port_down(qp->device);
-	qp->stalled = ordinal == nic.stall_at;
-	if (qp->stalled)
-		return false;
 	nic.taken_up = ordinal;
 	if (ordinal == nic.fail_at)
 		finish_send(qp, IBV_WC_LOC_QP_OP_ERR);
@@ -105,8 +88,6 @@ void finish_send(struct qp *qp, enum ibv_wc_status status)
 // check_receive gives the status with which a message would end in the next receive.
 enum ibv_wc_status check_receive(struct qp *qp, uint32_t bytes)
 {
-	if (++nic.received == nic.fail_receive_at)
-		return IBV_WC_LOC_QP_OP_ERR;
 	return bytes > request_at(&qp->receives, qp->receives.done)->sge.length ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-// Queue pairs: creation, states and rate limits.
+// Queue pairs: creation and states.
 #include "fake.h"
 
 enum { SEND_WQE_BYTES = 64, RECV_WQE_BYTES = 16 };
@@ -20,14 +20,14 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	struct ibv_qp_cap *cap = &attr->cap;
 	REQUIRE(attr->send_cq && attr->recv_cq, "a QP needs both CQs");
 	REQUIRE(attr->send_cq->context == pd->context && attr->recv_cq->context == pd->context, "a QP's CQ belongs to another device");
-	if (attr->qp_type != IBV_QPT_RAW_PACKET && attr->qp_type != IBV_QPT_RC)
+	if (attr->qp_type != IBV_QPT_RAW_PACKET && (attr->qp_type != IBV_QPT_RC || context_of(pd->context)->device->fabric == EFA))
 		return REFUSE(EOPNOTSUPP);
 	// mlx5 measures the send queue in blocks of 64 bytes. Inline data takes more of
 	// them, and so does a reliable QP, which leaves room to bind a memory window.
 	uint32_t overhead = attr->qp_type == IBV_QPT_RC ? 196 : 36;
 	uint64_t send_blocks = (uint64_t)cap->max_send_wr * howmany(overhead + cap->max_inline_data, SEND_WQE_BYTES);
 	if (send_blocks > nic.max_depth || cap->max_recv_wr > nic.max_depth || MAX(cap->max_send_sge, cap->max_recv_sge) > 1 ||
-	    cap->max_inline_data > MAX_INLINE)
+	    cap->max_inline_data > nic.max_inline)
 		return REFUSE(EINVAL);
 	struct qp *qp = malloc(sizeof *qp);
 	*qp = (struct qp){
@@ -61,12 +61,10 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	LOCKED;
 	struct qp *qp = (struct qp *)ibv;
 	bury(&qp->life, "QP");
-	if (nic.null)
-		count(Frames, qp->sends.done);
-	else
-		for (uint64_t position = qp->sends.tail; position < qp->sends.head; position++)
-			free(request_at(&qp->sends, position)->copy);
-	qp->raw ? close_raw(qp) : close_rc(qp);
+	for (uint64_t position = qp->sends.tail; position < qp->sends.head; position++)
+		free(request_at(&qp->sends, position)->copy);
+	if (qp->rc)
+		close_rc(qp);
 	forget_completions((struct cq *)ibv->send_cq, qp);
 	forget_completions((struct cq *)ibv->recv_cq, qp);
 	count_users(ibv, -1);
@@ -74,7 +72,6 @@ int ibv_destroy_qp(struct ibv_qp *ibv)
 	UNLINK(qp, nic.qps);
 	free(qp->sends.ring);
 	free(qp->receives.ring);
-	free(qp->raw);
 	free(qp->rc);
 	wake_engine();
 	return 0;
@@ -103,9 +100,9 @@ static const int rc_masks[IBV_QPS_ERR + 1] = {
 static bool valid_path(const struct device *device, const struct ibv_qp_attr *attr)
 {
 	const struct ibv_ah_attr *peer = &attr->ah_attr;
-	if (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096 || peer->port_num != 1)
+	if (attr->path_mtu < IBV_MTU_256 || attr->path_mtu > IBV_MTU_4096 || peer->port_num != 1 || device->fabric == IWARP)
 		return false;
-	return peer->is_global ? peer->grh.sgid_index < device->gid_count && peer->grh.hop_limit : device->infiniband && peer->dlid;
+	return peer->is_global ? peer->grh.sgid_index < device->gid_count && peer->grh.hop_limit : device->fabric == INFINIBAND && peer->dlid;
 }
 
 int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
@@ -124,10 +121,12 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 		REQUIRE(!qp->rc || !attr->qp_access_flags, "a QP is open to remote access");
 		if (attr->port_num != 1)
 			return EINVAL;
+		record(PKeyIndex, attr->pkey_index);
 	} else if (state == IBV_QPS_RTR && qp->rc) {
 		if (!valid_path(qp->device, attr))
 			return EINVAL;
 		qp->attr = *attr;
+		record(TrafficClass, attr->ah_attr.grh.traffic_class);
 		listen_rc(qp);
 	} else if (qp->rc) {
 		qp->attr.sq_psn = attr->sq_psn;
@@ -136,31 +135,6 @@ int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 		qp->attr.rnr_retry = attr->rnr_retry;
 	}
 	ibv->state = state;
-	wake_engine();
-	return 0;
-}
-
-int modify_qp_rate_limit(struct ibv_qp *ibv, struct ibv_qp_rate_limit_attr *attr)
-{
-	LOCKED;
-	struct qp *qp = (struct qp *)ibv;
-	check_alive(&qp->life, "QP");
-	REQUIRE(!attr->comp_mask, "a rate limit with comp_mask %#x", attr->comp_mask);
-	if (ibv->state != IBV_QPS_RTS || ((attr->max_burst_sz || attr->typical_pkt_sz) && (!attr->rate_limit || nic.no_burst)))
-		return EINVAL;
-	if (!qp->raw || !nic.max_kbps)
-		return EOPNOTSUPP;
-	if (attr->rate_limit && (attr->rate_limit < nic.min_kbps || attr->rate_limit > nic.max_kbps))
-		return EINVAL;
-	if (attr->rate_limit && nic.rate_table_full)
-		return ENOSPC;
-	qp->attr.rate_limit = attr->rate_limit;
-	qp->raw->wire_free = 0;
-	if (attr->rate_limit) {
-		record(RateKbps, attr->rate_limit);
-		record(BurstBytes, attr->max_burst_sz);
-		record(TypicalBytes, attr->typical_pkt_sz);
-	}
 	wake_engine();
 	return 0;
 }

@@ -187,7 +187,7 @@ static void read_acks(struct qp *qp)
 static bool fault_is_next(void)
 {
 	uint64_t ordinal = nic.taken_up + 1;
-	return ordinal == nic.fail_at || ordinal == nic.stall_at || ordinal == nic.port_down_at;
+	return ordinal == nic.fail_at || ordinal == nic.port_down_at;
 }
 
 // write_messages returns the poll events that it waits for.
@@ -195,7 +195,7 @@ static short write_messages(struct qp *qp, struct wait *wait)
 {
 	static struct piece piece;
 	struct rc *rc = qp->rc;
-	while (rc->out >= 0 && rc->written < qp->sends.head && !qp->stalled) {
+	while (rc->out >= 0 && rc->written < qp->sends.head) {
 		struct request *request = request_at(&qp->sends, rc->written);
 		if (request->due > now()) {
 			wait->until = MIN(wait->until, request->due);

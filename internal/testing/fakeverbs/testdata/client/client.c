@@ -41,10 +41,6 @@ static void misuse_requests(struct ibv_qp *qp, struct ibv_sge frame)
 		post(qp, (struct ibv_sge){frame.addr + BYTES - 59, 60, frame.lkey}, 1, 0);
 	if (make("before the start"))
 		post(qp, (struct ibv_sge){frame.addr - 1, 60, frame.lkey}, 1, 0);
-	if (make("long frame"))
-		post(qp, (struct ibv_sge){frame.addr, 9015, frame.lkey}, 1, 0);
-	if (make("short frame"))
-		post(qp, (struct ibv_sge){frame.addr, 59, frame.lkey}, 1, 0);
 	if (make("checksum offload"))
 		post(qp, frame, 1, IBV_SEND_IP_CSUM);
 	if (make("inline"))

@@ -1,9 +1,15 @@
 // Counters and violations. Go programs end without running exit handlers, and
 // tests kill some, so the counters live in a mapped file, which processes share.
-#include "fake.h"
+#include "report.h"
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { VIOLATION_STATUS = 86 };
 
@@ -12,15 +18,19 @@ static struct {
 	uint64_t value;
 } *counters;
 
+static const char *folder = "/nonexistent";
+
 static int open_in_folder(const char *name, int flags)
 {
 	char path[PATH_MAX];
-	snprintf(path, sizeof path, "%s/%s", nic.folder ?: "/nonexistent", name);
+	snprintf(path, sizeof path, "%s/%s", folder, name);
 	return open(path, flags | O_CLOEXEC);
 }
 
-void open_report(void)
+const char *open_report(void)
 {
+	REQUIRE(getenv("EMULATION_FOLDER"), "EMULATION_FOLDER is not set");
+	folder = strdup(getenv("EMULATION_FOLDER"));
 	size_t bytes = COUNTER_COUNT * sizeof *counters;
 	int fd = open_in_folder("report", O_RDWR);
 	REQUIRE(fd >= 0 && ftruncate(fd, bytes) == 0, "open the report: %m");
@@ -30,6 +40,7 @@ void open_report(void)
 #define X(counter) strcpy(counters[counter].name, #counter);
 	COUNTERS(X)
 #undef X
+	return folder;
 }
 
 void count(enum counter which, int64_t amount) { __atomic_add_fetch(&counters[which].value, amount, __ATOMIC_RELAXED); }
@@ -50,23 +61,7 @@ void violation(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof text, format, arguments);
 	va_end(arguments);
-	dprintf(STDERR_FILENO, "fakeverbs: violation: %s\n", text);
+	dprintf(STDERR_FILENO, "verbs violation: %s\n", text);
 	dprintf(open_in_folder("violations", O_WRONLY | O_APPEND), "%s\n", text);
 	_exit(VIOLATION_STATUS);
-}
-
-void born(struct life *life)
-{
-	life->alive = true;
-	count(Open, 1);
-}
-
-void check_alive(const struct life *life, const char *what) { REQUIRE(life->alive, "%s used after it was destroyed", what); }
-
-void bury(struct life *life, const char *what)
-{
-	check_alive(life, what);
-	REQUIRE(life->users == 0, "%s destroyed before %d of the objects that use it", what, life->users);
-	life->alive = false;
-	count(Open, -1);
 }

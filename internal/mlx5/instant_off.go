@@ -1,0 +1,5 @@
+//go:build !instantcard
+
+package mlx5
+
+func serveInstantCard(*completions) {}
