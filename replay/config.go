@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/egress"
+	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -19,11 +21,6 @@ type Source interface {
 	// Read calls yield with each datagram in order, and ends early with yield's
 	// error or the context's. The report tells what it left out.
 	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
-}
-
-func readsOnce(source Source) bool {
-	pipe, ok := source.(interface{ ReadsOnce() bool })
-	return ok && pipe.ReadsOnce()
 }
 
 // A Mode chooses the back end.
@@ -117,6 +114,52 @@ type Config struct {
 	// Notify receives a line about each thing that the user should know, such as
 	// a fallback. It may be called from several goroutines at once.
 	Notify func(notice string)
+}
+
+// A Mapping rewrites captured destinations. [ParseMapping] makes one.
+type Mapping struct{ rule egress.Rule }
+
+// ParseMapping reads FROM=TO, where each side is ADDR[/BITS][:PORT] or :PORT,
+// and FROM may be * or *:PORT. IPv6 stands in brackets before a port. What TO
+// leaves out is kept: the port, the address, or the bits after a prefix.
+func ParseMapping(text string) (m Mapping, err error) {
+	m.rule, err = egress.ParseRule(text)
+	return m, err
+}
+
+// String returns the text that was parsed.
+func (m Mapping) String() string { return m.rule.String() }
+
+// egress gives the settings that concern the way out.
+func (c *Config) egress() egress.Options {
+	o := egress.Options{
+		Mode: egress.Mode(c.Mode), Peer: c.Peer, File: c.File, Overwrite: c.Overwrite,
+		Destination: unmapped(c.Destination), UseDestination: c.UseDestination,
+		Interface: c.Interface, Bind: c.Bind.Unmap(), SourcePort: c.SourcePort, TTL: c.TTL, TOS: c.TOS,
+		UseSource: c.UseSource, DestinationMAC: c.DestinationMAC,
+		BufferSize: c.BufferSize, Depth: c.Depth, Batch: c.Batch, Threads: c.Threads,
+		NoGSO: c.NoGSO, NoDirect: c.NoDirect, Notify: c.Notify,
+	}
+	for _, m := range c.Map {
+		o.Map = append(o.Map, m.rule)
+	}
+	return o
+}
+
+// unmapped turns an IPv4-mapped address, as package net gives them, into the IPv4 address.
+func unmapped(endpoint netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(endpoint.Addr().Unmap(), endpoint.Port())
+}
+
+func (c *Config) advanceRules() ([]stream.Rule, error) {
+	rules := make([]stream.Rule, len(c.Advance))
+	for i, text := range c.Advance {
+		var err error
+		if rules[i], err = stream.ParseRule(text); err != nil {
+			return nil, fmt.Errorf("%w: advance rule %q: %w", ErrInvalid, text, err)
+		}
+	}
+	return rules, nil
 }
 
 // ErrInvalid matches the errors for a Config or a Run that makes no sense.

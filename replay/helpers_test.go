@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/engine"
+	"github.com/udpreplay/udpreplay/internal/loss"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
@@ -99,21 +101,45 @@ type queue struct {
 type sentLog struct {
 	mu   sync.Mutex
 	sent []pcap.Datagram
+	// after is called after each packet, and its error is the queue's.
+	after func(sent int) error
+}
+
+// substitute is a back end with other senders.
+type substitute struct {
+	send.Backend
+	senders []send.Sender
+}
+
+func (s substitute) Senders() []send.Sender { return s.senders }
+
+// replaceSenders gives the player a new engine, with what change makes of each sender.
+func replaceSenders(player *Player, change func(send.Sender) send.Sender) {
+	options, senders := player.engineOptions(), player.output.Senders()
+	for i := range senders {
+		senders[i] = change(senders[i])
+	}
+	options.Backend = substitute{options.Backend, senders}
+	player.engine = engine.New(options)
 }
 
 // queued puts a queue in place of each of the player's sockets.
 func queued(player *Player) *sentLog {
 	log := new(sentLog)
-	for _, l := range player.lanes {
-		l.sender = &queue{paths: player.wire.paths, log: log}
-	}
+	replaceSenders(player, func(send.Sender) send.Sender { return &queue{paths: player.output.Paths, log: log} })
 	return log
+}
+
+func faultsOf(s Stats) loss.Counts {
+	return loss.Counts{Missing: s.Dropped, Duplicated: s.Duplicated, Reordered: s.Reordered}
 }
 
 func (q *queue) Send(batch []*slab.Packet) (int, error) {
 	const depth = 256
 	if len(q.inFlight) == depth {
-		_, _ = q.Poll()
+		if _, err := q.Poll(); err != nil {
+			return 0, err
+		}
 	}
 	n := min(len(batch), depth-len(q.inFlight))
 	q.inFlight = append(q.inFlight, batch[:n]...)
@@ -127,6 +153,11 @@ func (q *queue) Poll() (bool, error) {
 	for _, p := range q.inFlight[:n] {
 		q.log.sent = append(q.log.sent, pcap.Datagram{Dst: q.paths.At(p.Path).Dst, Payload: bytes.Clone(p.Payload())})
 		q.completed = q.completed.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
+		if q.log.after != nil {
+			if err := q.log.after(len(q.log.sent)); err != nil {
+				return false, err
+			}
+		}
 	}
 	q.inFlight = q.inFlight[n:]
 	return len(q.inFlight) == 0, nil

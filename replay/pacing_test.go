@@ -12,6 +12,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -97,33 +98,68 @@ func TestTimesHoldOverManyPassesAndSlabs(t *testing.T) {
 	}
 }
 
-// A slowSender lets the virtual clock run on while it sends.
+// A slowSender lets a virtual clock run on while it sends. It takes at most most packets at once.
 type slowSender struct {
-	send.Sender
-	lane  *lane
+	clock *pace.VirtualClock
+	most  int
 	takes func(packetsBefore uint64, packets int) time.Duration
+	times *[]time.Duration
 }
 
 func (s slowSender) Send(batch []*slab.Packet) (int, error) {
-	n, err := s.Sender.Send(batch)
-	s.lane.clock.(*pace.VirtualClock).Time += int64(s.takes(s.lane.taken, n))
-	return n, err
+	before, n := s.Completed().Packets, min(len(batch), s.most)
+	*s.times = append(*s.times, slices.Repeat([]time.Duration{time.Duration(s.clock.Time)}, n)...)
+	s.clock.Time += int64(s.takes(before, n))
+	return n, nil
 }
 
-func taking(takes func(packetsBefore uint64, packets int) time.Duration) func(*Player) {
-	return func(p *Player) { p.lanes[0].sender = slowSender{p.lanes[0].sender, p.lanes[0], takes} }
+func (slowSender) Poll() (bool, error)      { return true, nil }
+func (s slowSender) Completed() send.Totals { return send.Totals{Packets: uint64(len(*s.times))} }
+
+// playSlowly plays on a virtual clock, and returns when each packet was sent.
+func playSlowly(t *testing.T, player *Player, run Run, most int, takes func(packetsBefore uint64, packets int) time.Duration) (times []time.Duration, stats Stats) {
+	clock := new(pace.VirtualClock)
+	player.testClock = clock
+	replaceSenders(player, func(send.Sender) send.Sender {
+		return slowSender{clock, most, takes, &times}
+	})
+	stats, err := player.Run(t.Context(), run)
+	testenv.Must(t, err)
+	return times, stats
+}
+
+func TestDurationEndsARunOnASlowLink(t *testing.T) {
+	for name, c := range map[string]struct {
+		Config
+		Run
+	}{
+		"plain":     {},
+		"drop":      {Run: Run{Faults: Faults{Drop: 0.001}}},
+		"reorder":   {Run: Run{Faults: Faults{Reorder: 0.9}}},
+		"shard":     {Run: Run{Shard: Shard{Count: 2}}},
+		"advance":   {Config: Config{Advance: []string{"u64le@0+1000"}}},
+		"regrouped": {Config: Config{Regroup: true}, Run: Run{PPS: 1e6, Faults: Faults{Duplicate: 0.5}}},
+	} {
+		c.UseDestination, c.Duration = true, 500*ms
+		player := open(t, &list{datagrams: dealt(1000, 10, 100)}, c.Config)
+		_, stats := playSlowly(t, player, c.Run, 1, func(uint64, int) time.Duration { return 5 * ms })
+		if stats.Elapsed < 500*ms || stats.Elapsed > 660*ms {
+			t.Errorf("%s: 500 ms took %v", name, stats.Elapsed)
+		}
+	}
 }
 
 func TestCatchUpAfterAStall(t *testing.T) {
-	stall := taking(func(before uint64, _ int) time.Duration {
+	stall := func(before uint64, _ int) time.Duration {
 		if before == 100 {
 			return 50 * ms
 		}
 		return 0
-	})
+	}
 	for catchUp, most := range map[float64]int{0: 420, 1.5: 600} {
-		played, stats := written(t, capgen.Numbered(10, 10), Config{}, Run{PPS: 20000, Packets: 30000, CatchUp: catchUp}, stall)
-		times, peak := timesOf(played), 0
+		player := open(t, &list{datagrams: capgen.Numbered(10, 10)}, Config{})
+		times, stats := playSlowly(t, player, Run{PPS: 20000, Packets: 30000, CatchUp: catchUp}, 1024, stall)
+		peak := 0
 		for i, at := range times {
 			end, _ := slices.BinarySearch(times, at+20*ms)
 			peak = max(peak, end-i)
@@ -135,9 +171,9 @@ func TestCatchUpAfterAStall(t *testing.T) {
 }
 
 func TestSlowSenderFallsShortButKeepsItsOwnSpeed(t *testing.T) {
-	slow := taking(func(_ uint64, packets int) time.Duration { return time.Duration(5+2*packets) * time.Microsecond })
+	slow := func(_ uint64, packets int) time.Duration { return time.Duration(5+2*packets) * time.Microsecond }
 	for pps, short := range map[float64]bool{450e3: false, 1e6: true} {
-		_, stats := written(t, capgen.Numbered(10, 10), Config{}, Run{PPS: pps, Packets: 50000}, slow)
+		_, stats := playSlowly(t, open(t, &list{datagrams: capgen.Numbered(10, 10)}, Config{}), Run{PPS: pps, Packets: 50000}, 1024, slow)
 		if want := min(pps, 490e3); stats.FellShort() != short || stats.PPS() < 0.999*want || stats.PPS() > pps {
 			t.Errorf("asked for %v pps, got %v; fell short: %v", pps, stats.PPS(), stats.FellShort())
 		}

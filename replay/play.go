@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/engine"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
-	"github.com/udpreplay/udpreplay/internal/send/file"
-	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
@@ -26,191 +24,129 @@ const startLead = 500 * time.Microsecond
 // Each run starts at the first packet; but where counters advance, it goes on
 // where the last one stopped. After a failure to send, no further run is possible.
 func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
-	if err := cmp.Or(p.spent, run.validate(&p.config), ctx.Err()); err != nil {
+	if err := cmp.Or(p.unusable, run.validate(&p.config), ctx.Err()); err != nil {
 		return Stats{}, err
 	}
-	c, err := p.newCourse(&run)
+	rate := run.rate(&p.feed.Sizes)
+	plan, err := p.plan(&run, rate)
 	if err != nil {
 		return Stats{}, err
 	}
-	lanes := p.lanes[:p.lanesFor(run.Shard)]
-	stopTape, countDrops := func() error { return nil }, p.watchDrops()
-	if len(lanes) == 0 {
-		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.flows, "flow")))
-	} else if stopTape, err = p.tape.cue(ctx, c.start, c.end, len(lanes)); err != nil {
+	if p.engine.Threads(plan.Shard) == 0 {
+		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
+	}
+	var start time.Time
+	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, err error) {
+		if p.feed.OnePass {
+			p.unusable = errors.New("a streamed pipe can be played only once")
+		}
+		start, clock, err = p.begin(ctx, &run, p.describe(&run, rate, plan.CardPaces), stop)
+		return clock, err
+	}
+	lossesSince := p.output.WatchLosses()
+	result, err := p.engine.Run(ctx, plan)
+	if !result.Started {
 		return Stats{}, err
 	}
-	if p.unread {
-		p.spent = errors.New("a streamed pipe can be played only once")
-	}
-	p.markProgress()
-	for i, l := range lanes {
-		l.enter(c, &run, i, len(lanes))
-	}
-	stats, err := p.playLanes(ctx, &run, c, lanes)
-	tapeErr := stopTape()
-	if stats.Start.IsZero() {
-		return stats, err
-	}
-	if p.collector.advancer != nil && len(lanes) > 0 {
-		p.unclosed, p.resume = &run, lanes[0].reached
-		for _, l := range lanes {
-			p.resume, l.resume = min(p.resume, l.reached), l.reached
-		}
-	}
-	if err == nil && !run.KeepOpen {
-		err = p.closeStream()
-	}
-	if err = cmp.Or(err, tapeErr); err != nil {
-		p.spent = fmt.Errorf("an earlier run failed: %w", err)
+	stats, losses := p.stats(result.Sent), lossesSince()
+	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
+	stats.HardwarePaced, stats.Underruns = plan.CardPaces, result.Underruns
+	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
+	stats.InterfaceDrops, stats.NoNeighbour, stats.NothingListens = losses.InterfaceDrops, losses.NoNeighbour, losses.NothingListens
+	if err != nil {
 		stats.Scheduled = 0 // it failed, which is not falling short
-		abandon(p.backend)
+		p.fail(err)
 	}
-	stats.InterfaceDrops = countDrops()
-	p.count(&stats)
 	return stats, cmp.Or(err, ctx.Err())
 }
 
 // Finish sends the packets that runs with KeepOpen held back, if there are any.
 // Its Stats have only their totals.
 func (p *Player) Finish() (stats Stats, err error) {
-	if p.unclosed == nil || p.spent != nil {
+	if p.unusable != nil {
 		return stats, nil
 	}
-	p.markProgress()
-	err = p.closeStream()
-	p.count(&stats)
-	return stats, err
-}
-
-// lanesFor is the number of threads that have a flow to send.
-func (p *Player) lanesFor(shard Shard) int {
-	flows := p.flows
-	switch {
-	case p.unread:
-		return len(p.lanes)
-	case shard.ByFlow && shard.Count > 0:
-		flows = (flows - shard.Index + shard.Count - 1) / shard.Count
-	}
-	return min(flows, len(p.lanes))
-}
-
-func (p *Player) completed() (totals send.Totals) {
-	for _, l := range p.lanes {
-		totals = totals.Plus(l.sender.Completed())
-	}
-	return totals
-}
-
-func (p *Player) markProgress() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.before = p.completed()
-}
-
-// count fills in what has left since markProgress.
-func (p *Player) count(stats *Stats) {
-	sent := p.completed().Minus(p.before)
-	overhead := float64(p.loaded.frameBytes-p.loaded.Bytes)/float64(p.loaded.Packets) + frame.WireOverhead
-	stats.Packets, stats.Bytes = sent.Packets, sent.Bytes
-	stats.WireBytes = sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5)
-}
-
-// playLanes starts a thread for each lane, lets them all go at one time, and
-// returns when they are done. The first to fail stops the others.
-func (p *Player) playLanes(ctx context.Context, run *Run, c *course, lanes []*lane) (Stats, error) {
-	defer context.AfterFunc(ctx, c.stop.Set)()
-	var ready, done sync.WaitGroup
-	gate, failures := make(chan struct{}), make([]error, len(lanes))
-	ready.Add(len(lanes))
-	for i, l := range lanes {
-		var opening []*slab.Packet
-		if a := p.collector.advancer; a != nil && p.unclosed == nil {
-			opening = l.share(a.opening)
-		}
-		done.Go(func() {
-			failures[i] = dedicateThread(p.config.CPUs, i)
-			ready.Done()
-			if <-gate; c.clock != nil && failures[i] == nil {
-				if failures[i] = l.play(opening); failures[i] != nil {
-					c.stop.Set()
-				}
-			}
-		})
-	}
-	ready.Wait()
-	start, err := time.Time{}, cmp.Or(failures...)
-	if err == nil {
-		start, err = p.awaitStart(ctx, run, c, len(lanes))
-	}
-	close(gate)
-	done.Wait()
+	sent, err := p.engine.Finish()
 	if err != nil {
-		return Stats{}, err
+		p.fail(err)
 	}
-	return c.stats(start, lanes), cmp.Or(failures...)
+	return p.stats(sent), err
 }
 
-// awaitStart announces the run, and sets its clock shortly before its start.
-func (p *Player) awaitStart(ctx context.Context, run *Run, c *course, lanes int) (time.Time, error) {
-	written, virtual := p.backend.(*file.Backend)
-	if late := time.Since(run.StartAt); !run.StartAt.IsZero() && late > 0 && !virtual {
-		return time.Time{}, fmt.Errorf("this host was not ready in time: the start, %s, passed %v ago; choose a later one",
+func (p *Player) fail(err error) {
+	p.unusable = fmt.Errorf("an earlier run failed: %w", err)
+	p.output.Abandon()
+}
+
+// plan turns a Run into the engine's terms, and sets the card's rate limit for it.
+func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
+	plan := engine.Plan{Places: run.places(p.feed.Packets), Duration: run.Duration, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
+		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), KeepOpen: run.KeepOpen}
+	if p.feed.OnePass {
+		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
+			return plan, errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
+		}
+		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
+	}
+	switch plan.Schedule = rate.schedule; {
+	case rate.schedule.Basis == engine.ByBytes && p.feed.Bytes == 0:
+		return plan, errors.New("every payload is empty, so there is no bit rate: use --pps")
+	case rate.schedule.Basis == engine.ByTime:
+		if err := p.announceGaps(run, rate.schedule); err != nil {
+			return plan, err
+		}
+	}
+	plan.CardPaces, err = p.limitCard(run, rate)
+	return plan, err
+}
+
+// stats has the totals of what was sent.
+func (p *Player) stats(sent send.Totals) Stats {
+	overhead := float64(p.feed.FrameBytes-p.feed.Bytes)/float64(p.feed.Packets) + frame.WireOverhead
+	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5)}
+}
+
+// begin announces the run, and returns its clock shortly before its start.
+func (p *Player) begin(ctx context.Context, run *Run, description string, stop *pace.Stop) (time.Time, pace.Clock, error) {
+	file := p.output.File
+	if file != nil {
+		if err := file.Create(ctx); err != nil {
+			return time.Time{}, nil, err
+		}
+	} else if late := time.Since(run.StartAt); !run.StartAt.IsZero() && late > 0 {
+		return time.Time{}, nil, fmt.Errorf("this host was not ready in time: the start, %s, passed %v ago; choose a later one",
 			run.StartAt.Format(time.RFC3339Nano), late.Round(time.Millisecond))
 	}
-	if virtual {
-		if err := written.Create(); err != nil {
-			return time.Time{}, err
-		}
-	}
 	if run.OnStart != nil {
-		run.OnStart(p.describe(run, c, lanes))
+		run.OnStart(description)
 	}
-	if virtual {
+	if file != nil {
 		clock, start := new(pace.VirtualClock), cmp.Or(run.StartAt, time.Now())
-		c.clock, written.Now = clock, func() time.Time { return start.Add(time.Duration(clock.Now())) }
-		return start, nil
+		file.Now = func() time.Time { return start.Add(time.Duration(clock.Now())) }
+		return start, clock, nil
 	}
-	start := time.Now().Add(startLead)
-	if at := run.StartAt.Round(0); !at.IsZero() {
-		// Short sleeps follow the wall clock if it is set meanwhile.
-		const handOver = 100 * time.Millisecond
-		for left := time.Until(at); left > handOver; left = time.Until(at) {
-			select {
-			case <-ctx.Done():
-				return time.Time{}, ctx.Err()
-			case <-time.After(min(left-handOver, time.Second)):
-			}
-		}
-		now := time.Now()
-		start = now.Add(at.Sub(now))
+	start, err := awaitStart(ctx, run.StartAt)
+	if err != nil {
+		return start, nil, err
 	}
-	c.clock, c.realTime = &pace.RealClock{Start: start, Stop: c.stop}, true
-	if p.testClock != nil {
-		c.clock = p.testClock
-	}
-	return start, nil
+	return start, cmp.Or[pace.Clock](p.testClock, &pace.RealClock{Start: start, Stop: stop}), nil
 }
 
-// closeStream sends the packets that end an open stream, advanced as its last pass was.
-func (p *Player) closeStream() error {
-	run := p.unclosed
-	if run == nil {
-		return nil
+// awaitStart returns shortly before a time on the wall clock, and gives that time with a
+// monotonic reading. The zero time stands for at once.
+func awaitStart(ctx context.Context, at time.Time) (time.Time, error) {
+	if at.IsZero() {
+		return time.Now().Add(startLead), nil
 	}
-	lanes, last := p.lanes[:p.lanesFor(run.Shard)], uint64(0)
-	for _, l := range lanes {
-		last = max(last, l.reached)
-	}
-	p.unclosed = nil
-	for _, l := range lanes {
-		_, err := l.transmit(l.share(p.collector.advancer.closing), (max(last, 1)-1)/p.loaded.Packets)
-		if err == nil {
-			err = l.drain()
-		}
-		if err != nil {
-			return err
+	// Short sleeps follow the wall clock if it is set meanwhile.
+	const handOver = 100 * time.Millisecond
+	for at = at.Round(0); time.Until(at) > handOver; {
+		select {
+		case <-ctx.Done():
+			return time.Time{}, ctx.Err()
+		case <-time.After(min(time.Until(at)-handOver, time.Second)):
 		}
 	}
-	return nil
+	now := time.Now()
+	return now.Add(at.Sub(now)), nil
 }

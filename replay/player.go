@@ -5,15 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
+	"github.com/udpreplay/udpreplay/internal/egress"
+	"github.com/udpreplay/udpreplay/internal/engine"
+	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/memory"
 	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/send"
-	"github.com/udpreplay/udpreplay/internal/send/verbs"
-	"github.com/udpreplay/udpreplay/internal/send/xdp"
-	"github.com/udpreplay/udpreplay/internal/slab"
-	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -21,29 +18,14 @@ import (
 // A Player holds a loaded source and an open back end. Only Progress may be
 // called while another of its methods runs.
 type Player struct {
-	config    Config
-	wire      *wire
-	store     *slab.Store
-	loader    loader
-	collector collector
-	backend   send.Backend
-	tape      tape
-	lanes     []*lane
+	config Config
+	router *egress.Router
+	feed   *feed.Feed
+	output *egress.Output
+	engine *engine.Engine
 
-	// loaded is one pass, or as much of a streamed pipe as loading saw.
-	loaded pass
-	flows  int
-	unread bool // the source is a streamed pipe
-
-	// With advancing counters a run continues the one before.
-	resume   uint64 // the place at which the next starts
-	unclosed *Run   // the last one, while the stream is open
-	spent    error  // why no further run is possible
-
+	unusable  error      // why no further run is possible
 	testClock pace.Clock // if set, it stands in for the real one
-
-	mu     sync.Mutex  // for Progress
-	before send.Totals // completed before the current run
 }
 
 // An EmptyError says that a source has no datagram to send.
@@ -57,7 +39,7 @@ func (*EmptyError) Error() string { return "there is no datagram to send" }
 // Validate returns the error that Open or Run would give for settings that make
 // no sense, which matches ErrInvalid. It spares a long load before such an error.
 func Validate(config Config, run Run) error {
-	_, err := parseRules(config.Advance)
+	_, err := config.advanceRules()
 	return cmp.Or(config.validate(), run.validate(&config), err)
 }
 
@@ -67,49 +49,53 @@ func Open(ctx context.Context, source Source, config Config) (*Player, error) {
 	if config.Notify == nil {
 		config.Notify = func(string) {}
 	}
+	config.Threads = cmp.Or(config.Threads, 1)
 	p := &Player{config: config}
-	if err := p.open(ctx, source); err != nil {
+	err := p.load(ctx, source)
+	if err == nil {
+		err = p.connect(ctx)
+	}
+	if err != nil {
 		_ = p.Close() // the first error is the one to tell
 		return nil, err
 	}
 	return p, nil
 }
 
-func (p *Player) open(ctx context.Context, source Source) error {
-	rules, err := parseRules(p.config.Advance)
-	if err = cmp.Or(p.config.validate(), err); err != nil {
+// load reads the source, and makes every check that needs it.
+func (p *Player) load(ctx context.Context, source Source) error {
+	c := &p.config
+	rules, err := c.advanceRules()
+	if err = cmp.Or(c.validate(), err); err != nil {
 		return err
 	}
-	if err := checkCPUs(p.config.CPUs); err != nil {
+	if err := engine.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
 	budget, err := p.budget()
 	if err != nil {
 		return err
 	}
-	if p.wire, err = newWire(&p.config); err != nil {
+	if p.router, err = egress.NewRouter(c.egress(), egress.ThisHost); err != nil {
 		return err
 	}
-	p.collector = collector{source: source, wire: p.wire, flows: newFlowTable(p.wire)}
-	layout := p.wire.layout()
-	if len(rules) > 0 {
-		if readsOnce(source) {
-			p.collector.source = &spool{pipe: source, budget: budget}
-		}
-		steps, err := plan(ctx, p.collector.source, rules)
-		if err != nil {
-			return err
-		}
-		p.collector.advancer = &advancer{plan: steps, offset: layout.Opaque}
-		layout.Opaque += advanceStateBytes
-	}
-	if err := p.load(ctx, budget, layout); err != nil {
+	p.feed, err = feed.Load(ctx, source, feed.Options{Storage: p.router.Storage(), Router: p.router,
+		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, Advance: rules, Notify: c.Notify})
+	if err != nil {
 		return err
 	}
-	return p.connect(ctx)
+	switch err := p.router.CheckMap(); {
+	case err != nil && p.feed.OnePass:
+		return fmt.Errorf("%w (in the %s of this pipe that fit in memory)", err, units.Size(budget))
+	case err != nil && !p.feed.SourceIsEmpty():
+		return err
+	case p.feed.Packets == 0:
+		return &EmptyError{p.feed.Input()}
+	}
+	return nil
 }
 
-// budget is the memory for slabs, in bytes.
+// budget is the memory for packets, in bytes.
 func (p *Player) budget() (int64, error) {
 	available := memory.Available()
 	// The rest is for this program's own needs, the input's pages and other programs.
@@ -124,91 +110,24 @@ func (p *Player) budget() (int64, error) {
 	return cmp.Or(p.config.Memory, spare), nil
 }
 
-// load makes the first reading, and every check that needs it.
-func (p *Player) load(ctx context.Context, budget int64, layout slab.Layout) (err error) {
-	c, size := &p.collector, slab.SizeFor(budget)
-	spare := 0
-	if p.wire.mode == ModeXDP {
-		spare = xdp.SpareBytes(p.wire.threads())
-	}
-	if p.store, err = slab.NewStore(spare+int(budget), layout); err != nil {
-		return err
-	}
-	if spare > 0 {
-		if _, err := p.store.Grow(spare); err != nil {
-			return err
-		}
-	}
-	if c.advancer != nil {
-		endsSize := size
-		if p.wire.mode == ModeXDP { // which pins all of it, used or not
-			endsSize = min(size, slab.HugePage)
-		}
-		if c.advancer.ends, err = p.store.Grow(endsSize); err != nil {
-			return err
-		}
-	}
-	var merged stream.MergeDetector
-	c.watch = merged.Observe
-	p.loader = loader{collector: c, store: p.store, slabSize: size}
-	if err := p.loader.load(ctx); err != nil {
-		return err
-	}
-	c.watch = nil
-	p.loaded, p.flows = p.loader.pass, c.flows.count()
-	p.unread = p.loader.overflow && readsOnce(c.source)
-	if p.loaded.Packets == 0 && len(p.config.Map) == 0 || p.loaded.seen == 0 {
-		return &EmptyError{p.loaded.input()}
-	}
-	if err := c.flows.checkMap(); err != nil {
-		if p.unread {
-			return fmt.Errorf("%w (in the %s of this pipe that fit in memory)", err, units.Size(budget))
-		}
-		return err
-	}
-	if p.loaded.Packets == 0 {
-		return &EmptyError{p.loaded.input()}
-	}
-	if split := merged.Split(); split != "" {
-		p.config.Notify(stream.MergedWarning(split))
-	}
-	if p.loader.overflow {
-		p.config.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it", units.Size(int64(len(p.store.Memory())-spare))))
-	}
-	if c.advancer != nil {
-		c.advancer.kept = true
-	}
-	return p.loaded.oversize.err(p.wire)
-}
-
-// connect opens the back end, and makes the tape and the lanes.
-func (p *Player) connect(ctx context.Context) (err error) {
-	slabs, copies := p.loader.slabs, uint64(1)
-	if len(slabs) == 1 && !p.loader.overflow {
-		copies = layOutAgain(slabs[0], &p.loaded, cmp.Or(p.config.Depth, verbs.DefaultDepth), p.collector.advancer)
-	}
-	backend, err := p.wire.open(ctx, cargo{p.store, p.loaded.largestFrame, p.loader.overflow, p.unread})
+// connect opens the back end, and makes the engine.
+func (p *Player) connect(ctx context.Context) error {
+	output, err := p.router.Open(ctx, p.feed)
 	if err != nil {
 		return err
 	}
-	p.backend = backend
-	switch {
-	case p.unread:
-		p.tape = newRing(&p.collector, slabs, backend.Attach, nil, &p.loader)
-	case p.loader.overflow:
-		p.tape = newRing(&p.collector, slabs, backend.Attach, &p.loaded, nil)
-	default:
-		p.tape = newLoop(slabs, &p.loaded, copies)
-	}
-	for _, sender := range backend.Senders() {
-		l := &lane{sender: sender, advancer: p.collector.advancer, tickets: make([]uint64, p.tape.recycled())}
-		// Only sockets gain, and only there does a path stand for a destination.
-		if p.config.Regroup && p.wire.mode == ModeSocket && !p.wire.redirected {
-			l.regrouper = new(regrouper)
-		}
-		p.lanes = append(p.lanes, l)
+	p.output = output
+	p.engine = engine.New(p.engineOptions())
+	if output.Fallback != nil && p.feed.Streamed { // what is read from now on needs no headers
+		return p.feed.Reroute(ctx)
 	}
 	return nil
+}
+
+func (p *Player) engineOptions() engine.Options {
+	// Only sockets gain by regrouping, and only while each path has a destination of its own.
+	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.ToDefault
+	return engine.Options{Feed: p.feed, Backend: p.output.Backend, Regroup: regroup, CPUs: p.config.CPUs}
 }
 
 // Contents describe a loaded source.
@@ -226,39 +145,38 @@ type Contents struct {
 
 // Contents describes what was loaded.
 func (p *Player) Contents() Contents {
-	contents := Contents{Packets: p.loaded.Packets, Bytes: p.loaded.Bytes, Streamed: p.loader.overflow, OnePass: p.unread}
-	if a := p.collector.advancer; a != nil {
-		contents.Advance = a.plan.Steps()
+	f := p.feed
+	contents := Contents{Packets: f.Packets, Bytes: f.Bytes, Streamed: f.Streamed, OnePass: f.OnePass}
+	if f.Counters != nil {
+		contents.Advance = f.Counters.Plan.Steps()
 	}
 	return contents
 }
 
 // Input counts what one pass over the source leaves out, with the reasons. For a
 // streamed pipe it is complete only after the run.
-func (p *Player) Input() pcap.Report { return p.loader.pass.input() }
+func (p *Player) Input() pcap.Report { return p.feed.Input() }
 
 // Mode is the back end in use. It is never ModePreferVerbs.
-func (p *Player) Mode() Mode { return p.wire.mode }
+func (p *Player) Mode() Mode { return Mode(p.output.Mode) }
 
 // Progress counts what has left so far in the current run. Any goroutine may call it.
 func (p *Player) Progress() (packets, bytes uint64) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, l := range p.lanes {
-		packets, bytes = packets+l.progress.packets.Load(), bytes+l.progress.bytes.Load()
-	}
-	return packets - p.before.Packets, bytes - p.before.Bytes
+	sent := p.engine.Progress()
+	return sent.Packets, sent.Bytes
 }
 
 // Close releases everything, and is safe twice. It does not call Finish.
 func (p *Player) Close() (err error) {
-	p.spent = errors.New("the player is closed")
-	p.loader.stop()
-	if p.backend != nil {
-		err = p.backend.Close()
+	p.unusable = errors.New("the player is closed")
+	if p.output != nil {
+		err = p.output.Close()
 	}
-	if spooled, ok := p.collector.source.(*spool); ok {
-		err = errors.Join(err, spooled.Close())
+	if p.feed != nil {
+		err = errors.Join(err, p.feed.Close())
 	}
-	return errors.Join(err, p.wire.close(), p.store.Close())
+	if p.router != nil {
+		err = errors.Join(err, p.router.Close())
+	}
+	return err
 }

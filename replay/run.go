@@ -3,6 +3,8 @@ package replay
 import (
 	"math"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/engine"
 )
 
 // DefaultCatchUp is the speed at which a run makes up for a stall.
@@ -72,7 +74,7 @@ type Faults struct {
 	Seed      uint64
 }
 
-func (f Faults) total() float64 { return f.Drop + f.Duplicate + f.Reorder }
+func (f Faults) total() float64 { return engine.Faults(f).Total() }
 
 // Stats say what a run did. They count only packets that have left.
 type Stats struct {
@@ -96,9 +98,18 @@ type Stats struct {
 	// Underruns counts the times that packets were late because a streamed source
 	// had not been read yet.
 	Underruns uint64
-	// InterfaceDrops is the least number of packets, perhaps of other programs,
-	// that the sockets' interfaces dropped after the kernel had taken them.
+
+	// The kernel can lose a socket's packets after it has taken them. Those count as
+	// sent, and these are the signs of it.
+
+	// InterfaceDrops is a lower bound on the packets that the outgoing interfaces, or
+	// the devices below them, dropped during the run. It may include other programs'.
 	InterfaceDrops uint64
+	// NoNeighbour says that a next hop did not answer ARP or neighbour discovery, so that
+	// packets for it were discarded.
+	NoNeighbour bool
+	// NothingListens says that a destination answered that its port is closed.
+	NothingListens bool
 }
 
 // PPS is the mean number of packets a second.

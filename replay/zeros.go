@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -20,9 +21,9 @@ type Zeros struct {
 
 // Read implements Source.
 func (z Zeros) Read(_ context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
-	dst := z.First
+	dst := unmapped(z.First)
 	if !dst.IsValid() {
-		dst = defaultDestination
+		dst = egress.DefaultDestination
 	}
 	if limit := frame.MaxPayload(dst.Addr()); !within(z.Size, limit) {
 		return pcap.Report{}, fmt.Errorf("%w: a datagram to %s holds at most %d bytes", ErrInvalid, dst.Addr(), limit)

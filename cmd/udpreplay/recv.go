@@ -176,7 +176,7 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) er
 	}
 	var file *record.Writer
 	if f.write != "" { // last, so that no other failure costs the file that --force replaces
-		if file, err = record.Create(f.write, f.force); err != nil {
+		if file, err = record.Create(ctx, f.write, f.force); err != nil {
 			return err
 		}
 		consumers = append(consumers, recv.Recording(file))

@@ -125,7 +125,7 @@ func TestRecvRawQPFindsWrongChecksums(t *testing.T) {
 			defer unix.Close(fd)
 			for _, dst := range []string{"192.0.2.1:7148", "[2001:db8::1]:7148"} {
 				to := netip.MustParseAddrPort(dst)
-				template := frame.NewTemplate(frame.Headers{DstMAC: frame.MAC(link.Near.MAC), Src: to, Dst: to})
+				template := frame.NewTemplate(frame.Headers{DstMAC: frame.MAC(link.Near.MAC), Flow: frame.Flow{Src: to, Dst: to}})
 				built := make([]byte, template.Len()+100)
 				template.Fill(built, 0)
 				for range 3 { // only the first is right

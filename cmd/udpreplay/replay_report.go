@@ -33,10 +33,12 @@ type troubleSummary struct {
 	Reordered      uint64 `json:"reordered"`
 	Underruns      uint64 `json:"underruns"`
 	InterfaceDrops uint64 `json:"interface_drops"`
+	NoNeighbour    bool   `json:"no_neighbour"`
+	NothingListens bool   `json:"nothing_listens"`
 }
 
 func summarizeTrouble(s replay.Stats) troubleSummary {
-	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops}
+	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops, s.NoNeighbour, s.NothingListens}
 }
 
 // report prints what a run did.

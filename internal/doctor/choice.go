@@ -1,12 +1,11 @@
 package doctor
 
 import (
-	"fmt"
+	"errors"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/send/verbs"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
@@ -52,22 +51,18 @@ func (r *Report) choose(via *route.Interface) Choice {
 // tryPort opens the real back end, and names the path that it took. If that
 // fails, it says what --ibv does instead.
 func tryPort(port *route.RDMAPort, via *route.Interface) (path string, instead Choice) {
-	switch link := interfaceOf(port, via); {
-	case link == nil:
+	link := interfaceOf(port, via)
+	if link == nil {
 		return "", failure(port.Interfaces[0] + " is not in this network namespace")
-	case !link.Up:
-		return "", failure(link.Name + " is down")
-	case port.State != ibv.PortActive:
-		return "", sockets(fmt.Sprintf("%s is %v", port, port.State))
 	}
-	backend, err := verbs.OpenRaw(port, verbs.Options{Threads: 1, Notify: func(string) {}})
-	if err == nil {
-		err = backend.Close()
-	}
-	if err != nil {
+	switch path, err := egress.TryPort(port, link); {
+	case err == nil:
+		return path, Choice{}
+	case errors.As(err, new(egress.Obstacle)):
 		return "", sockets(err.Error())
+	default:
+		return "", failure(err.Error())
 	}
-	return backend.PathName(), Choice{}
 }
 
 func sockets(reason string) Choice {

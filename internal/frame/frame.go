@@ -39,8 +39,8 @@ type Tag struct {
 // Headers describes all that the frames of one path have in common.
 type Headers struct {
 	SrcMAC, DstMAC MAC
-	Tags           []Tag          // outermost first
-	Src, Dst       netip.AddrPort // of one family
+	Tags           []Tag // outermost first
+	Flow                 // of one family
 	TTL, TOS       uint8
 }
 
@@ -134,7 +134,7 @@ func Unrouted(src, dst netip.AddrPort) Headers {
 	case dst.Addr().Is6() && !src.Addr().Is6():
 		src = netip.AddrPortFrom(netip.IPv6Unspecified(), src.Port())
 	}
-	h := Headers{Src: src, Dst: dst, TTL: 64}
+	h := Headers{Flow: Flow{src, dst}, TTL: 64}
 	if dst.Addr().IsMulticast() {
 		h.DstMAC = MulticastMAC(dst.Addr())
 	}

@@ -42,7 +42,7 @@ func TestFramesAndAmendedChecksumsMatchGopacket(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range 3000 {
 		h := Headers{SrcMAC: MAC{2, 1, 2, 3, 4, 5}, DstMAC: MAC{2, 6, 7, 8, 9, 10}, TTL: uint8(i), TOS: uint8(i * 7),
-			Src: netip.MustParseAddrPort("192.0.2.1:5000"), Dst: netip.MustParseAddrPort("239.255.1.2:7148")}
+			Flow: Flow{netip.MustParseAddrPort("192.0.2.1:5000"), netip.MustParseAddrPort("239.255.1.2:7148")}}
 		if i%2 == 1 {
 			h.Src, h.Dst = netip.MustParseAddrPort("[2001:db8::1]:65535"), netip.MustParseAddrPort("[ff05::ffff]:1")
 		}

@@ -19,7 +19,7 @@ var parseSamples = []pcap.Datagram{
 }
 
 func builtFrame(d frame.Datagram, tags ...frame.Tag) []byte {
-	template := frame.NewTemplate(frame.Headers{Src: d.Src, Dst: d.Dst, Tags: tags})
+	template := frame.NewTemplate(frame.Headers{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, Tags: tags})
 	built := append(make([]byte, template.Len()), d.Payload...)
 	template.Fill(built, 7)
 	return built

@@ -36,7 +36,7 @@ func Check(deviceName string, port int) (format Format, err error) {
 		})
 	}
 	if err != nil && !errors.As(err, new(unavailable)) {
-		return Format{}, fmt.Errorf("direct queues failed their check against the provider: %v", firstOf(err))
+		return Format{}, fmt.Errorf("direct queues failed their check against the provider: %s", firstOf(err).Error()) // not wrapped: it must not match ErrUnsupported
 	}
 	return format, err
 }
@@ -69,7 +69,7 @@ func Blame(err error) error {
 
 // firstOf keeps the first of several joined errors.
 func firstOf(err error) error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // only the outermost
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		return firstOf(joined.Unwrap()[0])
 	}
 	return err

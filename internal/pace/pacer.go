@@ -34,6 +34,9 @@ func NewPacer(limit float64) *Pacer {
 	return &Pacer{speed: speed, tokens: rate.NewLimiter(rate.Limit(speed*1e9), 0)}
 }
 
+// OnTime reports whether a packet may go now because it is due, and the run is not behind.
+func (p *Pacer) OnTime(now, due int64) bool { return !p.behind && uint64(now-due) <= uint64(Slack) }
+
 // Admit is given the due time of the next packet. Packets due up to horizon may
 // go now. If the next is not among them, ask again at wake.
 func (p *Pacer) Admit(now, next int64) (horizon, wake int64) {

@@ -2,12 +2,12 @@
 package record
 
 import (
+	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/netip"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/frame"
@@ -26,48 +26,61 @@ const (
 
 var le = binary.LittleEndian
 
-type path struct{ src, dst netip.AddrPort }
-
 // A Writer records datagrams. Whatever fails, its file ends on a whole record.
 type Writer struct {
-	file      *os.File // nil once closed
-	templates map[path]*frame.Template
-	buffer    []byte // whole records that are not yet in the file
-	size      int64  // of the file
-	count     uint64
-	err       error // the first failure to write, after which nothing is written
+	file       *os.File    // nil once closed
+	compressor *compressor // nil for a plain file
+	hurried    atomic.Bool
+	templates  map[frame.Flow]*frame.Template
+	buffer     []byte // whole records that are not yet in the file
+	size       int64  // of the file
+	count      uint64
+	err        error // the first failure to write, after which nothing is written
 }
 
-// Create starts a capture. It replaces a regular file only if force is set.
-func Create(name string, force bool) (*Writer, error) {
-	flags := os.O_WRONLY | os.O_CREATE | os.O_EXCL
-	if info, err := os.Stat(name); force || err == nil && !info.Mode().IsRegular() {
-		flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC // a pipe or a device has nothing to lose
-	}
-	file, err := os.OpenFile(name, flags, 0o666)
-	if errors.Is(err, fs.ErrExist) {
-		return nil, fmt.Errorf("record to %s: %w (--force replaces it)", name, fs.ErrExist)
-	}
+// Create starts a capture, which is compressed if its name ends in .zst, .lz4 or .gz.
+// It replaces a regular file only if force is set.
+func Create(ctx context.Context, name string, force bool) (*Writer, error) {
+	compressor, err := newCompressor(name)
 	if err != nil {
 		return nil, fmt.Errorf("record: %w", err)
 	}
+	file, created, err := open(ctx, name, force)
+	if err != nil {
+		return nil, err
+	}
+	w := &Writer{file: file, compressor: compressor, templates: map[frame.Flow]*frame.Template{}, buffer: make([]byte, 0, bufferSize)}
 	var header [fileHeader]byte
 	le.PutUint32(header[0:], nanosecondMagic)
 	le.PutUint16(header[4:], 2) // version 2.4
 	le.PutUint16(header[6:], 4)
 	le.PutUint32(header[16:], snaplen)
 	le.PutUint32(header[20:], linkEthernet)
-	if _, err := file.Write(header[:]); err != nil {
+	if _, w.size, err = w.store(header[:]); err != nil {
 		_ = file.Close()
-		if flags&os.O_EXCL != 0 { // it is no capture, and would stand in the way of the next try
+		if created { // it is no capture, and would stand in the way of the next try
 			_ = os.Remove(name)
 		}
 		return nil, fmt.Errorf("record: %w", err)
 	}
-	return &Writer{
-		file: file, size: fileHeader,
-		templates: map[path]*frame.Template{}, buffer: make([]byte, 0, bufferSize),
-	}, nil
+	return w, nil
+}
+
+// store appends data to the file. It returns how much of it can be read back, and how
+// many bytes of the file that takes.
+func (w *Writer) store(data []byte) (stored int, fileBytes int64, err error) {
+	if w.compressor == nil {
+		stored, err = w.write(data)
+		return stored, int64(stored), err
+	}
+	compressed, err := w.compressor.compress(data)
+	if err == nil {
+		_, err = w.write(compressed)
+	}
+	if err != nil {
+		return 0, 0, err
+	}
+	return len(data), int64(len(compressed)), nil
 }
 
 // Write adds one datagram. It allocates only for a new pair of addresses.
@@ -78,7 +91,7 @@ func (w *Writer) Write(at time.Time, src, dst netip.AddrPort, payload []byte) er
 	if !dst.IsValid() || len(payload) > frame.MaxPayload(dst.Addr()) {
 		return fmt.Errorf("record: no UDP datagram carries %d bytes to %v", len(payload), dst)
 	}
-	template := w.template(path{src, dst})
+	template := w.template(frame.Flow{Src: src, Dst: dst})
 	length := template.Len() + len(payload)
 	if len(w.buffer)+recordHeader+length > cap(w.buffer) && w.Flush() != nil {
 		return w.err
@@ -95,14 +108,14 @@ func (w *Writer) Write(at time.Time, src, dst netip.AddrPort, payload []byte) er
 	return nil
 }
 
-func (w *Writer) template(p path) *frame.Template {
-	template := w.templates[p]
+func (w *Writer) template(flow frame.Flow) *frame.Template {
+	template := w.templates[flow]
 	if template == nil {
 		if len(w.templates) == maxTemplates {
 			clear(w.templates)
 		}
-		template = frame.NewTemplate(frame.Unrouted(p.src, p.dst))
-		w.templates[p] = template
+		template = frame.NewTemplate(frame.Unrouted(flow.Src, flow.Dst))
+		w.templates[flow] = template
 	}
 	return template
 }
@@ -112,16 +125,13 @@ func (w *Writer) Flush() error {
 	if w.err != nil || len(w.buffer) == 0 {
 		return w.err
 	}
-	n, err := w.file.Write(w.buffer)
-	for written := w.buffer[:n]; len(written) >= recordHeader; {
-		length := recordHeader + int(le.Uint32(written[8:]))
-		if length > len(written) {
-			break
-		}
-		written = written[length:]
-		w.size += int64(length)
+	stored, fileBytes, err := w.store(w.buffer)
+	rest := w.buffer[:stored]
+	for len(rest) >= recordHeader && recordHeader+int(le.Uint32(rest[8:])) <= len(rest) {
+		rest = rest[recordHeader+le.Uint32(rest[8:]):]
 		w.count++
 	}
+	w.size += fileBytes - int64(len(rest))
 	w.buffer = w.buffer[:0]
 	if err != nil {
 		_ = w.file.Truncate(w.size) // fails on a pipe, where nothing can be taken back

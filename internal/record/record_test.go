@@ -24,7 +24,7 @@ var (
 
 func create(t *testing.T, folder string) (*Writer, string) {
 	name := filepath.Join(folder, "out.pcap")
-	w, err := Create(name, false)
+	w, err := Create(t.Context(), name, false)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = w.Close() })
 	return w, name
@@ -56,7 +56,7 @@ func TestOnlyForceReplacesAFile(t *testing.T) {
 		err   error
 		size  int
 	}{{false, fs.ErrExist, 100}, {true, nil, fileHeader}} {
-		w, err := Create(name, c.force)
+		w, err := Create(t.Context(), name, c.force)
 		if err == nil {
 			err = w.Close()
 		}
@@ -95,14 +95,14 @@ func TestFullDiskLeavesWholeRecords(t *testing.T) {
 
 	_ = os.WriteFile(filepath.Join(folder, "filler"), make([]byte, 8192), 0o600) // as far as it fits
 	second := filepath.Join(folder, "second.pcap")
-	_, err = Create(second, false)
+	_, err = Create(t.Context(), second, false)
 	if _, statErr := os.Stat(second); !errors.Is(err, unix.ENOSPC) || statErr == nil {
 		t.Errorf("with no room for a header: %v, and the file gives %v", err, statErr)
 	}
 }
 
 func TestWriteAllocatesNothing(t *testing.T) {
-	w, err := Create(os.DevNull, false)
+	w, err := Create(t.Context(), os.DevNull, false)
 	testenv.Must(t, err)
 	defer w.Close()
 	payload := make([]byte, 9000)

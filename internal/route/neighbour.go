@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/vishvananda/netlink"
@@ -53,8 +54,24 @@ func Neighbours(ctx context.Context, patience time.Duration, hops ...Hop) (map[H
 	}
 }
 
+// AnyUnanswered reports whether the kernel has asked for the MAC address of any of the
+// hops, and has had no answer.
+func AnyUnanswered(hops []Hop) bool {
+	if len(hops) == 0 {
+		return false
+	}
+	entries, _ := listNeighbours() // with no list, nothing is known against them
+	return slices.ContainsFunc(entries, func(entry netlink.Neigh) bool {
+		return entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0 && slices.Contains(hops, Hop{entry.LinkIndex, toAddr(entry.IP)})
+	})
+}
+
+func listNeighbours() ([]netlink.Neigh, error) {
+	return dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+}
+
 func neighbourTable() (map[Hop]frame.MAC, error) {
-	entries, err := dump(func() ([]netlink.Neigh, error) { return netlink.NeighList(0, netlink.FAMILY_ALL) })
+	entries, err := listNeighbours()
 	if err != nil {
 		return nil, fmt.Errorf("list neighbours: %w", err)
 	}

@@ -8,6 +8,47 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Layers lists the interfaces, then those directly below them, and so on: the parent of
+// a VLAN or macvlan, and the members of a bridge or bond. Each appears once.
+func Layers(top []*Interface) (layers [][]*Interface) {
+	if len(top) == 0 {
+		return nil
+	}
+	links, _ := dump(netlink.LinkList) // with no list, nothing is known below them
+	listed := map[int]bool{}
+	for _, i := range top {
+		listed[i.Index] = true
+	}
+	for layer := top; len(layer) > 0; {
+		layers, layer = append(layers, layer), nil
+		for _, upper := range layers[len(layers)-1] {
+			for _, link := range below(links, upper.Index) {
+				if attrs := link.Attrs(); !listed[attrs.Index] {
+					layer, listed[attrs.Index] = append(layer, &Interface{Name: attrs.Name, Index: attrs.Index}), true
+				}
+			}
+		}
+	}
+	return layers
+}
+
+// below lists the links to which the one with that index hands its packets.
+func below(links []netlink.Link, index int) (lower []netlink.Link) {
+	parent := 0
+	for _, link := range links {
+		// Each of a veth pair names the other as its parent, but does not send through it.
+		if attrs := link.Attrs(); attrs.Index == index && attrs.NetNsID < 0 && link.Type() != "veth" {
+			parent = attrs.ParentIndex
+		}
+	}
+	for _, link := range links {
+		if attrs := link.Attrs(); attrs.Index != index && (attrs.Index == parent || attrs.MasterIndex == index) {
+			lower = append(lower, link)
+		}
+	}
+	return lower
+}
+
 func (i *Interface) queues() []netlink.Qdisc {
 	queues, _ := dump(func() ([]netlink.Qdisc, error) { // a kernel without any refuses to list them
 		return netlink.QdiscList(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: i.Index}})

@@ -105,17 +105,10 @@ func (p *RDMAPort) Carries(i *Interface) bool {
 
 // vlanBelow reports whether the link with this index rests on a VLAN.
 func vlanBelow(links []netlink.Link, index int) bool {
-	parent := 0
-	for _, link := range links {
-		if attrs := link.Attrs(); attrs.Index == index && attrs.NetNsID < 0 {
-			parent = attrs.ParentIndex
-		}
-	}
-	// Leaving the link out ends a cycle: each of a veth pair names the other as its parent.
+	// Leaving the link out ends any cycle.
 	others := slices.DeleteFunc(slices.Clone(links), func(link netlink.Link) bool { return link.Attrs().Index == index })
-	return slices.ContainsFunc(others, func(link netlink.Link) bool {
-		attrs := link.Attrs()
-		return (attrs.Index == parent || attrs.MasterIndex == index) && (link.Type() == "vlan" || vlanBelow(others, attrs.Index))
+	return slices.ContainsFunc(below(links, index), func(link netlink.Link) bool {
+		return link.Type() == "vlan" || vlanBelow(others, link.Attrs().Index)
 	})
 }
 

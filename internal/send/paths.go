@@ -3,23 +3,25 @@ package send
 import (
 	"fmt"
 	"iter"
-	"net/netip"
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/route"
 )
 
 // A Path is where the packets that refer to it go.
 type Path struct {
-	// Src is the captured source, and invalid unless that is kept.
-	Src, Dst netip.AddrPort
-	// Interface is the index of the one by which they leave, where that is known.
-	Interface int
+	// Flow.Src is the captured source, and invalid unless that is kept.
+	frame.Flow
+	// Hop is the interface by which they leave and the neighbour there, where those are known.
+	Hop route.Hop
+	// NeedsNeighbour says that the kernel must learn the hop's MAC address to send them.
+	NeedsNeighbour bool
 	// Pinned says that a socket must leave by the chosen interface, whatever the routes say.
 	Pinned bool
 	// Template is nil unless the packets are stored as frames.
 	Template *frame.Template
-	// MTU limits those frames' IP packets, unless it is 0.
+	// MTU is that of the route, or 0 if it is not known.
 	MTU int
 }
 

@@ -61,9 +61,9 @@ type RateLimit struct {
 	LargestFrame  int     // bytes
 }
 
-// A RateLimiter is a Sender whose hardware may be able to pace.
+// A RateLimiter is a Backend whose hardware may be able to pace.
 type RateLimiter interface {
-	// LimitRate is called while the sender is idle. After an error there is no
+	// LimitRate is called while the senders are idle, and limits the first. After an error there is no
 	// limit. A card may take the rate but not the burst size.
 	LimitRate(limit RateLimit) (burstKept bool, err error)
 }

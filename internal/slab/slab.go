@@ -73,6 +73,9 @@ func Footprint(packets, payloadBytes uint64, headroom, opaque int) uint64 {
 
 // A Slab holds packets in order. One goroutine fills it; then any may read it.
 type Slab struct {
+	// Refilled says that it will be filled again, so that frames may come to lie anywhere in it.
+	Refilled bool
+
 	memory []byte
 	layout Layout
 	stride int // from entry to entry
@@ -112,6 +115,17 @@ func (s *Slab) Free() int { return len(s.memory) - s.used - s.count*s.stride }
 
 // Reset empties the slab. No sender may still be reading it.
 func (s *Slab) Reset() { s.used, s.count = 0, 0 }
+
+// AppendCopy appends a packet like original, whose headers and payload are at the
+// start of frame. It returns nil if the slab is full.
+func (s *Slab) AppendCopy(original *Packet, frame []byte) *Packet {
+	p := s.Append(int(original.Head), frame[original.Head:][:original.Size])
+	if p != nil {
+		copy(p.Frame(), frame[:original.Head])
+		p.Path, p.Flow = original.Path, original.Flow
+	}
+	return p
+}
 
 // Append copies in a payload of at most 65,535 bytes, with headroom bytes before
 // it for the caller to fill. It returns nil if the slab is full.

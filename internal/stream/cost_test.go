@@ -28,7 +28,7 @@ func newEndless(t testing.TB, rule string, capture datagrams) *endless {
 func (e *endless) next() *datagram {
 	i := e.sent % len(e.body)
 	e.sent++
-	e.plan.Advance(e.recipes[i], e.body[i].Payload, 1)
+	e.plan.Advance(e.recipes[i], e.body[i].Payload, nil, 1)
 	return &e.body[i]
 }
 

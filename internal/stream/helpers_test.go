@@ -59,7 +59,7 @@ func plan(t rapid.TB, rules string, capture datagrams) *stream.Plan {
 	return p
 }
 
-// loop is what a replay sends. It also holds AdvanceSummed to Advance, and to a whole new checksum.
+// loop is what a replay sends. It also holds an amended checksum against a whole new checksum.
 func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent datagrams) {
 	t.Helper()
 	send := func(wanted stream.Role, pass uint64) {
@@ -70,9 +70,9 @@ func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent da
 			}
 			before := d.Payload
 			d.Payload = slices.Clone(before)
-			p.Advance(recipe, d.Payload, pass)
+			p.Advance(recipe, d.Payload, nil, pass)
 			summed, checksum := slices.Clone(before), binary.BigEndian.AppendUint16(nil, ^frame.Sum(before))
-			if p.AdvanceSummed(recipe, summed, checksum, pass); !bytes.Equal(summed, d.Payload) || frame.Sum(append(checksum, summed...)) != 0xffff {
+			if p.Advance(recipe, summed, (*[2]byte)(checksum), pass); !bytes.Equal(summed, d.Payload) || frame.Sum(append(checksum, summed...)) != 0xffff {
 				t.Fatalf("datagram %d has the checksum %x, and is %.64x for %.64x", i, checksum, summed, d.Payload)
 			}
 			sent = append(sent, d)

@@ -105,18 +105,10 @@ func (p *Plan) Place(index uint64, d *pcap.Datagram) (role Role, recipe Recipe) 
 	return role, recipe
 }
 
-// Advance adds a number of passes to a payload, in place. Advancing by a and
-// then by b equals advancing by a+b. Fields beyond the payload's end are left.
-func (p *Plan) Advance(r Recipe, payload []byte, passes uint64) {
-	for i := range p.fields {
-		if e := p.fields[i].pick(r); e.kind != noEdit && e.end() <= len(payload) {
-			e.apply(payload, passes)
-		}
-	}
-}
-
-// AdvanceSummed is Advance for a payload in a frame. It amends the two bytes of the UDP checksum.
-func (p *Plan) AdvanceSummed(r Recipe, payload, checksum []byte, passes uint64) {
+// Advance adds a number of passes to a payload, in place, and amends its UDP checksum
+// if one is given. Advancing by a and then by b equals advancing by a+b. Fields beyond
+// the payload's end are left.
+func (p *Plan) Advance(r Recipe, payload []byte, checksum *[2]byte, passes uint64) {
 	var before, after uint64 // sums of the 32-bit words that change
 	for i := range p.fields {
 		f := &p.fields[i]
@@ -133,7 +125,9 @@ func (p *Plan) AdvanceSummed(r Recipe, payload, checksum []byte, passes uint64) 
 			before, after = before+uint64(sumBefore), after+uint64(sumAfter)
 		}
 	}
-	frame.Amend(checksum, before, after)
+	if checksum != nil {
+		frame.Amend(checksum[:], before, after)
+	}
 }
 
 // stepList gathers a line for each source, and one for all that agree.

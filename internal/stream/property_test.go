@@ -60,9 +60,9 @@ func TestAdvanceIsAdditive(t *testing.T) {
 		for i, d := range capture {
 			_, recipe := p.Place(uint64(i), &d)
 			twice, once := slices.Clone(d.Payload), slices.Clone(d.Payload)
-			p.Advance(recipe, twice, a)
-			p.Advance(recipe, twice, b)
-			p.Advance(recipe, once, a+b)
+			p.Advance(recipe, twice, nil, a)
+			p.Advance(recipe, twice, nil, b)
+			p.Advance(recipe, once, nil, a+b)
 			if !bytes.Equal(twice, once) {
 				t.Fatalf("in two goes %x, in one %x", twice, once)
 			}

@@ -3,6 +3,7 @@
 package file
 
 import (
+	"context"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/record"
@@ -16,24 +17,29 @@ type Backend struct {
 	// Now gives the time with which packets are recorded.
 	Now func() time.Time
 
-	name      string
-	overwrite bool
-	writer    *record.Writer
-	paths     *send.Paths
-	completed send.Totals
-	buffered  []uint16 // the sizes of the payloads that have not completed
+	name         string
+	overwrite    bool
+	writer       *record.Writer
+	stopWatching func() bool // the last run's context
+	paths        *send.Paths
+	completed    send.Totals
+	buffered     []uint16 // the sizes of the payloads that have not completed
 }
 
 // New touches no file yet, so that a run which is refused leaves an old one whole.
 func New(name string, overwrite bool, paths *send.Paths) *Backend {
-	return &Backend{name: name, overwrite: overwrite, paths: paths}
+	return &Backend{name: name, overwrite: overwrite, paths: paths, stopWatching: func() bool { return false }}
 }
 
 // Create starts the capture, unless an earlier run has. It replaces a file only
-// if overwrite is set.
-func (b *Backend) Create() (err error) {
+// if overwrite is set. Once the context has ended, a pipe that stands still is an error.
+func (b *Backend) Create(ctx context.Context) (err error) {
 	if b.writer == nil {
-		b.writer, err = record.Create(b.name, b.overwrite)
+		b.writer, err = record.Create(ctx, b.name, b.overwrite)
+	}
+	if err == nil {
+		b.stopWatching()
+		b.stopWatching = context.AfterFunc(ctx, b.writer.Hurry)
 	}
 	return err
 }
@@ -52,6 +58,7 @@ func (b *Backend) Close() error {
 	if b.writer == nil {
 		return nil
 	}
+	b.stopWatching()
 	return b.writer.Close()
 }
 

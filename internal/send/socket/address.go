@@ -51,7 +51,7 @@ func putSockaddr(raw *unix.RawSockaddrInet6, path *send.Path) uint32 {
 		*(*unix.RawSockaddrInet4)(unsafe.Pointer(raw)) = unix.RawSockaddrInet4{Family: unix.AF_INET, Port: port, Addr: addr.As4()}
 		return unix.SizeofSockaddrInet4
 	}
-	*raw = unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: port, Addr: addr.As16(), Scope_id: uint32(path.Interface)}
+	*raw = unix.RawSockaddrInet6{Family: unix.AF_INET6, Port: port, Addr: addr.As16(), Scope_id: uint32(path.Hop.Interface)}
 	return unix.SizeofSockaddrInet6
 }
 

@@ -87,6 +87,9 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	if !s.retryAt.IsZero() && !s.mayRetry(socket) {
+		return 0, s.awaitRoom(unix.ENOBUFS, socket, path)
+	}
 	if s.refusal != 0 {
 		batch = batch[:1] // to learn whether it was GSO that the kernel refused
 	}
@@ -95,11 +98,11 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 		count = 1
 	}
 	sent, errno := s.sendmmsg(socket.fd, s.headers[:count])
-	if sent < count {
-		s.refusals++
+	if errno == unix.ENOBUFS || errno == 0 && sent < count {
+		s.feedback.Retried++
 	}
 	if errno != 0 {
-		return 0, s.failed(errno, socket, path)
+		return 0, s.failed(errno, socket, path, int(batch[0].Size))
 	}
 	taken := 0
 	for i := range s.messages[:sent] {

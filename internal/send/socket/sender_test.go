@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
@@ -37,10 +38,10 @@ func newRig(t *testing.T) *rig {
 	r.slab, err = store.Grow(slab.HugePage)
 	testenv.Must(t, err)
 	paths := new(send.Paths)
-	_, _ = paths.Add(send.Path{Dst: r.receiver.LocalAddr().(*net.UDPAddr).AddrPort()})
+	_, _ = paths.Add(send.Path{Flow: frame.Flow{Dst: r.receiver.LocalAddr().(*net.UDPAddr).AddrPort()}})
 	backend, err := Open(Options{Paths: paths, Threads: 1, Notify: func(n string) { r.notices += n }})
 	testenv.Must(t, err)
-	r.sender = backend.senders[0].(*sender)
+	r.sender = backend.senders[0]
 	t.Cleanup(func() { _, _, _ = backend.Close(), store.Close(), r.receiver.Close() })
 	return r
 }
@@ -171,7 +172,7 @@ func TestDefaultBufferFollowsTheLink(t *testing.T) {
 	testenv.Must(t, err)
 	granted := func(options Options) int {
 		options.Paths, options.Threads = new(send.Paths), 1
-		_, _ = options.Paths.Add(send.Path{Dst: netip.MustParseAddrPort("127.0.0.1:9")})
+		_, _ = options.Paths.Add(send.Path{Flow: frame.Flow{Dst: netip.MustParseAddrPort("127.0.0.1:9")}})
 		backend, err := Open(options)
 		testenv.Must(t, err)
 		defer backend.Close()

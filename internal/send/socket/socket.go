@@ -41,7 +41,7 @@ type Options struct {
 // Backend implements send.Backend.
 type Backend struct {
 	options Options
-	senders []send.Sender
+	senders []*sender
 
 	mu    sync.Mutex
 	files []int
@@ -87,7 +87,12 @@ func HaveGSO() bool {
 func (*Backend) Attach(*slab.Slab) error { return nil }
 
 // Senders implements send.Backend.
-func (b *Backend) Senders() []send.Sender { return b.senders }
+func (b *Backend) Senders() (senders []send.Sender) {
+	for _, s := range b.senders {
+		senders = append(senders, s)
+	}
+	return senders
+}
 
 // Describe implements send.Backend.
 func (b *Backend) Describe() string {
@@ -97,13 +102,28 @@ func (b *Backend) Describe() string {
 	return "kernel sockets with GSO"
 }
 
-// Refusals counts the messages that the kernel refused, and that were sent again.
-// An interface's own count of drops includes some of them.
-func (b *Backend) Refusals() (count uint64) {
+// Feedback is what the kernel and the network have said about the packets that were sent.
+type Feedback struct {
+	// Retried counts the messages that a full queue may have refused, and that were sent
+	// again. An interface's own count of drops includes some of them.
+	Retried        uint64
+	NothingListens bool // a destination's port is closed
+	NoNeighbour    bool // this host or a router gave up on a next hop that does not answer
+}
+
+// TakeFeedback returns what has come since it was last called. The senders must be idle.
+func (b *Backend) TakeFeedback() (all Feedback) {
 	for _, s := range b.senders {
-		count += s.(*sender).refusals
+		for _, socket := range s.sockets {
+			if socket != nil {
+				s.drainReports(socket)
+			}
+		}
+		f := s.feedback
+		all = Feedback{all.Retried + f.Retried, all.NothingListens || f.NothingListens, all.NoNeighbour || f.NoNeighbour}
+		s.feedback = Feedback{}
 	}
-	return count
+	return all
 }
 
 // Close implements send.Backend.
@@ -165,7 +185,7 @@ func (b *Backend) open(path *send.Path) (*socket, error) {
 	}
 	s := &socket{fd: fd, connected: o.Paths.Len() == 1 && !o.Growing}
 	if s.connected {
-		if err := unix.Connect(fd, sockaddr(path.Dst, path.Interface)); err != nil {
+		if err := unix.Connect(fd, sockaddr(path.Dst, path.Hop.Interface)); err != nil {
 			return nil, fmt.Errorf("send to %s: %w", path.Dst, err)
 		}
 	}

@@ -2,10 +2,12 @@ package socket
 
 import (
 	"fmt"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/send"
 )
 
@@ -14,8 +16,14 @@ type trouble struct {
 	refusal  unix.Errno // with which a GSO message failed; its first packet is tried alone
 	suspect  bool       // the last call failed for no known reason
 	bounced  bool       // an ICMP error has been announced
-	refusals uint64
+	feedback Feedback
 	watchdog send.Watchdog
+
+	// After a queue has refused a fragment, nothing is sent before retryAt. The pause
+	// doubles while that goes on.
+	retryAt    time.Time
+	pause      time.Duration
+	lastQueued int // bytes, when it last looked
 
 	// The kernel gives this host's own members their copy of a multicast before
 	// a full queue refuses it, so the retry must give them none. A call with
@@ -30,8 +38,9 @@ type trouble struct {
 	}
 }
 
-// failed handles a call that sent nothing. It returns nil if a retry may work.
-func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path) error {
+// failed handles a call that sent nothing, and began with a payload of that size. It
+// returns nil if a retry may work.
+func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path, size int) error {
 	switch errno {
 	case unix.EINTR:
 		return nil
@@ -39,6 +48,9 @@ func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path) error
 		if path.Dst.Addr().IsMulticast() && !s.loopOff {
 			s.singly, s.loopOff = true, true
 			setLoop(socket, path, 0)
+		}
+		if path.MTU != 0 && size+frame.IPOverhead(path.Dst.Addr()) > path.MTU {
+			s.makeRoomForFragments(socket)
 		}
 		return s.awaitRoom(errno, socket, path)
 	case unix.EAGAIN, unix.ENOMEM:
@@ -73,7 +85,7 @@ func (s *sender) succeeded(socket *socket, path *send.Path, size int) {
 		s.loopOff = false
 		setLoop(socket, path, 1)
 	}
-	s.suspect = false
+	s.suspect, s.pause = false, 0
 	s.watchdog.Moved()
 	switch s.refusal {
 	case 0:
@@ -87,6 +99,38 @@ func (s *sender) succeeded(socket *socket, path *send.Path, size int) {
 		s.backend.notifyOnce("gso", fmt.Sprintf("GSO is off: the route refuses it (%v)", s.refusal))
 	}
 	s.refusal = 0
+}
+
+// makeRoomForFragments follows a datagram of which a full queue refused some fragments.
+// The others have left for nothing, and so would those of an early retry. What is in the
+// queue counts against the socket's buffer, so a smaller buffer keeps it from filling again.
+func (s *sender) makeRoomForFragments(socket *socket) {
+	const shortest, longest = 100 * time.Microsecond, 100 * time.Millisecond
+	if queued := queuedBytes(socket); queued > 0 {
+		_ = unix.SetsockoptInt(socket.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, queued/4) // the kernel doubles it
+	}
+	s.pause = min(max(2*s.pause, shortest), longest)
+	s.retryAt = time.Now().Add(s.pause)
+}
+
+// mayRetry reports whether the pause is over, and the socket's own packets have left the queue.
+func (s *sender) mayRetry(socket *socket) bool {
+	if queued := queuedBytes(socket); queued > 0 || time.Now().Before(s.retryAt) {
+		if queued < s.lastQueued {
+			s.watchdog.Moved()
+		}
+		s.lastQueued = queued
+		return false
+	}
+	s.retryAt = time.Time{}
+	return true
+}
+
+// queuedBytes is the kernel memory of the socket's packets that have not left yet.
+func queuedBytes(socket *socket) int {
+	var queued int32
+	_, _, _ = unix.RawSyscall(unix.SYS_IOCTL, uintptr(socket.fd), unix.SIOCOUTQ, uintptr(unsafe.Pointer(&queued)))
+	return int(queued)
 }
 
 func setLoop(socket *socket, path *send.Path, on int) {
@@ -127,6 +171,12 @@ func (s *sender) drainReports(socket *socket) (icmp bool) {
 			continue
 		}
 		icmp = true
+		switch unix.Errno(r.cause.Errno) {
+		case unix.ECONNREFUSED:
+			s.feedback.NothingListens = true
+		case unix.EHOSTUNREACH:
+			s.feedback.NoNeighbour = true
+		}
 		if !s.bounced {
 			s.bounced = true
 			s.backend.notifyOnce("icmp", bounceNotice(unix.Errno(r.cause.Errno)))

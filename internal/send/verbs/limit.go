@@ -18,19 +18,20 @@ import (
 const longestQueue = 200 * time.Millisecond
 
 // LimitRate implements send.RateLimiter.
-func (s *sender) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
+func (b *Backend) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
+	s := b.senders[0]
 	if s.frameTime != 0 { // an earlier run's limit must not outlive a refusal
 		if err := s.qp.SetRateLimit(ibv.RateLimit{}); err != nil {
 			return false, err
 		}
-		s.frameTime, s.depth, s.batch = 0, s.backend.options.Depth, s.backend.options.Batch
+		s.frameTime, s.depth, s.batch = 0, b.options.Depth, b.options.Batch
 	}
 	kbps := math.Round(limit.BitsPerSecond / 1e3)
 	switch least, most := float64(max(s.limits.MinRateKbps, 1)), float64(s.limits.MaxRateKbps); {
 	case limit.BitsPerSecond == 0:
 		return true, nil
 	case most == 0:
-		return false, fmt.Errorf("%s has no rate limiter: %w", s.backend.description, errors.ErrUnsupported)
+		return false, fmt.Errorf("%s has no rate limiter: %w", b.description, errors.ErrUnsupported)
 	case kbps < least || kbps > most:
 		return false, fmt.Errorf("%s of frames is outside the card's range, %s to %s",
 			units.Rate(limit.BitsPerSecond, "b/s"), units.Rate(least*1e3, "b/s"), units.Rate(most*1e3, "b/s"))

@@ -30,11 +30,9 @@ var Layout = slab.Layout{Opaque: int(max(unsafe.Sizeof(buffer{}), unsafe.Sizeof(
 
 // Options configure the queues.
 type Options struct {
-	Depth   int // frames in flight; clamped to the device
-	Batch   int // frames in a chain; clamped to the depth
-	Threads int
-	// Refilled says that slabs are filled again, so all of each is registered.
-	Refilled bool
+	Depth    int // frames in flight; clamped to the device
+	Batch    int // frames in a chain; clamped to the depth
+	Threads  int
 	NoDirect bool // post and poll through libibverbs, whatever the card
 	Notify   func(string)
 	TOS      uint8 // of a reliable QP's own packets
@@ -140,7 +138,7 @@ func (b *Backend) health() error {
 // builds each frame's part of its work request.
 func (b *Backend) Attach(s *slab.Slab) error {
 	memory := s.Frames()
-	if b.options.Refilled {
+	if s.Refilled {
 		memory = s.Memory()
 	}
 	if len(memory) == 0 {
@@ -155,10 +153,12 @@ func (b *Backend) Attach(s *slab.Slab) error {
 		b.regions[s] = region
 	}
 	for i := range s.Len() {
-		if b.direct != nil {
-			b.direct.Prepare(s.At(i), region.Key())
-		} else {
-			prepareBuffer(s.At(i), region.Key())
+		switch p := s.At(i); {
+		case p.Head == 0: // it is for this host, and goes through a socket
+		case b.direct != nil:
+			b.direct.Prepare(p, region.Key())
+		default:
+			prepareBuffer(p, region.Key())
 		}
 	}
 	return nil

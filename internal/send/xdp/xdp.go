@@ -44,8 +44,10 @@ func SpareBytes(threads int) int { return threads * spareChunks * chunk }
 // Options configure the sockets.
 type Options struct {
 	Interface *route.Interface
-	// Memory starts on a page with SpareBytes(Threads) that hold nothing, and then has every frame.
+	// Memory starts on a page, and has every frame. Its first Empty bytes hold nothing,
+	// and are at least SpareBytes(Threads).
 	Memory       []byte
+	Empty        int
 	LargestFrame int // bytes
 	Threads      int // thread i takes the interface's queue i
 }
@@ -79,7 +81,7 @@ func newSocket() (int, error) {
 // Open binds a socket for each thread.
 func Open(options Options) (*Backend, error) {
 	if !options.Interface.NativeXDP { // copy mode receives as ever, so the spare chunks need not be pinned
-		options.Memory = options.Memory[SpareBytes(options.Threads):]
+		options.Memory = options.Memory[options.Empty:]
 	}
 	b := &Backend{options: options}
 	for queue := range options.Threads {

@@ -1,4 +1,4 @@
-package replay
+package engine
 
 import (
 	"fmt"
@@ -7,9 +7,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// checkCPUs refuses, before a long load, a CPU that threads cannot be pinned to.
+// CheckCPUs refuses, before a long load, a CPU that threads cannot be pinned to.
 // Only trying tells: isolated CPUs lie outside a process's own affinity.
-func checkCPUs(cpus []int) error {
+func CheckCPUs(cpus []int) error {
 	if len(cpus) == 0 {
 		return nil
 	}

@@ -21,7 +21,7 @@ func TestStreamedIsAsLoaded(t *testing.T) {
 	datagrams := dealt(3000, 2000, 5)
 	for _, threads := range []int{1, 3} {
 		player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Memory: 1 << 20, Threads: threads})
-		if got := player.Contents(); !got.Streamed || got.Packets != 3000 || len(player.store.Memory()) != 1<<20 {
+		if got := player.Contents(); !got.Streamed || got.Packets != 3000 || len(player.feed.Slabs())*len(player.feed.Slabs()[0].Memory()) != 1<<20 {
 			t.Fatalf("the contents are %+v", got)
 		}
 		log := queued(player)
@@ -68,7 +68,7 @@ func TestStreamedFileIsCheckedFirstAndWatched(t *testing.T) {
 	player := open(t, source, Config{Memory: 1 << 20})
 	queued(player)
 	for _, changed := range []int{2000, 0} {
-		source.datagrams, player.spent = source.datagrams[:changed], nil
+		source.datagrams, player.unusable = source.datagrams[:changed], nil
 		if _, err := player.Run(t.Context(), Run{}); err == nil || !strings.Contains(err.Error(), "changed") {
 			t.Errorf("a file that shrank to %d packets gives %v", changed, err)
 		}
@@ -119,7 +119,7 @@ func TestStreamOpensAndClosesOnce(t *testing.T) {
 
 	ctx, cancel := context.WithCancel(t.Context())
 	stats, err := player.Run(ctx, Run{Endless: true, PPS: 1, OnStart: func(string) { cancel() }})
-	if !errors.Is(err, context.Canceled) || stats.Packets < 4 || player.unclosed != nil {
+	if left, _ := player.Finish(); !errors.Is(err, context.Canceled) || stats.Packets < 4 || left.Packets != 0 {
 		t.Errorf("an interrupted run sent %d packets, with %v", stats.Packets, err)
 	}
 }
@@ -152,11 +152,19 @@ func checkLoopAllocatesNothing(t *testing.T, player *Player) {
 }
 
 func TestSocketLoopAllocatesNothing(t *testing.T) {
-	sink, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	testenv.Must(t, err)
-	defer sink.Close()
-	config := Config{Destination: sink.LocalAddr().(*net.UDPAddr).AddrPort(), Regroup: true, Advance: []string{"u64le@0"}}
-	checkLoopAllocatesNothing(t, open(t, &list{datagrams: capgen.Numbered(100, 16)}, config))
+	if !testenv.Isolate(t) {
+		return
+	}
+	datagrams := capgen.Numbered(100, 16)
+	for i := range 4 { // several destinations, so that regrouping has work to do
+		sink, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		testenv.Must(t, err)
+		defer sink.Close()
+		for ; i < len(datagrams); i += 4 {
+			datagrams[i].Dst = sink.LocalAddr().(*net.UDPAddr).AddrPort()
+		}
+	}
+	checkLoopAllocatesNothing(t, open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Regroup: true, Advance: []string{"u64le@0+100"}}))
 }
 
 func TestSendersWithNothingOfTheirOwnEnd(t *testing.T) {
@@ -166,8 +174,75 @@ func TestSendersWithNothingOfTheirOwnEnd(t *testing.T) {
 		t.Errorf("a shard with no flow sent %d packets: %v", stats.Packets, err)
 	}
 	// Every packet of this shard is of the first thread's flow.
-	_, err := player.Run(t.Context(), Run{PPS: 1000, Duration: 10 * ms, Shard: Shard{Count: 2}})
-	if idle := player.lanes[1]; err != nil || idle.reached > 10 {
-		t.Errorf("the idle thread went on to packet %d: %v", idle.reached, err)
+	if stats, err := player.Run(t.Context(), Run{PPS: 1000, Duration: 10 * ms, Shard: Shard{Count: 2}}); err != nil || stats.Scheduled != 10*ms && !stats.FellShort() {
+		t.Errorf("with an idle thread, the run was scheduled for %v: %v", stats.Scheduled, err)
 	}
+}
+
+func TestStreamedFileThatGrowsPlaysAsItWas(t *testing.T) {
+	all := capgen.Numbered(4000, 2000)
+	source, notices := &list{datagrams: all[:3000]}, ""
+	player := open(t, source, Config{UseDestination: true, Memory: 1 << 20, Notify: func(n string) { notices += n }})
+	log := queued(player)
+	source.datagrams = all
+	_, err := player.Run(t.Context(), Run{Repeat: 2})
+	testenv.Must(t, err)
+	if sameInOrder(t, log.sent, slices.Repeat(all[:3000], 2)); strings.Count(notices, "still growing") != 1 {
+		t.Errorf("the notices are %q", notices)
+	}
+}
+
+func TestStreamedPlayerOutlivesAContextsDeadline(t *testing.T) {
+	datagrams := capgen.Numbered(3000, 2000)
+	player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Memory: 1 << 20})
+	log := queued(player)
+	ctx, cancel := context.WithTimeout(t.Context(), 20*ms)
+	defer cancel()
+	if _, err := player.Run(ctx, Run{Endless: true, PPS: 1e5}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("the first run gives %v", err)
+	}
+	log.sent = nil
+	_, err := player.Run(t.Context(), Run{})
+	testenv.Must(t, err)
+	sameInOrder(t, log.sent, datagrams)
+}
+
+func TestStreamedSourcesOwnCancellationIsAFailure(t *testing.T) {
+	for _, given := range []int{0, 10, 2000} {
+		source := &list{datagrams: capgen.Numbered(3000, 2000)}
+		player := open(t, source, Config{Memory: 1 << 20})
+		queued(player)
+		source.datagrams, source.err = source.datagrams[:given], context.Canceled
+		if stats, err := player.Run(t.Context(), Run{}); !errors.Is(err, context.Canceled) || stats.Packets != uint64(given) {
+			t.Errorf("after %d datagrams, %d were sent: %v", given, stats.Packets, err)
+		}
+	}
+}
+
+func TestProgressStartsAtZeroAfterStopHeaps(t *testing.T) {
+	sender := streamgen.SPEAD{Groups: 2, PacketsPerHeap: 2, Start: true, Stop: true, DataSize: 16}
+	player := open(t, &list{datagrams: sender.Datagrams(4)}, Config{Advance: []string{"spead"}})
+	queued(player)
+	for range 2 {
+		stats, err := player.Run(t.Context(), Run{OnStart: func(string) {
+			if packets, bytes := player.Progress(); packets != 0 || bytes != 0 {
+				t.Errorf("a run starts at %d packets of %d bytes", packets, bytes)
+			}
+		}})
+		if packets, _ := player.Progress(); err != nil || packets != stats.Packets {
+			t.Errorf("%d packets were sent, and the progress is %d: %v", stats.Packets, packets, err)
+		}
+	}
+}
+
+func TestDestinationMayBeIPv4Mapped(t *testing.T) {
+	sink := testenv.Listen(t, "127.0.0.1:0")
+	addr, err := net.ResolveUDPAddr("udp", "127.0.0.1:"+sink.Port())
+	testenv.Must(t, err)
+	if !addr.AddrPort().Addr().Is4In6() {
+		t.Fatalf("%v is not mapped", addr.AddrPort())
+	}
+	_, err = open(t, Zeros{Size: 10}, Config{Destination: addr.AddrPort(), Bind: addr.AddrPort().Addr()}).Run(t.Context(), Run{Repeat: 3})
+	testenv.Must(t, err)
+	sink.Take(3)
 }

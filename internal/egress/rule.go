@@ -1,4 +1,4 @@
-package replay
+package egress
 
 import (
 	"errors"
@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// A Mapping rewrites captured destinations. [ParseMapping] makes one.
-type Mapping struct {
+// A Rule rewrites captured destinations.
+type Rule struct {
 	text     string
 	from, to endpoints
 }
@@ -20,26 +20,24 @@ type endpoints struct {
 	port   uint16
 }
 
-// ParseMapping reads FROM=TO, where each side is ADDR[/BITS][:PORT] or :PORT,
-// and FROM may be * or *:PORT. IPv6 stands in brackets before a port. What TO
-// leaves out is kept: the port, the address, or the bits after a prefix.
-func ParseMapping(text string) (m Mapping, err error) {
+// ParseRule reads FROM=TO, as replay.ParseMapping describes.
+func ParseRule(text string) (m Rule, err error) {
 	from, to, ok := strings.Cut(text, "=")
 	if !ok || from == "" {
-		return Mapping{}, errors.New("want FROM=TO, such as 239.9.0.1:7148=127.0.0.1:7300, 239.9.0.0/24=239.9.1.0/24, :7148=:7150 or *=HOST")
+		return Rule{}, errors.New("want FROM=TO, such as 239.9.0.1:7148=127.0.0.1:7300, 239.9.0.0/24=239.9.1.0/24, :7148=:7150 or *=HOST")
 	}
 	m.text = text
 	if m.from, err = parseEndpoints(from); err != nil {
-		return Mapping{}, err
+		return Rule{}, err
 	}
 	if m.to, err = parseEndpoints(to); err != nil {
-		return Mapping{}, err
+		return Rule{}, err
 	}
 	if m.to == (endpoints{}) {
-		return Mapping{}, errors.New("TO needs an address or a port")
+		return Rule{}, errors.New("TO needs an address or a port")
 	}
 	if p := m.to.prefix; p.IsValid() && !p.IsSingleIP() && (!m.from.prefix.IsValid() || hostBits(m.from.prefix) != hostBits(p)) {
-		return Mapping{}, errors.New("a range in TO needs a range of the same size in FROM")
+		return Rule{}, errors.New("a range in TO needs a range of the same size in FROM")
 	}
 	return m, nil
 }
@@ -70,10 +68,10 @@ func parseEndpoints(text string) (e endpoints, err error) {
 }
 
 // String returns the text that was parsed.
-func (m Mapping) String() string { return m.text }
+func (m Rule) String() string { return m.text }
 
-// apply returns the new destination, and whether the rule matches dst.
-func (m Mapping) apply(dst netip.AddrPort) (netip.AddrPort, bool) {
+// Apply returns the new destination, and whether the rule matches dst.
+func (m Rule) Apply(dst netip.AddrPort) (netip.AddrPort, bool) {
 	if m.from.port != 0 && m.from.port != dst.Port() || m.from.prefix.IsValid() && !m.from.prefix.Contains(dst.Addr()) {
 		return dst, false
 	}

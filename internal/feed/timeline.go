@@ -1,8 +1,10 @@
-package replay
+package feed
 
 import (
 	"slices"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/splitmix"
 )
 
 const (
@@ -11,38 +13,40 @@ const (
 	longestDisorder = 10 * time.Millisecond
 	// A step forward by more than this is a clock that was set, not a silence.
 	longestGap = 24 * time.Hour
-	// longGap is the shortest silence that is announced before a run.
-	longGap = 5 * time.Second
 
 	gapSamples = 4096
 )
 
+// Times describe the captured times of a pass, as they are played.
+type Times struct {
+	Span       time.Duration // from the first packet to the last
+	LongestGap time.Duration
+	CappedGaps int // shortened to Options.MaxGap
+	ClockJumps int // gaps that were taken for a clock being set, and left out
+}
+
 // A timeline turns captured times, which may be anything, into times that never
 // go back and start at 0.
 type timeline struct {
+	Times
 	maxGap time.Duration // 0 if gaps are not capped
 
-	now      int64     // ns
-	latest   time.Time // the captured time that now stands for
+	latest   time.Time // the captured time at the end of Span
 	previous time.Time // what latest was before it stepped back, for one packet
 
-	longest time.Duration // of the gaps, as they are played
-	capped  int           // gaps that maxGap shortened
-	jumps   int           // gaps that were taken for a clock being set
-
 	// One gap in stride+1, for the median.
-	samples      []int64
+	samples      []time.Duration
 	gaps, stride uint64
 }
 
 // place returns the time of the next packet. One without a time follows at once.
 func (t *timeline) place(captured time.Time) int64 {
 	if captured.IsZero() {
-		return t.now
+		return int64(t.Span)
 	}
 	if t.latest.IsZero() {
 		t.latest = captured
-		return t.now
+		return int64(t.Span)
 	}
 	if !t.previous.IsZero() {
 		if !captured.Before(t.previous) {
@@ -60,16 +64,16 @@ func (t *timeline) place(captured time.Time) int64 {
 	switch gap = max(gap, 0); {
 	case t.maxGap > 0 && gap > t.maxGap:
 		gap = t.maxGap
-		t.capped++
+		t.CappedGaps++
 	case t.maxGap == 0 && gap > longestGap:
 		gap = 0
-		t.jumps++
+		t.ClockJumps++
 	}
-	gap = min(gap, time.Duration(1<<62-t.now))
-	t.longest = max(t.longest, gap)
-	t.sample(int64(gap))
-	t.now += int64(gap)
-	return t.now
+	gap = min(gap, 1<<62-t.Span)
+	t.LongestGap = max(t.LongestGap, gap)
+	t.sample(gap)
+	t.Span += gap
+	return int64(t.Span)
 }
 
 // between is to.Sub(from), and much cheaper where the two are near.
@@ -80,33 +84,26 @@ func between(from, to time.Time) time.Duration {
 	return to.Sub(from)
 }
 
-func (t *timeline) sample(gap int64) {
+func (t *timeline) sample(gap time.Duration) {
 	// A scattered choice, since bursts of a regular length would fool a regular one.
-	if t.gaps++; t.stride > 0 && scatter(t.gaps)&t.stride != 0 {
+	if t.gaps++; t.stride > 0 && splitmix.Mix(t.gaps)&t.stride != 0 {
 		return
 	}
 	if t.samples = append(t.samples, gap); len(t.samples) == gapSamples {
 		for i := range gapSamples / 2 {
-			t.samples[i] = t.samples[2*i+int(scatter(uint64(i))&1)]
+			t.samples[i] = t.samples[2*i+int(splitmix.Mix(uint64(i))&1)]
 		}
 		t.samples, t.stride = t.samples[:gapSamples/2], t.stride<<1|1
 	}
 }
 
 // typicalGap is the median gap, or the mean if a coarse clock makes that 0.
-func (t *timeline) typicalGap() int64 {
+func (t *timeline) typicalGap() time.Duration {
 	if len(t.samples) == 0 {
 		return 0
 	}
 	if median := slices.Sorted(slices.Values(t.samples))[(len(t.samples)-1)/2]; median > 0 {
 		return median
 	}
-	return t.now / int64(t.gaps)
-}
-
-// scatter mixes the bits of n (the output function of SplitMix64).
-func scatter(n uint64) uint64 {
-	n = (n ^ n>>30) * 0xbf58476d1ce4e5b9
-	n = (n ^ n>>27) * 0x94d049bb133111eb
-	return n ^ n>>31
+	return t.Span / time.Duration(t.gaps)
 }

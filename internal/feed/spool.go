@@ -1,17 +1,26 @@
-package replay
+package feed
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
+
+// spooled is what a spool keeps beside each payload, in its opaque bytes.
+type spooled struct {
+	seconds     int64
+	nanoseconds int32
+	flow        uint32 // an index of spool.flows
+}
 
 // A spool lets a pipe be read a second time. That reading gives the memory back
 // as it goes, so that what it fills can take its place.
@@ -20,7 +29,7 @@ type spool struct {
 	budget int64 // bytes
 
 	store  *slab.Store
-	flows  []flowKey
+	flows  []frame.Flow
 	report pcap.Report
 }
 
@@ -36,7 +45,9 @@ func (s *spool) Read(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 	for _, filled := range s.store.Slabs() {
 		for i := range filled.Len() {
 			p := filled.At(i)
-			d = pcap.Datagram{Time: time.Unix(p.Time, int64(p.Bytes)), Src: s.flows[p.Path].src, Dst: s.flows[p.Path].dst, Payload: p.Payload()}
+			kept := (*spooled)(p.Opaque())
+			flow := s.flows[kept.flow]
+			d = pcap.Datagram{Time: time.Unix(kept.seconds, int64(kept.nanoseconds)), Src: flow.Src, Dst: flow.Dst, Payload: p.Payload()}
 			if err := yield(&d); err != nil {
 				return s.report, err
 			}
@@ -48,14 +59,14 @@ func (s *spool) Read(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 
 func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ pcap.Report, err error) {
 	size := slab.SizeFor(s.budget)
-	if s.store, err = slab.NewStore(int(s.budget), slab.Layout{}); err != nil {
+	if s.store, err = slab.NewStore(int(s.budget), slab.Layout{Opaque: int(unsafe.Sizeof(spooled{}))}); err != nil {
 		return pcap.Report{}, err
 	}
 	current, err := s.store.Grow(size)
 	if err != nil {
 		return pcap.Report{}, err
 	}
-	numbers := map[flowKey]uint32{}
+	numbers := map[frame.Flow]uint32{}
 	return s.pipe.Read(ctx, func(d *pcap.Datagram) error {
 		p := current.Append(0, d.Payload)
 		if p == nil {
@@ -66,15 +77,13 @@ func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 			}
 			p = current.Append(0, d.Payload)
 		}
-		key := flowKey{d.Src, d.Dst}
+		key := frame.Flow{Src: d.Src, Dst: d.Dst}
 		number, known := numbers[key]
 		if !known {
 			number = uint32(len(s.flows))
 			numbers[key], s.flows = number, append(s.flows, key)
 		}
-		p.Path, p.Time, p.Bytes = number, d.Time.Unix(), uint64(d.Time.Nanosecond())
+		*(*spooled)(p.Opaque()) = spooled{d.Time.Unix(), int32(d.Time.Nanosecond()), number}
 		return yield(d)
 	})
 }
-
-func (s *spool) Close() error { return s.store.Close() }

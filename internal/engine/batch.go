@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+const (
+	// maxBatch is the most packets that are prepared at once, and so regrouped.
+	maxBatch = 1024
+	// maxAdvancedBatch keeps a batch clear of the packets of the pass before that are
+	// still in flight, so that advancing them need not wait.
+	maxAdvancedBatch = 256
+	// minPacedBatch is how many packets are prepared before they are due.
+	minPacedBatch = 16
+	// A wait shorter than this, in ns, is no time to collect completions or prefetch.
+	shortWait = 3000
+)
+
+// A batch is the packets that a worker has prepared from a stretch of its segment.
+type batch struct {
+	// The first sent of them were taken by the sender, and the first ready are due.
+	sent, ready, length int
+	from                int // the index in the segment at which the stretch begins
+	// unused is when the places after the last packet have passed: those of other
+	// threads, other shards and dropped packets. It is 0 if there are none to wait for.
+	unused       int64
+	droppedAfter uint32 // how many of those were dropped
+
+	packets [maxBatch]*slab.Packet
+	dues    [maxBatch]int64 // if the worker waits
+	// With a dealer: the index in the segment whose turn it is when each packet is sent.
+	turns   [maxBatch]int32
+	effects [maxBatch]effect // with faults
+	// For a packet that was held back: its own place.
+	heldPlaces [maxBatch]uint64
+}
+
+func (b *batch) reset(from int) {
+	b.sent, b.ready, b.length, b.from, b.unused, b.droppedAfter = 0, 0, 0, from, 0, 0
+}
+
+// indexOf is the index in the segment whose turn it is when the batch's packet k is sent.
+func (w *worker) indexOf(k int) int {
+	if w.dealer == nil {
+		return w.batch.from + k
+	}
+	return int(w.batch.turns[k])
+}
+
+// prepareBatch makes the next batch, from packets before the index limit. In a paced
+// run it takes those that are due already, and at least a few.
+func (w *worker) prepareBatch(limit int) error {
+	b, most := &w.batch, maxBatch
+	if w.feed.Counters != nil && w.regrouper == nil {
+		most = maxAdvancedBatch
+	}
+	if b.reset(w.next); w.dealer != nil {
+		if err := w.deal(limit, most); err != nil {
+			return err
+		}
+	} else if b.length = min(limit-w.next, most); b.length > 0 {
+		for k := 0; w.waits && k < b.length; k++ {
+			if b.dues[k] = w.due(w.next + k); k >= minPacedBatch && b.dues[k] > w.now {
+				b.length = k
+			}
+		}
+		w.segment.Slab.Refer(b.packets[:b.length], w.next)
+		w.next += b.length
+	}
+	if w.feed.Counters == nil {
+		return nil
+	}
+	w.prefetchCounters()
+	return w.advance(b.packets[:b.length], w.segment.Passes)
+}
+
+// sendBatch sends each packet when it is due, and reports whether all were sent. If
+// not, the run has failed or must stop.
+func (w *worker) sendBatch() (sent bool, err error) {
+	b := &w.batch
+	for b.sent < b.length {
+		if b.sent == b.ready {
+			if !w.waits {
+				b.ready = b.length
+			} else if err := w.awaitDue(); b.sent == b.ready {
+				return false, err
+			}
+			if w.regrouper != nil {
+				w.regrouper.sort(b.packets[b.sent:b.ready], b.effects[b.sent:b.ready])
+			}
+		}
+		n, err := w.sender.Send(b.packets[b.sent:b.ready])
+		if w.faults != nil {
+			w.faults.count(b.effects[b.sent:b.sent+n], w.taken)
+		}
+		if b.sent, w.taken = b.sent+n, w.taken+uint64(n); err != nil {
+			return false, err
+		}
+		if b.sent < b.ready {
+			if w.publishProgress(); w.mustStop() {
+				return false, nil
+			}
+		}
+	}
+	if b.unused > 0 { // or a worker with few packets of its own would race ahead
+		w.team.report(w.index, w.played())
+		if err := w.useSpareTime(); err != nil || w.clock.WaitUntil(b.unused) < b.unused {
+			return false, err
+		}
+	}
+	if w.faults != nil {
+		w.faults.countDrops(b.droppedAfter)
+	}
+	b.reset(w.next)
+	return true, nil
+}
+
+// awaitDue waits for the batch's next packet, and marks those that are due as ready.
+// It marks none if the run must stop.
+func (w *worker) awaitDue() error {
+	b := &w.batch
+	due := b.dues[b.ready]
+	if w.team != nil {
+		w.team.report(w.index, w.segment.Base.Packets+uint64(w.indexOf(b.ready)))
+	}
+	switch {
+	case w.now >= w.deadline:
+		return nil
+	case due-w.now <= shortWait:
+		w.now = w.clock.WaitUntil(due)
+	default:
+		w.now = w.clock.Now()
+	}
+	horizon := w.now
+	if !w.pacer.OnTime(w.now, due) {
+		var err error
+		if horizon, err = w.awaitPacer(due); horizon < due {
+			return err
+		}
+	}
+	for b.ready < b.length && b.dues[b.ready] <= horizon {
+		b.ready++
+	}
+	if w.pacer.Behind() {
+		w.pacer.Played(w.now, b.dues[b.ready-1])
+	}
+	return nil
+}
+
+// awaitPacer waits until the pacer admits the next packet, and returns the latest due
+// time that it admits. That is less than due if the run must stop.
+func (w *worker) awaitPacer(due int64) (int64, error) {
+	for {
+		horizon, wake := w.pacer.Admit(w.now, due)
+		if horizon >= due {
+			return horizon, nil
+		}
+		if wake-w.now > shortWait && !w.virtual {
+			if err := w.useSpareTime(); err != nil {
+				return horizon, err
+			}
+			w.batch.packets[w.batch.ready].Prefetch()
+		}
+		if w.now = w.clock.WaitUntil(wake); w.now < wake {
+			return horizon, nil
+		}
+	}
+}
+
+// takeBackUnsent cuts the batch of a stopped run after the last place that was begun,
+// as if the rest had never been prepared.
+func (w *worker) takeBackUnsent() {
+	b := &w.batch
+	keep, next := b.sent, b.from
+	if w.regrouper != nil { // some of any place that is ready may have gone
+		keep = b.ready
+	}
+	if keep > 0 {
+		next = w.indexOf(keep-1) + 1
+	}
+	for keep < b.length && w.indexOf(keep) < next {
+		keep++
+	}
+	if w.held != nil {
+		w.undoReordering(keep, next)
+	}
+	b.ready, b.length, b.unused, b.droppedAfter, w.next = min(b.ready, keep), keep, 0, 0, next
+}

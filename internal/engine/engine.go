@@ -1,0 +1,173 @@
+// Package engine is the send loop. Each thread has a worker, which goes through
+// the feed's segments a batch at a time:
+//
+//	deal -> fault -> advance -> wait until due -> regroup -> send
+//
+// The first three prepare the batch, ahead of its time. The loop allocates nothing.
+package engine
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/feed"
+	"github.com/udpreplay/udpreplay/internal/loss"
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+)
+
+// Options are what an Engine keeps for all its runs.
+type Options struct {
+	Feed    *feed.Feed
+	Backend send.Backend // with every slab of the feed attached
+	Regroup bool         // sort the packets that are due by their paths
+	CPUs    []int        // if there are any, thread i runs on CPUs[i]
+}
+
+// An Engine plays one feed through one back end. Only Progress may be called while
+// another of its methods runs.
+type Engine struct {
+	options Options
+	workers []*worker
+
+	// Where counters advance, a run continues the one before.
+	resume uint64    // the place at which the next starts
+	open   []*worker // those of the last run, until the stream is closed
+
+	mu     sync.Mutex
+	before send.Totals // the workers' progress before the current run
+}
+
+// New makes a worker for each of the back end's senders.
+func New(options Options) *Engine {
+	e := &Engine{options: options}
+	for i, sender := range options.Backend.Senders() {
+		e.workers = append(e.workers, newWorker(&e.options, sender, i))
+	}
+	return e
+}
+
+// A Result says what a run did. It counts only packets that have left.
+type Result struct {
+	Started bool // if not, nothing else is set
+	Sent    send.Totals
+	// Began is when the first thread started, on the run's clock.
+	Began time.Duration
+	// Scheduled is how long the packets that were played should have taken.
+	Elapsed, Scheduled time.Duration
+	Faults             loss.Counts
+	Underruns          uint64 // times that packets were late because the feed was behind
+}
+
+// Threads is the number of threads that have a flow to send in a shard.
+func (e *Engine) Threads(shard Shard) int {
+	flows := e.options.Feed.Flows
+	switch {
+	case e.options.Feed.OnePass: // more flows may turn up
+		return len(e.workers)
+	case shard.ByFlow && shard.Count > 0:
+		flows = (flows - shard.Index + shard.Count - 1) / shard.Count
+	}
+	return min(flows, len(e.workers))
+}
+
+// Run plays a plan, and returns when every packet has left. The end of the context
+// stops it, and is no error once it has started. After an error in a run that has
+// started, the engine cannot be used again.
+func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
+	workers := e.workers[:e.Threads(plan.Shard)]
+	r, err := e.newRun(ctx, plan, workers)
+	if err != nil {
+		return Result{}, err
+	}
+	e.resetProgress()
+	err = e.playAll(ctx, r, workers)
+	if err = cmp.Or(err, r.close()); r.clock == nil {
+		return Result{}, err
+	}
+	result := r.result(workers)
+	if e.options.Feed.Counters != nil && len(workers) > 0 {
+		e.open = workers
+		for _, w := range workers {
+			e.resume = max(e.resume, w.played())
+		}
+	}
+	if err == nil && !plan.KeepOpen {
+		err = e.closeStream()
+	}
+	result.Sent = e.Progress()
+	return result, err
+}
+
+// playAll starts a thread for each worker, lets them all go at one time, and
+// returns when they are done. The first to fail stops the others.
+func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
+	defer context.AfterFunc(ctx, r.stop.Set)()
+	var ready, done sync.WaitGroup
+	gate, failures := make(chan struct{}), make([]error, len(workers))
+	ready.Add(len(workers))
+	for i, w := range workers {
+		w.join(r, len(workers))
+		done.Go(func() {
+			failures[i] = dedicateThread(e.options.CPUs, i)
+			ready.Done()
+			if <-gate; r.clock != nil {
+				failures[i] = w.play()
+			}
+		})
+	}
+	ready.Wait()
+	err := cmp.Or(failures...)
+	if err == nil {
+		r.clock, err = r.Begin(&r.stop)
+		_, r.virtual = r.clock.(*pace.VirtualClock)
+	}
+	close(gate)
+	done.Wait()
+	return cmp.Or(err, cmp.Or(failures...))
+}
+
+// Finish sends the packets that end a stream which runs with KeepOpen left open.
+func (e *Engine) Finish() (send.Totals, error) {
+	e.resetProgress()
+	err := e.closeStream()
+	return e.Progress(), err
+}
+
+// closeStream sends the closing packets, advanced as the last pass was.
+func (e *Engine) closeStream() error {
+	workers, f := e.open, e.options.Feed
+	e.open = nil
+	for _, w := range workers {
+		err := w.sendNow(f.Counters.Closing, (max(e.resume, 1)-1)/f.Packets)
+		if err == nil {
+			err = w.drain()
+		}
+		if w.publishProgress(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Progress counts what has left so far in the current run. Any goroutine may call it.
+func (e *Engine) Progress() send.Totals {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.totals().Minus(e.before)
+}
+
+func (e *Engine) resetProgress() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.before = e.totals()
+}
+
+func (e *Engine) totals() (totals send.Totals) {
+	for _, w := range e.workers {
+		totals = totals.Plus(send.Totals{Packets: w.progress.packets.Load(), Bytes: w.progress.bytes.Load()})
+	}
+	return totals
+}

@@ -1,0 +1,134 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/feed"
+	"github.com/udpreplay/udpreplay/internal/pace"
+)
+
+// A Basis is the running total from which a schedule gives due times.
+type Basis int
+
+// The bases.
+const (
+	Unpaced Basis = iota
+	ByPackets
+	ByBytes // of payload
+	ByTime  // as captured
+)
+
+// A Schedule says when each packet is due. The zero Schedule is flat out.
+type Schedule struct {
+	Basis Basis
+	pace.Schedule
+}
+
+// A Plan says what one run plays, and how fast.
+type Plan struct {
+	Places   uint64        // the most that it plays; they count before Shard and Faults
+	Duration time.Duration // 0 for no limit
+	Schedule Schedule
+	CatchUp  float64 // the most that it may speed up after a stall
+	// CardPaces says that the senders keep to the schedule, so the loop does not wait.
+	CardPaces bool
+	Shard     Shard
+	Faults    Faults
+	KeepOpen  bool // leave the closing packets to Finish
+
+	// Begin is called when all threads are ready, and gives the clock, on which the run
+	// starts at 0. Its waits must end when stop is set. An error calls the run off.
+	Begin func(stop *pace.Stop) (pace.Clock, error)
+}
+
+// A run is what all workers share while they play a plan. Times are ns on its clock.
+type run struct {
+	Plan
+	playlist feed.Playlist // nil if there are no workers
+	start    uint64        // the first place
+	opens    bool          // it begins with the stream's opening packets
+	lastDue  int64         // no later packet belongs to the run
+	deadline int64         // when to stop, whatever is left
+
+	held *heldPackets // nil unless packets are reordered
+	team *team        // nil unless several threads advance counters
+
+	stop    pace.Stop
+	clock   pace.Clock // nil if the run is called off
+	virtual bool       // the clock does not follow real time
+}
+
+func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *run, err error) {
+	f, backend := e.options.Feed, e.options.Backend
+	r := &run{Plan: plan, start: e.resume, opens: f.Counters != nil && e.open == nil, lastDue: pace.Never - 1, deadline: pace.Never}
+	if duration := min(int64(plan.Duration), pace.Never/2); duration > 0 {
+		r.lastDue, r.deadline = duration-1, duration
+		if plan.Schedule.Basis != Unpaced { // a packet that is a little late still belongs to the run
+			r.deadline += max(duration/100, int64(50*time.Millisecond))
+		}
+	}
+	if len(workers) == 0 {
+		return r, nil
+	}
+	if f.Counters != nil && len(workers) > 1 {
+		r.team = newTeam(len(workers), r.start)
+	}
+	if plan.Faults.Reorder > 0 {
+		for _, scratch := range f.Scratch { // the first call may register it, which threads must not do
+			if err := backend.Attach(scratch); err != nil {
+				return nil, err
+			}
+		}
+		if r.held, err = newHeldPackets(f); err != nil {
+			return nil, err
+		}
+	}
+	if r.playlist, err = f.Play(ctx, r.start, r.start+plan.Places, len(workers), backend.Attach); err != nil {
+		return nil, errors.Join(err, r.close())
+	}
+	return r, nil
+}
+
+// close returns the error that cut the feed short, if any did.
+func (r *run) close() (err error) {
+	if r.playlist != nil {
+		err = r.playlist.Stop()
+	}
+	if r.held != nil {
+		r.held.free()
+	}
+	return err
+}
+
+// paces reports whether the loop itself waits for due times.
+func (r *run) paces() bool { return r.Schedule.Basis != Unpaced && !r.CardPaces }
+
+// result sums up the workers, but for the totals.
+func (r *run) result(workers []*worker) Result {
+	result := Result{Started: true}
+	var began, ended, scheduled int64
+	for i, w := range workers {
+		if i == 0 {
+			began, scheduled = w.began, w.scheduled
+		}
+		began, ended, scheduled = min(began, w.began), max(ended, w.ended), min(scheduled, w.scheduled)
+		result.Underruns += w.underruns
+		if w.faults != nil {
+			result.Faults = result.Faults.Plus(w.faults.countsUpTo(w.sender.Completed().Packets, w.taken))
+		}
+	}
+	result.Began = time.Duration(began)
+	if r.paces() {
+		began = 0 // the schedule counts from the planned start
+	}
+	result.Elapsed = time.Duration(max(ended-began, 0))
+	if r.Schedule.Basis == ByPackets || r.Schedule.Basis == ByBytes {
+		scheduled = max(scheduled, 1) // an absurd rate is still a rate
+	}
+	if result.Scheduled = time.Duration(scheduled); !r.CardPaces { // only a card can run ahead
+		result.Scheduled = min(result.Scheduled, result.Elapsed)
+	}
+	return result
+}

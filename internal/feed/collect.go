@@ -1,0 +1,170 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// errGrown ends a reading at the length that the source had at first.
+var errGrown = errors.New("the source has grown")
+
+// A collector copies datagrams into slabs, with their headers. Only one
+// goroutine uses it at a time.
+type collector struct {
+	source   Source
+	flows    flowTable
+	counters *Counters // nil unless they advance
+	maxGap   time.Duration
+	notify   func(string)
+
+	// length is the number of datagrams in the first whole reading. Later ones stop
+	// there, so that a capture that is still being written gives the same each time.
+	length uint64
+	grown  bool
+
+	// These are gathered while loading.
+	loading    bool
+	merged     stream.MergeDetector
+	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
+}
+
+func newCollector(source Source, options *Options) collector {
+	return collector{source: source, flows: newFlowTable(options.Router), maxGap: options.MaxGap, notify: options.Notify,
+		length: math.MaxUint64, loading: true}
+}
+
+// planCounters reads the source once to infer the steps. An empty source gives no plan.
+func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *stream.Plan, err error) {
+	planner := stream.NewPlanner(rules)
+	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
+		planner.Observe(d)
+		t.seen++
+		return nil
+	})
+	if c.length = t.seen; err != nil || t.seen == 0 {
+		return nil, err
+	}
+	return planner.Plan()
+}
+
+func (c *collector) finishLoading(first *tally, stillReading bool) {
+	if c.loading = false; !stillReading {
+		c.length = first.seen
+	}
+}
+
+// collect reads the source once, and counts it in t. Packets before the index from
+// are not stored. nextSlab is called when a packet needs a new slab; once it gives
+// nil, no more are stored.
+func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab func() (*slab.Slab, error)) (err error) {
+	*t = tally{timeline: timeline{maxGap: c.maxGap}}
+	t.Smallest = math.MaxUint16
+	var current *slab.Slab
+	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
+		f, recipe, err := c.admit(ctx, t, d)
+		if f == nil {
+			return err
+		}
+		at := t.timeline.place(d.Time)
+		for t.Packets >= from {
+			if packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets)); packet != nil {
+				packet.Time, packet.Bytes = at, t.Bytes
+				break
+			}
+			if current, err = nextSlab(); err != nil {
+				return err
+			} else if current == nil {
+				from = math.MaxUint64
+			}
+		}
+		if c.loading {
+			c.noteLast(f.number, t.Packets)
+		}
+		t.count(&f.Route, len(d.Payload))
+		return nil
+	})
+	if !errors.Is(err, errGrown) {
+		return err
+	}
+	if !c.grown {
+		c.grown = true
+		c.notify(fmt.Sprintf("the capture is still growing: only the %s that it had when it was first read are played", units.Count(c.length, "datagram")))
+	}
+	return nil
+}
+
+func (c *collector) noteLast(flow uint16, index uint64) {
+	for int(flow) >= len(c.lastOfFlow) {
+		c.lastOfFlow = append(c.lastOfFlow, 0)
+	}
+	c.lastOfFlow[flow] = index
+}
+
+// admit returns the flow of a datagram that belongs in every pass, and else nil.
+func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flow, stream.Recipe, error) {
+	if t.seen == c.length {
+		return nil, 0, errGrown
+	}
+	if c.loading {
+		c.merged.Observe(d)
+	}
+	role, recipe := stream.Body, stream.Recipe(0)
+	if c.counters != nil {
+		role, recipe = c.counters.Plan.Place(t.seen, d)
+	}
+	t.seen++
+	f, err := c.flows.find(ctx, d)
+	switch {
+	case err != nil:
+		return nil, 0, err
+	case f.Skipped != NotSkipped:
+		t.skipped[f.Skipped]++
+	case len(d.Payload) > f.maxPayload:
+		t.skipped[tooLong]++
+	case role == stream.Trimmed:
+		t.skipped[trimmed]++
+	default:
+		if needs := len(d.Payload) + frame.IPOverhead(f.Dst); f.MTU != 0 && needs > f.MTU {
+			t.oversize.add(f.Path, needs)
+		}
+		if role == stream.Body {
+			return f, recipe, nil
+		}
+		if c.loading {
+			err = c.counters.keep(role, c.store(c.counters.slab, f, d.Payload, recipe, 0))
+		}
+	}
+	return nil, 0, err
+}
+
+// store appends a packet with that IP id. It returns nil if the slab is full or nil.
+func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe stream.Recipe, id uint16) *slab.Packet {
+	if s == nil {
+		return nil
+	}
+	headroom := 0
+	if f.Template != nil {
+		headroom = f.Template.Len()
+	}
+	packet := s.Append(headroom, payload)
+	if packet == nil {
+		return nil
+	}
+	packet.Path, packet.Flow = f.Path, f.number
+	if f.Template != nil {
+		f.Template.Fill(packet.Frame()[:headroom+len(payload)], id)
+	}
+	if c.counters != nil {
+		*c.counters.State(packet) = PacketState{recipe: recipe}
+	}
+	return packet
+}

@@ -1,0 +1,59 @@
+package feed
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/stream"
+)
+
+// A PacketState follows the sender's opaque bytes in each packet of a stream
+// whose counters advance. The send loop keeps its first two fields.
+type PacketState struct {
+	Passes uint64 // how many the send loop has added to the payload
+	// Ticket is a count of its sender's packets. When that many have completed,
+	// this one is not in flight.
+	Ticket uint64
+	recipe stream.Recipe
+}
+
+const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
+
+// Counters make each pass continue the counters of the one before.
+type Counters struct {
+	Plan *stream.Plan
+	// These packets are sent once, before the first pass and after the last.
+	Opening, Closing []*slab.Packet
+
+	slab   *slab.Slab // holds those
+	offset int        // of the PacketState in a packet's opaque bytes
+}
+
+// State is the packet's own state.
+func (c *Counters) State(p *slab.Packet) *PacketState {
+	return (*PacketState)(unsafe.Add(p.Opaque(), c.offset))
+}
+
+// Add moves a packet's counters on, and amends the UDP checksum of a frame. The
+// packet must not be in flight.
+func (c *Counters) Add(p *slab.Packet, passes uint64) {
+	var checksum *[2]byte
+	if p.Head > 0 {
+		checksum = (*[2]byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2))
+	}
+	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksum, passes)
+}
+
+// keep lists a packet that opens or closes the stream. It is nil if it did not fit.
+func (c *Counters) keep(role stream.Role, packet *slab.Packet) error {
+	switch {
+	case packet == nil:
+		return errors.New("the capture's start and stop packets do not fit in one slab: raise --memory, or choose fewer flows with --match")
+	case role == stream.Opening:
+		c.Opening = append(c.Opening, packet)
+	default:
+		c.Closing = append(c.Closing, packet)
+	}
+	return nil
+}

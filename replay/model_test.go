@@ -1,0 +1,176 @@
+package replay
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/loss"
+	"github.com/udpreplay/udpreplay/internal/splitmix"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A scenario is a random crossing of features. Packet i of its capture carries the
+// number i, and each flow has a multicast group of its own.
+type scenario struct {
+	datagrams []pcap.Datagram
+	flows     []int // of each datagram, numbered in order of appearance
+	config    Config
+	runs      []Run
+}
+
+const modelGroups = 6
+
+func modelGroup(flow int) netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom4([4]byte{239, 1, 0, byte(flow)}), 7148)
+}
+
+func newScenario(seed uint64, mostThreads int) (s scenario) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	oneOf := func(choices ...int) int { return choices[random.IntN(len(choices))] }
+	share := func() float64 { return float64(oneOf(0, 0, 3, 30)) / 100 }
+	count, size, flows, seen := oneOf(1, 5, 300, 900), oneOf(8, 100, 1400, 3000), oneOf(1, 2, modelGroups), 0
+	s.config = Config{UseDestination: true, Threads: 1 + random.IntN(mostThreads), Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
+	if oneOf(0, 1) == 1 {
+		s.config.Advance = []string{fmt.Sprint("u64le@0+", count)}
+		s.config.Memory *= 2 // it has one more slab
+	}
+	for i := range count {
+		flow := min(random.IntN(flows), seen)
+		payload := binary.LittleEndian.AppendUint64(nil, uint64(i))
+		payload = append(payload, bytes.Repeat([]byte{byte(i)}, size-8+oneOf(0, 0, 0, 1))...)
+		s.datagrams = append(s.datagrams, pcap.Datagram{Src: netip.MustParseAddrPort("192.0.2.9:1"), Dst: modelGroup(flow), Payload: payload})
+		s.flows, seen = append(s.flows, flow), max(seen, flow+1)
+	}
+	for range 2 {
+		run := Run{Packets: uint64(1 + random.IntN(2500)), PPS: float64(oneOf(0, 300e3)), Faults: Faults{share(), share(), share(), random.Uint64()}}
+		if shards := oneOf(1, 1, 2, 3); shards > 1 {
+			run.Shard = Shard{Count: shards, Index: random.IntN(min(shards, seen)), ByFlow: oneOf(0, 1) == 1}
+		}
+		s.runs = append(s.runs, run)
+	}
+	return s
+}
+
+// model is what a run from the place start should send, in an order that holds for each flow.
+func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults loss.Counts) {
+	count, held := uint64(len(s.datagrams)), map[int]pcap.Datagram{}
+	for n := range run.Packets {
+		i := (start + n) % count
+		d, flow := s.datagrams[i], s.flows[i]
+		if shard := run.Shard; shard.Count > 0 && (shard.ByFlow && flow%shard.Count != shard.Index || !shard.ByFlow && int(n)%shard.Count != shard.Index) {
+			continue
+		}
+		if s.config.Advance != nil {
+			d.Payload = append(binary.LittleEndian.AppendUint64(nil, start+n), d.Payload[8:]...)
+		}
+		late, overtakes := held[flow]
+		switch f, draw := run.Faults, float64(splitmix.At(splitmix.Mix(run.Faults.Seed+1), n)>>11)/(1<<53); {
+		case draw < f.Drop:
+			faults.Missing++
+			continue
+		case draw < f.Drop+f.Duplicate:
+			sent = append(sent, d)
+			faults.Duplicated++
+		case draw < f.total() && !overtakes:
+			held[flow] = d
+			continue
+		}
+		if sent = append(sent, d); overtakes {
+			sent = append(sent, late)
+			faults.Reordered++
+			delete(held, flow)
+		}
+	}
+	for _, d := range held {
+		sent = append(sent, d)
+	}
+	return sent, faults
+}
+
+// check plays the scenario's runs. take returns the packets that have arrived.
+func (s *scenario) check(t *testing.T, player *Player, take func(count int) []pcap.Datagram) {
+	start := uint64(0)
+	for _, run := range s.runs {
+		want, faults := s.model(run, start)
+		stats, err := player.Run(t.Context(), run)
+		if err != nil || stats.Packets != uint64(len(want)) || faultsOf(stats) != faults {
+			t.Fatalf("%+v, %+v: the stats are %+v, want %d packets with %+v: %v", s.config, run, stats, len(want), faults, err)
+		}
+		if sameForEachDestination(t, take(len(want)), want); s.config.Advance != nil {
+			start += run.Packets
+		}
+	}
+}
+
+func TestFeaturesCrossedOnASlowQueue(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	link := testenv.NewLink(t, 0, 9000)
+	for seed := range uint64(300) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			s := newScenario(seed, 4)
+			s.config.Interface = link.Near.Name
+			player := open(t, &list{datagrams: s.datagrams}, s.config)
+			log := queued(player)
+			s.check(t, player, func(int) (sent []pcap.Datagram) {
+				sent, log.sent = log.sent, nil
+				return sent
+			})
+		})
+	}
+}
+
+func TestFeaturesCrossedIntoAFile(t *testing.T) {
+	for seed := range uint64(40) {
+		s := newScenario(seed, 1)
+		want, faults := s.model(s.runs[0], 0)
+		played, stats := written(t, s.datagrams, s.config, s.runs[0])
+		if sameForEachDestination(t, played, want); faultsOf(stats) != faults {
+			t.Errorf("seed %d: the stats are %+v, want %+v", seed, stats, faults)
+		}
+	}
+}
+
+func TestFeaturesCrossedOnTheWire(t *testing.T) {
+	for name, backend := range map[string]Config{
+		"sockets": {}, "direct": {Mode: ModeVerbs}, "library": {Mode: ModeVerbs, NoDirect: true}, "xdp": {Mode: ModeXDP},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if backend.Mode == ModeVerbs && !card.Isolate(t) || !testenv.Isolate(t) {
+				return
+			}
+			link := testenv.NewLink(t, 0, 9000)
+			switch backend.Mode {
+			case ModeVerbs:
+				card.Load(t, card.Options{})
+			case ModeXDP:
+				testenv.NeedXDP(t)
+			}
+			var groups []string
+			for flow := range modelGroups {
+				groups = append(groups, modelGroup(flow).Addr().String())
+			}
+			sink := link.Listen(7148, groups...)
+			sink.NeedRoom(16 << 20)
+			for seed := range uint64(24) {
+				s := newScenario(1000+seed, 2)
+				s.config.Mode, s.config.NoDirect, s.config.Interface = backend.Mode, backend.NoDirect, link.Near.Name
+				player := open(t, &list{datagrams: s.datagrams}, s.config)
+				s.check(t, player, func(count int) (arrived []pcap.Datagram) {
+					for _, a := range sink.Take(count) {
+						arrived = append(arrived, pcap.Datagram{Dst: a.Dst, Payload: a.Payload})
+					}
+					return arrived
+				})
+				testenv.Must(t, player.Close())
+			}
+		})
+	}
+}

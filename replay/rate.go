@@ -1,0 +1,97 @@
+package replay
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/engine"
+	"github.com/udpreplay/udpreplay/internal/feed"
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/units"
+)
+
+// longGap is the shortest silence that is announced before a run.
+const longGap = 5 * time.Second
+
+// A rate is all that follows from the speed that a Run asks for.
+type rate struct {
+	schedule engine.Schedule
+	text     string
+	// frameBits is the same rate as a card counts it, in bits of whole frames a second.
+	// It is 0 where a card cannot keep the rate.
+	frameBits float64
+}
+
+func (r *Run) rate(pass *feed.Sizes) rate {
+	switch {
+	case r.PPS > 0:
+		return rate{engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewSchedule(r.PPS, 1e9)},
+			"at " + units.Rate(r.PPS, "pps"), r.PPS * float64(pass.LargestFrame) * 8}
+	case r.Mbps > 0:
+		return rate{engine.Schedule{Basis: engine.ByBytes, Schedule: pace.NewSchedule(r.Mbps, 8e3)},
+			"at " + units.Rate(r.Mbps*1e6, "b/s") + " of payload", r.Mbps * 1e6 * float64(pass.FrameBytes) / float64(pass.Bytes)}
+	case r.Speed > 0:
+		text := "at the captured times"
+		if r.Speed != 1 {
+			text = fmt.Sprintf("at %g times the captured speed", r.Speed)
+		}
+		return rate{schedule: engine.Schedule{Basis: engine.ByTime, Schedule: pace.NewSchedule(r.Speed, 1)}, text: text}
+	}
+	return rate{text: "flat out"}
+}
+
+// announceGaps tells of captured times that would surprise the user.
+func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
+	times, notify := p.feed.Times, p.config.Notify
+	if times.Span == 0 {
+		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
+			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
+		}
+		notify("the capture's timestamps span no time, so it goes flat out")
+	}
+	if times.ClockJumps > 0 {
+		notify(fmt.Sprintf("the timestamps have %s of more than a day, taken for a clock being set and not waited for; --max-gap caps long gaps instead", units.Count(times.ClockJumps, "gap")))
+	}
+	if times.CappedGaps > 0 {
+		notify(fmt.Sprintf("--max-gap shortens %s to %v", units.Count(times.CappedGaps, "gap"), p.config.MaxGap))
+	}
+	if played := time.Duration(schedule.Due(uint64(times.LongestGap))); played >= longGap {
+		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
+	} else if p.feed.OnePass && p.config.MaxGap == 0 {
+		notify("a long gap later in this pipe cannot be announced; --max-gap caps it")
+	}
+	return nil
+}
+
+// limitCard sets or lifts the card's rate limit, and reports whether there is one.
+func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
+	f, limiter, basis := p.feed, p.output.Limiter, rate.schedule.Basis
+	demanded := run.Pacing == PacingHardware
+	wanted := demanded || run.Pacing == PacingAuto && basis == engine.ByBytes && run.oneWholeStream(&p.config) && !f.OnePass
+	switch {
+	case limiter == nil && !demanded:
+		return false, nil
+	case limiter == nil:
+		return false, errors.New("hardware pacing needs a raw-packet QP that carries every packet: leave out --hw-pacing")
+	case !wanted:
+		_, err := limiter.LimitRate(send.RateLimit{})
+		return false, err
+	case f.OnePass:
+		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is larger than the memory: leave out --hw-pacing, or save it to a file")
+	case basis == engine.ByPackets && f.FrameBytes != f.Packets*uint64(f.LargestFrame):
+		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)
+	}
+	burstKept, err := limiter.LimitRate(send.RateLimit{BitsPerSecond: rate.frameBits, BurstBytes: run.BurstBytes,
+		TypicalFrame: int(f.FrameBytes / f.Packets), LargestFrame: f.LargestFrame})
+	switch {
+	case err == nil && !burstKept && run.BurstBytes > 0:
+		p.config.Notify("the card has no burst control, so --burst-size has no effect")
+	case err != nil && demanded:
+		return false, fmt.Errorf("cannot pace in hardware: %w", err)
+	case err != nil && !errors.Is(err, errors.ErrUnsupported):
+		p.config.Notify(fmt.Sprintf("pacing in software, since the card refuses the rate limit: %v", err))
+	}
+	return err == nil, nil
+}
