@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/egress"
+	"github.com/udpreplay/udpreplay/internal/endpoint"
+	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -134,7 +136,7 @@ func (m Mapping) String() string { return m.rule.String() }
 func (c *Config) egress() egress.Options {
 	o := egress.Options{
 		Mode: egress.Mode(c.Mode), Peer: c.Peer, File: c.File, Overwrite: c.Overwrite,
-		Destination: unmapped(c.Destination), UseDestination: c.UseDestination,
+		Destination: endpoint.Unmap(c.Destination), UseDestination: c.UseDestination,
 		Interface: c.Interface, Bind: c.Bind.Unmap(), SourcePort: c.SourcePort, TTL: c.TTL, TOS: c.TOS,
 		UseSource: c.UseSource, DestinationMAC: c.DestinationMAC,
 		BufferSize: c.BufferSize, Depth: c.Depth, Batch: c.Batch, Threads: c.Threads,
@@ -146,18 +148,10 @@ func (c *Config) egress() egress.Options {
 	return o
 }
 
-// unmapped turns an IPv4-mapped address, as package net gives them, into the IPv4 address.
-func unmapped(endpoint netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(endpoint.Addr().Unmap(), endpoint.Port())
-}
-
 func (c *Config) advanceRules() ([]stream.Rule, error) {
-	rules := make([]stream.Rule, len(c.Advance))
-	for i, text := range c.Advance {
-		var err error
-		if rules[i], err = stream.ParseRule(text); err != nil {
-			return nil, fmt.Errorf("%w: advance rule %q: %w", ErrInvalid, text, err)
-		}
+	rules, err := format.ParseRules(c.Advance)
+	if err != nil {
+		return nil, fmt.Errorf("%w: advance %w", ErrInvalid, err)
 	}
 	return rules, nil
 }
@@ -187,16 +181,16 @@ func (c *Config) validate() error {
 	fixed := c.Destination.IsValid()
 	return require(
 		requirement{c.Mode >= ModeSocket && c.Mode <= ModeFile, "there is no such mode"},
-		requirement{(c.Mode == ModeRDMA) == (c.Peer != ""), "ModeRDMA and Peer go together"},
-		requirement{(c.Mode == ModeFile) == (c.File != ""), "ModeFile and File go together"},
-		requirement{!fixed || !c.UseDestination && len(c.Map) == 0, "one destination excludes the captured ones"},
+		requirement{(c.Mode == ModeRDMA) == (c.Peer != ""), "Peer must be set with ModeRDMA, and only then"},
+		requirement{(c.Mode == ModeFile) == (c.File != ""), "File must be set with ModeFile, and only then"},
+		requirement{!fixed || !c.UseDestination && len(c.Map) == 0, "one destination cannot be combined with the captured ones, or with a map"},
 		requirement{!fixed || c.Destination.Port() != 0, "the destination port is 0"},
 		requirement{within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "the source port, TTL or TOS is out of range"},
 		requirement{c.BufferSize >= 0 && c.Depth >= 0 && c.Batch >= 0 && c.MaxGap >= 0, "a size or a gap is negative"},
 		requirement{!c.UseSource || c.Mode != ModeSocket, "sockets cannot keep the captured source"},
 		requirement{len(c.DestinationMAC) == 0 || frames && len(c.DestinationMAC) == 6, "a destination MAC has 6 bytes, and needs a raw-packet QP or AF_XDP"},
 		requirement{within(c.Threads, MaxThreads), fmt.Sprintf("there may be at most %d threads", MaxThreads)},
-		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "an RDMA connection or a file takes one thread"},
+		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "several threads cannot share a file or an RDMA connection"},
 		requirement{len(c.CPUs) == 0 || len(c.CPUs) >= max(c.Threads, 1), "each thread needs a CPU"},
 		requirement{c.Memory == 0 || c.Memory >= MinMemory, "the memory must be at least 1 MiB"},
 	)

@@ -100,7 +100,13 @@ func (p *Player) budget() (int64, error) {
 	available := memory.Available()
 	// The rest is for this program's own needs, the input's pages and other programs.
 	spare := available - max(available/8, min(available/2, 96<<20))
+	// A capture from a pipe may have to be stored twice.
+	addresses := memory.SpareAddresses(p.config.Threads)
+	spare = min(spare, addresses/2)
 	switch {
+	case addresses/2 < MinMemory:
+		return 0, fmt.Errorf("the limit on address space is %s too low for %s: raise `ulimit -v`, or use fewer threads",
+			units.Size(2*MinMemory-addresses), units.Count(p.config.Threads, "thread"))
 	case spare < MinMemory:
 		return 0, fmt.Errorf("only %s of memory is available: free some, or raise the cgroup's limit", units.Size(available))
 	case p.config.Memory > spare:

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/udpreplay/udpreplay/internal/egress"
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -21,7 +22,7 @@ type Zeros struct {
 
 // Read implements Source.
 func (z Zeros) Read(_ context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
-	dst := unmapped(z.First)
+	dst := endpoint.Unmap(z.First)
 	if !dst.IsValid() {
 		dst = egress.DefaultDestination
 	}

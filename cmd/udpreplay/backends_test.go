@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/vishvananda/netlink"
 
@@ -143,11 +144,17 @@ var backendSuite = map[string]func(r *backendRig){
 		expectPayloads(r.T, got, sender.Datagrams(4998))
 	},
 	"paced": func(r *backendRig) {
-		for _, rate := range [][]string{{"--pps", "2000"}, {"--mbps", "2"}, {"--use-timestamps", "--speed", "2"}} {
+		for _, rate := range [][]string{{"--pps", "2000"}, {"--mbps", "2", "--sw-pacing"}, {"--use-timestamps", "--speed", "2"}} {
 			datagrams := sized(slices.Repeat([]int{125}, 40)...)
 			summary := replayJSON(r.T, r.command(append(rate, "--use-destination", capgen.Write(r, datagrams))...), 0)
-			if expectPayloads(r.T, r.sink.Take(40), datagrams); summary.Seconds < 0.019 {
-				r.Errorf("%v took only %v s", rate, summary.Seconds)
+			start, err := time.Parse(time.RFC3339Nano, summary.StartTime)
+			testenv.Must(r, err)
+			got := r.sink.Take(40)
+			expectPayloads(r.T, got, datagrams)
+			for i, a := range got { // a busy host can only make a packet late, and a late start is made up slowly
+				if due := time.Duration(i) * 500 * time.Microsecond; a.Time.Sub(start) < due*9/10-time.Millisecond {
+					r.Fatalf("%v: packet %d is due after %v, and came after %v", rate, i, due, a.Time.Sub(start))
+				}
 			}
 		}
 	},

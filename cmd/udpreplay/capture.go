@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -18,12 +18,17 @@ func (c *captureFlags) define(flags *flagSet) {
 	input.Var(countValue(&c.options.Skip), "skip", "leave out the first `N` datagrams that match")
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
 	input.BoolVar(&c.options.Salvage, "salvage", false, "take what comes before the damage in a damaged file")
-	input.Var(parsed(&c.options.Split, stream.ParseSplit), "split", "cut apart datagrams that offload merged, by `RULE`: spead, vdif or a size")
+	input.Var(parsed(&c.options.Split, format.ParseSplit), "split", "cut apart datagrams that offload merged, by `RULE`: "+strings.Join(format.SplitNames(), ", ")+" or a size")
 }
 
 func (c *captureFlags) defineMatch(flags *flagSet) {
 	flags.group("Input").Var(repeated(&c.options.Match, pcap.ParseMatch), "match",
 		"take only this `FLOW`: src= or dst=, then ADDR[/BITS][:PORT[-PORT]]; repeatable")
+}
+
+// ruleChoices ends the help of a flag that takes rules for counters.
+func ruleChoices() string {
+	return strings.Join(format.Names(), ", ") + ", or one such as u64be@0; repeatable"
 }
 
 func (c *captureFlags) open(paths []string) (*pcap.Capture, error) {

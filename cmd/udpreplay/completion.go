@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/udpreplay/udpreplay/internal/format"
 )
 
 // An offer is what a shell can suggest for a value.
@@ -23,7 +25,7 @@ const (
 var vocabulary = map[string][]string{
 	"MODE": {"socket", "ibv", "xdp"},
 	"UNIT": {"packet", "flow"},
-	"RULE": {"spead", "vdif", "codif", "psr", "rtp"},
+	"RULE": format.Names(),
 }
 
 func (o option) offer() (_ offer, words string) {

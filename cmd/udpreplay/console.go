@@ -2,12 +2,14 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 	"unicode"
 
@@ -29,6 +31,8 @@ type console struct {
 	mu            sync.Mutex
 	progressShown bool
 	writeErr      error
+	// readerGone, if set, is called when stdout is a pipe that its reader has closed.
+	readerGone func()
 }
 
 func newConsole(stdout, stderr io.Writer) *console {
@@ -75,14 +79,27 @@ func (c *console) write(to io.Writer, text string) {
 	defer c.mu.Unlock()
 	c.eraseProgress()
 	if _, err := io.WriteString(to, text); err != nil && to == c.stdout {
-		c.writeErr = err
+		if c.writeErr = err; errors.Is(err, syscall.EPIPE) && c.readerGone != nil {
+			c.readerGone()
+		}
 	}
+}
+
+// outliveReader is for a command that has other work than to print. It goes on when
+// nothing reads stdout any more.
+func (c *console) outliveReader() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.readerGone = nil
 }
 
 // failure is the error of a result that could not be printed.
 func (c *console) failure() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if errors.Is(c.writeErr, syscall.EPIPE) {
+		return interruption{syscall.SIGPIPE}
+	}
 	if c.writeErr != nil {
 		return fmt.Errorf("print the result: %w", c.writeErr)
 	}

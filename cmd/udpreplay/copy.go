@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,19 +61,24 @@ func splitTarget(target string) (host, path string, ok bool) {
 	return host, path, ok && host != "" && !strings.Contains(host, "/")
 }
 
-// totalToCopy finds mistakes before anything is sent.
+// totalToCopy finds mistakes before anything is sent. A file that cannot be read is none,
+// if there are others to copy: it fails in its turn.
 func totalToCopy(names []string) (total int64, err error) {
 	seen := map[string]string{}
 	for _, name := range names {
-		size, err := stage.Size(name)
-		if err != nil {
-			return 0, fmt.Errorf("%s: %w", name, err)
+		size, sizeErr := stage.Size(name)
+		if sizeErr != nil {
+			err = cmp.Or(err, fmt.Errorf("%s: %w", name, sizeErr))
+			continue
 		}
 		if other, ok := seen[filepath.Base(name)]; ok {
 			return 0, usagef("%s and %s would get the same name on the server", other, name)
 		}
 		seen[filepath.Base(name)] = name
 		total += size
+	}
+	if len(seen) == 0 {
+		return 0, err
 	}
 	return total, nil
 }

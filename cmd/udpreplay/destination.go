@@ -2,13 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"slices"
 	"strings"
 	"unicode"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
@@ -24,12 +24,12 @@ func (s *senderFlags) settleDestinations(ctx context.Context) (err error) {
 	if !s.flags.given("host", "port") {
 		return nil
 	}
-	port, err := net.DefaultResolver.LookupPort(ctx, "udp", s.port)
+	port, err := endpoint.Port(ctx, "udp", s.port)
 	if err != nil || port == 0 {
 		return usagef("--port takes a number from 1 to 65535 or a service name, not %q", s.port)
 	}
 	addr, err := resolveHost(ctx, s.host)
-	c.Destination = netip.AddrPortFrom(addr, uint16(port))
+	c.Destination = netip.AddrPortFrom(addr, port)
 	return err
 }
 
@@ -58,28 +58,18 @@ func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 	return with(addr)
 }
 
-// resolveHost prefers IPv4 where a name has both families.
+// resolveHost finds a destination's address.
 func resolveHost(ctx context.Context, host string) (netip.Addr, error) {
-	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
-	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
-		switch addr = addr.Unmap(); addr { // the kernel takes no address for this host's
-		case netip.IPv4Unspecified():
-			return loopback, nil
-		case netip.IPv6Unspecified():
-			return netip.IPv6Loopback(), nil
-		}
-		return addr, nil
-	}
+	addr, err := endpoint.Host(ctx, host)
 	switch {
-	case host == defaultHost:
-		return loopback, nil
-	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/ "):
-		return netip.Addr{}, usagef("%q is neither an IP address nor a host name", host)
+	case errors.As(err, new(endpoint.SyntaxError)):
+		return addr, usageError{err}
+	case err != nil:
+		return addr, fmt.Errorf("find the destination: %w", err)
+	case addr == netip.IPv4Unspecified(): // the kernel takes it for this host
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	case addr == netip.IPv6Unspecified():
+		return netip.IPv6Loopback(), nil
 	}
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	if err != nil {
-		return netip.Addr{}, fmt.Errorf("find the destination: %w", err)
-	}
-	first := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is4() })
-	return addrs[max(first, 0)].Unmap(), nil
+	return addr, nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/survey"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -65,7 +66,7 @@ func runInfo(ctx context.Context, out *console, capture *pcap.Capture) error {
 
 func examine(ctx context.Context, out *console, capture *pcap.Capture) (findings, error) {
 	var traffic survey.Survey
-	var payloads stream.Survey
+	payloads := stream.NewSurvey(format.All())
 	var bytes atomic.Int64
 	defer out.showProgress(func() string { return fmt.Sprintf("Reading: %s of payload", units.Size(bytes.Load())) })()
 	report, err := capture.Read(ctx, func(d *pcap.Datagram) error {

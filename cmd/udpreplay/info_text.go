@@ -121,7 +121,7 @@ func (p *infoPage) addPayloads(f *findings) {
 	p.factf("Gaps", "%s", describeGaps(found.Totals.Counts))
 	var details []string
 	for _, source := range found.Sources {
-		if source.Faulty() && len(found.Sources) > 1 {
+		if source.Any() && len(found.Sources) > 1 {
 			details = append(details, source.Name+": "+describeGaps(source.Counts))
 		}
 		if source.Note != "" && !slices.Contains(details, source.Note) {

@@ -7,8 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"github.com/spf13/pflag"
+
+	"github.com/udpreplay/udpreplay/internal/memory"
 )
 
 // A command is the replay itself, or a subcommand.
@@ -21,7 +24,7 @@ type command struct {
 	define func(flags *flagSet) action
 }
 
-// An action runs a command. Its context ends at the first SIGINT or SIGTERM.
+// An action runs a command. Its context ends at the first signal, or when nothing reads stdout any more.
 type action func(ctx context.Context, out *console, operands []string) error
 
 // subcommands lists them in the order of the help text.
@@ -39,8 +42,11 @@ func subcommands() []*command {
 }
 
 func main() {
+	memory.SaveAddresses()
 	out := newConsole(os.Stdout, os.Stderr)
-	os.Exit(exitStatus(out, run(signalContext(), out, os.Args[1:])))
+	ctx, interrupt := signalContext()
+	out.readerGone = func() { interrupt(syscall.SIGPIPE) }
+	os.Exit(exitStatus(out, run(ctx, out, os.Args[1:])))
 }
 
 func run(ctx context.Context, out *console, args []string) error {

@@ -120,7 +120,7 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 		out.printJSON(line)
 	}
 	stopProgress := out.showProgress(func() string {
-		return fmt.Sprintf("%d answered, %d timed out, latest %s", replies.Load(), timeouts.Load(), threeDigits(latest.Load()))
+		return fmt.Sprintf("%d answered, %d timed out, latest %s", replies.Load(), timeouts.Load(), threeDigits(time.Duration(latest.Load())))
 	})
 	stats, err := f.Run(conn)
 	stopProgress()
@@ -167,8 +167,8 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 }
 
 // threeDigits writes a time as exactly as it can be measured.
-func threeDigits[N int64 | time.Duration](nanoseconds N) string {
-	d, step := time.Duration(nanoseconds), time.Duration(1)
+func threeDigits(d time.Duration) string {
+	step := time.Duration(1)
 	for d/step >= 1000 {
 		step *= 10
 	}
@@ -182,7 +182,7 @@ func roundTripHistogram(octaves []uint64) string {
 	for i, count := range octaves {
 		if slices.Max(octaves[:i+1]) > 0 && slices.Max(octaves[i:]) > 0 {
 			bar := strings.Repeat("#", int((count*histogramBarWidth+most-1)/most))
-			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", threeDigits(int64(1)<<i), threeDigits(int64(2)<<i), histogramBarWidth, bar, count)
+			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", threeDigits(time.Duration(1)<<i), threeDigits(time.Duration(2)<<i), histogramBarWidth, bar, count)
 		}
 	}
 	return text.String()

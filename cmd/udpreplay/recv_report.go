@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/record"
-	"github.com/udpreplay/udpreplay/internal/recv"
+	"github.com/udpreplay/udpreplay/internal/loss"
 	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/receive"
 )
 
 // recvFigures describe one second, or the whole run.
@@ -22,13 +22,13 @@ type recvFigures struct {
 }
 
 // newRecvFigures takes the rate from that many gaps between packets in span.
-func newRecvFigures(kind string, totals recv.Totals, gaps uint64, traits recv.Traits) recvFigures {
+func newRecvFigures(kind string, totals receive.Totals, gaps uint64) recvFigures {
 	f := recvFigures{Type: kind, Packets: totals.Packets, Bytes: totals.Bytes, Seconds: totals.Span.Seconds()}
 	if f.Packets > 0 && f.Seconds > 0 {
 		f.PPS = float64(gaps) / f.Seconds
 		f.Mbps = f.PPS * float64(f.Bytes) / float64(f.Packets) * 8 / 1e6
 	}
-	if !traits.DropsUnknown {
+	if !totals.DropsUnknown {
 		f.Dropped = &totals.Dropped
 	}
 	return f
@@ -45,34 +45,26 @@ func (f recvFigures) drops() string {
 	return fmt.Sprintf("%d dropped", *f.Dropped)
 }
 
-// reportEachSecond also flushes the recording, if there is one, so that a
-// slow stream shows in it. If that fails, it calls abort.
-func reportEachSecond(out *console, receiver *recv.Receiver, traits recv.Traits, file *record.Writer, abort func()) (stop func()) {
+func reportEachSecond(out *console, receiver *receive.Receiver) (stop func()) {
 	done := make(chan struct{})
 	var reporting sync.WaitGroup
 	reporting.Go(func() {
 		ticker := time.NewTicker(time.Second)
 		defer ticker.Stop()
-		var before recv.Totals
+		var before receive.Totals
 		for start, since := time.Now(), time.Now(); ; {
 			select {
 			case <-done:
 				return
 			case <-ticker.C:
 			}
-			now, totals := time.Now(), receiver.Totals()
-			second := recv.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: now.Sub(since)}
-			second.Dropped = totals.Dropped - before.Dropped
+			now, totals := time.Now(), receiver.Progress()
+			second := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: now.Sub(since)}
+			second.Dropped, second.DropsUnknown = totals.Dropped-before.Dropped, totals.DropsUnknown
 			before, since = totals, now
-			if f := newRecvFigures("interval", second, second.Packets, traits); !out.quiet {
+			if f := newRecvFigures("interval", second, second.Packets); !out.quiet {
 				out.printf("%5.0fs  %s, %s, %s\n", now.Sub(start).Seconds(), units.Count(f.Packets, "packet"), f.rates(), f.drops())
 				out.printJSON(f)
-			}
-			if file != nil {
-				var err error
-				if receiver.Between(func() { err = file.Flush() }); err != nil {
-					abort() // Close repeats the error
-				}
 			}
 		}
 	})
@@ -81,29 +73,50 @@ func reportEachSecond(out *console, receiver *recv.Receiver, traits recv.Traits,
 
 type recvSummary struct {
 	recvFigures
-	Backend     string     `json:"backend"`
-	Clock       string     `json:"clock"`
-	Approximate bool       `json:"approximate"`
-	Gaps        *recv.Gaps `json:"gap_ns"`
-	Invalid     *uint64    `json:"invalid,omitempty"`
-	Sleeps      *uint64    `json:"sleeps,omitempty"`
-	Written     *uint64    `json:"written,omitempty"`
+	Backend     string      `json:"backend"`
+	Clock       string      `json:"clock"`
+	Approximate bool        `json:"approximate"`
+	Gaps        *gapSummary `json:"gap_ns"`
+	Invalid     *uint64     `json:"invalid,omitempty"`
+	Sleeps      *uint64     `json:"sleeps,omitempty"`
+	Written     *uint64     `json:"written,omitempty"`
 
-	*faults
+	*loss.Counts
 	Unexpected *uint64 `json:"unexpected,omitempty"`
 	*sequenceSummary
 
-	findings []recv.Finding // the same, for people
+	findings []finding // the same, for people
 }
 
-func summarizeRecv(receiver *recv.Receiver, traits recv.Traits) *recvSummary {
-	totals := receiver.Totals()
+// A gapSummary is in nanoseconds.
+type gapSummary struct {
+	Min  time.Duration `json:"min"`
+	P50  time.Duration `json:"p50"`
+	P90  time.Duration `json:"p90"`
+	P99  time.Duration `json:"p99"`
+	P999 time.Duration `json:"p999"`
+	Max  time.Duration `json:"max"`
+}
+
+var recvBackendNames = map[receive.Mode]string{receive.ModeSocket: "socket", receive.ModeVerbs: "ibv", receive.ModeRDMA: "rdma"}
+
+func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Result) *recvSummary {
 	s := &recvSummary{
-		recvFigures: newRecvFigures("summary", totals, totals.Packets-1, traits),
-		Backend:     traits.Backend, Clock: traits.Clock, Approximate: traits.Approximate, Gaps: receiver.Gaps(),
+		recvFigures: newRecvFigures("summary", result.Totals, result.Packets-1),
+		Backend:     recvBackendNames[mode], Clock: result.Clock, Approximate: config.GRO && mode == receive.ModeSocket,
+		Gaps: (*gapSummary)(result.Gaps), findings: listFindings(config, result.Findings),
 	}
-	if traits.Backend != "socket" {
-		s.Invalid, s.Sleeps = &totals.Invalid, &totals.Sleeps
+	if mode != receive.ModeSocket {
+		s.Invalid, s.Sleeps = &result.Invalid, &result.Sleeps
+	}
+	if config.File != "" {
+		s.Written = &result.Recorded
+	}
+	switch {
+	case config.Expect != nil:
+		s.Counts, s.Unexpected = new(lossOf(result.Findings)), &result.Unexpected
+	case len(config.Sequence) > 0:
+		s.Counts, s.sequenceSummary = new(lossOf(result.Findings)), summarizeSequence(result)
 	}
 	return s
 }
@@ -127,7 +140,7 @@ func (s *recvSummary) print(out *console) {
 	if s.Written != nil {
 		out.printf("Recorded %s\n", units.Count(*s.Written, "packet"))
 	}
-	if s.faults != nil {
+	if s.Counts != nil {
 		out.printf("Checked: %s\n", describeFindings(s.findings))
 	}
 	if s.sequenceSummary != nil {

@@ -93,12 +93,11 @@ func (r *replayFlags) settleRun(operands []string) error {
 		return usagef("--pause needs a run that ends: give --repeat or --duration")
 	case r.pause && slices.Contains(operands, "-"):
 		return usagef("--pause reads standard input, so the capture cannot come from there")
-	case f.given("write") && slices.ContainsFunc(operands, func(name string) bool { return sameFile(name, r.config.File) }):
-		return usagef("--write would replace the capture itself: name another file")
-	case r.config.File == "-" || sameFile(r.config.File, "/dev/stdout") && r.config.File != os.DevNull:
-		return usagef("--write needs a file: standard output holds the results")
+	case f.given("write") && r.config.Threads > 1:
+		return usagef("--threads cannot be combined with --write")
 	case f.given("write"):
 		r.config.Mode = replay.ModeFile
+		return checkOutput("write", r.config.File, operands)
 	}
 	return nil
 }
@@ -110,12 +109,6 @@ func meantAsCommand(operands []string) bool {
 	}
 	_, err := os.Lstat(operands[0])
 	return err != nil
-}
-
-func sameFile(a, b string) bool {
-	first, firstErr := os.Stat(a)
-	second, secondErr := os.Stat(b)
-	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
 }
 
 func (r *replayFlags) replay(ctx context.Context, out *console, operands []string) (err error) {

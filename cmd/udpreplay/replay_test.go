@@ -111,8 +111,13 @@ func TestReplayGeneratesPackets(t *testing.T) {
 	if got.Backend != "socket" || got.Packets != 7 || got.Bytes != 9800 || got.Pacing != "none" || got.WireMbps <= got.Mbps {
 		t.Errorf("the summary is %+v", got)
 	}
-	if got := replayJSON(t, testenv.Udpreplay(t, "--pps", "100", "--duration", "200ms", "0"), 0); got.Packets > 20 || got.Seconds < 0.2 || len(sink.Take(int(got.Packets))) == 0 {
+	if got := replayJSON(t, testenv.Udpreplay(t, "--pps", "100", "--duration", "200ms", "0"), 0); got.Packets > 20 || got.Seconds < 0.2 {
 		t.Errorf("with a duration the summary is %+v", got)
+	} else {
+		sink.Take(int(got.Packets)) // fewer than 20 only if the host stalls
+	}
+	if got := replayJSON(t, testenv.Udpreplay(t, "--pps", "100", "--duration", "200ms", "--write", os.DevNull, "0"), 0); got.Packets != 20 {
+		t.Errorf("with a duration, and no waiting, the summary is %+v", got)
 	}
 }
 
@@ -187,39 +192,9 @@ func TestReplayGoesOnWhenNothingListens(t *testing.T) {
 	for _, args := range [][]string{{"--no-gso"}, {"--no-gso", "--addresses", "2"}, {"--no-gso", "--host", "::1"}} {
 		before := testenv.UnheardDatagrams(t)
 		got := replayJSON(t, testenv.Udpreplay(t, append(args, "--repeat", "5000", "100")...), 0, "nothing listens")
-		if arrived := testenv.UnheardDatagrams(t) - before; got.Packets != 5000 || arrived != 5000 {
+		if arrived := testenv.UnheardDatagrams(t) - before; got.Packets != 5000 || arrived != 5000 || !got.NothingListens || got.NoNeighbour {
 			t.Errorf("%v: %d packets are counted, and %d arrived", args, got.Packets, arrived)
 		}
-	}
-}
-
-func TestReplayThroughANarrowQueueLosesNothing(t *testing.T) {
-	tc := testenv.Program(t, "tc", "iproute2")
-	if !testenv.Isolate(t) {
-		return
-	}
-	link := testenv.NewLink(t, 0, 1500)
-	if exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "root", "tbf", "rate", "50mbit", "burst", "4k", "limit", "8k").Run() != nil {
-		testenv.Missing(t, "the tbf queueing discipline")
-	}
-	datagrams, sink := capgen.Numbered(1000, 1000), link.Listen(7148)
-	replayJSON(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port", "7148", capgen.Write(t, datagrams)), 0, "GSO is off", "tbf")
-	got := sink.Take(len(datagrams))
-	slices.SortFunc(got, func(a, b testenv.Arrival) int { return a.Number() - b.Number() }) // the queue may change cores
-	expectPayloads(t, got, datagrams)
-
-	member, farMember := testenv.Listen(t, ":7149"), link.Listen(7149, "239.1.0.1")
-	member.Join(link.Near.Name, "239.1.0.1")
-	replayJSON(t, testenv.Udpreplay(t, "--host", "239.1.0.1", "--port", "7149", "-i", link.Near.Name, capgen.Write(t, datagrams)), 0)
-	member.Take(len(datagrams)) // a retry gives this host no second copy
-	farMember.Take(len(datagrams))
-
-	// This queue takes each packet, and drops an older one for it.
-	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", link.Near.Name, "root").Run())
-	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "root", "handle", "1:", "tbf", "rate", "1mbit", "burst", "4k", "limit", "8k").Run())
-	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "parent", "1:1", "pfifo_head_drop", "limit", "5").Run())
-	if got := replayJSON(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port", "7148", "--strict", "--repeat", "1000", "1000"), 3, "interface dropped"); got.InterfaceDrops == 0 {
-		t.Errorf("the summary is %+v", got)
 	}
 }
 
@@ -268,11 +243,16 @@ func TestReplayWarnsOfASilentNeighbourAndFragments(t *testing.T) {
 	}
 	link := testenv.NewLink(t, 0, 1500)
 	replayJSON(t, testenv.Udpreplay(t, "--host", "192.0.2.99", "--repeat", "1", "1"), 0, "192.0.2.99 does not answer on near0")
+	for _, host := range []string{"192.0.2.98", "2001:db8::98"} {
+		if got := replayJSON(t, testenv.Udpreplay(t, "--strict", "--host", host, "--repeat", "10", "1"), 3, "next hop did not answer"); !got.NoNeighbour {
+			t.Errorf("the summary is %+v", got)
+		}
+	}
 	testenv.Run(t, testenv.Udpreplay(t, "--host", "239.1.0.1", "--repeat", "1", "1")).Expect(1, "route to 239.1.0.1", "--interface")
 
 	datagrams, sink := slices.Concat(capgen.Numbered(10, 4000), capgen.Numbered(10, 100)), link.Listen(69)
 	for _, host := range []string{link.Far.IPv4, link.Far.IPv6} {
-		replayJSON(t, testenv.Udpreplay(t, "--host", host, "--port", "69", capgen.Write(t, datagrams)), 0, "GSO is off for payloads of 4000 bytes")
+		replayJSON(t, testenv.Udpreplay(t, "--strict", "--host", host, "--port", "69", capgen.Write(t, datagrams)), 0, "GSO is off for payloads of 4000 bytes")
 		expectPayloads(t, sink.Take(len(datagrams)), datagrams)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/replay"
 )
@@ -76,7 +77,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
 
 	s.capture.define(flags)
-	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: spead, vdif, codif, psr, rtp, or one such as u64be@0; repeatable")
+	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: "+ruleChoices())
 
 	faults := flags.group("Faults")
 	faults.Var(shareValue(&s.run.Faults.Drop), "drop", "leave out this `SHARE` of the packets, such as 0.1%")
@@ -151,7 +152,7 @@ func (s *senderFlags) settle(ctx context.Context, out *console, operands []strin
 	c.Notify = func(notice string) { out.warnf("%s", notice) }
 	switch {
 	case s.flags.given("rdma"):
-		if _, _, err := net.SplitHostPort(c.Peer); err != nil {
+		if _, _, hasPort := endpoint.Split(c.Peer); !hasPort {
 			return nil, usagef("--rdma takes ADDR:PORT, not %q", c.Peer)
 		}
 		c.Mode = replay.ModeRDMA

@@ -10,10 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/rc"
 	"github.com/udpreplay/udpreplay/internal/serve"
 	"github.com/udpreplay/udpreplay/internal/stage"
@@ -55,12 +55,13 @@ func serveCommand() *command {
 
 // parseListenAddress also takes a bare port, on loopback, and a bare address.
 func parseListenAddress(text string) (*net.TCPAddr, error) {
+	host, port, hasPort := endpoint.Split(text)
 	if _, err := strconv.Atoi(text); err == nil {
-		text = "127.0.0.1:" + text
-	} else if _, _, err := net.SplitHostPort(text); err != nil {
-		text = net.JoinHostPort(strings.Trim(text, "[]"), strconv.Itoa(servePort))
+		host, port = "127.0.0.1", text
+	} else if !hasPort {
+		port = strconv.Itoa(servePort)
 	}
-	return net.ResolveTCPAddr("tcp", text)
+	return net.ResolveTCPAddr("tcp", net.JoinHostPort(host, port))
 }
 
 // A storedLine is the JSON of one finished file, at either end.
@@ -98,6 +99,7 @@ func (f *serveFlags) run(ctx context.Context, out *console, operands []string) e
 	if err != nil {
 		return err
 	}
+	out.outliveReader()
 	var files, bytes atomic.Int64
 	server := serve.Server{
 		Mode: f.mode, TOS: uint8(f.tos), MaxPeers: f.maxPeers, Patience: peerPatience,

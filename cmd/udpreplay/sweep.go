@@ -159,6 +159,11 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	if err := s.settlePlan(); err != nil {
 		return err
 	}
+	if s.plot != "" {
+		if err := checkOutput("plot", s.plot, operands); err != nil {
+			return err
+		}
+	}
 	source, err := s.settle(ctx, out, operands)
 	if err != nil {
 		return err

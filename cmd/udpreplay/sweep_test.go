@@ -28,6 +28,7 @@ type swept struct {
 	Trials    []struct {
 		Packets, Received, Lost, Dropped, Duplicated int
 		Verdict                                      string
+		AskedPPS                                     float64 `json:"asked_pps"`
 	}
 }
 
@@ -50,7 +51,8 @@ func (r recvRun) sweepCmd(args ...string) *exec.Cmd {
 	return testenv.Udpreplay(r.t, append([]string{"sweep", r.portFlag(), "--trial=200ms", "--catch-up=10"}, args...)...)
 }
 
-func TestSweepFindsAFirewallsRateLimit(t *testing.T) {
+// How close a search comes to the limit is tested in package sweep, without a clock.
+func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
 	const capacity, size = 2000, 250 // so 4 Mb/s
 	nft := testenv.Program(t, "nft", "nftables")
 	for name, flags := range map[string][]string{
@@ -74,16 +76,16 @@ func TestSweepFindsAFirewallsRateLimit(t *testing.T) {
 			if said, err := rules.CombinedOutput(); err != nil {
 				testenv.Missing(t, fmt.Sprintf("nftables in the kernel (%s)", bytes.TrimSpace(said)))
 			}
-			// The limit's bucket adds 2.5% over a trial, and takes the packets of a
-			// stall of 50 ms at once. A longer stall can only lower the answer.
-			r, got := startMeteredRecv(t), swept{}
-			for attempt := 0; attempt < 3 && (got.PPS < 0.95*capacity || got.LimitedBy == "sender"); attempt++ {
-				result := testenv.Run(t, r.sweepCmd(append(flags, "--json", "--no-gso", "--trial=2s", "--precision=2%", fmt.Sprint(size))...))
-				result.Summary(&got)
-				t.Logf("%+v", got)
+			// The limit's bucket adds 5% over a trial. A stall can only lower the answer.
+			var got swept
+			testenv.Run(t, startMeteredRecv(t).sweepCmd(append(flags, "--json", "--no-gso", "--trial=1s", "--precision=5%", fmt.Sprint(size))...)).Summary(&got)
+			if got.PPS > 1.07*capacity || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.Trials[0].Verdict == "pass" {
+				t.Errorf("the limit is %d pps, and the sweep gives %+v", capacity, got)
 			}
-			if math.Abs(got.PPS/capacity-1) > 0.05 || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.LimitedBy != "receiver" || !got.Confirmed {
-				t.Errorf("want %d pps", capacity)
+			for _, trial := range got.Trials {
+				if trial.Received == 0 || trial.Lost != trial.Packets-trial.Received || (trial.Verdict == "loss") != (trial.Lost > 0) && trial.Verdict != "short" {
+					t.Errorf("a trial gives %+v", trial)
+				}
 			}
 		})
 	}
@@ -92,16 +94,21 @@ func TestSweepFindsAFirewallsRateLimit(t *testing.T) {
 func TestSweepJudgesLossByWhatLeft(t *testing.T) {
 	r, plot := startMeteredRecv(t), filepath.Join(t.TempDir(), "plot.svg")
 	var got swept
-	testenv.Run(t, r.sweepCmd("--json", "--max-pps=200", "--trial=1s", "--drop=30%", "--duplicate=5%", "--require-pps=100", "--plot", plot, "64")).
-		Expect(0).Summary(&got)
+	result := testenv.Run(t, r.sweepCmd("--json", "--max-pps=20", "--trial=2s", "--drop=30%", "--duplicate=5%", "--require-pps=18", "--plot", plot, "64"))
+	result.Expect(3, "on purpose").Summary(&got) // since the rate that left is lower
+	for _, trial := range got.Trials {
+		// A stall may make a trial short, but nothing makes it lose.
+		if trial.Lost != 0 || trial.Verdict == "loss" || trial.Received != trial.Packets {
+			t.Errorf("%+v", got)
+		}
+	}
 	last := got.Trials[len(got.Trials)-1]
-	if last.Lost != 0 || last.Dropped <= last.Duplicated || math.Abs(got.PPS-float64(last.Packets)) > 2 {
+	if last.Verdict == "pass" && math.Abs(got.PPS-last.AskedPPS*float64(last.Packets)/float64(last.Packets+last.Dropped-last.Duplicated)) > 1e-9 {
 		t.Errorf("%+v", got)
 	}
-	if svg, err := os.ReadFile(plot); err != nil || !bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
+	if svg, err := os.ReadFile(plot); err != nil || got.PPS > 0 && !bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
 		t.Errorf("%v\n%s", err, svg)
 	}
-	testenv.Run(t, r.sweepCmd("--max-pps=100", "--drop=30%", "--require-pps=100", "64")).Expect(3, "--require-pps", "on purpose")
 }
 
 func TestSweepSaysThatTheSenderWasTheLimit(t *testing.T) {

@@ -86,15 +86,15 @@ func (r *Report) examineKernel(via *route.Interface) {
 	r.ReceiveBufferBytes = largestBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF)
 	r.topic(section, "receive buffer").buffer(r.ReceiveBufferBytes, receiver.DefaultBuffer, "rmem_max", Warn, "recv may drop packets when it stalls")
 
-	var queue string
+	var queue, on string
 	if via != nil {
-		queue = via.Shaper()
+		queue, on = route.Shaper(via)
 	}
 	switch gso := r.topic(section, "UDP GSO"); {
 	case !socket.HaveGSO():
 		gso.addf(Warn, "", "missing: it came with Linux 4.18")
 	case queue != "":
-		gso.addf(Warn, "sudo tc qdisc del dev "+quote(via.Name)+" root", "off on %s, whose %s queue could drop packets unnoticed", via.Name, queue)
+		gso.addf(Warn, "sudo tc qdisc del dev "+quote(on)+" root", "off on %s, whose %s queue could drop packets unnoticed", on, queue)
 	default:
 		r.GSO = true
 		gso.okf("available")

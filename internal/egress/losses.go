@@ -46,15 +46,11 @@ func (o *Output) slowestLink() float64 {
 
 // shaped reports whether a queue on the way limits the rate.
 func (o *Output) shaped() bool {
-	for _, via := range slices.Concat(route.Layers(o.links())...) {
-		if queue := via.Shaper(); queue != "" {
-			if options := o.network.options; !options.NoGSO {
-				options.Notify(fmt.Sprintf("GSO is off: the %s queue on %s could drop parts of a GSO buffer unnoticed", queue, via.Name))
-			}
-			return true
-		}
+	queue, on := route.Shaper(o.links()...)
+	if options := o.network.options; queue != "" && !options.NoGSO {
+		options.Notify(fmt.Sprintf("GSO is off: the %s queue on %s could drop parts of a GSO buffer unnoticed", queue, on))
 	}
-	return false
+	return queue != ""
 }
 
 // findNeighbours has the kernel learn the next hops' addresses before the run,

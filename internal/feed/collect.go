@@ -7,6 +7,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/stream"
@@ -33,13 +34,13 @@ type collector struct {
 
 	// These are gathered while loading.
 	loading    bool
-	merged     stream.MergeDetector
+	merged     *stream.MergeDetector
 	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
 }
 
 func newCollector(source Source, options *Options) collector {
 	return collector{source: source, flows: newFlowTable(options.Router), maxGap: options.MaxGap, notify: options.Notify,
-		length: math.MaxUint64, loading: true}
+		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All())}
 }
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.

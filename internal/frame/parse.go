@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // Why Parse refuses a frame.
@@ -14,16 +16,11 @@ var (
 	ErrChecksum = errors.New("wrong checksum")
 )
 
-// A Datagram is what a received frame carries.
-type Datagram struct {
-	Src, Dst netip.AddrPort
-	Payload  []byte // part of the frame, without padding
-}
-
-// Parse validates a received Ethernet frame, and fills in d. It verifies the
-// checksums unless a card has done so. It allocates nothing.
-func (d *Datagram) Parse(frame []byte, verified bool) error {
-	if verified && d.parsePlain(frame) {
+// Parse validates a received Ethernet frame, and fills in the addresses and the payload
+// of d, which is part of the frame. It verifies the checksums unless a card has done so.
+// It allocates nothing.
+func Parse(d *pcap.Datagram, frame []byte, verified bool) error {
+	if verified && parsePlain(d, frame) {
 		return nil
 	}
 	be := binary.BigEndian
@@ -75,7 +72,7 @@ func (d *Datagram) Parse(frame []byte, verified bool) error {
 
 // parsePlain is the short way for the usual frame: a whole UDP datagram in IPv4,
 // with no tag and no options. It reports whether the frame is one.
-func (d *Datagram) parsePlain(frame []byte) bool {
+func parsePlain(d *pcap.Datagram, frame []byte) bool {
 	const headers = EthernetHeader + IPv4Header + UDPHeader
 	if len(frame) < headers {
 		return false

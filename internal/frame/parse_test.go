@@ -18,7 +18,7 @@ var parseSamples = []pcap.Datagram{
 	{Src: netip.MustParseAddrPort("[2001:db8::1]:5"), Dst: netip.MustParseAddrPort("[ff05::1]:7148"), Payload: []byte("odd")},
 }
 
-func builtFrame(d frame.Datagram, tags ...frame.Tag) []byte {
+func builtFrame(d pcap.Datagram, tags ...frame.Tag) []byte {
 	template := frame.NewTemplate(frame.Headers{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, Tags: tags})
 	built := append(make([]byte, template.Len()), d.Payload...)
 	template.Fill(built, 7)
@@ -26,7 +26,7 @@ func builtFrame(d frame.Datagram, tags ...frame.Tag) []byte {
 }
 
 func sampleFrame(n int, tags ...frame.Tag) []byte {
-	return builtFrame(frame.Datagram{Src: parseSamples[n].Src, Dst: parseSamples[n].Dst, Payload: parseSamples[n].Payload}, tags...)
+	return builtFrame(pcap.Datagram{Src: parseSamples[n].Src, Dst: parseSamples[n].Dst, Payload: parseSamples[n].Payload}, tags...)
 }
 
 func TestParseFindsTheDatagram(t *testing.T) {
@@ -38,8 +38,8 @@ func TestParseFindsTheDatagram(t *testing.T) {
 			"tagged":  sampleFrame(n, frame.Tag{Protocol: 0x88a8, ID: 1}, frame.Tag{Protocol: 0x8100, ID: 2}),
 			"options": capgen.Ethernet(withOptions.Packet(sampleFrame(n)[len(sampleFrame(n))-11:])),
 		} {
-			var got frame.Datagram
-			if err := got.Parse(data, false); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
+			var got pcap.Datagram
+			if err := frame.Parse(&got, data, false); err != nil || got.Src != want.Src || got.Dst != want.Dst || !bytes.Equal(got.Payload, want.Payload) {
 				t.Errorf("%s to %v: %v, %v", name, want.Dst, got, err)
 			}
 		}
@@ -47,44 +47,44 @@ func TestParseFindsTheDatagram(t *testing.T) {
 }
 
 func TestParseRefusesDamage(t *testing.T) {
-	var got frame.Datagram
+	var got pcap.Datagram
 	for n, sample := range parseSamples {
 		good := sampleFrame(n)
 		for length := range good {
-			if err := got.Parse(good[:length], false); !errors.Is(err, frame.ErrLength) {
+			if err := frame.Parse(&got, good[:length], false); !errors.Is(err, frame.ErrLength) {
 				t.Errorf("cut to %d bytes: %v", length, err)
 			}
 		}
 		for at := 26; at < len(good); at++ { // addresses, ports, length, checksum and payload
 			bad := slices.Clone(good)
 			bad[at] ^= 0x10
-			if got.Parse(bad, false) == nil {
+			if frame.Parse(&got, bad, false) == nil {
 				t.Errorf("took a frame to %v with byte %d changed", sample.Dst, at)
 			}
 		}
 		fragment := capgen.Ethernet(capgen.IPOf(&sample).Fragment(make([]byte, 16), 0, true))
-		if err := got.Parse(fragment, false); !errors.Is(err, frame.ErrFragment) {
+		if err := frame.Parse(&got, fragment, false); !errors.Is(err, frame.ErrFragment) {
 			t.Errorf("a fragment: %v", err)
 		}
 	}
 }
 
 func TestVerdictSparesOnlyTheChecksums(t *testing.T) {
-	var got frame.Datagram
+	var got pcap.Datagram
 	for n, sample := range parseSamples {
 		changed := sampleFrame(n)
 		changed[len(changed)-1]++
-		if err := got.Parse(changed, true); err != nil || got.Src != sample.Src || got.Dst != sample.Dst || len(got.Payload) != len(sample.Payload) {
+		if err := frame.Parse(&got, changed, true); err != nil || got.Src != sample.Src || got.Dst != sample.Dst || len(got.Payload) != len(sample.Payload) {
 			t.Errorf("to %v: %v, %v", sample.Dst, got, err)
 		}
-		if err := got.Parse(changed[:len(changed)-1], true); !errors.Is(err, frame.ErrLength) {
+		if err := frame.Parse(&got, changed[:len(changed)-1], true); !errors.Is(err, frame.ErrLength) {
 			t.Errorf("cut short, to %v: %v", sample.Dst, err)
 		}
-		if err := got.Parse(capgen.Ethernet(capgen.IPOf(&sample).Fragment(sampleFrame(n)[len(changed)-11:], 0, true)), true); !errors.Is(err, frame.ErrFragment) {
+		if err := frame.Parse(&got, capgen.Ethernet(capgen.IPOf(&sample).Fragment(sampleFrame(n)[len(changed)-11:], 0, true)), true); !errors.Is(err, frame.ErrFragment) {
 			t.Errorf("a fragment to %v: %v", sample.Dst, err)
 		}
 		clear(changed[len(changed)-len(sample.Payload)-2:][:2])
-		if err := got.Parse(changed, true); (err == nil) != sample.Dst.Addr().Is4() {
+		if err := frame.Parse(&got, changed, true); (err == nil) != sample.Dst.Addr().Is4() {
 			t.Errorf("with no checksum, to %v: %v", sample.Dst, err)
 		}
 	}
@@ -96,10 +96,10 @@ func FuzzParse(f *testing.F) {
 		f.Add(sampleFrame(n, frame.Tag{Protocol: 0x8100}))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var first, again frame.Datagram
-		var trusted frame.Datagram
-		trustedErr := trusted.Parse(slices.Clip(data), true)
-		if err := first.Parse(slices.Clip(data), false); err != nil {
+		var first, again pcap.Datagram
+		var trusted pcap.Datagram
+		trustedErr := frame.Parse(&trusted, slices.Clip(data), true)
+		if err := frame.Parse(&first, slices.Clip(data), false); err != nil {
 			if trustedErr == nil && !errors.Is(err, frame.ErrChecksum) {
 				t.Errorf("with the card's verdict it is taken, and else: %v", err)
 			}
@@ -108,7 +108,7 @@ func FuzzParse(f *testing.F) {
 		if trustedErr != nil || !reflect.DeepEqual(trusted, first) {
 			t.Errorf("with the card's verdict %v is %v, %v", first, trusted, trustedErr)
 		}
-		if err := again.Parse(builtFrame(first), false); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
+		if err := frame.Parse(&again, builtFrame(first), false); err != nil || again.Src != first.Src || again.Dst != first.Dst || !bytes.Equal(again.Payload, first.Payload) {
 			t.Errorf("%v became %v, %v", first, again, err)
 		}
 	})

@@ -12,22 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Available is the least of what the host, the process's cgroups and its limit
-// on addresses can give, in bytes. Page cache that can be dropped counts as free.
-func Available() int64 {
-	root := os.DirFS("/")
-	available := availableIn(root)
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_AS, &limit) == nil && limit.Cur < math.MaxInt64 {
-		mappedKiB, _ := field(root, "proc/self/status", "VmSize:")
-		// Each new thread takes addresses for its stack and its C heap, and a
-		// capture from a pipe may have to be reserved twice.
-		const forThreads = 768 << 20
-		left := int64(limit.Cur) - mappedKiB<<10
-		available = min(available, max((left-forThreads)/2, left/32))
-	}
-	return max(available, 0)
-}
+// Available is the least of what the host and the process's cgroups can give, in
+// bytes. Page cache that can be dropped counts as free.
+func Available() int64 { return max(availableIn(os.DirFS("/")), 0) }
 
 // A hierarchy names the files of one version of cgroups.
 type hierarchy struct {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 var (
@@ -112,5 +114,31 @@ func TestWriteAllocatesNothing(t *testing.T) {
 		}
 	}); n != 0 || w.Count() == 0 {
 		t.Errorf("%v allocations, %d records", n, w.Count())
+	}
+}
+
+func TestNamesChooseACompression(t *testing.T) {
+	for ext, magic := range map[string]string{".zst": "\x28\xb5\x2f\xfd", ".gz": "\x1f\x8b", ".lz4": "\x04\x22\x4d\x18"} {
+		name := filepath.Join(t.TempDir(), "out.pcap"+ext)
+		w, err := Create(t.Context(), name, false)
+		testenv.Must(t, err)
+		const count = 500 // several buffers
+		for range count {
+			testenv.Must(t, w.Write(at, src, dst, make([]byte, 8000)))
+		}
+		testenv.Must(t, w.Flush()) // and not Close: the file is whole after each flush
+		content, err := os.ReadFile(name)
+		testenv.Must(t, err)
+		capture, err := pcap.Open(pcap.Options{}, name)
+		testenv.Must(t, err)
+		read := 0
+		report, err := capture.Read(t.Context(), func(*pcap.Datagram) error { read++; return nil })
+		if !strings.HasPrefix(string(content), magic) || len(content) > count*800 || read != count || w.Count() != count || err != nil || len(report.Warnings) > 0 {
+			t.Errorf("%s: %d bytes hold %d records, with %v, %v", ext, len(content), read, report.Warnings, err)
+		}
+		testenv.Must(t, w.Close())
+		if lines := testenv.Run(t, exec.Command(testenv.Program(t, "tshark", "tshark"), "-r", name)).Expect(0).Stdout; strings.Count(lines, "\n") != count {
+			t.Errorf("%s: tshark reads %d records", ext, strings.Count(lines, "\n"))
+		}
 	}
 }

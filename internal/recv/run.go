@@ -19,7 +19,7 @@ const (
 
 // Limits end a run. Zero is no limit.
 type Limits struct {
-	Count    uint64
+	Packets  uint64
 	Duration time.Duration // from the start of the run
 	Idle     time.Duration // of silence after the first packet
 }
@@ -34,19 +34,15 @@ type Totals struct {
 	Counters
 }
 
-// Gaps are percentiles of the time between packets, in nanoseconds.
-type Gaps struct {
-	Min  int64 `json:"min"`
-	P50  int64 `json:"p50"`
-	P90  int64 `json:"p90"`
-	P99  int64 `json:"p99"`
-	P999 int64 `json:"p999"`
-	Max  int64 `json:"max"`
-}
+// Gaps are percentiles of the time between packets.
+type Gaps struct{ Min, P50, P90, P99, P999, Max time.Duration }
 
-// A Receiver runs the receive loop. Any goroutine may call Totals and Between.
-type Receiver struct {
-	source    Source
+// A Loop is the receive loop. Any goroutine may call Totals and Between.
+type Loop struct {
+	// EachSecond, if set, is called about once a second, between batches. An error ends the run.
+	EachSecond func() error
+
+	backend   Backend
 	consumers []Consumer
 	consuming sync.Mutex
 
@@ -61,28 +57,28 @@ type Receiver struct {
 	published  Totals
 }
 
-// New prepares a run. The caller still owns source.
-func New(source Source, consumers ...Consumer) *Receiver {
-	return &Receiver{source: source, consumers: consumers, gaps: hdrhistogram.New(1, longestGap, gapDigits)}
+// NewLoop prepares a run. The caller still owns backend.
+func NewLoop(backend Backend, consumers ...Consumer) *Loop {
+	return &Loop{backend: backend, consumers: consumers, gaps: hdrhistogram.New(1, longestGap, gapDigits)}
 }
 
-// Run receives until a limit is reached, ctx ends or the source does, none of
-// which is an error. Unless Count was reached, it then takes what is still queued.
-func (r *Receiver) Run(ctx context.Context, limits Limits) (err error) {
+// Run receives until a limit is reached, ctx ends or the back end does, none of
+// which is an error. Unless it has had its number of packets, it then takes what is still queued.
+func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
 	stopped := false
 	defer func() {
 		if !stopped {
-			err = cmp.Or(err, r.source.Stop())
+			err = cmp.Or(err, r.backend.Stop())
 		}
 		r.publish(true)
 	}()
 	start := time.Now()
-	var heard, counted time.Duration // since start
+	var heard, counted, ticked time.Duration // since start
 	for {
-		batch, err := r.source.Receive()
-		full := limits.Count != 0 && uint64(len(batch)) >= limits.Count-r.totals.Packets
+		batch, err := r.backend.Receive()
+		full := limits.Packets != 0 && uint64(len(batch)) >= limits.Packets-r.totals.Packets
 		if full {
-			batch = batch[:limits.Count-r.totals.Packets]
+			batch = batch[:limits.Packets-r.totals.Packets]
 		}
 		now := time.Since(start)
 		if len(batch) > 0 {
@@ -96,6 +92,9 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (err error) {
 			counted = now
 		}
 		r.publish(withCounters)
+		if r.EachSecond != nil && now-ticked >= time.Second {
+			ticked, err = now, cmp.Or(r.EachSecond(), err)
+		}
 
 		switch {
 		case errors.Is(err, io.EOF):
@@ -107,25 +106,26 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (err error) {
 			limits.Duration != 0 && now >= limits.Duration,
 			limits.Idle != 0 && r.totals.Packets > 0 && now-heard >= limits.Idle:
 			stopped = true
-			if err := r.source.Stop(); err != nil {
+			if err := r.backend.Stop(); err != nil {
 				return err
 			}
 		}
 	}
 }
 
-func (r *Receiver) take(batch []Packet) error {
+func (r *Loop) take(batch []Packet) error {
 	for i := range batch {
 		p := &batch[i]
-		switch gap := max(p.Time-r.last, 0); {
+		arrival := p.Time.UnixNano()
+		switch gap := max(arrival-r.last, 0); {
 		case r.totals.Packets == 0:
-			r.first = p.Time
+			r.first = arrival
 		case gap < int64(len(r.shortGaps)):
 			r.shortGaps[gap]++
 		default:
 			_ = r.gaps.RecordValue(min(gap, longestGap)) // in range, so it cannot fail
 		}
-		r.last = p.Time
+		r.last = arrival
 		r.totals.Packets++
 		r.totals.Bytes += uint64(len(p.Payload))
 	}
@@ -142,9 +142,9 @@ func (r *Receiver) take(batch []Packet) error {
 	return failure
 }
 
-func (r *Receiver) publish(withCounters bool) {
+func (r *Loop) publish(withCounters bool) {
 	if withCounters {
-		r.totals.Counters = r.source.Counters()
+		r.totals.Counters = r.backend.Counters()
 	}
 	r.publishing.Lock()
 	r.published = r.totals
@@ -152,21 +152,21 @@ func (r *Receiver) publish(withCounters bool) {
 }
 
 // Totals has packets and bytes up to the latest batch. Its Counters may lag a little.
-func (r *Receiver) Totals() Totals {
+func (r *Loop) Totals() Totals {
 	r.publishing.Lock()
 	defer r.publishing.Unlock()
 	return r.published
 }
 
 // Between calls do while no Consumer runs.
-func (r *Receiver) Between(do func()) {
+func (r *Loop) Between(do func()) {
 	r.consuming.Lock()
 	defer r.consuming.Unlock()
 	do()
 }
 
 // Gaps is for after the run. It is nil if fewer than two packets came.
-func (r *Receiver) Gaps() *Gaps {
+func (r *Loop) Gaps() *Gaps {
 	for gap, count := range r.shortGaps {
 		if count > 0 {
 			_ = r.gaps.RecordValues(int64(gap), count)
@@ -176,6 +176,6 @@ func (r *Receiver) Gaps() *Gaps {
 	if r.gaps.TotalCount() == 0 {
 		return nil
 	}
-	at := r.gaps.ValueAtPercentile
-	return &Gaps{Min: r.gaps.Min(), P50: at(50), P90: at(90), P99: at(99), P999: at(99.9), Max: r.gaps.Max()}
+	at := func(percent float64) time.Duration { return time.Duration(r.gaps.ValueAtPercentile(percent)) }
+	return &Gaps{Min: time.Duration(r.gaps.Min()), P50: at(50), P90: at(90), P99: at(99), P999: at(99.9), Max: time.Duration(r.gaps.Max())}
 }

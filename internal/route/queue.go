@@ -56,15 +56,18 @@ func (i *Interface) queues() []netlink.Qdisc {
 	return queues
 }
 
-// Shaper names the interface's queueing discipline if that limits the rate. Such
-// a one cuts GSO buffers apart, and may drop some parts and still report success.
-func (i *Interface) Shaper() string {
-	for _, queue := range i.queues() {
-		if slices.Contains([]string{"tbf", "cake", "netem", "taprio"}, queue.Type()) {
-			return queue.Type()
+// Shaper names a queueing discipline that limits the rate, on any of the interfaces or
+// below them, and the interface that has it. Such a one cuts GSO buffers apart, and may
+// drop some parts and still report success.
+func Shaper(interfaces ...*Interface) (kind, on string) {
+	for _, i := range slices.Concat(Layers(interfaces)...) {
+		for _, queue := range i.queues() {
+			if slices.Contains([]string{"tbf", "cake", "netem", "taprio"}, queue.Type()) {
+				return queue.Type(), i.Name
+			}
 		}
 	}
-	return ""
+	return "", ""
 }
 
 // BitsPerSecond is the speed of the link, or 0 if the driver does not tell.

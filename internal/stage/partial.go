@@ -46,6 +46,8 @@ type partial struct {
 	*place
 	file    *os.File
 	renamed bool
+	// mode is what a new file would have been made with. It is 0 unless this one is older.
+	mode uint32
 
 	nudges    chan struct{}
 	nudgedAt  int64
@@ -55,9 +57,13 @@ type partial struct {
 // openPartial opens or makes the partial file, and locks it. It takes over at.
 func openPartial(at *place, perm fs.FileMode) (*partial, error) {
 	for deadline := time.Now().Add(lockPatience); ; time.Sleep(lockPause) {
+		_, absent := at.stat(partialName(at.name))
 		file, err := lockPartial(at, perm)
 		if err == nil {
 			p := &partial{place: at, file: file, nudges: make(chan struct{}, 1), writeback: make(chan struct{})}
+			if absent == nil {
+				p.mode = uint32(perm|0o600) &^ umask()
+			}
 			go p.writeBack()
 			return p, nil
 		}
@@ -70,6 +76,16 @@ func openPartial(at *place, perm fs.FileMode) (*partial, error) {
 		}
 		return nil, fmt.Errorf("open the partial file of %s: %w", at.path, err)
 	}
+}
+
+// umask is the process's own. Where that cannot be read, it keeps files private.
+func umask() (mask uint32) {
+	status, _ := os.ReadFile("/proc/self/status") // the system call can only read it by changing it
+	_, text, _ := strings.Cut(string(status), "\nUmask:")
+	if _, err := fmt.Sscanf(text, "%o", &mask); err != nil {
+		return 0o077
+	}
+	return mask
 }
 
 // lockPartial gives EWOULDBLOCK where another try may succeed.
@@ -162,6 +178,9 @@ func (p *partial) writeBack() {
 
 // commit syncs the file, and only then gives it its name.
 func (p *partial) commit(force bool) error {
+	if p.mode != 0 { // not sooner, since it may have held a more private file
+		_ = unix.Fchmod(int(p.file.Fd()), p.mode) // some file systems have fixed modes
+	}
 	if err := p.file.Sync(); err != nil {
 		// The cache may now hold bytes that the disk lacks, which a resume would trust.
 		return errors.Join(p.explain("sync", err), p.truncate(0))

@@ -6,34 +6,34 @@ import (
 	"slices"
 )
 
-// An extent is the time that a source covers, in ticks that all share.
-type extent struct {
-	first, last int64
-	stride      uint64
-	clock       uint64 // extents on different clocks have nothing to do with each other
+// An Extent is the time that a source covers, in ticks that all share.
+type Extent struct {
+	First, Last int64
+	Stride      uint64
+	Clock       uint64 // extents on different clocks have nothing to do with each other
 
 	// What align decides: the source keeps [start, start+span), and advances by span.
 	start int64
-	span  uint64
-	brief bool // it covers too little to have a say, and so has a gap in each pass
+	Span  uint64
+	Brief bool // it covers too little to have a say, and so has a gap in each pass
 }
 
-func (e *extent) length() uint64 { return uint64(e.last-e.first) + e.stride }
+func (e *Extent) length() uint64 { return uint64(e.Last-e.First) + e.Stride }
 
 // earliest and limit bound the windows in which the extent has no gap.
-func (e *extent) earliest() int64 { return e.first - int64(e.stride) + 1 }
-func (e *extent) limit() int64    { return e.last + int64(e.stride) }
+func (e *Extent) earliest() int64 { return e.First - int64(e.Stride) + 1 }
+func (e *Extent) limit() int64    { return e.Last + int64(e.Stride) }
 
-func (e *extent) keeps(tick int64) bool { return tick >= e.start && uint64(tick-e.start) < e.span }
+func (e *Extent) Keeps(tick int64) bool { return tick >= e.start && uint64(tick-e.start) < e.Span }
 
-// align cuts ragged ends, so that sources advance by the same time, which is a
+// Align cuts ragged ends, so that sources advance by the same time, which is a
 // whole number of every stride. Sources are taken to share a clock if their
 // strides are equal or their times overlap.
-func align(extents []*extent) {
-	for _, onClock := range groupBy(extents, func(e *extent) uint64 { return e.clock }) {
-		var sets [][]*extent
+func Align(extents []*Extent) {
+	for _, onClock := range GroupBy(extents, func(e *Extent) uint64 { return e.Clock }) {
+		var sets [][]*Extent
 		for _, set := range groupByStride(onClock) {
-			if i := slices.IndexFunc(sets, func(other []*extent) bool { return overlap(set, other) }); i >= 0 {
+			if i := slices.IndexFunc(sets, func(other []*Extent) bool { return overlap(set, other) }); i >= 0 {
 				sets[i] = append(sets[i], set...)
 			} else {
 				sets = append(sets, set)
@@ -49,12 +49,12 @@ func align(extents []*extent) {
 	}
 }
 
-func groupByStride(extents []*extent) [][]*extent {
-	return groupBy(extents, func(e *extent) uint64 { return e.stride })
+func groupByStride(extents []*Extent) [][]*Extent {
+	return GroupBy(extents, func(e *Extent) uint64 { return e.Stride })
 }
 
-// groupBy returns the groups in the order of their keys.
-func groupBy[T any, K cmp.Ordered](items []T, key func(T) K) (groups [][]T) {
+// GroupBy returns the groups in the order of their keys.
+func GroupBy[T any, K cmp.Ordered](items []T, key func(T) K) (groups [][]T) {
 	byKey := map[K][]T{}
 	for _, item := range items {
 		byKey[key(item)] = append(byKey[key(item)], item)
@@ -65,18 +65,18 @@ func groupBy[T any, K cmp.Ordered](items []T, key func(T) K) (groups [][]T) {
 	return groups
 }
 
-func overlap(a, b []*extent) bool {
-	return slices.ContainsFunc(a, func(e *extent) bool { return e.first <= b[0].last && b[0].first <= e.last })
+func overlap(a, b []*Extent) bool {
+	return slices.ContainsFunc(a, func(e *Extent) bool { return e.First <= b[0].Last && b[0].First <= e.Last })
 }
 
 // alignTogether cannot fail if all strides are equal.
-func alignTogether(set []*extent) bool {
-	slices.SortStableFunc(set, func(a, b *extent) int { return cmp.Compare(a.first, b.first) })
-	longest := slices.MaxFunc(set, func(a, b *extent) int { return cmp.Compare(a.length(), b.length()) }).length()
+func alignTogether(set []*Extent) bool {
+	slices.SortStableFunc(set, func(a, b *Extent) int { return cmp.Compare(a.First, b.First) })
+	longest := slices.MaxFunc(set, func(a, b *Extent) int { return cmp.Compare(a.length(), b.length()) }).length()
 	unit := uint64(1)
 	for _, e := range set {
-		if e.brief = e.length() < longest/4; !e.brief {
-			unit = lcm(unit, e.stride)
+		if e.Brief = e.length() < longest/4; !e.Brief {
+			unit = lcm(unit, e.Stride)
 		}
 	}
 
@@ -86,13 +86,13 @@ func alignTogether(set []*extent) bool {
 	var windows []window
 	member := make([]int, len(set))
 	for i, e := range set {
-		if e.brief {
+		if e.Brief {
 			continue
 		}
 		own, last := window{e.earliest(), e.limit()}, len(windows)-1
 		if last >= 0 {
 			shared := window{max(own.start, windows[last].start), min(own.limit, windows[last].limit)}
-			if shared.limit-shared.start >= int64(max(e.stride, longest/8)) {
+			if shared.limit-shared.start >= int64(max(e.Stride, longest/8)) {
 				windows[last], member[i] = shared, last
 				continue
 			}
@@ -105,12 +105,12 @@ func alignTogether(set []*extent) bool {
 	}
 	span -= span % unit
 	for i, e := range set {
-		e.start, e.span = windows[member[i]].start, span
-		if e.brief {
-			e.start = e.first
+		e.start, e.Span = windows[member[i]].start, span
+		if e.Brief {
+			e.start = e.First
 		}
 	}
 	return span > 0
 }
 
-const briefNote = "; it covers little of the capture, so it has a gap in each pass"
+const BriefNote = "; it covers little of the capture, so it has a gap in each pass"

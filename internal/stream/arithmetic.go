@@ -5,19 +5,19 @@ import (
 	"math/bits"
 )
 
-// difference is a-b for a count that wraps at width bits, the shorter way round.
-func difference(a, b uint64, width uint8) int64 {
+// Difference is a-b for a count that wraps at width bits, the shorter way round.
+func Difference(a, b uint64, width uint8) int64 {
 	return int64((a-b)<<(64-width)) >> (64 - width)
 }
 
-func lowBits(value uint64, width uint8) uint64 { return value & (math.MaxUint64 >> (64 - width)) }
+func LowBits(value uint64, width uint8) uint64 { return value & (math.MaxUint64 >> (64 - width)) }
 
-func magnitude(n int64) uint64 { return uint64(max(n, -n)) }
+func Magnitude(n int64) uint64 { return uint64(max(n, -n)) }
 
-// excess is a-b, or 0 if b is greater.
-func excess(a, b uint64) uint64 { return a - min(a, b) }
+// Excess is a-b, or 0 if b is greater.
+func Excess(a, b uint64) uint64 { return a - min(a, b) }
 
-func gcd(a, b uint64) uint64 {
+func GCD(a, b uint64) uint64 {
 	for b != 0 {
 		a, b = b, a%b
 	}
@@ -26,11 +26,11 @@ func gcd(a, b uint64) uint64 {
 
 // lcm takes numbers above 0, and stops at the largest uint64.
 func lcm(a, b uint64) uint64 {
-	high, low := bits.Mul64(a/gcd(a, b), b)
+	high, low := bits.Mul64(a/GCD(a, b), b)
 	if high != 0 {
 		return math.MaxUint64
 	}
 	return low
 }
 
-func roundedQuotient(a, b uint64) uint64 { return (a + b/2) / b }
+func RoundedQuotient(a, b uint64) uint64 { return (a + b/2) / b }

@@ -1,30 +1,29 @@
 package stream
 
-import "github.com/udpreplay/udpreplay/pcap"
+import (
+	"github.com/udpreplay/udpreplay/internal/loss"
+	"github.com/udpreplay/udpreplay/pcap"
+)
 
 // Counts are the packets of a source, and its faults. What came before its
 // first packet or after its last is not missing.
 type Counts struct {
-	Packets    uint64
-	Missing    uint64 // packets; for SPEAD, IncompleteHeaps + MissedSteps
-	Duplicated uint64
-	Reordered  uint64 // came after a later packet from the same socket to the same socket
-
-	IncompleteHeaps, MissedSteps uint64 // SPEAD only
+	Packets uint64
+	// Missing is IncompleteHeaps + MissedSteps in a format that has heaps.
+	loss.Counts
+	IncompleteHeaps, MissedSteps uint64
+	// MissingPackets is Missing in packets. For heaps, it takes the lost ones to be like the others.
+	MissingPackets uint64
 }
 
 // Add adds other to c.
 func (c *Counts) Add(other Counts) {
 	c.Packets += other.Packets
-	c.Missing += other.Missing
-	c.Duplicated += other.Duplicated
-	c.Reordered += other.Reordered
+	c.Counts = c.Plus(other.Counts)
 	c.IncompleteHeaps += other.IncompleteHeaps
 	c.MissedSteps += other.MissedSteps
+	c.MissingPackets += other.MissingPackets
 }
-
-// Faulty reports whether anything is missing, duplicated or reordered.
-func (c Counts) Faulty() bool { return c.Missing != 0 || c.Duplicated != 0 || c.Reordered != 0 }
 
 // A Result is what one rule found in one source.
 type Result struct {
@@ -45,7 +44,7 @@ type Totals struct {
 // was sent. Its memory is bounded. It is for one goroutine at a time.
 type Checker struct {
 	rules    []Rule
-	checkers []checker
+	checkers []RuleChecker
 	foreign  uint64
 }
 
@@ -53,7 +52,7 @@ type Checker struct {
 func NewChecker(rules []Rule) *Checker {
 	c := &Checker{rules: rules}
 	for _, rule := range rules {
-		c.checkers = append(c.checkers, rule.format.newChecker())
+		c.checkers = append(c.checkers, rule.Format.NewChecker())
 	}
 	return c
 }
@@ -63,7 +62,7 @@ func NewChecker(rules []Rule) *Checker {
 func (c *Checker) Observe(d *pcap.Datagram) {
 	known := false
 	for _, checker := range c.checkers {
-		known = checker.observe(d) || known
+		known = checker.Observe(d) || known
 	}
 	if !known {
 		c.foreign++
@@ -73,9 +72,9 @@ func (c *Checker) Observe(d *pcap.Datagram) {
 // Results lists the sources so far, rule by rule. More datagrams may follow.
 func (c *Checker) Results() (results []Result) {
 	for i, checker := range c.checkers {
-		checker.report(func(counts Counts, describe func() (name, note string)) {
+		checker.Report(func(counts Counts, describe func() (name, note string)) {
 			name, note := describe()
-			results = append(results, Result{c.rules[i].text, name, note, counts})
+			results = append(results, Result{c.rules[i].Text, name, note, counts})
 		})
 	}
 	return results
@@ -86,39 +85,39 @@ func (c *Checker) Results() (results []Result) {
 func (c *Checker) Totals() Totals {
 	totals := Totals{Foreign: c.foreign}
 	for _, checker := range c.checkers {
-		checker.report(func(counts Counts, _ func() (string, string)) { totals.Add(counts) })
-		totals.Unchecked += checker.unchecked()
+		checker.Report(func(counts Counts, _ func() (string, string)) { totals.Add(counts) })
+		totals.Unchecked += checker.Unchecked()
 	}
 	return totals
 }
 
 type numberedChecker struct {
-	format numberedFormat
-	*flowTable
+	format NumberedFormat
+	*Table
 }
 
-func newNumberedChecker(f numberedFormat) *numberedChecker {
-	return &numberedChecker{f, newFlowTable(f.numbering())}
+func NewNumberedChecker(f NumberedFormat) *numberedChecker {
+	return &numberedChecker{f, NewTable(f.Numbering())}
 }
 
-func (c *numberedChecker) observe(d *pcap.Datagram) bool {
-	h, ok := c.format.read(d.Payload)
+func (c *numberedChecker) Observe(d *pcap.Datagram) bool {
+	h, ok := c.format.Read(d.Payload)
 	if ok {
-		c.flowTable.observe(d, &h)
+		c.Table.Observe(d, &h)
 	}
 	return ok
 }
 
-func (c *numberedChecker) report(visit func(Counts, func() (string, string))) {
-	for _, s := range c.sources(joinIfNoWorse) {
-		visit(s.counts(), func() (string, string) { return c.name(&s), "" })
+func (c *numberedChecker) Report(visit func(Counts, func() (string, string))) {
+	for _, s := range c.Series(JoinIfNoWorse) {
+		visit(s.Counts(), func() (string, string) { return c.Name(&s), "" })
 	}
 }
 
-func (t *flowTable) unchecked() uint64 {
-	packets := t.overflown
-	for _, f := range t.flows {
-		packets += f.wild()
+func (t *Table) Unchecked() uint64 {
+	packets := t.Overflow
+	for _, f := range t.Substreams {
+		packets += f.Wild()
 	}
 	return packets
 }

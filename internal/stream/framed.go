@@ -7,150 +7,147 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// framePlanner serves the formats whose threads tick together: VDIF, CODIF and PSR.
-type framePlanner struct {
-	format numberedFormat
-	table  *flowTable
+// FramePlanner serves the formats whose threads tick together.
+type FramePlanner struct {
+	Format NumberedFormat
+	Table  *Table
 }
 
-func newFramePlanner(f numberedFormat) framePlanner {
-	return framePlanner{f, newFlowTable(f.numbering())}
+func NewFramePlanner(f NumberedFormat) FramePlanner {
+	return FramePlanner{f, NewTable(f.Numbering())}
 }
 
-// A thread is a source with the window that it keeps.
-type thread struct {
-	source
-	window         extent
+// A Thread is a source with the window that it keeps.
+type Thread struct {
+	Series
+	Window         Extent
 	frameBits      uint8
 	reference      uint64 // a count that is near tick 0
 	ticksPerSecond int64
-	edits          [2]edit
-	step           string
+	Edits          []Edit
+	Step           string
 }
 
-func (t *thread) tick(count uint64) int64 {
+func (t *Thread) tick(count uint64) int64 {
 	if t.frameBits == 0 {
-		return difference(count, t.reference, t.bits)
+		return Difference(count, t.reference, t.Bits)
 	}
-	seconds := difference(count>>t.frameBits, t.reference>>t.frameBits, t.bits-t.frameBits)
-	return seconds*t.ticksPerSecond + int64(lowBits(count, t.frameBits)*t.window.stride)
+	seconds := Difference(count>>t.frameBits, t.reference>>t.frameBits, t.Bits-t.frameBits)
+	return seconds*t.ticksPerSecond + int64(LowBits(count, t.frameBits)*t.Window.Stride)
 }
 
-// frames is how many each pass adds.
-func (t *thread) frames() uint64 { return t.window.span / t.window.stride }
+// Frames is how many each pass adds.
+func (t *Thread) Frames() uint64 { return t.Window.Span / t.Window.Stride }
 
-// timeEdit advances the 8 bytes of seconds and frame number that start a header.
-func (t *thread) timeEdit(kind editKind) edit {
-	return edit{kind: kind, offset: int32(t.flows[0].start), width: 8, period: t.rate.seconds,
-		step: t.frames() / t.rate.frames, fraction: t.frames() % t.rate.frames, modulus: t.rate.frames}
+// TimeEdit advances the 8 bytes of seconds and frame number that start a header.
+func (t *Thread) TimeEdit(encoding *Encoding) Edit {
+	return Edit{Encoding: encoding, Offset: int32(t.Substreams[0].Start), Width: 8, Period: t.Rate.Seconds,
+		Step: t.Frames() / t.Rate.Frames, Fraction: t.Frames() % t.Rate.Frames, Modulus: t.Rate.Frames}
 }
 
-// threads aligns the sources.
-func (p *framePlanner) threads() ([]*thread, error) {
-	if p.table.overflown > 0 {
-		return nil, errTooManyFlows
+// Threads aligns the sources.
+func (p *FramePlanner) Threads() ([]*Thread, error) {
+	if p.Table.Overflow > 0 {
+		return nil, ErrTooManySources
 	}
-	sources, option := p.table.sources(joinIfNoWorse), p.table.rateOption
+	sources, option := p.Table.Series(JoinIfNoWorse), p.Table.RateOption
 	ticksPerSecond := uint64(1)
 	for _, s := range sources {
-		if p.table.frameBits == 0 {
+		if p.Table.FrameBits == 0 {
 			break
 		}
-		ticksPerSecond = lcm(ticksPerSecond, s.rate.frames)
+		ticksPerSecond = lcm(ticksPerSecond, s.Rate.Frames)
 		switch {
-		case s.rate.guessed:
-			return nil, fmt.Errorf("%s: the frame rate is not known, as frame numbers never return to 0 in the capture; pass %s", p.table.name(&s), option)
-		case s.topFrame() >= s.rate.frames:
-			return nil, fmt.Errorf("%s: frame number %d is too high for a rate of %d frames; pass the true rate as %s", p.table.name(&s), s.topFrame(), s.rate.frames, option)
+		case s.Rate.guessed:
+			return nil, fmt.Errorf("%s: the frame rate is not known, as frame numbers never return to 0 in the capture; pass %s", p.Table.Name(&s), option)
+		case s.topFrame() >= s.Rate.Frames:
+			return nil, fmt.Errorf("%s: frame number %d is too high for a rate of %d frames; pass the true rate as %s", p.Table.Name(&s), s.topFrame(), s.Rate.Frames, option)
 		case ticksPerSecond > 1<<30:
 			return nil, fmt.Errorf("the sources' frame rates have nothing in common; pass the true rate as %s", option)
 		}
 	}
 	var (
-		threads []*thread
-		extents []*extent
+		threads []*Thread
+		extents []*Extent
 	)
 	for _, s := range sources {
-		t := &thread{source: s, frameBits: p.table.frameBits, reference: sources[0].origin, ticksPerSecond: int64(ticksPerSecond)}
-		t.window.stride, t.window.clock = 1, s.flows[0].key.id[2]
+		t := &Thread{Series: s, frameBits: p.Table.FrameBits, reference: sources[0].Origin, ticksPerSecond: int64(ticksPerSecond)}
+		t.Window.Stride, t.Window.Clock = 1, s.Substreams[0].Key.ID[2]
 		if t.frameBits != 0 {
-			t.window.stride = ticksPerSecond / s.rate.frames * s.rate.seconds
-		} else if magnitude(t.tick(s.origin)) > maxPosition {
-			t.reference = s.origin
+			t.Window.Stride = ticksPerSecond / s.Rate.Frames * s.Rate.Seconds
+		} else if Magnitude(t.tick(s.Origin)) > maxPosition {
+			t.reference = s.Origin
 		}
-		low, high := p.table.unshuffled(&s)
-		t.window.first = t.tick(s.count(low))
-		t.window.last = max(t.window.first, t.tick(s.count(high)))
-		threads, extents = append(threads, t), append(extents, &t.window)
+		low, high := p.Table.Unshuffled(&s)
+		t.Window.First = t.tick(s.Count(low))
+		t.Window.Last = max(t.Window.First, t.tick(s.Count(high)))
+		threads, extents = append(threads, t), append(extents, &t.Window)
 	}
-	align(extents)
+	Align(extents)
 	return threads, nil
 }
 
-// finish makes the plan, once each thread has its edits and its step in words.
-func (p *framePlanner) finish(threads []*thread) *rulePlan {
+// Finish makes the plan, once each thread has its edits and its step in words.
+func (p *FramePlanner) Finish(threads []*Thread) *RulePlan {
 	var (
-		plan    rulePlan
-		steps   stepList
+		plan    RulePlan
+		steps   StepList
 		trimmed uint64
 	)
-	byFlow := map[flowKey]*thread{}
+	byFlow := map[Key]*Thread{}
 	for _, t := range threads {
-		for _, f := range t.flows {
-			byFlow[f.key] = t
+		for _, f := range t.Substreams {
+			byFlow[f.Key] = t
 		}
-		for i, e := range t.edits {
-			plan.edits[i] = append(plan.edits[i], e)
+		if t.Window.Brief {
+			t.Step += BriefNote
 		}
-		if t.window.brief {
-			t.step += briefNote
-		}
-		steps.add(p.table.name(&t.source), t.step)
-		trimmed += excess(p.table.stepsBetween(&t.source, t.low, t.high)+1, t.frames())
+		steps.Add(p.Table.Name(&t.Series), t.Step)
+		trimmed += Excess(p.Table.StepsBetween(&t.Series, t.Low, t.High)+1, t.Frames())
 	}
-	plan.steps = steps.lines()
+	plan.Steps = steps.Lines()
 	if trimmed > 0 {
-		plan.steps = append(plan.steps, "trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
+		plan.Steps = append(plan.Steps, "trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
 	}
-	format := p.format
-	plan.place = func(_ uint64, d *pcap.Datagram) (Role, [2]edit) {
-		h, ok := format.read(d.Payload)
+	format := p.Format
+	plan.Place = func(edits []Edit, _ uint64, d *pcap.Datagram) (Role, []Edit) {
+		h, ok := format.Read(d.Payload)
 		t := byFlow[keyOf(d, &h)]
 		switch {
 		case !ok || t == nil:
-			return Body, [2]edit{}
-		case !t.window.keeps(t.tick(h.count)):
-			return Trimmed, [2]edit{}
+			return Body, edits
+		case !t.Window.Keeps(t.tick(h.Count)):
+			return Trimmed, edits
 		}
-		return Body, t.edits
+		return Body, append(edits, t.Edits...)
 	}
 	return &plan
 }
 
-// ends holds what a second field was in a flow's lowest and highest packets.
-type ends[T any] struct{ low, high T }
+// Ends holds what a second field was in a flow's lowest and highest packets.
+type Ends[T any] struct{ Low, High T }
 
-// noteEnds is called after the flow has taken the count.
-func noteEnds[T any](all []ends[T], f *flow, count uint64, value T) []ends[T] {
-	if f.index == len(all) {
-		all = append(all, ends[T]{})
+// NoteEnds is called after the flow has taken the count.
+func NoteEnds[T any](all []Ends[T], f *Substream, count uint64, value T) []Ends[T] {
+	if f.Index == len(all) {
+		all = append(all, Ends[T]{})
 	}
-	if count == f.count(f.low) {
-		all[f.index].low = value
+	if count == f.Count(f.Low) {
+		all[f.Index].Low = value
 	}
-	if count == f.count(f.high) {
-		all[f.index].high = value
+	if count == f.Count(f.High) {
+		all[f.Index].High = value
 	}
 	return all
 }
 
-func endsOf[T any](all []ends[T], s *source) (e ends[T]) {
-	for _, f := range s.flows {
-		if f.count(f.low) == s.count(s.low) {
-			e.low = all[f.index].low
+func EndsOf[T any](all []Ends[T], s *Series) (e Ends[T]) {
+	for _, f := range s.Substreams {
+		if f.Count(f.Low) == s.Count(s.Low) {
+			e.Low = all[f.Index].Low
 		}
-		if f.count(f.high) == s.count(s.high) {
-			e.high = all[f.index].high
+		if f.Count(f.High) == s.Count(s.High) {
+			e.High = all[f.Index].High
 		}
 	}
 	return e

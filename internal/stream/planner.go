@@ -18,11 +18,11 @@ type Planner struct {
 
 type plannedRule struct {
 	Rule
-	planner  planner
-	splitter splitter // nil if the format has none
+	planner  RulePlanner
+	splitter Splitter // nil if the format has none
 	matched  uint64
-	merged   int    // the size of the first datagram in a merged payload, if there was one
-	fields   []area // what it changes in the latest payload
+	merged   int     // the size of the first datagram in a merged payload, if there was one
+	fields   []Range // what it changes in the latest payload
 }
 
 type volume struct{ datagrams, bytes uint64 }
@@ -32,15 +32,15 @@ func (v *volume) add(d *pcap.Datagram) {
 	v.bytes += uint64(len(d.Payload))
 }
 
-// An area is the bytes [from, to) of a payload or a heap.
-type area struct{ from, to uint64 }
+// An Range is the bytes [from, to) of a payload or a heap.
+type Range struct{ From, To uint64 }
 
 // NewPlanner returns a Planner that has seen nothing yet.
 func NewPlanner(rules []Rule) *Planner {
 	p := &Planner{overlaps: map[[2]int]bool{}}
 	for _, rule := range rules {
-		split, _ := rule.format.(splitter)
-		p.rules = append(p.rules, plannedRule{Rule: rule, planner: rule.format.newPlanner(), splitter: split})
+		split, _ := rule.Format.(Splitter)
+		p.rules = append(p.rules, plannedRule{Rule: rule, planner: rule.Format.NewPlanner(), splitter: split})
 	}
 	return p
 }
@@ -51,12 +51,12 @@ func (p *Planner) Observe(d *pcap.Datagram) {
 	for i := range p.rules {
 		rule := &p.rules[i]
 		if rule.splitter != nil {
-			if size := rule.splitter.firstLength(d.Payload); size < len(d.Payload) {
+			if size := rule.splitter.FirstLength(d.Payload); size < len(d.Payload) {
 				rule.merged = size
 			}
 		}
 		rule.fields = rule.fields[:0]
-		if rule.planner.observe(p.all.datagrams, d) {
+		if rule.planner.Observe(p.all.datagrams, d) {
 			known = true
 			rule.matched++
 			if len(p.rules) > 1 {
@@ -72,11 +72,11 @@ func (p *Planner) Observe(d *pcap.Datagram) {
 
 func (p *Planner) noteOverlaps(latest int, payload []byte) {
 	rule := &p.rules[latest]
-	rule.fields = rule.format.appendFields(rule.fields, payload)
+	rule.fields = rule.Format.AppendFields(rule.fields, payload)
 	for i := range latest {
 		for _, a := range p.rules[i].fields {
 			for _, b := range rule.fields {
-				if a.from < b.to && b.from < a.to {
+				if a.From < b.To && b.From < a.To {
 					p.overlaps[[2]int{i, latest}] = true
 				}
 			}
@@ -90,47 +90,43 @@ func (p *Planner) Plan() (*Plan, error) {
 		return nil, err
 	}
 	var (
-		plans []*rulePlan
+		plans []*RulePlan
 		steps []string
 	)
 	for _, rule := range p.rules {
-		plan, err := rule.planner.plan()
+		plan, err := rule.planner.Plan()
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", rule.text, err)
+			return nil, fmt.Errorf("%s: %w", rule.Text, err)
 		}
 		plans = append(plans, plan)
-		for _, step := range plan.steps {
-			steps = append(steps, rule.text+": "+step)
+		for _, step := range plan.Steps {
+			steps = append(steps, rule.Text+": "+step)
 		}
 	}
 	if len(p.rules) > 0 && p.foreign.datagrams > 0 {
 		steps = append(steps, "sent unchanged: "+units.Count(p.foreign.datagrams, "datagram")+" that no rule fits")
 	}
-	plan, err := newPlan(plans)
-	if err == nil {
-		plan.steps = steps
-	}
-	return plan, err
+	return newPlan(plans, steps), nil
 }
 
 func (p *Planner) checkFormats() error {
 	const advice = "`udpreplay info` suggests a rule"
 	for i, rule := range p.rules {
 		if rule.merged > 0 {
-			return fmt.Errorf("%s: some records hold several datagrams; pass --split %s", rule.text, splitValue(rule.splitter, rule.merged))
+			return fmt.Errorf("%s: some records hold several datagrams; pass --split %s", rule.Text, splitValue(rule.splitter, rule.merged))
 		}
 		if rule.matched == 0 {
-			return fmt.Errorf("%s: no payload of the %d is %v; %s", rule.text, p.all.datagrams, rule.format, advice)
+			return fmt.Errorf("%s: no payload of the %d is %v; %s", rule.Text, p.all.datagrams, rule.Format, advice)
 		}
 		for j := range i {
 			if p.overlaps[[2]int{j, i}] {
-				return fmt.Errorf("%s and %s overlap: they advance the same bytes; pass only one of them", p.rules[j].text, rule.text)
+				return fmt.Errorf("%s and %s overlap: they advance the same bytes; pass only one of them", p.rules[j].Text, rule.Text)
 			}
 		}
 	}
 	if len(p.rules) > 0 && 2*p.foreign.datagrams > p.all.datagrams && 2*p.foreign.bytes > p.all.bytes {
 		return fmt.Errorf("%s: %d payloads of the %d are not %v; leave them out with --match, or see whether %s",
-			p.rules[0].text, p.foreign.datagrams, p.all.datagrams, p.rules[0].format, advice)
+			p.rules[0].Text, p.foreign.datagrams, p.all.datagrams, p.rules[0].Format, advice)
 	}
 	return nil
 }

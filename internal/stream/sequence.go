@@ -15,67 +15,76 @@ const (
 	maxPosition = 1 << 60
 )
 
-// A sequence is the set of counts that have arrived, as its ends and its holes.
+// A Sequence is the set of counts that have arrived, as its ends and its holes.
 // What is missing is worked out last, so the stride may be learned at leisure.
 // A position is a count less the first one, with wrapping undone.
-type sequence struct {
-	origin    uint64 // the first count
-	bits      uint8
-	low, high int64  // positions
-	stride    uint64 // divides every position; 0 while there is only one
+type Sequence struct {
+	Origin    uint64 // the first count
+	Bits      uint8
+	Low, High int64  // positions
+	Stride    uint64 // divides every position; 0 while there is only one
 	smallest  uint64 // the least distance seen between two counts
+	steps     uint64 // pairs of neighbouring counts that are one stride apart
 	tardiest  hole   // the new count that came furthest behind a higher one, and that one
 	holes     []hole // in rising order
 
-	distinct, duplicated, reordered uint64
+	Distinct, Duplicated, reordered uint64
 }
 
 // A hole lies between two positions that have arrived.
 type hole struct{ after, before int64 }
 
-func (s *sequence) position(count uint64) int64 {
-	return s.high + difference(count, s.count(s.high), s.bits)
+func (s *Sequence) position(count uint64) int64 {
+	return s.High + Difference(count, s.Count(s.High), s.Bits)
 }
 
-func (s *sequence) count(position int64) uint64 { return lowBits(s.origin+uint64(position), s.bits) }
+func (s *Sequence) Count(position int64) uint64 { return LowBits(s.Origin+uint64(position), s.Bits) }
 
-func (s *sequence) span() uint64 { return uint64(s.high - s.low) }
+func (s *Sequence) Span() uint64 { return uint64(s.High - s.Low) }
 
-// even reports whether the stride was ever seen as a step. If not, it is only
+// Even reports whether the stride was ever seen as a step. If not, it is only
 // a common factor of uneven steps.
-func (s *sequence) even() bool { return s.distinct > 1 && s.smallest == s.stride }
+func (s *Sequence) Even() bool { return s.Distinct > 1 && s.smallest == s.Stride }
 
-func (s *sequence) add(count uint64) {
-	if s.distinct == 0 {
-		s.origin, s.distinct = count, 1
+// Steady reports whether about nine in ten of the steps between its counts are the stride.
+func (s *Sequence) Steady() bool {
+	all := s.Distinct - 1
+	return s.Even() && Excess(all, s.steps) <= (all+4)/8
+}
+
+func (s *Sequence) add(count uint64) {
+	if s.Distinct == 0 {
+		s.Origin, s.Distinct = count, 1
 		return
 	}
 	at := s.position(count)
 	switch {
-	case at > s.high:
-		s.learn(uint64(at - s.high))
-		s.insert(len(s.holes), hole{s.high, at})
-		s.high = at
-		s.distinct++
+	case at > s.High:
+		s.learn(uint64(at - s.High))
+		s.insert(len(s.holes), hole{s.High, at})
+		s.High = at
+		s.Distinct++
 		return
-	case at < s.low:
-		s.learn(uint64(s.low - at))
-		s.insert(0, hole{at, s.low})
-		s.low = at
+	case at < s.Low:
+		s.learn(uint64(s.Low - at))
+		s.insert(0, hole{at, s.Low})
+		s.Low = at
 	case !s.fill(at):
-		s.duplicated++
+		s.Duplicated++
 		return
 	}
-	s.distinct++
+	s.Distinct++
 	s.reordered++
-	if s.high-at > s.tardiest.before-s.tardiest.after {
-		s.tardiest = hole{at, s.high}
+	if s.High-at > s.tardiest.before-s.tardiest.after {
+		s.tardiest = hole{at, s.High}
 	}
 }
 
-func (s *sequence) learn(distance uint64) {
-	if distance != s.stride {
-		s.stride = gcd(distance, s.stride)
+func (s *Sequence) learn(distance uint64) {
+	if distance != s.Stride {
+		if stride := GCD(distance, s.Stride); stride != s.Stride {
+			s.Stride, s.steps = stride, 0
+		}
 	}
 	if s.smallest == 0 || distance < s.smallest {
 		s.smallest = distance
@@ -83,7 +92,7 @@ func (s *sequence) learn(distance uint64) {
 }
 
 // fill takes a position between the ends, and reports whether it is new.
-func (s *sequence) fill(at int64) bool {
+func (s *Sequence) fill(at int64) bool {
 	i := sort.Search(len(s.holes), func(i int) bool { return s.holes[i].before > at })
 	if i < len(s.holes) && s.holes[i].after < at {
 		h := s.holes[i]
@@ -93,17 +102,21 @@ func (s *sequence) fill(at int64) bool {
 		s.insert(i, hole{h.after, at}, hole{at, h.before})
 		return true
 	}
-	if s.stride == 0 || magnitude(at)%s.stride == 0 {
+	if s.Stride == 0 || Magnitude(at)%s.Stride == 0 {
 		return false
 	}
-	s.learn(uint64(at-s.low) % s.stride)
+	s.learn(uint64(at-s.Low) % s.Stride)
 	return true
 }
 
 // insert puts in, at index i, those holes that a count could fall into.
-func (s *sequence) insert(i int, holes ...hole) {
+func (s *Sequence) insert(i int, holes ...hole) {
 	for _, h := range holes {
-		if width := uint64(h.before - h.after); width > s.stride || width > 1 && s.distinct < settledAfter {
+		width := uint64(h.before - h.after)
+		if width == s.Stride {
+			s.steps++
+		}
+		if width > s.Stride || width > 1 && s.Distinct < settledAfter {
 			s.holes = slices.Insert(s.holes, i, h)
 			i++
 		}

@@ -1,62 +1,60 @@
 package stream
 
 import (
-	"fmt"
 	"strconv"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-const (
-	maxPayload = 65527 // the longest that UDP's length field allows
-	mostMerged = 128   // datagrams in one record, as Linux's offloads merge them
-)
-
-// ParseSplit reads spead, vdif or a size in bytes. The function that it returns
-// gives the length of the first datagram in a merged payload: all of it if it
-// does not parse, and never 0 unless the payload is empty.
-func ParseSplit(text string) (func(payload []byte) int, error) {
-	switch text {
-	case "spead":
-		return spead{}.firstLength, nil
-	case "vdif":
-		return vdif{}.firstLength, nil
-	}
-	var size uint64
-	if positive(&size, maxPayload)(text) != nil {
-		return nil, fmt.Errorf("want spead, vdif or a size from 1 to %d bytes", maxPayload)
-	}
-	return func(payload []byte) int { return min(len(payload), int(size)) }, nil
-}
-
-// splitValue is what ParseSplit needs for datagrams of that format and size.
-func splitValue(f splitter, size int) string {
-	switch f.(type) {
-	case spead:
-		return "spead"
-	case vdif:
-		return "vdif"
+// splitValue is what --split needs for datagrams of that format and size.
+func splitValue(f Splitter, size int) string {
+	if named, ok := f.(NamedSplitter); ok {
+		return named.SplitName()
 	}
 	return strconv.Itoa(size)
 }
 
-var splitters = []splitter{spead{}, vdif{}, codif{}, psr{}}
+// A mergeWitness is a format that can tell where a datagram ends.
+type mergeWitness struct {
+	Splitter
+	format  Format
+	guessed bool
+	// Payloads of a Guessed format may look merged by chance, so most must fit it.
+	merged, single, size int
+}
 
 // A MergeDetector notices records that hold several datagrams, as offloads make
 // them. It looks at the first few thousand payloads and then at one in 64, so
-// it costs next to nothing. The zero value is ready.
+// it costs next to nothing.
 type MergeDetector struct {
 	seen  uint64
 	split string // once a format with a magic number has shown it
 
-	// VDIF has none, so any payload may look merged by chance. Most must fit it.
-	vdifMerged, vdifSingle, looked int
+	witnesses []mergeWitness
+	searchers []MergeSearcher
+	looked    int
 
 	// For unknown formats, the evidence is in the large payloads of one flow.
-	flow           flowKey
+	flow           frame.Flow
 	unit, longest  int // every size is a multiple of unit
 	sizes          [3]int
 	alike, unalike int // payloads whose start does, and does not, recur at each unit
+}
+
+// NewMergeDetector knows the formats of the rules.
+func NewMergeDetector(rules []Rule) *MergeDetector {
+	m := new(MergeDetector)
+	for _, rule := range rules {
+		switch f := rule.Format.(type) {
+		case Splitter:
+			_, guessed := f.(Guessed)
+			m.witnesses = append(m.witnesses, mergeWitness{Splitter: f, format: rule.Format, guessed: guessed})
+		case MergeSearcher:
+			m.searchers = append(m.searchers, f)
+		}
+	}
+	return m
 }
 
 // Observe takes the next datagram.
@@ -66,20 +64,20 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 		return
 	}
 	m.looked++
-	for _, f := range splitters {
-		size := f.firstLength(d.Payload)
-		switch v, isVDIF := f.(vdif); {
-		case isVDIF && size < len(d.Payload) && len(d.Payload)%size == 0:
-			m.vdifMerged++
-		case isVDIF && v.recognises(d.Payload):
-			m.vdifSingle++
-		case !isVDIF && size < len(d.Payload):
-			m.split = splitValue(f, size)
+	for i := range m.witnesses {
+		w := &m.witnesses[i]
+		switch size := w.FirstLength(d.Payload); {
+		case w.guessed && size < len(d.Payload) && len(d.Payload)%size == 0:
+			w.merged, w.size = w.merged+1, size
+		case w.guessed && w.format.Recognises(d.Payload):
+			w.single++
+		case !w.guessed && size < len(d.Payload):
+			m.split = splitValue(w.Splitter, size)
 			return
 		}
 	}
-	if m.seen <= 256 {
-		if size := (rtp{}).mergedSize(d.Payload); size < len(d.Payload) {
+	for i := 0; i < len(m.searchers) && m.seen <= 256; i++ {
+		if size := m.searchers[i].SearchFirstLength(d.Payload); size < len(d.Payload) {
 			m.split = strconv.Itoa(size)
 			return
 		}
@@ -87,10 +85,12 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 	m.weigh(d)
 }
 
-// Split returns the value for ParseSplit, or "" if nothing looks merged.
+// Split returns the value for --split, or "" if nothing looks merged.
 func (m *MergeDetector) Split() string {
-	if m.split == "" && m.vdifMerged > 0 && 2*(m.vdifMerged+m.vdifSingle) > m.looked {
-		return splitValue(vdif{}, 0)
+	for _, w := range m.witnesses {
+		if m.split == "" && w.merged > 0 && 2*(w.merged+w.single) > m.looked {
+			return splitValue(w.Splitter, w.size)
+		}
 	}
 	// Sensors send large datagrams with repeating blocks too, but of one size.
 	if m.split == "" && m.sizes[len(m.sizes)-1] != 0 && m.longest > jumboPayload &&
@@ -103,7 +103,7 @@ func (m *MergeDetector) Split() string {
 const smallestUnit, jumboPayload = 256, 9000
 
 func (m *MergeDetector) weigh(d *pcap.Datagram) {
-	key, size := flowKey{src: d.Src, dst: d.Dst}, len(d.Payload)
+	key, size := frame.Flow{Src: d.Src, Dst: d.Dst}, len(d.Payload)
 	if size > jumboPayload && m.longest == 0 {
 		m.flow = key
 	} else if size < smallestUnit || m.longest == 0 || key != m.flow {
@@ -116,7 +116,7 @@ func (m *MergeDetector) weigh(d *pcap.Datagram) {
 			break
 		}
 	}
-	if unit := int(gcd(uint64(m.unit), uint64(size))); unit != m.unit {
+	if unit := int(GCD(uint64(m.unit), uint64(size))); unit != m.unit {
 		m.unit, m.alike, m.unalike = unit, 0, 0
 	}
 	if m.unit < smallestUnit || size == m.unit {
@@ -141,7 +141,7 @@ func likeness(a, b []byte) (equal int) {
 	return equal
 }
 
-// MergedWarning tells a user of merged records, and of the value for ParseSplit.
+// MergedWarning tells a user of merged records, and of the value for --split.
 func MergedWarning(split string) string {
 	return "the capture looks merged by offload, with several datagrams in one record; --split " + split + " cuts them apart"
 }

@@ -1,46 +1,47 @@
 package stream
 
 import (
-	"strings"
-
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A Survey finds out what format a capture holds. The zero value is ready.
+// A Survey finds out what format a capture holds.
 type Survey struct {
-	merges     MergeDetector
+	merges     *MergeDetector
 	candidates []candidate
 	all        volume
 	piece      pcap.Datagram // here, so that it is not allocated anew
 }
 
 type candidate struct {
-	format  format
-	checker checker
+	Rule
+	checker RuleChecker
 	volume
 }
 
 // Findings are what a Survey found. Rule and Format are "" if it knows neither.
 type Findings struct {
-	Format string // such as "SPEAD"
-	Rule   string // for ParseRule
+	Format string // its name in a sentence
+	Rule   string // the text that names it
 	// Needs is an option that advancing needs and the capture does not show, as
-	// a rule with the value left open, such as "vdif:fps=N". It is mostly "".
+	// a rule with the value left open. It is mostly "".
 	Needs   string
-	Split   string   // for ParseSplit; "" unless the capture looks merged
+	Split   string   // for --split; "" unless the capture looks merged
 	Sources []Result // with the gaps that the capture already has
 	Totals  Totals
+}
+
+// NewSurvey tries each payload against the rules, in their order.
+func NewSurvey(rules []Rule) *Survey {
+	s := &Survey{merges: NewMergeDetector(rules)}
+	for _, rule := range rules {
+		s.candidates = append(s.candidates, candidate{Rule: rule})
+	}
+	return s
 }
 
 // Observe takes the capture's next datagram. Merged records of a known format
 // are cut apart, so that they do not show as gaps.
 func (s *Survey) Observe(d *pcap.Datagram) {
-	if s.candidates == nil {
-		// Those with a magic number come first.
-		for _, f := range []format{spead{item: speadTimestampItem}, codif{}, psr{}, vdif{}, rtp{}} {
-			s.candidates = append(s.candidates, candidate{format: f})
-		}
-	}
 	s.merges.Observe(d)
 	for i := range s.candidates {
 		if s.offer(&s.candidates[i], d) {
@@ -53,18 +54,18 @@ func (s *Survey) Observe(d *pcap.Datagram) {
 func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {
 	s.piece = *whole
 	d := &s.piece
-	split, splits := c.format.(splitter)
+	split, splits := c.Format.(Splitter)
 	for rest := d.Payload; len(rest) > 0; rest = rest[len(d.Payload):] {
 		if d.Payload = rest; splits {
-			d.Payload = rest[:split.firstLength(rest)]
+			d.Payload = rest[:split.FirstLength(rest)]
 		}
-		if !c.format.recognises(d.Payload) {
+		if !c.Format.Recognises(d.Payload) {
 			break
 		}
 		if c.checker == nil {
-			c.checker = c.format.newChecker()
+			c.checker = c.Format.NewChecker()
 		}
-		c.checker.observe(d)
+		c.checker.Observe(d)
 		c.add(d)
 		s.all.add(d)
 		taken = true
@@ -81,20 +82,20 @@ func (s *Survey) Findings() Findings {
 		}
 		if numbered, ok := c.checker.(*numberedChecker); ok {
 			var running uint64
-			for _, source := range numbered.sources(joinIfNoWorse) {
-				if runsOn(&source) {
-					running += source.distinct + source.duplicated
+			for _, source := range numbered.Series(JoinIfNoWorse) {
+				if source.RunsOn() {
+					running += source.Distinct + source.Duplicated
 				}
-				if source.rate.guessed {
-					findings.Needs = numbered.rateOption
+				if source.Rate.guessed {
+					findings.Needs = numbered.RateOption
 				}
 			}
-			if _, isRTP := c.format.(rtp); isRTP && 2*running <= c.datagrams {
+			if numbered.MustRunOn && 2*running <= c.datagrams {
 				continue
 			}
 		}
-		findings.Format, findings.Rule = c.format.String(), strings.ToLower(c.format.String())
-		checker := Checker{[]Rule{{findings.Rule, c.format}}, []checker{c.checker}, s.all.datagrams - c.datagrams}
+		findings.Format, findings.Rule = c.Format.String(), c.Text
+		checker := Checker{[]Rule{c.Rule}, []RuleChecker{c.checker}, s.all.datagrams - c.datagrams}
 		findings.Sources, findings.Totals = checker.Results(), checker.Totals()
 		break
 	}

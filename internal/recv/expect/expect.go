@@ -7,13 +7,14 @@
 package expect
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"net/netip"
 
 	"github.com/zeebo/xxh3"
 
+	"github.com/udpreplay/udpreplay/internal/frame"
+	"github.com/udpreplay/udpreplay/internal/loss"
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -21,10 +22,11 @@ import (
 // Findings count packets. Once a run with an end has finished,
 // received = expected - Missing + Duplicated + Unexpected.
 type Findings struct {
-	Missing, Duplicated, Reordered, Unexpected uint64
+	loss.Counts
+	Unexpected uint64
 }
 
-// A Capture holds a hash of each payload, and its destination.
+// A Capture holds a hash of each payload, and its destination. The zero Capture is empty.
 type Capture struct {
 	hashes       []uint64
 	sentTo       []int32 // indices of destinations
@@ -32,14 +34,8 @@ type Capture struct {
 	index        map[netip.AddrPort]int32
 }
 
-// Load reads a capture.
-func Load(ctx context.Context, capture *pcap.Capture) (*Capture, pcap.Report, error) {
-	c := &Capture{}
-	report, err := capture.Read(ctx, c.add)
-	return c, report, err
-}
-
-func (c *Capture) add(d *pcap.Datagram) error {
+// Add takes the capture's next datagram.
+func (c *Capture) Add(d *pcap.Datagram) error {
 	if len(c.hashes) == math.MaxInt32 {
 		return fmt.Errorf("expect: more than %d datagrams", math.MaxInt32)
 	}
@@ -65,22 +61,20 @@ func (c *Capture) Destinations() []netip.AddrPort { return c.destinations }
 type Checker struct {
 	tracks        []*track
 	byDestination map[netip.AddrPort]*track // nil if there is one track for all
-	lanes         map[path]*lane
-	lastPath      path
-	lastLane      *lane
+	followers     map[frame.Flow]*follower
+	lastFlow      frame.Flow
+	lastFollower  *follower
 	passes        uint64
 	unexpected    uint64
 }
 
-type path struct{ src, dst netip.AddrPort }
-
-// maxLanes bounds the memory that ever new sources can take.
-const maxLanes = 1 << 16
+// maxFollowers bounds the memory that ever new sources can take.
+const maxFollowers = 1 << 16
 
 // NewChecker expects the capture that many times, or endlessly if passes is 0.
 // If addressed is set, a payload counts only at its captured destination.
 func (c *Capture) NewChecker(passes uint64, addressed bool) *Checker {
-	checker := &Checker{lanes: map[path]*lane{}, passes: passes}
+	checker := &Checker{followers: map[frame.Flow]*follower{}, passes: passes}
 	if !addressed {
 		checker.tracks = []*track{newTrack(c.hashes, passes)}
 		return checker
@@ -121,8 +115,8 @@ func (c *Checker) Add(batch []recv.Packet) error {
 			}
 		}
 		if id, known := t.byHash[xxh3.Hash(p.Payload)]; known {
-			c.lane(t, p).add(arrival{id, p.AfterDrop})
-			t.heard = p.Time
+			c.follower(t, p).add(arrival{id, p.AfterDrop})
+			t.heard = p.Time.UnixNano()
 		} else {
 			c.unexpected++
 		}
@@ -130,26 +124,26 @@ func (c *Checker) Add(batch []recv.Packet) error {
 	return nil
 }
 
-func (c *Checker) lane(t *track, p *recv.Packet) *lane {
-	key := path{p.Src, p.Dst}
-	if key == c.lastPath && c.lastLane != nil {
-		return c.lastLane
+func (c *Checker) follower(t *track, p *recv.Packet) *follower {
+	key := frame.Flow{Src: p.Src, Dst: p.Dst}
+	if key == c.lastFlow && c.lastFollower != nil {
+		return c.lastFollower
 	}
-	l := c.lanes[key]
-	if l == nil && c.passes == 0 && p.Time-t.heard > restartSilence {
-		for _, old := range t.lanes {
-			delete(c.lanes, old.path)
+	l := c.followers[key]
+	if l == nil && c.passes == 0 && p.Time.UnixNano()-t.heard > restartSilence {
+		for _, old := range t.followers {
+			delete(c.followers, old.flow)
 		}
 		t.restart()
 	}
-	if l == nil && len(c.lanes) >= maxLanes && len(t.lanes) > 0 {
-		l = t.lanes[0]
+	if l == nil && len(c.followers) >= maxFollowers && len(t.followers) > 0 {
+		l = t.followers[0]
 	}
 	if l == nil {
-		l = t.newLane(key)
-		c.lanes[key] = l
+		l = t.newFollower(key)
+		c.followers[key] = l
 	}
-	c.lastPath, c.lastLane = key, l
+	c.lastFlow, c.lastFollower = key, l
 	return l
 }
 
@@ -170,7 +164,7 @@ func (c *Checker) findings(ended bool) Findings {
 	// A destination that has had nothing is judged by the slowest of the others.
 	laps := int64(-1)
 	for _, t := range c.tracks {
-		for _, l := range t.lanes {
+		for _, l := range t.followers {
 			if own := max(l.high+1-l.start, 0) / t.length; laps < 0 || own < laps {
 				laps = own
 			}
@@ -178,12 +172,10 @@ func (c *Checker) findings(ended bool) Findings {
 	}
 	for _, t := range c.tracks {
 		found := t.findings(ended)
-		if !ended && len(t.lanes) == 0 {
+		if !ended && len(t.followers) == 0 {
 			found.Missing += uint64(max(laps, 0) * t.length)
 		}
-		total.Missing += found.Missing
-		total.Duplicated += found.Duplicated
-		total.Reordered += found.Reordered
+		total.Counts = total.Plus(found.Counts)
 	}
 	return total
 }

@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -18,7 +17,7 @@ func address(port int) netip.AddrPort {
 }
 
 func packet(payload string, from, to int) recv.Packet {
-	return recv.Packet{Datagram: frame.Datagram{Src: address(from), Dst: address(to), Payload: []byte(payload)}}
+	return recv.Packet{Datagram: pcap.Datagram{Src: address(from), Dst: address(to), Payload: []byte(payload)}}
 }
 
 // letters makes a packet of each letter. One after a space follows a local drop.
@@ -44,15 +43,18 @@ func numbered(count, destinations int) (packets []recv.Packet) {
 func checker(capture []recv.Packet, passes int, addressed bool) *Checker {
 	var c Capture
 	for _, p := range capture {
-		_ = c.add(&pcap.Datagram{Dst: p.Dst, Payload: p.Payload})
+		_ = c.Add(&pcap.Datagram{Dst: p.Dst, Payload: p.Payload})
 	}
 	return c.NewChecker(uint64(passes), addressed)
 }
 
-func check(capture []recv.Packet, passes int, addressed bool, received []recv.Packet) Findings {
+type found struct{ Missing, Duplicated, Reordered, Unexpected uint64 }
+
+func check(capture []recv.Packet, passes int, addressed bool, received []recv.Packet) found {
 	c := checker(capture, passes, addressed)
 	_ = c.Add(received)
-	return c.Finish()
+	f := c.Finish()
+	return found{f.Missing, f.Duplicated, f.Reordered, f.Unexpected}
 }
 
 func TestFindings(t *testing.T) {
@@ -60,39 +62,39 @@ func TestFindings(t *testing.T) {
 		capture  string
 		passes   int
 		received string
-		want     Findings
+		want     found
 	}{
-		{"abcde", 1, "abcde", Findings{}},
-		{"abcde", 1, "", Findings{Missing: 5}},
-		{"abcde", 1, "bcd", Findings{Missing: 2}},
-		{"abcde", 1, "acbde", Findings{Reordered: 1}},
-		{"abcde", 1, "bcdea", Findings{Reordered: 1}},
-		{"abcde", 1, "edcba", Findings{Reordered: 4}},
-		{"abcdefghij", 1, "jihgfedcba", Findings{Reordered: 9}},
-		{"abcde", 1, "abbcdea", Findings{Duplicated: 2}},
-		{"abcde", 1, "abXde", Findings{Missing: 1, Unexpected: 1}},
-		{"abcde", 1, "abcdeabcde", Findings{Duplicated: 5}},
-		{"abcde", 2, "abcdeabcdeabcde", Findings{Duplicated: 5}},
-		{"abcde", 3, "abcdeabcde", Findings{Missing: 5}},
-		{"abcde", 2, "abcdaebcde", Findings{Reordered: 1}},
-		{"abcde", 3, "abdeabcdeabccde", Findings{Missing: 1, Duplicated: 1}},
-		{"abcde", 3, "abcbcdeabcde", Findings{Missing: 3}},
-		{"abcde", 3, "abc cdeabcde", Findings{Missing: 4}},
-		{"abcdefghij", 2, "abcdebfghijabcdefghi", Findings{Missing: 1, Duplicated: 1}},
-		{"abc", 3, "acbabcabc", Findings{Reordered: 1}},
-		{"abc", 3, "acbcabc", Findings{Missing: 2}},
-		{"ab", 3, "ababab", Findings{}},
-		{"a", 4, "aaa", Findings{Missing: 1}},
-		{"a", 4, "aaaaa", Findings{Duplicated: 1}},
-		{"aaaa", 3, "aaaaaaaaaaaa", Findings{}},
-		{"aaab", 2, "aabaaab", Findings{Missing: 1}},
-		{"aaab", 2, "aaaabaaab", Findings{Duplicated: 1}},
-		{"aaab", 3, "aabaaaabaaab", Findings{Reordered: 1}},
-		{"xaxbxc", 1, "xxaxbxc", Findings{Duplicated: 1}},
-		{"xaxbxc", 1, "xxbxc", Findings{Missing: 1}},
-		{"xaxbxc", 1, "axbxc", Findings{Missing: 1}},
-		{"abcde", 0, "cdeabcdeab", Findings{}},
-		{"abcde", 0, "abdeabccdeacbde", Findings{Missing: 1, Duplicated: 1, Reordered: 1}},
+		{"abcde", 1, "abcde", found{}},
+		{"abcde", 1, "", found{Missing: 5}},
+		{"abcde", 1, "bcd", found{Missing: 2}},
+		{"abcde", 1, "acbde", found{Reordered: 1}},
+		{"abcde", 1, "bcdea", found{Reordered: 1}},
+		{"abcde", 1, "edcba", found{Reordered: 4}},
+		{"abcdefghij", 1, "jihgfedcba", found{Reordered: 9}},
+		{"abcde", 1, "abbcdea", found{Duplicated: 2}},
+		{"abcde", 1, "abXde", found{Missing: 1, Unexpected: 1}},
+		{"abcde", 1, "abcdeabcde", found{Duplicated: 5}},
+		{"abcde", 2, "abcdeabcdeabcde", found{Duplicated: 5}},
+		{"abcde", 3, "abcdeabcde", found{Missing: 5}},
+		{"abcde", 2, "abcdaebcde", found{Reordered: 1}},
+		{"abcde", 3, "abdeabcdeabccde", found{Missing: 1, Duplicated: 1}},
+		{"abcde", 3, "abcbcdeabcde", found{Missing: 3}},
+		{"abcde", 3, "abc cdeabcde", found{Missing: 4}},
+		{"abcdefghij", 2, "abcdebfghijabcdefghi", found{Missing: 1, Duplicated: 1}},
+		{"abc", 3, "acbabcabc", found{Reordered: 1}},
+		{"abc", 3, "acbcabc", found{Missing: 2}},
+		{"ab", 3, "ababab", found{}},
+		{"a", 4, "aaa", found{Missing: 1}},
+		{"a", 4, "aaaaa", found{Duplicated: 1}},
+		{"aaaa", 3, "aaaaaaaaaaaa", found{}},
+		{"aaab", 2, "aabaaab", found{Missing: 1}},
+		{"aaab", 2, "aaaabaaab", found{Duplicated: 1}},
+		{"aaab", 3, "aabaaaabaaab", found{Reordered: 1}},
+		{"xaxbxc", 1, "xxaxbxc", found{Duplicated: 1}},
+		{"xaxbxc", 1, "xxbxc", found{Missing: 1}},
+		{"xaxbxc", 1, "axbxc", found{Missing: 1}},
+		{"abcde", 0, "cdeabcdeab", found{}},
+		{"abcde", 0, "abdeabccdeacbde", found{Missing: 1, Duplicated: 1, Reordered: 1}},
 	} {
 		if got := check(letters(c.capture), c.passes, false, letters(c.received)); got != c.want {
 			t.Errorf("%d of %q, got %q: %+v, want %+v", c.passes, c.capture, c.received, got, c.want)
@@ -101,7 +103,7 @@ func TestFindings(t *testing.T) {
 }
 
 // sabotage does to a stream what the sender's flags do, to a share of it each.
-func sabotage(stream []recv.Packet, share float64, random *rand.Rand) (sent []recv.Packet, did Findings) {
+func sabotage(stream []recv.Packet, share float64, random *rand.Rand) (sent []recv.Packet, did found) {
 	held := map[netip.AddrPort][]recv.Packet{}
 	for i, p := range stream {
 		if random.Float64() < share {
@@ -174,7 +176,7 @@ func TestBurstsOfLossAreOnlyMissing(t *testing.T) {
 			}
 			rest = rest[kept:]
 		}
-		got, want := check(capture, 3000/length, false, sent), Findings{Missing: uint64(len(stream) - len(sent))}
+		got, want := check(capture, 3000/length, false, sent), found{Missing: uint64(len(stream) - len(sent))}
 		if !local {
 			want.Reordered = got.Reordered // one burst can end just where an earlier one began
 		}
@@ -207,7 +209,7 @@ func TestShardsInAnyOrderAreClean(t *testing.T) {
 			sent, *shard = append(sent, (*shard)[:n]...), (*shard)[n:]
 		}
 		for _, asked := range []int{passes, 0} {
-			if got := check(capture, asked, false, sent); got != (Findings{}) {
+			if got := check(capture, asked, false, sent); got != (found{}) {
 				return fmt.Errorf("%d of %d passes of %d (%d kinds), %d shards, scheme %d: %+v", asked, passes, length, kinds, len(shards), scheme, got)
 			}
 		}
@@ -218,11 +220,11 @@ func TestShardsInAnyOrderAreClean(t *testing.T) {
 func TestDestinationsAreKeptApart(t *testing.T) {
 	capture := []recv.Packet{packet("a", 1, 0), packet("a", 1, 1), packet("b", 1, 0), packet("b", 1, 1)}
 	received := []recv.Packet{capture[1], capture[3], capture[3], capture[0], packet("b", 1, 9)}
-	if got, want := check(capture, 1, true, received), (Findings{Missing: 1, Duplicated: 1, Unexpected: 1}); got != want {
+	if got, want := check(capture, 1, true, received), (found{Missing: 1, Duplicated: 1, Unexpected: 1}); got != want {
 		t.Errorf("%+v, want %+v", got, want)
 	}
 	oneSilent := slices.Repeat([]recv.Packet{capture[0], capture[2]}, 10)
-	if got, want := check(capture, 0, true, oneSilent), (Findings{Missing: 20}); got != want {
+	if got, want := check(capture, 0, true, oneSilent), (found{Missing: 20}); got != want {
 		t.Errorf("endless: %+v, want %+v", got, want)
 	}
 }
@@ -230,9 +232,9 @@ func TestDestinationsAreKeptApart(t *testing.T) {
 func TestEndlessRunSurvivesARestartedSender(t *testing.T) {
 	second := letters("abcdeabdeabcde")
 	for i := range second {
-		second[i].Src, second[i].Time = address(2), int64(2*time.Second)
+		second[i].Src, second[i].Time = address(2), time.Unix(2, 0)
 	}
-	if got, want := check(letters("abcde"), 0, false, append(letters("acdeab"), second...)), (Findings{Missing: 2}); got != want {
+	if got, want := check(letters("abcde"), 0, false, append(letters("acdeab"), second...)), (found{Missing: 2}); got != want {
 		t.Errorf("%+v, want %+v", got, want)
 	}
 }

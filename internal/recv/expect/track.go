@@ -21,9 +21,9 @@ type track struct {
 
 	late, lateCopies uint64 // the second where identical payloads had a part
 
-	lanes   []*lane
-	heard   int64    // when the last packet came
-	earlier Findings // of the senders before a restart
+	followers []*follower
+	heard     int64    // when the last packet came
+	earlier   Findings // of the senders before a restart
 }
 
 // A payload stands for all datagrams that have the same bytes.
@@ -36,7 +36,7 @@ type payload struct {
 }
 
 type visit struct {
-	lane     *lane
+	follower *follower
 	position int64
 }
 
@@ -97,7 +97,7 @@ func (t *track) due(p *payload) (due uint64) {
 	for _, place := range t.placesOf(p) {
 		below := func(position int64) int64 { return (position + t.length - 1 - int64(place)) / t.length }
 		var least int64
-		for i, l := range t.lanes {
+		for i, l := range t.followers {
 			if passed := below(l.high+1) - below(l.start); i == 0 || passed < least {
 				least = passed
 			}
@@ -108,14 +108,14 @@ func (t *track) due(p *payload) (due uint64) {
 }
 
 func (t *track) flush() {
-	for _, l := range t.lanes {
+	for _, l := range t.followers {
 		l.flush()
 	}
 }
 
 func (t *track) restart() {
 	t.flush()
-	t.earlier, t.lanes = t.findings(false), nil
+	t.earlier, t.followers = t.findings(false), nil
 	t.late, t.lateCopies = 0, 0
 	for id, p := range t.payloads {
 		t.payloads[id] = payload{first: p.first, copies: p.copies}
@@ -127,7 +127,7 @@ func (t *track) findings(ended bool) Findings {
 	// echoes are no evidence of a duplicate and a loss that cancel out.
 	balanced := ended && !slices.ContainsFunc(t.payloads, func(p payload) bool { return p.arrived-p.repeats != t.quota(&p) })
 	// With several senders, nobody knows whose turn one of several copies was.
-	alone := len(t.lanes) == 1
+	alone := len(t.followers) == 1
 	found := t.earlier
 	found.Reordered += t.late
 	if alone {

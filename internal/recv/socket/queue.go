@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +51,8 @@ type queue struct {
 	messages  []message // as last read
 	next      int       // the first of them not yet handed on
 
+	unread    bool   // the socket may have packets
+	countedIn uint64 // the last round after which its drops were read
 	readIn    uint64 // the round that read the messages
 	drainedIn uint64 // the last round that found the socket's end
 
@@ -86,7 +89,7 @@ func (q *queue) read(round uint64) error {
 		return fmt.Errorf("receive: %w", errno)
 	}
 	q.messages, q.next, q.readIn = q.messages[:n], 0, round
-	if int(n) < len(q.headers) {
+	if q.unread = int(n) == len(q.headers); !q.unread {
 		q.drainedIn = round
 	}
 	for i := range q.messages {
@@ -118,7 +121,7 @@ func (q *queue) readControl(m *message, control []byte) {
 		}
 		switch (kind{header.Level, header.Type}) {
 		case kind{unix.SOL_SOCKET, unix.SCM_TIMESTAMPNS}:
-			m.Time = int64(native.Uint64(data))*1e9 + int64(native.Uint64(data[8:]))
+			m.Time = time.Unix(int64(native.Uint64(data)), int64(native.Uint64(data[8:])))
 		case kind{unix.SOL_SOCKET, unix.SO_RXQ_OVFL}:
 			drops := native.Uint32(data)
 			m.AfterDrop, q.dropsStamped = drops != q.dropsStamped, drops

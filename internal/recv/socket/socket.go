@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/recv"
 )
 
@@ -34,64 +35,72 @@ const (
 
 // A Config says where to listen.
 type Config struct {
-	Endpoints  []netip.AddrPort // from recv.ParseEndpoints
+	Endpoints  []netip.AddrPort // as endpoint.ParseList gives them
 	Interface  int              // its index; with 0, groups are joined where the route leads
 	BufferSize int              // bytes for each socket
 	GRO        bool
 }
 
-// A Source merges its sockets' datagrams in the order of their kernel timestamps.
-type Source struct {
+// A Backend merges its sockets' datagrams in the order of their kernel timestamps.
+type Backend struct {
 	queues  []*queue
-	polls   []unix.PollFd // one for each queue
-	holding []*queue      // scratch: those with messages
+	holding oldestFirst // those with messages
+	toRead  []*queue    // those with none, whose sockets may have some
+	epoll   int         // -1 if there is one socket
+	events  []unix.EpollEvent
+	polls   [1]unix.PollFd // what to wait for: epoll, or the one socket
 	memory  []byte
 	batch   []recv.Packet
-	gro     bool
 	granted int
 
-	round   uint64
-	napped  time.Duration // since the last packet
-	dropped uint64
-	stopped bool
+	round               uint64
+	napped              time.Duration // since the last packet
+	dropped             uint64
+	stopped, discarding bool
 }
 
 // Open binds the sockets and joins their groups.
-func Open(config Config) (_ *Source, err error) {
+func Open(config Config) (_ *Backend, err error) {
 	config.BufferSize = cmp.Or(config.BufferSize, DefaultBuffer)
 	n := len(config.Endpoints)
 	slots := min(max(totalSlots/n, 4), maxRead)
 	if config.GRO {
 		slots = min(slots, maxMerged)
 	}
-	s := &Source{gro: config.GRO, batch: make([]recv.Packet, 0, batchSize), holding: make([]*queue, 0, n)}
+	b := &Backend{batch: make([]recv.Packet, 0, batchSize), holding: make([]*queue, 0, n), toRead: make([]*queue, 0, n), epoll: -1}
 	defer func() {
 		if err != nil {
-			_ = s.Close()
+			_ = b.Close()
 		}
 	}()
-	s.memory, err = unix.Mmap(-1, 0, n*slots*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	b.memory, err = unix.Mmap(-1, 0, n*slots*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		return nil, fmt.Errorf("map the receive buffers: %w", err)
 	}
-	for i, endpoint := range config.Endpoints {
-		fd, port, err := listen(endpoint, &config, sharesPort(endpoint, config.Endpoints))
+	for i, local := range config.Endpoints {
+		fd, port, err := listen(local, &config, sharesPort(local, config.Endpoints))
 		if err != nil {
-			return nil, fmt.Errorf("listen on %s: %w", recv.FormatEndpoints(config.Endpoints[i : i+1])[0], err)
+			return nil, fmt.Errorf("listen on %s: %w", endpoint.FormatList(local), err)
 		}
-		s.queues = append(s.queues, newQueue(fd, netip.AddrPortFrom(endpoint.Addr().WithZone(""), port), s.memory[i*slots*slotSize:][:slots*slotSize]))
-		s.polls = append(s.polls, unix.PollFd{Fd: int32(fd), Events: unix.POLLIN})
+		b.queues = append(b.queues, newQueue(fd, netip.AddrPortFrom(local.Addr().WithZone(""), port), b.memory[i*slots*slotSize:][:slots*slotSize]))
 	}
-	doubled, err := unix.GetsockoptInt(s.queues[0].fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+	b.polls[0] = unix.PollFd{Fd: int32(b.queues[0].fd), Events: unix.POLLIN}
+	if n > 1 {
+		if err := b.watchAll(); err != nil {
+			return nil, err
+		}
+		b.polls[0].Fd = int32(b.epoll)
+	}
+	doubled, err := unix.GetsockoptInt(b.queues[0].fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
 	if err != nil {
 		return nil, fmt.Errorf("read the buffer size: %w", err)
 	}
-	s.granted = doubled / 2 // the kernel adds as much again for its bookkeeping
-	if _, err := s.queues[0].newDrops(); err != nil {
+	b.granted = doubled / 2 // the kernel adds as much again for its bookkeeping
+	if _, err := b.queues[0].newDrops(); err != nil {
 		return nil, err
 	}
 	time.Sleep(stampingDelay)
-	return s, nil
+	return b, nil
 }
 
 // sharesPort reports whether endpoint must let other sockets bind its port. A
@@ -104,40 +113,38 @@ func sharesPort(endpoint netip.AddrPort, all []netip.AddrPort) bool {
 }
 
 // Endpoints are the Config's, with the ports that the kernel picked for port 0.
-func (s *Source) Endpoints() []netip.AddrPort {
+func (b *Backend) Endpoints() []netip.AddrPort {
 	var endpoints []netip.AddrPort
-	for _, q := range s.queues {
+	for _, q := range b.queues {
 		endpoints = append(endpoints, q.endpoint)
 	}
 	return endpoints
 }
 
 // BufferSize is what the kernel granted to each socket, in bytes.
-func (s *Source) BufferSize() int { return s.granted }
+func (b *Backend) BufferSize() int { return b.granted }
 
-// Traits implements recv.Source.
-func (s *Source) Traits() recv.Traits {
-	return recv.Traits{Backend: "socket", Clock: "kernel", Approximate: s.gro}
-}
+// Clock implements recv.Backend.
+func (*Backend) Clock() string { return "kernel" }
 
-// Receive implements recv.Source.
-func (s *Source) Receive() ([]recv.Packet, error) {
-	s.batch = s.batch[:0]
+// Receive implements recv.Backend.
+func (b *Backend) Receive() ([]recv.Packet, error) {
+	b.batch = b.batch[:0]
 	for waited := false; ; {
-		if err := s.refill(); err != nil {
+		if err := b.refill(); err != nil {
 			return nil, err
 		}
-		switch s.merge(); {
-		case len(s.batch) > 0:
-			s.napped = 0
-			return s.batch, nil
-		case len(s.holding) > 0: // another round shows whether anything came before these
-		case s.stopped:
+		switch b.merge(); {
+		case len(b.batch) > 0:
+			b.napped = 0
+			return b.batch, nil
+		case len(b.holding) > 0: // another round shows whether anything came before these
+		case b.stopped:
 			return nil, io.EOF
 		case waited:
 			return nil, nil
 		default:
-			if err := s.wait(); err != nil {
+			if err := b.wait(); err != nil {
 				return nil, err
 			}
 			waited = true
@@ -145,34 +152,35 @@ func (s *Source) Receive() ([]recv.Packet, error) {
 	}
 }
 
-func (s *Source) wait() error {
-	if s.napped >= recv.Patience {
-		return poll(s.polls, unix.NsecToTimespec(int64(recv.Patience)))
+func (b *Backend) wait() error {
+	if b.napped >= recv.Patience {
+		return poll(b.polls[:], unix.NsecToTimespec(int64(recv.Patience)))
 	}
 	length := nap
-	if s.granted < smallQueue {
+	if b.granted < smallQueue {
 		length /= 8
 	}
-	s.napped += length
+	b.napped += length
 	return poll(nil, unix.NsecToTimespec(int64(length)))
 }
 
 // Discard makes the sockets drop all that comes from now on, and count it from 0.
-func (s *Source) Discard() error {
-	for _, q := range s.queues {
+func (b *Backend) Discard() error {
+	for _, q := range b.queues {
 		if err := refuseAll(q.fd); err != nil {
 			return err
 		}
 	}
-	s.Counters()
-	s.dropped = 0
+	b.discarding = true
+	b.Counters()
+	b.dropped = 0
 	return nil
 }
 
-// Stop implements recv.Source.
-func (s *Source) Stop() error {
-	s.stopped = true
-	for _, q := range s.queues {
+// Stop implements recv.Backend.
+func (b *Backend) Stop() error {
+	b.stopped = true
+	for _, q := range b.queues {
 		// In this order, because the kernel counts what the filter refuses as dropped.
 		drops, err := q.newDrops()
 		if err == nil {
@@ -181,30 +189,35 @@ func (s *Source) Stop() error {
 		if err != nil {
 			return err
 		}
-		s.dropped += drops
+		b.dropped += drops
 	}
 	return nil
 }
 
-// Counters implements recv.Source.
-func (s *Source) Counters() recv.Counters {
-	for _, q := range s.queues {
-		if !s.stopped {
+// Counters implements recv.Backend.
+func (b *Backend) Counters() recv.Counters {
+	for _, q := range b.queues {
+		// A socket drops packets only when it is full, and then it is soon read.
+		if !b.stopped && (q.readIn > q.countedIn || b.discarding) {
+			q.countedIn = b.round
 			drops, _ := q.newDrops() // Open has seen it work
-			s.dropped += drops
+			b.dropped += drops
 		}
 	}
-	return recv.Counters{Dropped: s.dropped}
+	return recv.Counters{Dropped: b.dropped}
 }
 
-// Close implements recv.Source.
-func (s *Source) Close() (err error) {
-	for _, q := range s.queues {
+// Close implements recv.Backend.
+func (b *Backend) Close() (err error) {
+	for _, q := range b.queues {
 		_ = unix.Close(q.fd) // nothing was written that could be lost
 	}
-	if s.memory != nil {
-		err = unix.Munmap(s.memory)
+	if b.epoll >= 0 {
+		_ = unix.Close(b.epoll)
 	}
-	s.queues, s.memory = nil, nil
+	if b.memory != nil {
+		err = unix.Munmap(b.memory)
+	}
+	b.queues, b.memory, b.epoll = nil, nil, -1
 	return err
 }

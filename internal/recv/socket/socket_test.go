@@ -3,21 +3,24 @@ package socket
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
-func listening(t testing.TB, config Config, texts ...string) *Source {
+func listening(t testing.TB, config Config, texts ...string) *Backend {
 	var err error
-	config.Endpoints, err = recv.ParseEndpoints(t.Context(), texts, netip.Addr{})
+	config.Endpoints, err = endpoint.ParseList(t.Context(), texts, netip.Addr{})
 	testenv.Must(t, err)
 	s, err := Open(config)
 	testenv.Must(t, err)
@@ -45,7 +48,7 @@ func send(t testing.TB, conn *net.UDPConn, to netip.AddrPort, payload []byte) {
 }
 
 // take passes count packets to see, and then makes sure that no more have come.
-func take(t *testing.T, s *Source, count int, see func(n int, p recv.Packet)) {
+func take(t *testing.T, s *Backend, count int, see func(n int, p recv.Packet)) {
 	t.Helper()
 	n := 0
 	for deadline := time.Now().Add(time.Minute); ; {
@@ -74,7 +77,7 @@ func TestWildcardLearnsTheDestination(t *testing.T) {
 	s := listening(t, Config{}, "7148")
 	sizes, hosts := []int{0, 65507, 65527}, []string{"127.0.0.1", "127.0.0.9", "::1"}
 	var want []recv.Packet
-	start := time.Now().UnixNano()
+	start := time.Now()
 	for i, host := range hosts {
 		conn := sender(t, host, 0)
 		var p recv.Packet
@@ -83,8 +86,8 @@ func TestWildcardLearnsTheDestination(t *testing.T) {
 		want = append(want, p)
 	}
 	take(t, s, len(want), func(n int, p recv.Packet) {
-		if p.Src != want[n].Src || p.Dst != want[n].Dst || len(p.Payload) != sizes[n] || p.Time < start || p.Time > time.Now().UnixNano() {
-			t.Errorf("%v to %v, %d bytes at %d; want %v", p.Src, p.Dst, len(p.Payload), p.Time, want[n])
+		if p.Src != want[n].Src || p.Dst != want[n].Dst || len(p.Payload) != sizes[n] || p.Time.Before(start) || p.Time.After(time.Now()) {
+			t.Errorf("%v to %v, %d bytes at %v; want %v", p.Src, p.Dst, len(p.Payload), p.Time, want[n])
 		}
 	})
 }
@@ -150,6 +153,44 @@ func TestGroupsComeOnceAndInOrder(t *testing.T) {
 		}
 		last = n
 	})
+}
+
+// backlog queues packets on each of that many endpoints, in turn.
+func backlog(t testing.TB, endpoints, packets int) *Backend {
+	s, conn := listening(t, Config{}, slices.Repeat([]string{"127.0.0.1:0"}, endpoints)...), sender(t, "127.0.0.1", 0)
+	for n, to := range slices.Repeat(s.Endpoints(), packets/endpoints) {
+		send(t, conn, to, binary.LittleEndian.AppendUint32(nil, uint32(n)))
+	}
+	return s
+}
+
+func TestManyEndpointsComeInOrder(t *testing.T) {
+	take(t, backlog(t, 500, 10_000), 10_000, func(n int, p recv.Packet) {
+		if got := int(binary.LittleEndian.Uint32(p.Payload)); got != n {
+			t.Fatalf("packet %d came as number %d", got, n)
+		}
+	})
+}
+
+// BenchmarkEndpoints shows that a packet costs about the same, however many endpoints there are.
+func BenchmarkEndpoints(b *testing.B) {
+	const packets = 24_000
+	for _, endpoints := range []int{40, 400, 4000} {
+		b.Run(fmt.Sprint(endpoints), func(b *testing.B) {
+			for b.Loop() {
+				b.StopTimer()
+				s := backlog(b, endpoints, packets)
+				b.StartTimer()
+				for received, batch := 0, []recv.Packet{{}}; received < packets && len(batch) > 0; received += len(batch) {
+					batch, _ = s.Receive()
+				}
+				b.StopTimer()
+				testenv.Must(b, s.Close())
+				b.StartTimer()
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N*packets), "ns/packet")
+		})
+	}
 }
 
 func TestReceiveAllocatesNothing(t *testing.T) {

@@ -20,7 +20,7 @@ const (
 type dropWatch struct {
 	device  *ibv.Device
 	port    int
-	sockets *socket.Source
+	sockets *socket.Backend
 
 	portCounts          bool // the port has a counter
 	last                uint32
@@ -29,7 +29,7 @@ type dropWatch struct {
 }
 
 // watchDrops counts from now on. It makes the sockets discard what reaches them.
-func watchDrops(device *ibv.Device, port int, sockets *socket.Source) (*dropWatch, error) {
+func watchDrops(device *ibv.Device, port int, sockets *socket.Backend) (*dropWatch, error) {
 	if err := sockets.Discard(); err != nil {
 		return nil, err
 	}

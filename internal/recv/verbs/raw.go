@@ -40,7 +40,7 @@ type Raw struct {
 	pd          *ibv.PD
 	verbsCQ     *ibv.CQ
 	mr          *ibv.MR
-	sockets     *socket.Source // never read: they hold the ports and the memberships
+	sockets     *socket.Backend // never read: they hold the ports and the memberships
 	drops       *dropWatch
 	description string
 }
@@ -181,12 +181,13 @@ func (r *Raw) String() string { return r.description }
 // Depth is the number of receive slots.
 func (r *Raw) Depth() int { return len(r.requests) }
 
-// Traits implements recv.Source.
-func (r *Raw) Traits() recv.Traits {
-	return recv.Traits{Backend: "ibv", Clock: r.clock.name(), DropsUnknown: !r.drops.portCounts}
-}
+// Clock implements recv.Backend.
+func (r *Raw) Clock() string { return r.clock.name() }
 
-// Receive implements recv.Source.
+// DropsUnknown reports whether the device does not count what its port drops.
+func (r *Raw) DropsUnknown() bool { return !r.drops.portCounts }
+
+// Receive implements recv.Backend.
 func (r *Raw) Receive() ([]recv.Packet, error) {
 	batch, err := r.receive()
 	if err == nil && r.draining && len(r.lent) == 0 {
@@ -197,20 +198,20 @@ func (r *Raw) Receive() ([]recv.Packet, error) {
 	return batch, err
 }
 
-// Stop implements recv.Source.
+// Stop implements recv.Backend.
 func (r *Raw) Stop() error {
 	r.draining = true
 	return r.drops.finish(r.qp.RemoveFlows)
 }
 
-// Counters implements recv.Source.
+// Counters implements recv.Backend.
 func (r *Raw) Counters() recv.Counters {
 	r.counters.Bypassed = r.drops.bypassed.Load()
 	r.counters.Dropped = r.drops.overflown.Load() + r.counters.Bypassed
 	return r.counters
 }
 
-// Close implements recv.Source.
+// Close implements recv.Backend.
 func (r *Raw) Close() error {
 	if r.drops != nil {
 		r.drops.pause()

@@ -63,15 +63,15 @@ func (r *Reliable) accept(ctx context.Context, depth int, timestamps bool) (*rc.
 	})
 }
 
-// Traits implements recv.Source. The clock is known only once a sender has come.
-func (r *Reliable) Traits() recv.Traits {
+// Clock implements recv.Backend. It is known only once a sender has come.
+func (r *Reliable) Clock() string {
 	if !r.met {
-		return recv.Traits{Backend: "rdma", Clock: new(clock).name()}
+		return new(clock).name()
 	}
-	return recv.Traits{Backend: "rdma", Clock: r.clock.name()}
+	return r.clock.name()
 }
 
-// Receive implements recv.Source.
+// Receive implements recv.Backend.
 func (r *Reliable) Receive() ([]recv.Packet, error) {
 	if !r.met {
 		select {
@@ -111,7 +111,7 @@ func (r *Reliable) Receive() ([]recv.Packet, error) {
 	return nil, nil
 }
 
-// Stop implements recv.Source. The QP lives until the next Receive, so that a
+// Stop implements recv.Backend. The QP lives until the next Receive, so that a
 // run which has had its count lets the sender finish.
 func (r *Reliable) Stop() error {
 	r.stopped = true
@@ -119,10 +119,10 @@ func (r *Reliable) Stop() error {
 	return nil
 }
 
-// Counters implements recv.Source. A reliable QP drops nothing: the sender waits.
+// Counters implements recv.Backend. A reliable QP drops nothing: the sender waits.
 func (r *Reliable) Counters() recv.Counters { return r.counters }
 
-// Close implements recv.Source.
+// Close implements recv.Backend.
 func (r *Reliable) Close() error {
 	r.cancel()
 	<-r.accepted

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/mlx5"
 	"github.com/udpreplay/udpreplay/internal/prefetch"
 	"github.com/udpreplay/udpreplay/internal/recv"
@@ -138,8 +139,8 @@ func (r *ring) receive() ([]recv.Packet, error) {
 		}
 		r.frames++
 		r.lent = append(r.lent, c.ID)
-		if p := &batch[valid]; p.Parse(r.slot(c.ID)[:c.Bytes], r.raw && c.ChecksumOK()) == nil {
-			p.Time = r.clock.time(r.cq.Ticks(i), now)
+		if p := &batch[valid]; frame.Parse(&p.Datagram, r.slot(c.ID)[:c.Bytes], r.raw && c.ChecksumOK()) == nil {
+			p.Time = time.Unix(0, r.clock.time(r.cq.Ticks(i), now))
 			valid++
 		} else {
 			r.counters.Invalid++

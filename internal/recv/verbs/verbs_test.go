@@ -72,7 +72,7 @@ func testRaw(t *testing.T, noDirect bool) {
 			got, received, silent = got+len(batch), received+len(batch), len(batch) == 0
 		}
 	})
-	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.Traits().DropsUnknown || host.Report().Wakeups < 2 {
-		t.Errorf("%v allocations, %d packets, %d sleeps, %+v", allocations, received, sleeps, raw.Traits())
+	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.DropsUnknown() || host.Report().Wakeups < 2 {
+		t.Errorf("%v allocations, %d packets, %d sleeps", allocations, received, sleeps)
 	}
 }

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 func TestPromiseIsKept(t *testing.T) {
 	program := load(t)
 	offered := slices.Concat(commandLines(t), jsonLines(t, program.command))
-	for _, name := range []string{"replay", "pcap", "ibv"} {
+	for _, name := range []string{"replay", "receive", "pcap", "ibv"} {
 		offered = append(offered, apiLines(program.imported(t, name))...)
 	}
 	path := filepath.Join(testenv.Root(), "docs", "promise.txt")

@@ -90,3 +90,13 @@ func TestXDPRefusesJumboFramesWithoutMultiBuffer(t *testing.T) {
 	got.Expect(1, "multi-buffer", "--mode socket")
 	sink.Take(0)
 }
+
+func TestDropsBelowAVLANOrBondAreCounted(t *testing.T) {
+	for _, kind := range []string{"vlan", "bond"} {
+		t.Run(kind, func(t *testing.T) {
+			if testenv.Isolate(t) {
+				testenv.CheckDropsBelow(t, kind)
+			}
+		})
+	}
+}

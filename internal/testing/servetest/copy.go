@@ -34,6 +34,9 @@ func sizesAndNames(s *Site) {
 	}
 	s.must(os.Chmod(filepath.Join(s.sources, "one byte"), 0o600))
 	s.must(os.WriteFile(filepath.Join(s.root, partialOf("one byte")), []byte("of a public file"), 0o644))
+	s.must(os.Chmod(filepath.Join(s.sources, "many windows"), 0o644))
+	s.must(os.Chmod(filepath.Join(s.sources, "empty"), 0o644))
+	s.must(os.WriteFile(filepath.Join(s.root, partialOf("many windows")), []byte("of a private file"), 0o600))
 	s.Serve()
 	sent, summary := s.Lines(s.copy(append(names, "")...).Expect(0))
 	s.Server.Signal(syscall.SIGINT)
@@ -60,6 +63,11 @@ func sizesAndNames(s *Site) {
 	if info, err := os.Stat(filepath.Join(s.root, "one byte")); err != nil || info.Mode() != 0o600 {
 		s.Errorf("a private file became %v, %v", info, err)
 	}
+	fresh, err := os.Stat(filepath.Join(s.root, "empty"))
+	s.must(err)
+	if info, err := os.Stat(filepath.Join(s.root, "many windows")); err != nil || info.Mode() != fresh.Mode() {
+		s.Errorf("over a private partial file, a file of mode %v became %v, %v", fresh.Mode(), info, err)
+	}
 }
 
 func pathsAsInScp(s *Site) {
@@ -72,8 +80,10 @@ func pathsAsInScp(s *Site) {
 	s.copy("a", "b", "new").Expect(1, "2 of 2 files failed")
 	s.copy("--parents", "a", "b", "new/deeper").Expect(0)
 	s.ExpectFile("new/deeper/b", b)
-	s.copy("a", "new").Expect(0)
+	s.must(os.Mkdir(filepath.Join(s.sources, "folder"), 0o755))
+	s.copy("a", "folder", "absent", "b", "new").Expect(1, "folder: not a regular file", "2 of 4 files failed")
 	s.ExpectFile("new/a", a)
+	s.ExpectFile("new/b", b)
 	s.copy("--parents", "b", "other/c").Expect(0)
 	s.ExpectFile("other/c", b)
 	s.copy("--force", "b", "renamed/").Expect(1, "not a directory")

@@ -30,6 +30,7 @@ type Sink struct {
 type Arrival struct {
 	Src, Dst netip.AddrPort
 	TTL, TOS int
+	Time     time.Time // when the test read it
 	Payload  []byte
 }
 
@@ -115,7 +116,7 @@ func (s *Sink) receive() {
 		if err != nil {
 			return
 		}
-		a := Arrival{Src: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()), Payload: bytes.Clone(payload[:size])}
+		a := Arrival{Time: time.Now(), Src: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()), Payload: bytes.Clone(payload[:size])}
 		messages, _ := unix.ParseSocketControlMessage(control[:controlSize])
 		for _, m := range messages {
 			switch [2]int32{m.Header.Level, m.Header.Type} {

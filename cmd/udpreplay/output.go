@@ -1,0 +1,27 @@
+package main
+
+import "os"
+
+// checkOutput refuses a flag's output file if that is one of the captures, or one of the
+// standard streams. It compares the files themselves, whatever their names.
+func checkOutput(flag, name string, captures []string) error {
+	output, err := os.Stat(name)
+	null, _ := os.Stat(os.DevNull)
+	is := func(other os.FileInfo, otherErr error) bool {
+		return err == nil && otherErr == nil && os.SameFile(output, other) && !os.SameFile(output, null)
+	}
+	for _, capture := range captures {
+		if capture == "-" && is(os.Stdin.Stat()) || capture != "-" && is(os.Stat(capture)) {
+			return usagef("--%s would replace the capture itself: name another file", flag)
+		}
+	}
+	switch {
+	case name == "":
+		return usagef("--%s needs a file name", flag)
+	case name == "-" || is(os.Stdout.Stat()):
+		return usagef("--%s needs a file: standard output holds the results", flag)
+	case is(os.Stderr.Stat()):
+		return usagef("--%s needs a file of its own: standard error holds the messages", flag)
+	}
+	return nil
+}

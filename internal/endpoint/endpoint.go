@@ -1,0 +1,91 @@
+// Package endpoint reads hosts, ports and ranges of them, as users write them.
+package endpoint
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A SyntaxError says that a text is written wrongly, as opposed to naming an unknown host.
+type SyntaxError struct{ error }
+
+func syntaxf(format string, args ...any) error { return SyntaxError{fmt.Errorf(format, args...)} }
+
+// Split cuts HOST:PORT apart, and takes any brackets off the host. A text with no port
+// is all host: that includes an IPv6 address that has no brackets or prefix length.
+func Split(text string) (host, port string, hasPort bool) {
+	host = text
+	colon, hostEnd := strings.LastIndex(text, ":"), strings.IndexAny(text, "]/")
+	if hasPort = strings.Count(text, ":") == 1 || hostEnd >= 0 && colon > hostEnd; hasPort {
+		host, port = text[:colon], text[colon+1:]
+	}
+	return strings.NewReplacer("[", "", "]", "").Replace(host), port, hasPort
+}
+
+// Host reads an address, or looks up a name. IPv4 wins where a name has both families.
+func Host(ctx context.Context, host string) (netip.Addr, error) {
+	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
+		return addr.Unmap(), nil
+	}
+	switch {
+	case host == "localhost":
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
+	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/ "):
+		return netip.Addr{}, syntaxf("%q is neither an IP address nor a host name", host)
+	}
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	first := slices.IndexFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().Is4() })
+	return addrs[max(first, 0)].Unmap(), nil
+}
+
+// Port reads a number from 0 to 65535, or the name of a service of that network.
+func Port(ctx context.Context, network, text string) (uint16, error) {
+	port, err := net.DefaultResolver.LookupPort(ctx, network, text)
+	if err != nil || text == "" {
+		return 0, syntaxf("%q is neither a port nor a service name", text)
+	}
+	return uint16(port), nil
+}
+
+// A Pattern is a range of addresses and a port. An invalid Prefix or port 0 stands for any.
+type Pattern struct {
+	Prefix netip.Prefix
+	Port   uint16
+}
+
+// ParsePattern reads ADDR[/BITS][:PORT], where ADDR may be * or empty. It looks up no names.
+func ParsePattern(text string) (p Pattern, err error) {
+	host, service, hasPort := Split(text)
+	if hasPort {
+		port, err := strconv.ParseUint(service, 10, 16)
+		if err != nil || port == 0 {
+			return p, syntaxf("the port in %q is not from 1 to 65535", text)
+		}
+		p.Port = uint16(port)
+	}
+	if host == "" || host == "*" {
+		return p, nil
+	}
+	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
+		p.Prefix = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
+		return p, nil
+	}
+	if p.Prefix, err = netip.ParsePrefix(host); err != nil {
+		return p, syntaxf("%q is not an IP address or ADDR/BITS", host)
+	}
+	p.Prefix = p.Prefix.Masked()
+	return p, nil
+}
+
+// Matches reports whether an endpoint fits the pattern.
+func (p Pattern) Matches(e netip.AddrPort) bool {
+	return (p.Port == 0 || p.Port == e.Port()) && (!p.Prefix.IsValid() || p.Prefix.Contains(e.Addr()))
+}
