@@ -72,7 +72,7 @@ func (r *Router) Storage() feed.Storage {
 func (r *Router) Route(ctx context.Context, captured frame.Flow) (feed.Route, error) {
 	dst, skip := r.destination(captured.Dst)
 	if skip != feed.NotSkipped {
-		return feed.Route{Skipped: skip}, nil
+		return feed.Route{Reason: skip}, nil
 	}
 	sent := frame.Flow{Dst: dst}
 	if r.options.UseSource || r.decision.Mode == RDMA || r.decision.Mode == File {

@@ -11,7 +11,12 @@ import (
 // passes. It waits for any that is still in flight from the pass before.
 func (w *worker) advance(packets []*slab.Packet, passes uint64) error {
 	counters, completed := w.feed.Counters, w.sender.Completed().Packets
-	for _, p := range packets {
+	ticket := w.taken + uint64(len(packets))
+	for i, p := range packets {
+		// The packet a batch ahead is then in the cache when its turn comes.
+		if ahead := w.batch.from + i + minPacedBatch; ahead < w.limit && w.dealer == nil && !w.finishing {
+			prefetch.TwoLines(unsafe.Add(unsafe.Pointer(w.segment.Slab.At(ahead).Data()), -2)) // from the UDP checksum on
+		}
 		state := counters.State(p)
 		if state.Passes != passes {
 			// A packet that was prepared and never sent has a ticket that may never come up.
@@ -24,15 +29,7 @@ func (w *worker) advance(packets []*slab.Packet, passes uint64) error {
 			counters.Add(p, passes-state.Passes)
 			state.Passes = passes
 		}
-		state.Ticket = w.taken + uint64(len(packets))
+		state.Ticket = ticket
 	}
 	return nil
-}
-
-// prefetchCounters starts to fetch the headers of the packets that follow the batch,
-// so that they are in the cache when the next batch is advanced.
-func (w *worker) prefetchCounters() {
-	for i := w.next; i < min(w.next+minPacedBatch, w.limit); i++ {
-		prefetch.TwoLines(unsafe.Add(unsafe.Pointer(w.segment.Slab.At(i).Data()), -2)) // from the UDP checksum on
-	}
 }

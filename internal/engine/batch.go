@@ -59,10 +59,8 @@ func (w *worker) prepareBatch(limit int) error {
 			return err
 		}
 	} else if b.length = min(limit-w.next, most); b.length > 0 {
-		for k := 0; w.waits && k < b.length; k++ {
-			if b.dues[k] = w.due(w.next + k); k >= minPacedBatch && b.dues[k] > w.now {
-				b.length = k
-			}
+		if w.waits {
+			b.length = w.findDueTimes(b.dues[:b.length])
 		}
 		w.segment.Slab.Refer(b.packets[:b.length], w.next)
 		w.next += b.length
@@ -70,8 +68,23 @@ func (w *worker) prepareBatch(limit int) error {
 	if w.feed.Counters == nil {
 		return nil
 	}
-	w.prefetchCounters()
 	return w.advance(b.packets[:b.length], w.segment.Passes)
+}
+
+// findDueTimes does so for the worker's next packets, and returns how many belong in the batch.
+func (w *worker) findDueTimes(dues []int64) int {
+	place, byPackets := w.played()-w.origin.Packets, w.Schedule.Basis == ByPackets
+	for k := range dues {
+		if byPackets { // the usual case, without a call
+			dues[k] = w.Schedule.Due(place + uint64(k))
+		} else {
+			dues[k] = w.due(w.next + k)
+		}
+		if k >= minPacedBatch && dues[k] > w.now {
+			return k
+		}
+	}
+	return len(dues)
 }
 
 // sendBatch sends each packet when it is due, and reports whether all were sent. If

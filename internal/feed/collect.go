@@ -127,8 +127,8 @@ func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flo
 	switch {
 	case err != nil:
 		return nil, 0, err
-	case f.Skipped != NotSkipped:
-		t.skipped[f.Skipped]++
+	case f.Reason != NotSkipped:
+		t.skipped[f.Reason]++
 	case len(d.Payload) > f.maxPayload:
 		t.skipped[tooLong]++
 	case role == stream.Trimmed:

@@ -21,7 +21,7 @@ type Router interface {
 
 // A Route is where one flow goes, as far as storing its packets depends on that.
 type Route struct {
-	Skipped  SkipReason // if it is set, the rest is not
+	Reason   SkipReason // why the flow is not sent; if there is one, the rest is not set
 	Path     uint32     // for slab.Packet.Path
 	Dst      netip.Addr
 	Template *frame.Template // nil unless the packets are stored as frames
@@ -72,7 +72,7 @@ func (t *flowTable) add(ctx context.Context, key frame.Flow) (*flow, error) {
 	}
 	f := &flow{Route: route, maxPayload: frame.MaxPayload(route.Dst)}
 	switch {
-	case route.Skipped != NotSkipped: // not remembered, so that it takes no number
+	case route.Reason != NotSkipped: // not remembered, so that it takes no number
 	case len(t.flows) < MaxFlows:
 		f.number, t.flows[key] = uint16(len(t.flows)), f
 	default:

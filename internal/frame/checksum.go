@@ -38,11 +38,21 @@ func fold(sum uint64) uint16 {
 	return uint16((half + bits.RotateLeft32(half, 16)) >> 16)
 }
 
-// Amend corrects the UDP checksum in field after parts of the payload changed
-// (RFC 1624). before and after add up their Sums, or their big-endian words of 16
-// or 32 bits. Each part must start at an even offset.
-func Amend(field []byte, before, after uint64) {
-	putUDPChecksum(field, uint64(^binary.BigEndian.Uint16(field))+uint64(^fold(before))+after)
+// A Change is what some changes to a payload add to its one's complement sum (RFC 1624).
+type Change uint64
+
+// With adds that the bytes at an offset changed. It takes their Sums, or the bytes
+// themselves as big-endian numbers of 16, 32 or 64 bits.
+func (c Change) With(offset int, before, after uint64) Change {
+	difference, borrow := bits.Sub64(after, before, 0)
+	sum, carry := bits.Add64(uint64(c), bits.RotateLeft64(difference-borrow, offset&1*8), 0)
+	return Change(sum + carry)
+}
+
+// Amend corrects a UDP checksum.
+func (c Change) Amend(field *[2]byte) {
+	sum, carry := bits.Add64(uint64(c), uint64(^binary.BigEndian.Uint16(field[:])), 0)
+	putUDPChecksum(field[:], sum+carry)
 }
 
 func putUDPChecksum(field []byte, sum uint64) {

@@ -62,10 +62,11 @@ func TestFramesAndAmendedChecksumsMatchGopacket(t *testing.T) {
 			}
 		}
 		check("filled")
-		if part := payload[random.IntN(len(payload)+1)&^1:]; len(part) > 0 {
+		offset := random.IntN(len(payload) + 1)
+		if part := payload[offset:]; len(part) > 0 {
 			before := Sum(part)
 			part[random.IntN(len(part))]++
-			Amend(got[template.Len()-2:], uint64(before), uint64(Sum(part)))
+			Change(0).With(offset, uint64(before), uint64(Sum(part))).Amend((*[2]byte)(got[template.Len()-2:]))
 			check("amended")
 		}
 	}

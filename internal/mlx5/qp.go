@@ -92,11 +92,16 @@ func (f Format) Prepare(p *slab.Packet, key uint32) {
 // into the register (BlueFlame), which needs a lock where QPs share one.
 func (q *QP) PostSend(chain []*slab.Packet) (payloadBytes uint64) {
 	var last *sendWQE
+	if len(chain) == 1 && q.inlineBytes == 0 { // as in a paced run
+		last = &q.sends[q.sent&uint64(len(q.sends)-1)]
+		payloadBytes, chain = writeWQEs(last, q.control(), chain), nil
+		q.sent++
+	}
 	for len(chain) > 0 {
 		// A stretch ends before the ring does, or before the index's low byte overflows.
 		stretch := chain[:min(uint64(len(chain)), q.stretchMask+1-q.sent&q.stretchMask)]
 		first := &q.sends[q.sent&uint64(len(q.sends)-1)]
-		control := q.sizeAndNumber | opcodeSend<<24 | uint64(bits.ReverseBytes16(uint16(q.sent)))<<8
+		control := q.control()
 		if q.inlineBytes == 0 {
 			payloadBytes += writeWQEs(first, control, stretch)
 		} else {
@@ -109,6 +114,11 @@ func (q *QP) PostSend(chain []*slab.Packet) (payloadBytes uint64) {
 	ringDoorbell(&q.record[recordSend], bits.ReverseBytes32(uint32(uint16(q.sent))), q.register+q.registerOffset, last.control)
 	q.registerOffset ^= q.registerBytes
 	return payloadBytes
+}
+
+// control is the first word of the next WQE.
+func (q *QP) control() uint64 {
+	return q.sizeAndNumber | opcodeSend<<24 | uint64(bits.ReverseBytes16(uint16(q.sent)))<<8
 }
 
 // nextIndex adds 1 to the low byte of the index in sendWQE.control.

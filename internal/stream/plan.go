@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
-	"math/bits"
 	"slices"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -50,6 +50,7 @@ type extension struct {
 type recipe struct {
 	words  []wordEdit
 	others []Edit
+	end    int // of the last field
 }
 
 // A wordEdit is the quick form of the usual edit: one load and one store, of the
@@ -96,7 +97,7 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 	}
 	recipes := *p.recipes.Load()
 	r := recipes[base]
-	if e.Encoding == BigEndian && e.End() >= 8 {
+	if r.end = max(r.end, e.End()); e.Encoding == BigEndian && e.End() >= 8 {
 		r.words = append(slices.Clip(r.words), wordEdit{e.End() - 8, LowBits(math.MaxUint64, uint8(8*e.Width)), e.Step})
 	} else {
 		r.others = append(slices.Clip(r.others), e)
@@ -107,33 +108,39 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 }
 
 // Advance adds a number of passes to a payload, in place, and amends its UDP checksum
-// if one is given. Advancing by a and then by b equals advancing by a+b. Fields beyond
-// the payload's end are left.
+// if one is given. Advancing by a and then by b equals advancing by a+b. A payload that
+// is too short for the recipe is left as it is.
 func (p *Plan) Advance(number Recipe, payload []byte, checksum *[2]byte, passes uint64) {
-	var before, after uint64 // sums of the words that change
 	r := &(*p.recipes.Load())[number]
-	for _, w := range r.words {
-		if w.start+8 <= len(payload) {
-			word := (*[8]byte)(payload[w.start:])
-			old := binary.BigEndian.Uint64(word[:])
-			advanced := old&^w.mask | (old+w.step*passes)&w.mask
-			if binary.BigEndian.PutUint64(word[:], advanced); w.start&1 != 0 {
-				old, advanced = bits.RotateLeft64(old, 8), bits.RotateLeft64(advanced, 8)
-			}
-			before, after = before+old>>32+old&math.MaxUint32, after+advanced>>32+advanced&math.MaxUint32
-		}
+	if len(payload) < r.end {
+		return
 	}
-	for i := range r.others {
-		if e := &r.others[i]; e.End() <= len(payload) {
-			changing := payload[e.Offset&^1 : e.End()]
-			before += uint64(frame.Sum(changing))
-			e.Encoding.Add(e, payload[e.Offset:e.End()], passes)
-			after += uint64(frame.Sum(changing))
-		}
+	var change frame.Change
+	for i := range r.words {
+		w := &r.words[i]
+		word := (*[8]byte)(unsafe.Add(unsafe.Pointer(unsafe.SliceData(payload)), w.start))
+		old := binary.BigEndian.Uint64(word[:])
+		advanced := old ^ (old^(old+w.step*passes))&w.mask
+		binary.BigEndian.PutUint64(word[:], advanced)
+		change = change.With(w.start, old, advanced)
+	}
+	if len(r.others) > 0 {
+		change = r.advanceOthers(change, payload, passes)
 	}
 	if checksum != nil {
-		frame.Amend(checksum[:], before, after)
+		change.Amend(checksum)
 	}
+}
+
+func (r *recipe) advanceOthers(change frame.Change, payload []byte, passes uint64) frame.Change {
+	for i := range r.others {
+		e := &r.others[i]
+		field := payload[e.Offset:e.End()]
+		before := frame.Sum(field)
+		e.Encoding.Add(e, field, passes)
+		change = change.With(int(e.Offset), uint64(before), uint64(frame.Sum(field)))
+	}
+	return change
 }
 
 // StepList gathers a line for each source, and one for all that agree.

@@ -74,6 +74,14 @@ func (s *sender) inFlight() int { return int(s.posted.Packets - s.completed.Pack
 // Send implements send.Sender. It polls only when the queue is full, so that one
 // call collects many completions.
 func (s *sender) Send(batch []*slab.Packet) (int, error) {
+	if len(batch) == 1 && s.inFlight() < s.depth { // as in a paced run, where each step of the long way shows
+		s.frames[s.posted.Packets&uint64(len(s.frames)-1)] = batch[0]
+		accepted, err := s.queue.post(batch)
+		if s.note(accepted, err); err != nil {
+			err = s.settle(err)
+		}
+		return int(accepted.Packets), err
+	}
 	taken := 0
 	for taken < len(batch) {
 		left := batch[taken:]
@@ -96,21 +104,22 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 // post sends packets for which there is room, in chains.
 func (s *sender) post(packets []*slab.Packet) (taken int, err error) {
 	before, mask := s.posted.Packets, uint64(len(s.frames)-1)
-	if len(packets) == 1 { // as in a paced run, where the call of copy would show
-		s.frames[before&mask] = packets[0]
-	} else {
-		copy(s.frames, packets[copy(s.frames[before&mask:], packets):])
-	}
+	copy(s.frames, packets[copy(s.frames[before&mask:], packets):])
 	for len(packets) > 0 && err == nil {
 		chain := packets[:min(len(packets), s.batch)]
 		var accepted send.Totals
 		accepted, err = s.queue.post(chain)
-		if s.posted = s.posted.Plus(accepted); err == nil {
-			s.signalled, s.bytesBefore[s.posted.Packets&mask] = s.posted.Packets, s.posted.Bytes
-		}
+		s.note(accepted, err)
 		packets = packets[len(chain):]
 	}
 	return int(s.posted.Packets - before), err
+}
+
+// note counts what the queue accepted of a chain.
+func (s *sender) note(accepted send.Totals, err error) {
+	if s.posted = s.posted.Plus(accepted); err == nil {
+		s.signalled, s.bytesBefore[s.posted.Packets&uint64(len(s.bytesBefore)-1)] = s.posted.Packets, s.posted.Bytes
+	}
 }
 
 // Poll implements send.Sender. It is idle only once the port is known to have been up throughout.
