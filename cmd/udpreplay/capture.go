@@ -35,8 +35,8 @@ func (c *captureFlags) open(paths []string) (*pcap.Capture, error) {
 	return pcap.Open(c.options, paths...)
 }
 
-// reportInput says what reading warned of and what it left out. Only the loss
-// of UDP is said under --quiet too.
+// reportInput prints the reader's warnings and the packets that it skipped. Under --quiet it
+// leaves out skipped packets that are not UDP.
 func reportInput(out *console, report pcap.Report) {
 	for _, warning := range report.Warnings {
 		out.warnf("%s", warning)

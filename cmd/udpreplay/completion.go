@@ -137,7 +137,7 @@ func zshCompletion() string {
 		}
 		if namesFiles(p.operands) {
 			specs = append(specs, "'*:file:_files'")
-		} else if p.operands != "" { // without the guard, a flag would pass for one
+		} else if p.operands != "" { // the guard keeps a flag from being taken for an operand
 			specs = append(specs, `'*: :_guard "^-*" operand'`)
 		}
 		return strings.Join(specs, " \\\n\t\t")

@@ -61,8 +61,8 @@ func splitTarget(target string) (host, path string, ok bool) {
 	return host, path, ok && host != "" && !strings.Contains(host, "/")
 }
 
-// totalToCopy finds mistakes before anything is sent. A file that cannot be read is none,
-// if there are others to copy: it fails in its turn.
+// totalToCopy adds up the files' sizes, and refuses names that collide. A file that cannot be
+// read is an error here only if none can be read. Otherwise it fails in its turn.
 func totalToCopy(names []string) (total int64, err error) {
 	seen := map[string]string{}
 	for _, name := range names {

@@ -12,7 +12,7 @@ import (
 	"github.com/udpreplay/udpreplay/replay"
 )
 
-func (s *senderFlags) settleDestinations(ctx context.Context) (err error) {
+func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 	c := &s.config
 	for _, rule := range s.maps {
 		mapping, err := parseMapping(ctx, rule)
@@ -38,7 +38,7 @@ func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 	mapping, err := replay.ParseMapping(rule)
 	from, to, _ := strings.Cut(rule, "=")
 	name, port, hasPort := strings.Cut(to, ":")
-	// A name is looked up only if it is all that is wrong with the rule.
+	// The name is looked up only if the rule would be valid with an address in its place.
 	with := func(addr netip.Addr) (replay.Mapping, error) {
 		if hasPort {
 			return replay.ParseMapping(fmt.Sprintf("%s=[%s]:%s", from, addr, port))

@@ -33,7 +33,7 @@ func (p *infoPage) addChart(r survey.Result) {
 		for _, value := range values {
 			height := int(math.Round(value / top * float64(infoChartRows*full)))
 			if value > 0 {
-				height = max(height, 1) // only silence is blank
+				height = max(height, 1) // any traffic at all gets the lowest bar
 			}
 			line.WriteString(strings.Repeat(string(bars[min(max(height-row*full, 0), full)]), barWidth))
 		}

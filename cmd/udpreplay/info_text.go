@@ -58,7 +58,7 @@ func (f *findings) text() string {
 	return page.String()
 }
 
-// ofFiles lists what the files have to say, each thing once.
+// ofFiles lists one property of the files, without repeats.
 func (f *findings) ofFiles(says func(pcap.File) []string) (list []string) {
 	for _, file := range f.input.Files {
 		for _, text := range says(file) {

@@ -40,7 +40,7 @@ func (s *senderFlags) load(ctx context.Context, out *console, source replay.Sour
 	for _, step := range contents.Advance {
 		out.noticef("%s", step)
 	}
-	calmRuntime(s.config.Threads)
+	quietenRuntime(s.config.Threads)
 	return player, nil
 }
 
@@ -67,10 +67,10 @@ func (w *watchedSource) ReadsOnce() bool {
 	return ok && capture.ReadsOnce()
 }
 
-// calmRuntime keeps Go's runtime away from the send threads. They allocate
-// nothing, so the collector runs only if a stream's reader piles up garbage; and
-// every other goroutine has a processor slot of its own to run in.
-func calmRuntime(threads int) {
+// quietenRuntime keeps Go's runtime from interrupting the send threads. They allocate
+// nothing, so the garbage collector is off until a memory limit is reached, which only
+// a streamed capture's reader can do. GOMAXPROCS leaves room for the other goroutines.
+func quietenRuntime(threads int) {
 	const garbageAllowed = 24 << 20
 	mapped := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
 	metrics.Read(mapped)

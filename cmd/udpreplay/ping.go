@@ -166,7 +166,7 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	out.printJSON(summary)
 }
 
-// threeDigits writes a time as exactly as it can be measured.
+// threeDigits rounds a time to three significant digits.
 func threeDigits(d time.Duration) string {
 	step := time.Duration(1)
 	for d/step >= 1000 {

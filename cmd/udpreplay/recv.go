@@ -128,8 +128,8 @@ func (f *recvFlags) validate(operands []string) error {
 	return cmp.Or(f.exclusive("expect", "sequence"), f.exclusive("rdma", "ibv", "mode", "gro", "buffer-size", "interface", "bind"))
 }
 
-// settle completes the Config.
-func (f *recvFlags) settle(ctx context.Context, out *console, operands []string) (err error) {
+// resolve completes the Config.
+func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string) (err error) {
 	c := &f.config
 	c.Endless = c.Repeat == 0
 	c.Notify, c.Log = func(line string) { out.warnf("%s", line) }, func(line string) { out.noticef("%s", line) }
@@ -185,7 +185,7 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 	if err := f.validate(operands); err != nil {
 		return err
 	}
-	if err := f.settle(ctx, out, operands); err != nil {
+	if err := f.resolve(ctx, out, operands); err != nil {
 		return err
 	}
 	var metrics net.Listener
@@ -232,7 +232,7 @@ func parseEndpoints(ctx context.Context, texts []string, bind netip.Addr) ([]net
 	return endpoints, err
 }
 
-// parseTCPAddress reads [HOST:]PORT. host stands in for a HOST that is left out with its colon.
+// parseTCPAddress reads [HOST:]PORT. A bare PORT is on host, and :PORT on every address.
 func parseTCPAddress(ctx context.Context, flag, text string, host netip.Addr) (netip.AddrPort, error) {
 	if strings.Contains(text, ":") {
 		host = netip.Addr{}

@@ -66,8 +66,8 @@ func (r *replayFlags) define(flags *flagSet) {
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
 
-// settleRun checks and completes what senderFlags leave to the command.
-func (r *replayFlags) settleRun(operands []string) error {
+// resolveRun checks and completes what senderFlags leave to the command.
+func (r *replayFlags) resolveRun(operands []string) error {
 	f, run := r.flags, &r.run
 	_, generated := generatedSize(operands)
 	run.Endless = run.Repeat == 0 && (f.given("repeat") || generated) && run.Duration == 0
@@ -121,11 +121,11 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		f.exclusive("pps", "mbps", "use-timestamps"), f.exclusive("mbps", "use-timestamps"),
 		f.exclusive("shard", "hw-pacing"), f.exclusive("pause", "start-at", "write"),
 		f.exclusive("write", "ibv", "mode", "rdma", "dst-mac"),
-		r.settleRun(operands),
+		r.resolveRun(operands),
 	); err != nil {
 		return err
 	}
-	source, err := r.settle(ctx, out, operands)
+	source, err := r.resolve(ctx, out, operands)
 	if errors.Is(err, os.ErrNotExist) && meantAsCommand(operands) {
 		return fmt.Errorf("%w (a command goes before any flag; udpreplay --help lists them)", err)
 	} else if err != nil {

@@ -24,7 +24,7 @@ type replaySummary struct {
 	troubleSummary
 }
 
-// A troubleSummary is how a run or a trial departed from an even stream.
+// A troubleSummary has the ways in which a run or a trial differed from what was asked.
 type troubleSummary struct {
 	FellShort      bool   `json:"fell_short"`
 	RanFast        bool   `json:"ran_fast"`

@@ -18,7 +18,7 @@ import (
 const (
 	defaultHost = "localhost"
 	defaultPort = "8888"
-	// mostAddresses keeps a slip of the finger from filling the memory with paths.
+	// mostAddresses limits --addresses, so that a mistyped number cannot fill the memory.
 	mostAddresses = 1 << 20
 
 	noDirectUsage = "use libibverbs calls, and not the card's queues directly (ibv)"
@@ -29,7 +29,7 @@ type senderFlags struct {
 	flags   *flagSet
 	capture captureFlags
 	config  replay.Config
-	run     replay.Run // only what does not choose the rate or the length
+	run     replay.Run // without the rate and the length, which each command sets
 
 	host, port                      string
 	maps                            []string
@@ -142,9 +142,9 @@ func parseCPUs(text string) (cpus []int, _ error) {
 	return cpus, nil
 }
 
-// settle checks the flags against each other, completes config and run, and
+// resolve checks the flags against each other, completes config and run, and
 // returns the source. It reads nothing yet.
-func (s *senderFlags) settle(ctx context.Context, out *console, operands []string) (replay.Source, error) {
+func (s *senderFlags) resolve(ctx context.Context, out *console, operands []string) (replay.Source, error) {
 	if err := s.checkCombinations(); err != nil {
 		return nil, err
 	}
@@ -164,7 +164,7 @@ func (s *senderFlags) settle(ctx context.Context, out *console, operands []strin
 	} else if s.softPacing {
 		s.run.Pacing = replay.PacingSoftware
 	}
-	if err := s.settleDestinations(ctx); err != nil {
+	if err := s.resolveDestinations(ctx); err != nil {
 		return nil, err
 	}
 	return s.source(operands)

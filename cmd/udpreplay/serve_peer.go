@@ -18,7 +18,7 @@ import (
 
 const (
 	servePort = 10470
-	// A proof that is overheard can be tried against guesses, so a token must be long.
+	// Someone who records a handshake can test guesses against it, so a token must be long.
 	shortestToken, longestToken = 16, 4096 // bytes
 )
 
@@ -88,7 +88,7 @@ func carrierOf(conn *rc.Conn) string {
 	case conn.Device != "":
 		return "over RDMA, on " + conn.Device
 	case conn.Fallback != nil:
-		return fmt.Sprintf("over TCP, since RDMA is not to be had: %v", conn.Fallback)
+		return fmt.Sprintf("over TCP, since RDMA is not available: %v", conn.Fallback)
 	}
 	return "over TCP"
 }

@@ -86,8 +86,8 @@ func parsePositiveRate(text string) (float64, error) {
 	return rate, nil
 }
 
-// settlePlan checks and completes what senderFlags leave to the command.
-func (s *sweepFlags) settlePlan() error {
+// resolvePlan checks and completes what senderFlags leave to the command.
+func (s *sweepFlags) resolvePlan() error {
 	f, plan := s.flags, &s.plan
 	if f.given("min-mbps", "max-mbps") {
 		plan.Unit = sweep.Mbps
@@ -156,7 +156,7 @@ func (s *sweepFlags) trialRun(rate float64) replay.Run {
 }
 
 func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string) (err error) {
-	if err := s.settlePlan(); err != nil {
+	if err := s.resolvePlan(); err != nil {
 		return err
 	}
 	if s.plot != "" {
@@ -164,7 +164,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 			return err
 		}
 	}
-	source, err := s.settle(ctx, out, operands)
+	source, err := s.resolve(ctx, out, operands)
 	if err != nil {
 		return err
 	}

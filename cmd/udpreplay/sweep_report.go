@@ -87,7 +87,7 @@ func printTrial(out *console, unit sweep.Unit, number int, t sweep.Trial) {
 	out.printJSON(summarizeTrial(unit, number, t))
 }
 
-// printSweep takes the totals of all that left, also outside the finished trials.
+// printSweep is given the totals of all packets sent, including those of unfinished trials.
 func printSweep(out *console, result sweep.Result, total replay.Stats, player *replay.Player) {
 	summary := sweepSummary{
 		Type: "summary", LosslessPPS: result.Lossless.PPS, LosslessMbps: result.Lossless.Mbps, Confirmed: result.Confirmed,

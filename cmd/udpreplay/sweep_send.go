@@ -29,7 +29,7 @@ func (t *trialSender) send(ctx context.Context, rate float64) (replay.Stats, err
 		t.began = true
 		stopProgress = t.out.showProgress(progressOf(t.player))
 	}
-	runtime.GC() // now, so that the garbage of readings is not collected during a trial
+	runtime.GC() // now, so that no collection interrupts the trial
 	stats, err := t.player.Run(ctx, run)
 	stopProgress()
 	t.add(stats)

@@ -29,7 +29,7 @@ func version() string {
 }
 
 // versionOf gives a commit the version that the go command gives it, so that
-// all ways of building agree. It is empty for what is no stamp.
+// all ways of building agree. It is empty if the text is not a stamp.
 func versionOf(stamp string) string {
 	fields := regexp.MustCompile(`^(\d+),([0-9a-f]{12})[0-9a-f]*,(.*?)(,dirty)?$`).FindStringSubmatch(stamp)
 	if fields == nil {

@@ -71,7 +71,7 @@ func (r rtp) NewPlanner() stream.RulePlanner {
 	return &rtpPlanner{rule: r, numbers: stream.NewTable(r.Numbering()), times: stream.NewTable(stream.Numbering{})}
 }
 
-// An rtpPlanner has the same flows in both its tables.
+// An rtpPlanner has the same substreams in both its tables.
 type rtpPlanner struct {
 	rule           rtp
 	numbers, times *stream.Table

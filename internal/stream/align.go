@@ -15,7 +15,7 @@ type Extent struct {
 	// What align decides: the source keeps [start, start+span), and advances by span.
 	start int64
 	Span  uint64
-	Brief bool // it covers too little to have a say, and so has a gap in each pass
+	Brief bool // it is too short to limit the others, and so has a gap in each pass
 }
 
 func (e *Extent) length() uint64 { return uint64(e.Last-e.First) + e.Stride }
@@ -81,7 +81,7 @@ func alignTogether(set []*Extent) bool {
 	}
 
 	// Sources that run at the same time share a window. Those whose clocks are
-	// set apart get another, of the same length.
+	// offset get another window, of the same length.
 	type window struct{ start, limit int64 }
 	var windows []window
 	member := make([]int, len(set))

@@ -74,14 +74,14 @@ type Header struct {
 
 // A Numbering says how a format counts.
 type Numbering struct {
-	// Step is a multiple of the stride, which is learned: 1 leaves nothing to
-	// learn, and 0 says nothing.
+	// Step is a known multiple of the stride between counts, or 0 if none is known.
+	// The stride itself is learned.
 	Step uint64
 	// FrameBits is not 0 if a count is seconds<<frameBits | frame number.
 	FrameBits  uint8
 	RateOption string // the rule that states how many frames a period has
 	Label      func(Identity) string
-	// MustRunOn says that only counts which run on show that payloads are of the format.
+	// MustRunOn says that a Survey believes in the format only if the counts rise steadily.
 	MustRunOn bool
 }
 

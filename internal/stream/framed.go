@@ -124,10 +124,10 @@ func (p *FramePlanner) Finish(threads []*Thread) *RulePlan {
 	return &plan
 }
 
-// Ends holds what a second field was in a flow's lowest and highest packets.
+// Ends holds what a second field was in a substream's lowest and highest packets.
 type Ends[T any] struct{ Low, High T }
 
-// NoteEnds is called after the flow has taken the count.
+// NoteEnds is called after the substream has taken the count.
 func NoteEnds[T any](all []Ends[T], f *Substream, count uint64, value T) []Ends[T] {
 	if f.Index == len(all) {
 		all = append(all, Ends[T]{})

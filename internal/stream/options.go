@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Options holds, for each option of a format, what takes its value.
+// Options maps each option of a format to the function that parses its value.
 type Options map[string]func(value string) error
 
 func (set Options) Parse(text string) error {
@@ -28,7 +28,7 @@ func (set Options) Parse(text string) error {
 	return nil
 }
 
-// Positive takes a number from 1 to most.
+// Positive returns a parser of an option whose value is from 1 to most.
 func Positive(into *uint64, most uint64) func(string) error {
 	return func(text string) error {
 		n, err := ParseNumber(text)

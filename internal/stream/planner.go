@@ -32,7 +32,7 @@ func (v *volume) add(d *pcap.Datagram) {
 	v.bytes += uint64(len(d.Payload))
 }
 
-// An Range is the bytes [from, to) of a payload or a heap.
+// A Range is the bytes [from, to) of a payload or a heap.
 type Range struct{ From, To uint64 }
 
 // NewPlanner returns a Planner that has seen nothing yet.

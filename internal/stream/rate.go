@@ -9,7 +9,7 @@ import (
 // last so many seconds.
 type FrameRate struct {
 	Frames, Seconds uint64
-	guessed         bool // frames is only more than every frame number seen
+	guessed         bool // no period has ended, so Frames is only a lower bound
 }
 
 // seenRates holds, by payload size, the frames that came before a new period.
@@ -35,7 +35,7 @@ func (t *Table) seenRates() seenRates {
 
 // rateOf takes the rate that is stated, or else the one that a boundary shows.
 // A source may have lost its last frame before the boundary, or have ended
-// there, so those like it have a say. Rates that truly differ do so twofold.
+// there, so sources of the same payload size count too. Real rates differ at least twofold.
 func (t *Table) rateOf(s *Series, rates seenRates) FrameRate {
 	first := s.Substreams[0]
 	rate := FrameRate{Frames: first.Rate.Frames, Seconds: cmp.Or(first.Rate.Seconds, 1)}

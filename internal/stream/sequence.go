@@ -15,8 +15,8 @@ const (
 	maxPosition = 1 << 60
 )
 
-// A Sequence is the set of counts that have arrived, as its ends and its holes.
-// What is missing is worked out last, so the stride may be learned at leisure.
+// A Sequence is the set of counts that have arrived, kept as its two ends and its holes.
+// What is missing is worked out last, so the stride may still change as counts arrive.
 // A position is a count less the first one, with wrapping undone.
 type Sequence struct {
 	Origin    uint64 // the first count

@@ -9,22 +9,22 @@ import (
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
-// A Series is the flows that share one count.
+// A Series is the substreams that share one count.
 type Series struct {
 	*Sequence
 	Substreams []*Substream
 	Rate       FrameRate
 	Missing    uint64
-	Ragged     uint64 // absent too, but only because its flows began and ended a little apart
+	Ragged     uint64 // absent too, but only because its substreams began and ended a little apart
 }
 
-// A joinRule says whether flows whose counts never collide are one source,
+// A joinRule says whether substreams whose counts never collide are one source,
 // given that source, and what would be missing if they stayed apart.
 type joinRule func(joined Series, apart uint64) bool
 
 func JoinIfNoWorse(joined Series, apart uint64) bool { return joined.Missing <= apart }
 
-// Series groups the flows, in the order in which they appeared.
+// Series groups the substreams, in the order in which they appeared.
 func (t *Table) Series(join joinRule) []Series {
 	rates := t.seenRates()
 	sources := make([]Series, 0, len(t.Substreams))
@@ -37,7 +37,7 @@ func (t *Table) Series(join joinRule) []Series {
 			missingApart += s.Missing
 			distinct += f.Distinct
 		}
-		// The odd collision is a count whose hole was forgotten.
+		// A few collisions are allowed: they are late counts whose holes were forgotten.
 		if len(kin.substreams) == 1 || Excess(distinct, kin.Joined.Distinct) > distinct/128 {
 			continue
 		}
@@ -60,10 +60,10 @@ func (t *Table) newSeries(counts *Sequence, flows []*Substream, rates seenRates)
 	return s
 }
 
-// RunsOn reports whether its numbers count packets, though some be lost.
+// RunsOn reports whether its counts rise by one for each packet, allowing for loss.
 func (s *Series) RunsOn() bool { return s.Distinct > 1 && s.Missing <= 4*s.Distinct }
 
-// overlap returns the positions between which all of a source's flows run.
+// overlap returns the positions between which all of a source's substreams run.
 func (s *Series) overlap() (allBegun, firstEnded int64) {
 	allBegun, firstEnded = s.Low, s.High
 	for _, f := range s.Substreams {
@@ -73,8 +73,8 @@ func (s *Series) overlap() (allBegun, firstEnded int64) {
 	return allBegun, firstEnded
 }
 
-// sideBySide reports whether flows ran at the same time through ranges that
-// merely adjoin. Those are counts of their own.
+// sideBySide reports whether substreams ran at the same time through ranges that
+// merely adjoin. Then each has its own counter.
 func (s *Series) sideBySide() bool {
 	allBegun, firstEnded := s.overlap()
 	return allBegun > firstEnded && !slices.ContainsFunc(s.Substreams, func(f *Substream) bool { return f.Distinct == 1 }) &&
@@ -91,7 +91,7 @@ func (t *Table) StepsBetween(s *Series, from, to int64) uint64 {
 	return Excess(seconds/s.Rate.Seconds*s.Rate.Frames+toFrame, fromFrame)
 }
 
-// raggedHoles counts what a source lacks only because its flows began and
+// raggedHoles counts what a source lacks only because its substreams began and
 // ended a little apart, as those read from different sockets do.
 func (t *Table) raggedHoles(s *Series) (steps uint64) {
 	const mostRagged = 4096
@@ -131,7 +131,7 @@ func (t *Table) Unshuffled(s *Series) (low, high int64) {
 	return low, high
 }
 
-// Counts sums a source's flows. Order counts only within a flow: between
+// Counts sums a source's substreams. Order counts only within a substream: between
 // sockets or queues there is none.
 func (s *Series) Counts() Counts {
 	counts := Counts{Counts: loss.Counts{Missing: s.Missing}, MissingPackets: s.Missing}

@@ -5,7 +5,7 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A SeriesPlan is for the formats in which each source goes its own way, and
+// A SeriesPlan is for the formats in which each source advances by its own step, and
 // nothing is trimmed.
 type SeriesPlan struct {
 	format NumberedFormat

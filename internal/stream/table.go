@@ -9,11 +9,12 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// MaxSubstreams bounds memory, whatever arrives.
+// MaxSubstreams limits the memory that a Table can take.
 const MaxSubstreams = 1 << 14
 
 var ErrTooManySources = fmt.Errorf("the capture has more than %d sources; pick some with --match", MaxSubstreams)
 
+// A Key tells substreams apart.
 type Key struct {
 	frame.Flow
 	ID    Identity
@@ -28,7 +29,7 @@ func keyOf(d *pcap.Datagram, h *Header) Key {
 type Substream struct {
 	Sequence
 	Key      Key
-	Index    int // flows are numbered as they appear
+	Index    int // substreams are numbered as they appear
 	Family   *family
 	Packets  uint64
 	size     int // of the first payload
@@ -36,17 +37,17 @@ type Substream struct {
 	Rate     FrameRate // as stated
 	topFrame uint64
 
-	// A count far from the others is held back until the next one bears it out.
+	// A count far from the others is held back until the next one confirms it.
 	held    uint64
 	holding bool
 }
 
-// A family is the flows of one identity from one host. They may each have a
-// count, or have one dealt among them. Both readings are kept up, and the one
-// that makes sense is picked at the end.
+// A family is the substreams of one identity from one host. They may each have a
+// count, or have one dealt among them. Both possibilities are followed, and
+// the one with less loss is picked at the end.
 type family struct {
 	substreams []*Substream
-	Joined     Sequence // unused while there is one flow
+	Joined     Sequence // unused while there is one substream
 }
 
 type familyKey struct {
@@ -54,7 +55,7 @@ type familyKey struct {
 	id   Identity
 }
 
-// A Table follows the counts of one format.
+// A Table follows the counts of one format, in each substream.
 type Table struct {
 	Numbering
 	Substreams []*Substream
@@ -62,14 +63,14 @@ type Table struct {
 	byKey      map[Key]*Substream
 	byFamily   map[familyKey]*family
 	latest     *Substream
-	Overflow   uint64 // packets beyond maxFlows
+	Overflow   uint64 // packets beyond MaxSubstreams
 }
 
 func NewTable(n Numbering) *Table {
 	return &Table{Numbering: n, byKey: map[Key]*Substream{}, byFamily: map[familyKey]*family{}}
 }
 
-// Observe takes a packet. It returns nil if there is no room for its flow.
+// Observe takes a packet. It returns nil if there is no room for its substream.
 func (t *Table) Observe(d *pcap.Datagram, h *Header) *Substream {
 	f := t.Find(keyOf(d, h), h.Bits)
 	if f == nil {
@@ -144,5 +145,5 @@ func (t *Table) accept(f *Substream, count uint64) {
 	}
 }
 
-// Wild is how many of the flow's counts belong nowhere near the others.
+// Wild is how many of the substream's counts belong nowhere near the others.
 func (f *Substream) Wild() uint64 { return f.Packets - f.Distinct - f.Duplicated }

@@ -53,7 +53,7 @@ type assembler struct {
 	flows, timed map[stream.Key]*sender
 	hostFlows    map[frame.Flow]uint32
 	recentFlows  [1 << recentFlowBits]*sender // a lookup in flows would cost as much as all the rest
-	overflow     uint64                       // packets beyond maxFlows
+	overflow     uint64                       // packets beyond stream.MaxSubstreams
 }
 
 func newAssembler(retire func(*heap)) *assembler {

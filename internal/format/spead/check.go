@@ -16,7 +16,7 @@ type checker struct {
 	times   *stream.Table
 	packets uint64
 	retired []heapTally // by sender
-	steps   []stepTally // by flow
+	steps   []stepTally // by substream
 }
 
 func (s format) NewChecker() stream.RuleChecker {
@@ -115,7 +115,7 @@ func (c *checker) Report(visit func(stream.Counts, func() (string, string))) {
 	}
 }
 
-// unexplained takes as much off lost as it can draw from explanations.
+// unexplained subtracts explanations from lost, and uses them up as it does.
 func unexplained(lost uint64, explanations *uint64) uint64 {
 	explained := min(lost, *explanations)
 	*explanations -= explained

@@ -8,7 +8,7 @@ import (
 
 const (
 	maxPieces = 256 // separate parts of one heap that are told apart
-	// Where heaps interleave, so many of a sender's first and last may be cut.
+	// Where heaps interleave, up to this many at each end of a run may be cut short.
 	mostCut = 256
 )
 
@@ -93,7 +93,7 @@ func (h *heap) take(data stream.Range) (inOrder bool) {
 	return inOrder
 }
 
-// whole cannot see a lost end in a heap that does not state its length.
+// whole reports whether all of the heap has come. Without a stated length, a lost end goes unseen.
 func (h *heap) whole() bool {
 	if h.hasLength {
 		return h.received >= h.length

@@ -22,7 +22,7 @@ type exceptionKey struct {
 	counter  uint64
 }
 
-// An exception is a heap whose role not all of its packets show.
+// An exception is a heap whose role cannot be seen in each of its packets.
 type exception struct {
 	first, last uint64 // indexes of datagrams
 	port        uint16

@@ -26,7 +26,7 @@ const (
 
 // A RawConfig says which frames to take.
 type RawConfig struct {
-	Endpoints    []netip.AddrPort // from recv.ParseEndpoints
+	Endpoints    []netip.AddrPort // as endpoint.ParseList gives them
 	Interface    *route.Interface // nil: the endpoints or the devices decide
 	Depth        int              // clamped to the device
 	NoDirect     bool             // post and poll through libibverbs, whatever the card
