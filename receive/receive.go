@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"time"
 
@@ -180,11 +181,8 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 		return Result{}, errors.New("a receiver makes only one run, and none after Close")
 	}
 	r.used = true
-	if limits.Duration != 0 && r.recording != nil {
-		defer time.AfterFunc(limits.Duration, r.recording.Hurry).Stop()
-	}
 	if r.recording != nil {
-		defer context.AfterFunc(ctx, r.recording.Hurry)()
+		defer r.limitStalls(ctx, limits.Duration)()
 		r.loop.EachSecond = r.recording.Flush // so that a slow stream shows in the file
 	}
 	err := r.loop.Run(ctx, recv.Limits(limits))
@@ -196,9 +194,24 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 	if r.check != nil {
 		r.loop.Between(func() { result.Findings, result.Sources = r.check.finish() })
 	}
+	if ctx.Err() != nil { // the duration has not passed
+		limits.Duration = 0
+	}
 	result.Verdict = r.judge(&result, limits)
 	r.explainDrops(r.loop.Totals().Counters)
 	return result, err
+}
+
+// limitStalls keeps a pipe whose reader has stopped from holding up the end of the run.
+func (r *Receiver) limitStalls(ctx context.Context, duration time.Duration) (stop func()) {
+	const patienceAfterDuration = 3 * time.Second
+	timer := time.AfterFunc(cmp.Or(duration, math.MaxInt64), func() {
+		if ctx.Err() == nil {
+			r.recording.SetPatience(patienceAfterDuration)
+		}
+	})
+	stopWatching := context.AfterFunc(ctx, func() { r.recording.SetPatience(record.StopPatience) })
+	return func() { timer.Stop(); stopWatching() }
 }
 
 func (r *Receiver) explainDrops(counters recv.Counters) {

@@ -91,11 +91,15 @@ func TestSilenceFailsOnlyWhereSomethingWasExpected(t *testing.T) {
 		verdict string
 	}{
 		{verdict: "<nil>"},
+		{Limits: receive.Limits{Duration: time.Hour}, verdict: "<nil>"},
 		{Limits: receive.Limits{Duration: time.Millisecond}, verdict: "nothing arrived within 1ms"},
 		{Config: receive.Config{Sequence: []string{"rtp"}, Endpoints: []netip.AddrPort{netip.MustParseAddrPort("[::ffff:127.0.0.1]:0")}}, verdict: "nothing arrived, so"},
 	} {
-		receiver := must(receive.Open(t.Context(), c.Config))
-		if result, err := receiver.Run(ended, c.Limits); err != nil || !strings.Contains(fmt.Sprint(result.Verdict), c.verdict) || !receiver.Endpoints()[0].Addr().Is4() {
+		receiver, ctx := must(receive.Open(t.Context(), c.Config)), ended
+		if c.Duration == time.Millisecond {
+			ctx = t.Context()
+		}
+		if result, err := receiver.Run(ctx, c.Limits); err != nil || !strings.Contains(fmt.Sprint(result.Verdict), c.verdict) || !receiver.Endpoints()[0].Addr().Is4() {
 			t.Errorf("%+v: the verdict is %v, with %v", c, result.Verdict, err)
 		}
 		testenv.Must(t, receiver.Close())

@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -238,8 +240,16 @@ func (s laggingSender) Send(batch []*slab.Packet) (int, error) {
 }
 
 func TestThreadsStayLevelAndRunsJoin(t *testing.T) {
-	sender := streamgen.Counter{Groups: 2, DataSize: 8}
-	player := open(t, &list{datagrams: sender.Datagrams(200)}, Config{UseDestination: true, Advance: []string{"u64be@0"}, Threads: 2})
+	t.Run("with time to catch up", func(t *testing.T) { checkRunsJoin(t, new(jumpingClock), Config{}) })
+	t.Run("with none", func(t *testing.T) { checkRunsJoin(t, &jumpingClock{step: time.Hour}, Config{}) })
+	t.Run("streamed", func(t *testing.T) { checkRunsJoin(t, &jumpingClock{step: time.Hour}, Config{Memory: 1 << 20}) })
+	t.Run("regrouped", func(t *testing.T) { checkRunsJoin(t, &jumpingClock{step: time.Hour}, Config{Regroup: true}) })
+}
+
+func checkRunsJoin(t *testing.T, clock *jumpingClock, config Config) {
+	sender := streamgen.Counter{Groups: 4, DataSize: 300}
+	config.UseDestination, config.Advance, config.Threads = true, []string{"u64be@0"}, 2
+	player := open(t, &list{datagrams: sender.Datagrams(4000)}, config)
 	log, threads := new(sentLog), 0
 	replaceSenders(player, func(send.Sender) send.Sender {
 		q := &queue{paths: player.output.Paths, log: log}
@@ -248,8 +258,8 @@ func TestThreadsStayLevelAndRunsJoin(t *testing.T) {
 		}
 		return q
 	})
-	player.testClock = stoppedClock{} // so that the time for finishing never runs out
-	for _, stopAt := range []int{50_000, 60_000, 100_000} {
+	player.testClock = clock
+	for _, stopAt := range []int{20_000, 3, 30_000, 10_000} {
 		ctx, cancel := context.WithCancel(t.Context())
 		stopAt += len(log.sent)
 		log.after = func(sent int) error {
@@ -263,16 +273,29 @@ func TestThreadsStayLevelAndRunsJoin(t *testing.T) {
 		}
 		cancel()
 	}
-	lead := 0
+	sent := map[netip.AddrPort]int{}
 	for _, d := range log.sent {
-		if lead += 1 - 2*d.Dst.Compare(log.sent[0].Dst)*d.Dst.Compare(log.sent[0].Dst); max(lead, -lead) > 5000 {
-			t.Fatalf("one flow is %d packets ahead", lead)
+		sent[d.Dst]++
+		if counts := slices.Collect(maps.Values(sent)); slices.Max(counts)-slices.Min(counts) > 2500 {
+			t.Fatalf("the flows have come as far as %v", counts)
 		}
 	}
-	sameForEachDestination(t, log.sent, sender.Datagrams(len(log.sent)))
+	var want []pcap.Datagram
+	for _, d := range sender.Datagrams(len(log.sent) + 10_000) {
+		if sent[d.Dst]--; sent[d.Dst] >= 0 {
+			want = append(want, d)
+		}
+	}
+	if sameForEachDestination(t, log.sent, want); clock.step == 0 {
+		sameForEachDestination(t, log.sent, sender.Datagrams(len(log.sent)))
+	}
 }
 
-type stoppedClock struct{}
+// A jumpingClock moves on by its step each time that it is read.
+type jumpingClock struct {
+	step time.Duration
+	now  atomic.Int64
+}
 
-func (stoppedClock) Now() int64            { return 0 }
-func (stoppedClock) WaitUntil(int64) int64 { return 0 }
+func (c *jumpingClock) Now() int64            { return c.now.Add(int64(c.step)) }
+func (c *jumpingClock) WaitUntil(int64) int64 { return c.Now() }

@@ -1,16 +1,19 @@
 package replay
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
@@ -245,4 +248,60 @@ func TestDestinationMayBeIPv4Mapped(t *testing.T) {
 	_, err = open(t, Zeros{Size: 10}, Config{Destination: addr.AddrPort(), Bind: addr.AddrPort().Addr()}).Run(t.Context(), Run{Repeat: 3})
 	testenv.Must(t, err)
 	sink.Take(3)
+}
+
+func TestStreamedFileThatGainsAFlowEndsTheStream(t *testing.T) {
+	sender := streamgen.SPEAD{Stop: true, DataSize: 2000}
+	source := &list{datagrams: sender.Datagrams(2000)}
+	player := open(t, source, Config{Memory: 1 << 20, Advance: []string{"spead"}})
+	log := queued(player)
+	source.datagrams[1500].Src = netip.MustParseAddrPort("192.0.2.77:77")
+	_, err := player.Run(t.Context(), Run{KeepOpen: true, Faults: Faults{Reorder: 0.1}})
+	if err == nil || !strings.Contains(err.Error(), "changed") || len(log.sent) != 1501 || !bytes.Equal(log.sent[1500].Payload, source.datagrams[2000].Payload) {
+		t.Errorf("%d packets were sent, with %v", len(log.sent), err)
+	}
+}
+
+func TestAdvancedPipeIsWholeOrRefused(t *testing.T) {
+	for steps := 200; steps < 520; steps += 40 {
+		datagrams := streamgen.SPEAD{Stop: true, DataSize: 2000}.Datagrams(steps)
+		player, err := Open(t.Context(), &list{datagrams: datagrams, pipe: true}, Config{Memory: 1 << 20, Advance: []string{"spead"}})
+		if err != nil && strings.Contains(err.Error(), "raise --memory") && steps > 200 {
+			continue
+		}
+		testenv.Must(t, err)
+		queued(player)
+		if stats, err := player.Run(t.Context(), Run{}); errors.Join(err, player.Close()) != nil || stats.Packets != uint64(len(datagrams)) {
+			t.Errorf("%d of %d packets were sent, with %v", stats.Packets, len(datagrams), err)
+		}
+	}
+}
+
+func TestRefusedRunLeavesTheStreamToFinish(t *testing.T) {
+	player := open(t, &list{datagrams: streamgen.SPEAD{Groups: 4, Stop: true}.Datagrams(8)}, Config{Advance: []string{"spead"}})
+	queued(player)
+	_, err := player.Run(t.Context(), Run{KeepOpen: true})
+	testenv.Must(t, err)
+	if _, err := player.Run(t.Context(), Run{Shard: Shard{Count: 4}, StartAt: time.Unix(1, 0)}); err == nil {
+		t.Fatal("a start in the past was taken")
+	}
+	if stats, err := player.Finish(); stats.Packets != 4 || err != nil {
+		t.Errorf("%d stop heaps were sent, with %v", stats.Packets, err)
+	}
+}
+
+func TestNeighbourThatComesUpBeforeTheStartIsNoLoss(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	link := testenv.NewLink(t, 0, 1500)
+	sink, player := link.Listen(7148), open(t, Zeros{}, Config{Destination: netip.MustParseAddrPort("192.0.2.9:7148")})
+	stats, err := player.Run(t.Context(), Run{Repeat: 10, OnStart: func(string) {
+		link.AtFar(func() {
+			testenv.Run(t, exec.Command(testenv.Program(t, "ip", "iproute2"), "address", "add", "192.0.2.9/24", "dev", link.Far.Name)).Expect(0)
+		})
+	}})
+	if sink.Take(10); err != nil || stats.NoNeighbour {
+		t.Errorf("%+v, %v", stats, err)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/slab"
@@ -194,6 +195,15 @@ func TestSettingsThatMakeNoSense(t *testing.T) {
 	} {
 		if err := Validate(c.Config, c.Run); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%+v gives %v", c, err)
+		}
+	}
+}
+
+func TestModesAreThoseOfEgress(t *testing.T) {
+	for mode, want := range map[Mode]egress.Mode{ModeSocket: egress.Sockets, ModePreferVerbs: egress.PreferVerbs,
+		ModeVerbs: egress.Verbs, ModeXDP: egress.XDP, ModeRDMA: egress.RDMA, ModeFile: egress.File} {
+		if got := (&Config{Mode: mode}).egress().Mode; got != want {
+			t.Errorf("mode %d becomes %d", mode, got)
 		}
 	}
 }

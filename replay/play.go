@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/engine"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/pace"
@@ -36,14 +37,18 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
 	}
 	var start time.Time
+	var lossesSince func() egress.Losses
 	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, err error) {
 		if p.feed.OnePass {
 			p.unusable = errors.New("a streamed pipe can be played only once")
 		}
-		start, clock, err = p.begin(ctx, &run, p.describe(&run, rate, plan.CardPaces), stop)
-		return clock, err
+		if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
+			return nil, err
+		}
+		lossesSince = p.output.WatchLosses(ctx)
+		start, clock = p.startClock(run.StartAt, stop)
+		return clock, nil
 	}
-	lossesSince := p.output.WatchLosses()
 	result, err := p.engine.Run(ctx, plan)
 	if !result.Started {
 		return Stats{}, err
@@ -86,6 +91,9 @@ func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
 			return plan, errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
 		}
+		if run.Faults.Reorder > 0 {
+			p.config.Notify("the end of a flow cannot be foreseen in this pipe: if --reorder holds back a flow's last packet, that is sent when the run ends")
+		}
 		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
 	}
 	switch plan.Schedule = rate.schedule; {
@@ -106,47 +114,43 @@ func (p *Player) stats(sent send.Totals) Stats {
 	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5)}
 }
 
-// begin announces the run, and returns its clock shortly before its start.
-func (p *Player) begin(ctx context.Context, run *Run, description string, stop *pace.Stop) (time.Time, pace.Clock, error) {
-	file := p.output.File
+// announce makes the last checks, calls OnStart, and returns shortly before the run's start.
+func (p *Player) announce(ctx context.Context, run *Run, description string) error {
+	file, at := p.output.File, run.StartAt.Round(0)
 	if file != nil {
 		if err := file.Create(ctx); err != nil {
-			return time.Time{}, nil, err
+			return err
 		}
-	} else if late := time.Since(run.StartAt); !run.StartAt.IsZero() && late > 0 {
-		return time.Time{}, nil, fmt.Errorf("this host was not ready in time: the start, %s, passed %v ago; choose a later one",
-			run.StartAt.Format(time.RFC3339Nano), late.Round(time.Millisecond))
+	} else if late := time.Since(at); !at.IsZero() && late > 0 {
+		return fmt.Errorf("this host was not ready in time: the start, %s, passed %v ago; choose a later one",
+			at.Format(time.RFC3339Nano), late.Round(time.Millisecond))
 	}
 	if run.OnStart != nil {
 		run.OnStart(description)
 	}
-	if file != nil {
-		clock, start := new(pace.VirtualClock), cmp.Or(run.StartAt, time.Now())
-		file.Now = func() time.Time { return start.Add(time.Duration(clock.Now())) }
-		return start, clock, nil
-	}
-	start, err := awaitStart(ctx, run.StartAt)
-	if err != nil {
-		return start, nil, err
-	}
-	return start, cmp.Or[pace.Clock](p.testClock, &pace.RealClock{Start: start, Stop: stop}), nil
-}
-
-// awaitStart returns shortly before a time on the wall clock, and gives that time with a
-// monotonic reading. The zero time stands for at once.
-func awaitStart(ctx context.Context, at time.Time) (time.Time, error) {
-	if at.IsZero() {
-		return time.Now().Add(startLead), nil
-	}
 	// Short sleeps follow the wall clock if it is set meanwhile.
 	const handOver = 100 * time.Millisecond
-	for at = at.Round(0); time.Until(at) > handOver; {
+	for file == nil && time.Until(at) > handOver {
 		select {
 		case <-ctx.Done():
-			return time.Time{}, ctx.Err()
+			return ctx.Err()
 		case <-time.After(min(time.Until(at)-handOver, time.Second)):
 		}
 	}
+	return nil
+}
+
+// startClock makes the clock of a run that starts at that time, or at once if it is zero.
+func (p *Player) startClock(at time.Time, stop *pace.Stop) (time.Time, pace.Clock) {
 	now := time.Now()
-	return now.Add(at.Sub(now)), nil
+	if file := p.output.File; file != nil {
+		clock, start := new(pace.VirtualClock), cmp.Or(at, now)
+		file.Now = func() time.Time { return start.Add(time.Duration(clock.Now())) }
+		return start, clock
+	}
+	start := now.Add(startLead)
+	if !at.IsZero() {
+		start = now.Add(at.Round(0).Sub(now)) // so that it has a monotonic reading
+	}
+	return start, cmp.Or[pace.Clock](p.testClock, &pace.RealClock{Start: start, Stop: stop})
 }

@@ -131,8 +131,8 @@ func (p *Player) connect(ctx context.Context) error {
 }
 
 func (p *Player) engineOptions() engine.Options {
-	// Only sockets gain by regrouping, and only while each path has a destination of its own.
-	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.ToDefault
+	// Only sockets with GSO gain by regrouping, and only while each path has a destination of its own.
+	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault
 	return engine.Options{Feed: p.feed, Backend: p.output.Backend, Regroup: regroup, CPUs: p.config.CPUs}
 }
 

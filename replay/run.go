@@ -105,8 +105,8 @@ type Stats struct {
 	// InterfaceDrops is a lower bound on the packets that the outgoing interfaces, or
 	// the devices below them, dropped during the run. It may include other programs'.
 	InterfaceDrops uint64
-	// NoNeighbour says that a next hop did not answer ARP or neighbour discovery, so that
-	// packets for it were discarded.
+	// NoNeighbour says that a next hop did not answer ARP or neighbour discovery, at the
+	// start of the run or later. The kernel discards packets for such a hop.
 	NoNeighbour bool
 	// NothingListens says that a destination answered that its port is closed.
 	NothingListens bool

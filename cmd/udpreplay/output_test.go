@@ -121,11 +121,11 @@ func TestAStalledPipeDoesNotHoldUpTheEnd(t *testing.T) {
 	defer reader.Close()
 	for _, limit := range []string{"--duration=2s", "--idle=1h"} {
 		r := startRecv(t, recvCmd(t, limit, "--write", fifo, "127.0.0.1:0"))
-		r.feed("127.0.0.1", capgen.Numbered(20, 8000))
+		r.feed("127.0.0.1", capgen.Numbered(100, 8000))
 		if strings.Contains(limit, "idle") {
 			r.Signal(syscall.SIGINT)
 		}
-		if got := r.end(1, "stopped reading"); got.Written >= got.Packets {
+		if got := r.end(1, "stopped reading"); got.Written >= got.Packets || got.Packets+got.Dropped != 100 {
 			t.Errorf("%s: %+v", limit, got)
 		}
 		_, _ = reader.Read(make([]byte, 1<<20))

@@ -212,7 +212,7 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 	case r.strict && stats.InterfaceDrops > 0:
 		return shortfallf("--strict: this host's interface dropped packets")
 	case r.strict && stats.NoNeighbour:
-		return shortfallf("--strict: packets were discarded, because their next hop did not answer")
+		return shortfallf("--strict: a next hop did not answer, and the kernel discards packets for such a one")
 	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):
 		return shortfallf("--strict: some UDP packets could not be replayed")
 	}

@@ -53,17 +53,21 @@ func (o *Output) shaped() bool {
 	return queue != ""
 }
 
-// findNeighbours has the kernel learn the next hops' addresses before the run,
-// since it keeps only a few packets while it asks.
-func (o *Output) findNeighbours(ctx context.Context) {
-	const mostHops, patience = 512, time.Second // the kernel's table holds 1,024
+// silentHops has the kernel ask for the next hops' addresses, and returns those that do not
+// answer in time.
+func (o *Output) silentHops(ctx context.Context, patience time.Duration) []route.Hop {
+	const mostHops = 512 // the kernel's table holds 1,024
 	hops := o.hops()
 	if hops = hops[:min(len(hops), mostHops)]; len(hops) == 0 {
-		return
+		return nil
 	}
 	known, err := o.network.Neighbours(ctx, patience, hops...)
-	silent := slices.DeleteFunc(hops, func(hop route.Hop) bool { _, answered := known[hop]; return answered })
-	if len(silent) > 0 && err == nil {
+	return slices.DeleteFunc(hops, func(hop route.Hop) bool { _, answered := known[hop]; return answered || err != nil })
+}
+
+// findNeighbours asks before the run, since the kernel keeps only a few packets while it asks.
+func (o *Output) findNeighbours(ctx context.Context) {
+	if silent := o.silentHops(ctx, time.Second); len(silent) > 0 {
 		o.network.options.Notify(fmt.Sprintf("%s does not answer on %s: until it does, the kernel discards what is sent to it (%s silent)",
 			silent[0].Addr, o.network.interfaces[silent[0].Interface].Name, units.Count(len(silent), "neighbour")))
 	}
@@ -80,14 +84,16 @@ type Losses struct {
 	NothingListens bool
 }
 
-// WatchLosses is called before a run. The function that it returns is called after
+// WatchLosses is called just before a run starts. The function that it returns is called after
 // the run, and also tells the user of any drops.
-func (o *Output) WatchLosses() func() Losses {
+func (o *Output) WatchLosses(ctx context.Context) func() Losses {
 	if o.sockets == nil {
 		return func() Losses { return Losses{} }
 	}
 	layers := route.Layers(o.links())
-	before, silentBefore := dropsByLayer(layers), route.AnyUnanswered(o.hops())
+	// A neighbour that was silent may have come up since. If not, the first packets are lost.
+	silentBefore := route.AnyUnanswered(o.hops()) && len(o.silentHops(ctx, 50*time.Millisecond)) > 0
+	before := dropsByLayer(layers)
 	o.sockets.TakeFeedback()
 	return func() Losses {
 		feedback := o.sockets.TakeFeedback()

@@ -25,6 +25,8 @@ type Output struct {
 	Paths *send.Paths
 	// Limiter is nil unless a raw-packet QP carries every packet.
 	Limiter send.RateLimiter
+	// Shaped says that a queue on the sockets' way limits the rate.
+	Shaped bool
 	// File is nil unless the packets are written to one.
 	File *file.Backend
 
@@ -170,10 +172,11 @@ func (r *Router) openXDP(f *feed.Feed) (send.Backend, error) {
 
 func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err error) {
 	o := &r.options
+	out.Shaped = out.shaped()
 	out.sockets, err = socket.Open(socket.Options{
 		Paths: r.paths, Growing: f.OnePass, Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
-		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Shaped: out.shaped(), LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
+		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
 	})
 	return err
 }

@@ -24,7 +24,10 @@ func Split(text string) (host, port string, hasPort bool) {
 	if hasPort = strings.Count(text, ":") == 1 || hostEnd >= 0 && colon > hostEnd; hasPort {
 		host, port = text[:colon], text[colon+1:]
 	}
-	return strings.NewReplacer("[", "", "]", "").Replace(host), port, hasPort
+	if inside, after, closed := strings.Cut(host, "]"); closed && strings.HasPrefix(inside, "[") {
+		host = inside[1:] + after
+	}
+	return host, port, hasPort
 }
 
 // Host reads an address, or looks up a name. IPv4 wins where a name has both families.
@@ -35,7 +38,7 @@ func Host(ctx context.Context, host string) (netip.Addr, error) {
 	switch {
 	case host == "localhost":
 		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
-	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/ "):
+	case strings.Trim(host, "0123456789.") == "" || strings.ContainsAny(host, ":/[] "):
 		return netip.Addr{}, syntaxf("%q is neither an IP address nor a host name", host)
 	}
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)

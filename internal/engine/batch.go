@@ -20,6 +20,7 @@ const (
 type batch struct {
 	// The first sent of them were taken by the sender, and the first ready are due.
 	sent, ready, length int
+	regrouped           int // so many at its start have been sorted, and so are no longer in the order of their places
 	from                int // the index in the segment at which the stretch begins
 	// unused is when the places after the last packet have passed: those of other
 	// threads, other shards and dropped packets. It is 0 if there are none to wait for.
@@ -36,7 +37,7 @@ type batch struct {
 }
 
 func (b *batch) reset(from int) {
-	b.sent, b.ready, b.length, b.from, b.unused, b.droppedAfter = 0, 0, 0, from, 0, 0
+	b.sent, b.ready, b.length, b.regrouped, b.from, b.unused, b.droppedAfter = 0, 0, 0, 0, from, 0, 0
 }
 
 // indexOf is the index in the segment whose turn it is when the batch's packet k is sent.
@@ -73,10 +74,10 @@ func (w *worker) prepareBatch(limit int) error {
 
 // findDueTimes does so for the worker's next packets, and returns how many belong in the batch.
 func (w *worker) findDueTimes(dues []int64) int {
-	place, byPackets := w.played()-w.origin.Packets, w.Schedule.Basis == ByPackets
+	place, byPackets := w.played()-w.origin.Packets, w.run.Schedule.Basis == ByPackets
 	for k := range dues {
 		if byPackets { // the usual case, without a call
-			dues[k] = w.Schedule.Due(place + uint64(k))
+			dues[k] = w.run.Schedule.Due(place + uint64(k))
 		} else {
 			dues[k] = w.due(w.next + k)
 		}
@@ -98,7 +99,8 @@ func (w *worker) sendBatch() (sent bool, err error) {
 			} else if err := w.awaitDue(); b.sent == b.ready {
 				return false, err
 			}
-			if w.regrouper != nil {
+			if w.regrouper != nil && !w.finishing {
+				b.regrouped = b.ready
 				w.regrouper.sort(b.packets[b.sent:b.ready], b.effects[b.sent:b.ready])
 			}
 		}
@@ -116,8 +118,8 @@ func (w *worker) sendBatch() (sent bool, err error) {
 		}
 	}
 	if b.unused > 0 { // or a worker with few packets of its own would race ahead
-		w.team.report(w.index, w.played())
-		if err := w.useSpareTime(); err != nil || w.clock.WaitUntil(b.unused) < b.unused {
+		w.run.team.report(w.index, w.played())
+		if err := w.useSpareTime(); err != nil || w.run.clock.WaitUntil(b.unused) < b.unused {
 			return false, err
 		}
 	}
@@ -133,16 +135,16 @@ func (w *worker) sendBatch() (sent bool, err error) {
 func (w *worker) awaitDue() error {
 	b := &w.batch
 	due := b.dues[b.ready]
-	if w.team != nil {
-		w.team.report(w.index, w.segment.Base.Packets+uint64(w.indexOf(b.ready)))
+	if w.run.team != nil {
+		w.run.team.report(w.index, w.segment.Base.Packets+uint64(w.indexOf(b.ready)))
 	}
 	switch {
-	case w.now >= w.deadline:
+	case w.now >= w.run.deadline:
 		return nil
 	case due-w.now <= shortWait:
-		w.now = w.clock.WaitUntil(due)
+		w.now = w.run.clock.WaitUntil(due)
 	default:
-		w.now = w.clock.Now()
+		w.now = w.run.clock.Now()
 	}
 	horizon := w.now
 	if !w.pacer.OnTime(w.now, due) {
@@ -168,34 +170,14 @@ func (w *worker) awaitPacer(due int64) (int64, error) {
 		if horizon >= due {
 			return horizon, nil
 		}
-		if wake-w.now > shortWait && !w.virtual {
+		if wake-w.now > shortWait && !w.run.virtual {
 			if err := w.useSpareTime(); err != nil {
 				return horizon, err
 			}
 			w.batch.packets[w.batch.ready].Prefetch()
 		}
-		if w.now = w.clock.WaitUntil(wake); w.now < wake {
+		if w.now = w.run.clock.WaitUntil(wake); w.now < wake {
 			return horizon, nil
 		}
 	}
-}
-
-// takeBackUnsent cuts the batch of a stopped run after the last place that was begun,
-// as if the rest had never been prepared.
-func (w *worker) takeBackUnsent() {
-	b := &w.batch
-	keep, next := b.sent, b.from
-	if w.regrouper != nil { // some of any place that is ready may have gone
-		keep = b.ready
-	}
-	if keep > 0 {
-		next = w.indexOf(keep-1) + 1
-	}
-	for keep < b.length && w.indexOf(keep) < next {
-		keep++
-	}
-	if w.held != nil {
-		w.undoReordering(keep, next)
-	}
-	b.ready, b.length, b.unused, b.droppedAfter, w.next = min(b.ready, keep), keep, 0, 0, next
 }

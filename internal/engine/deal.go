@@ -42,7 +42,7 @@ func (w *worker) deal(limit, most int) error {
 	limit = min(limit, w.next+most*min(w.dealer.sharers, maxBatch))
 	afterOwn, own := w.next, 0
 	for ; w.next < limit && b.length+mostPerPlace <= most; w.next++ {
-		packet, place := s.Slab.At(w.next), s.Base.Packets+uint64(w.next)-w.start
+		packet, place := s.Slab.At(w.next), s.Base.Packets+uint64(w.next)-w.run.start
 		if !w.dealer.owns(packet, place) {
 			continue
 		}

@@ -33,8 +33,9 @@ type Engine struct {
 	workers []*worker
 
 	// Where counters advance, a run continues the one before.
-	resume uint64    // the place at which the next starts
-	open   []*worker // those of the last run, until the stream is closed
+	lastShard Shard
+	// open has the dealer of each worker of the last run, until the stream is closed.
+	open []*dealer
 
 	mu     sync.Mutex
 	before send.Totals // the workers' progress before the current run
@@ -83,22 +84,34 @@ func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
 		return Result{}, err
 	}
 	e.resetProgress()
-	err = e.playAll(ctx, r, workers)
-	if err = cmp.Or(err, r.close()); r.clock == nil {
-		return Result{}, err
+	var feedErr error
+	if err = e.playAll(ctx, r, workers); r.playlist != nil {
+		feedErr = r.playlist.Stop()
+	}
+	if r.clock == nil {
+		return Result{}, cmp.Or(err, feedErr)
 	}
 	result := r.result(workers)
 	if e.options.Feed.Counters != nil && len(workers) > 0 {
-		e.open = workers
+		e.lastShard, e.open = plan.Shard, nil
 		for _, w := range workers {
-			e.resume = max(e.resume, w.played())
+			w.resume, e.open = max(w.resume, w.played()), append(e.open, w.dealer)
 		}
 	}
-	if err == nil && !plan.KeepOpen {
+	if err == nil && (!plan.KeepOpen || feedErr != nil) {
 		err = e.closeStream()
 	}
+	err = cmp.Or(err, feedErr)
 	result.Sent = e.Progress()
 	return result, err
+}
+
+// furthest is the place up to which any worker has played, if counters advance.
+func (e *Engine) furthest() (place uint64) {
+	for _, w := range e.workers {
+		place = max(place, w.resume)
+	}
+	return place
 }
 
 // playAll starts a thread for each worker, lets them all go at one time, and
@@ -138,10 +151,10 @@ func (e *Engine) Finish() (send.Totals, error) {
 
 // closeStream sends the closing packets, advanced as the last pass was.
 func (e *Engine) closeStream() error {
-	workers, f := e.open, e.options.Feed
+	dealers, f := e.open, e.options.Feed
 	e.open = nil
-	for _, w := range workers {
-		err := w.sendNow(f.Counters.Closing, (max(e.resume, 1)-1)/f.Packets)
+	for i, w := range e.workers[:len(dealers)] {
+		err := w.sendNow(f.Counters.Closing, dealers[i], (max(e.furthest(), 1)-1)/f.Packets)
 		if err == nil {
 			err = w.drain()
 		}

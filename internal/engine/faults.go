@@ -88,18 +88,18 @@ func (w *worker) addWithFault(packet *slab.Packet, place uint64, due int64) (fit
 		return true, nil
 	}
 	var overtaken *slab.Packet
-	if w.held != nil && w.held.has(packet.Flow) {
+	if w.run.held != nil && w.run.held[packet.Flow].held {
 		if overtaken, err = w.release(packet.Flow); overtaken == nil {
 			return false, err
 		}
-	} else if fault == reordered && w.feed.FlowGoesOn(packet.Flow, w.played(), w.start+w.Places) {
+	} else if fault == reordered && w.feed.FlowGoesOn(packet.Flow, w.played(), w.end) {
 		return true, w.hold(packet)
 	}
 	if b.add(packet, w.next, due, noFault); fault == duplicated {
 		b.add(packet, w.next, due, duplicated)
 	}
 	if overtaken != nil {
-		b.heldPlaces[b.length] = w.held.flows[packet.Flow].place
+		b.heldPlaces[b.length] = w.run.held[packet.Flow].place
 		b.add(overtaken, w.next, due, reordered)
 	}
 	return true, nil

@@ -1,57 +1,40 @@
 package engine
 
 import (
-	"fmt"
-
-	"golang.org/x/sys/unix"
-
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/slab"
-	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 // heldPackets has room for a copy of one packet of each flow, which waits there until
 // the flow's next packet has gone. It is a copy because the original's memory may be
 // refilled or advanced first. Each flow belongs to one worker.
-type heldPackets struct {
-	flows      []heldPacket
-	frames     []byte // mapped, so that only the part in use takes memory
-	frameBytes int    // for each flow
-}
+type heldPackets []heldPacket
 
 type heldPacket struct {
 	entry slab.Packet // its sizes, path and flow
+	frame []byte
 	place uint64
 	held  bool
 }
 
-func newHeldPackets(f *feed.Feed) (*heldPackets, error) {
-	const largestFrame = 1<<16 + 128 // the longest payload, and its headers
-	flows, frameBytes := f.Flows, f.LargestFrame
+// newHeldPackets makes room for the flows that are known, up to a limit. Any other flow
+// gets its room when it first holds a packet: the one allocation that a run can make.
+func newHeldPackets(f *feed.Feed) heldPackets {
+	const mostBytes = 16 << 20
+	held := make(heldPackets, f.Flows)
 	if f.OnePass {
-		flows = feed.MaxFlows
+		held = make(heldPackets, feed.MaxFlows)
 	}
-	if f.Streamed { // what it will read is not certain
-		frameBytes = largestFrame
+	flows := min(f.Flows, mostBytes/f.LargestFrame)
+	frames := make([]byte, flows*f.LargestFrame)
+	for i := range flows {
+		held[i].frame = frames[i*f.LargestFrame:][:0:f.LargestFrame]
 	}
-	frames, err := unix.Mmap(-1, 0, flows*frameBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
-	if err != nil {
-		return nil, fmt.Errorf("reserve %s of addresses for reordering: %w (see `ulimit -v`)", units.Size(int64(flows*frameBytes)), err)
-	}
-	return &heldPackets{make([]heldPacket, flows), frames, frameBytes}, nil
+	return held
 }
 
-func (h *heldPackets) free() { _ = unix.Munmap(h.frames) }
-
-func (h *heldPackets) has(flow uint16) bool { return h.flows[flow].held }
-
-func (h *heldPackets) frame(flow uint16) []byte {
-	return h.frames[int(flow)*h.frameBytes:][:h.frameBytes]
-}
-
-func (h *heldPackets) put(packet *slab.Packet, place uint64) {
-	h.flows[packet.Flow] = heldPacket{*packet, place, true}
-	copy(h.frame(packet.Flow), packet.Frame())
+func (h heldPackets) put(packet *slab.Packet, place uint64) {
+	h[packet.Flow] = heldPacket{*packet, append(h[packet.Flow].frame[:0], packet.Frame()...), place, true}
 }
 
 // hold holds back the worker's next packet.
@@ -59,18 +42,18 @@ func (w *worker) hold(packet *slab.Packet) (err error) {
 	if w.feed.Counters != nil {
 		err = w.advance([]*slab.Packet{packet}, w.segment.Passes)
 	}
-	w.held.put(packet, w.played())
+	w.run.held.put(packet, w.played())
 	return err
 }
 
 // release copies a flow's held packet into the worker's scratch slab, from which a
 // sender can read it. It returns nil if the batch's other copies have filled the slab.
 func (w *worker) release(flow uint16) (*slab.Packet, error) {
-	held, scratch := &w.held.flows[flow], w.feed.Scratch[w.index]
+	held, scratch := &w.run.held[flow], w.feed.Scratch[w.index]
 	if !w.copied && w.sender.Completed().Packets >= w.scratchTicket {
 		scratch.Reset()
 	}
-	packet := scratch.AppendCopy(&held.entry, w.held.frame(flow))
+	packet := scratch.AppendCopy(&held.entry, held.frame)
 	if packet == nil {
 		if w.copied {
 			return nil, nil
@@ -79,7 +62,7 @@ func (w *worker) release(flow uint16) (*slab.Packet, error) {
 			return nil, err
 		}
 		scratch.Reset()
-		packet = scratch.AppendCopy(&held.entry, w.held.frame(flow))
+		packet = scratch.AppendCopy(&held.entry, held.frame)
 	}
 	if c := w.feed.Counters; c != nil { // it was advanced when it was held
 		*c.State(packet) = feed.PacketState{Passes: w.segment.Passes}
@@ -103,13 +86,13 @@ func (w *worker) undoReordering(keep, next int) {
 	b, base := &w.batch, w.segment.Base.Packets
 	for i := next; i < w.next; i++ {
 		packet := w.segment.Slab.At(i)
-		if w.dealer.owns(packet, base+uint64(i)-w.start) && w.held.flows[packet.Flow].place == base+uint64(i) {
-			w.held.flows[packet.Flow].held = false
+		if w.dealer.owns(packet, base+uint64(i)-w.run.start) && w.run.held[packet.Flow].place == base+uint64(i) {
+			w.run.held[packet.Flow].held = false
 		}
 	}
 	for k := keep; k < b.length; k++ {
 		if b.effects[k].fault() == reordered && b.heldPlaces[k] < base+uint64(next) {
-			w.held.put(b.packets[k], b.heldPlaces[k])
+			w.run.held.put(b.packets[k], b.heldPlaces[k])
 		}
 	}
 }
@@ -118,36 +101,41 @@ func (w *worker) undoReordering(keep, next int) {
 // their flows has overtaken them, so they count as no fault. Those for which a
 // stopped run has no time left count as dropped.
 func (w *worker) sendHeld() error {
-	if w.held == nil {
+	if w.run.held == nil {
 		return nil
 	}
 	b := &w.batch
-	inTime := b.sent == b.length
-	for k := b.sent; k < b.length; k++ {
-		if b.effects[k].fault() == reordered {
+	for _, unsent := range b.effects[b.sent:b.length] {
+		if unsent.fault() == reordered {
 			w.faults.countDrops(1)
 		}
 	}
-	for number := range w.held.flows {
-		if flow := uint16(number); !w.dealer.ownsFlow(flow) || !w.held.has(flow) {
+	for flow := range w.run.held {
+		if !w.dealer.ownsFlow(uint16(flow)) || !w.run.held[flow].held {
 			continue
-		} else if inTime = inTime && !w.mustStop(); inTime {
-			b.reset(w.next)
-			packet, err := w.release(flow)
-			if err == nil {
-				b.add(packet, w.next, 0, noFault)
-				err = w.attachCopies()
-			}
-			if err == nil {
-				inTime, err = w.sendBatch()
-			}
-			if err != nil {
-				return err
-			}
 		}
-		if !inTime {
+		if sent, err := w.sendHeldPacket(uint16(flow)); err != nil {
+			return err
+		} else if !sent {
 			w.faults.countDrops(1)
 		}
 	}
 	return nil
+}
+
+// sendHeldPacket reports whether there was time to send it.
+func (w *worker) sendHeldPacket(flow uint16) (sent bool, err error) {
+	if w.mustStop() {
+		return false, nil
+	}
+	w.batch.reset(w.next)
+	packet, err := w.release(flow)
+	if err == nil {
+		w.batch.add(packet, w.next, 0, noFault)
+		err = w.attachCopies()
+	}
+	if err != nil {
+		return false, err
+	}
+	return w.sendBatch()
 }

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
@@ -47,13 +46,13 @@ type Plan struct {
 type run struct {
 	Plan
 	playlist feed.Playlist // nil if there are no workers
-	start    uint64        // the first place
+	start    uint64        // the first place of any worker
 	opens    bool          // it begins with the stream's opening packets
 	lastDue  int64         // no later packet belongs to the run
 	deadline int64         // when to stop, whatever is left
 
-	held *heldPackets // nil unless packets are reordered
-	team *team        // nil unless several threads advance counters
+	held heldPackets // nil unless packets are reordered
+	team *team       // nil unless several threads advance counters
 
 	stop    pace.Stop
 	clock   pace.Clock // nil if the run is called off
@@ -62,7 +61,7 @@ type run struct {
 
 func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *run, err error) {
 	f, backend := e.options.Feed, e.options.Backend
-	r := &run{Plan: plan, start: e.resume, opens: f.Counters != nil && e.open == nil, lastDue: pace.Never - 1, deadline: pace.Never}
+	r := &run{Plan: plan, opens: f.Counters != nil && e.open == nil, lastDue: pace.Never - 1, deadline: pace.Never}
 	if duration := min(int64(plan.Duration), pace.Never/2); duration > 0 {
 		r.lastDue, r.deadline = duration-1, duration
 		if plan.Schedule.Basis != Unpaced { // a packet that is a little late still belongs to the run
@@ -71,6 +70,14 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 	}
 	if len(workers) == 0 {
 		return r, nil
+	}
+	furthest := e.furthest()
+	r.start = furthest
+	for _, w := range workers {
+		if plan.Shard != e.lastShard { // it has other flows now, which another may have played further
+			w.resume = furthest
+		}
+		r.start = min(r.start, w.resume)
 	}
 	if f.Counters != nil && len(workers) > 1 {
 		r.team = newTeam(len(workers), r.start)
@@ -81,25 +88,10 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 				return nil, err
 			}
 		}
-		if r.held, err = newHeldPackets(f); err != nil {
-			return nil, err
-		}
+		r.held = newHeldPackets(f)
 	}
-	if r.playlist, err = f.Play(ctx, r.start, r.start+plan.Places, len(workers), backend.Attach); err != nil {
-		return nil, errors.Join(err, r.close())
-	}
-	return r, nil
-}
-
-// close returns the error that cut the feed short, if any did.
-func (r *run) close() (err error) {
-	if r.playlist != nil {
-		err = r.playlist.Stop()
-	}
-	if r.held != nil {
-		r.held.free()
-	}
-	return err
+	r.playlist, err = f.Play(ctx, r.start, furthest+plan.Places, len(workers), backend.Attach)
+	return r, err
 }
 
 // paces reports whether the loop itself waits for due times.

@@ -12,7 +12,7 @@ import (
 const maxLead = 8192
 
 // A team keeps the workers of a stream with advancing counters level. Then its flows
-// stay in step, and all end at one place, at which the next run goes on.
+// stay in step, and all end at one place, unless the link is too slow for catching up.
 type team struct {
 	places  []sharedPlace // for each worker, that of its first packet that is not yet sent
 	playing sync.WaitGroup
@@ -65,12 +65,12 @@ func (t *team) agreeOnEnd(worker int, played uint64) uint64 {
 // keepLevel waits while the worker is too far ahead of its team. It returns the index
 // in the segment up to which it may play.
 func (w *worker) keepLevel() (limit int, err error) {
-	if w.team == nil || w.finishing {
+	if w.run.team == nil || w.finishing {
 		return w.limit, nil
 	}
-	w.team.report(w.index, w.played())
+	w.run.team.report(w.index, w.played())
 	for {
-		if lead := w.played() - w.team.slowest(); lead < maxLead {
+		if lead := w.played() - w.run.team.slowest(); lead < maxLead {
 			return min(w.limit, w.next+int(maxLead-lead)), nil
 		}
 		if err := w.useSpareTime(); err != nil || w.mustStop() {

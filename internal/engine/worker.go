@@ -3,7 +3,6 @@ package engine
 import (
 	"sort"
 	"sync/atomic"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/pace"
@@ -11,12 +10,8 @@ import (
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
 
-const (
-	// napTime is how long a worker waits for another thread before it looks again, in ns.
-	napTime = 20_000
-	// grace is how long a worker that was told to stop may go on, to finish what it has begun.
-	grace = int64(100 * time.Millisecond)
-)
+// napTime is how long a worker waits for another thread before it looks again, in ns.
+const napTime = 20_000
 
 // A worker is one thread's send loop.
 type worker struct {
@@ -26,7 +21,9 @@ type worker struct {
 	feed      *feed.Feed
 	regrouper *regrouper // nil unless it regroups
 	taken     uint64     // packets that the sender has taken, over its life
-	progress  struct{ packets, bytes atomic.Uint64 }
+	// resume is the place at which its next run starts. It stays 0 unless counters advance.
+	resume   uint64
+	progress struct{ packets, bytes atomic.Uint64 }
 	// segmentEnds holds the value of taken at the end of each segment that is not yet
 	// released, by its number modulo the length. It is empty unless the feed is streamed.
 	segmentEnds []uint64
@@ -37,11 +34,11 @@ type worker struct {
 
 // workerRun is what a worker has anew for each run.
 type workerRun struct {
-	*run
+	run    *run      // shared with the other workers
 	dealer *dealer   // nil if every packet goes, once
 	faults *injector // nil without faults
 	pacer  *pace.Pacer
-	origin feed.Position // of the run's first packet
+	origin feed.Position // of the place resume, which is due at 0
 
 	end   uint64 // the first place that it will not play
 	waits bool   // for due times
@@ -79,7 +76,7 @@ func newWorker(options *Options, sender send.Sender, index int) *worker {
 
 // join readies the worker for a run that has that many.
 func (w *worker) join(r *run, workers int) {
-	w.workerRun = workerRun{run: r, pacer: pace.NewPacer(r.CatchUp), end: r.start + r.Places, waits: r.paces(), stopAt: pace.Never}
+	w.workerRun = workerRun{run: r, pacer: pace.NewPacer(r.CatchUp), end: w.resume + r.Places, waits: r.paces(), stopAt: pace.Never}
 	w.segment.Base.Packets = r.start
 	w.batch.reset(0)
 	if r.Faults.Total() > 0 {
@@ -92,18 +89,18 @@ func (w *worker) join(r *run, workers int) {
 
 // play sends the worker's part of the run, and returns when all of it has left.
 func (w *worker) play() (err error) {
-	w.began = w.clock.WaitUntil(0)
-	if w.opens {
-		err = w.sendNow(w.feed.Counters.Opening, 0)
+	w.began = w.run.clock.WaitUntil(0)
+	if w.run.opens {
+		err = w.sendNow(w.feed.Counters.Opening, w.dealer, 0)
 	}
 	if err == nil {
 		err = w.playBatches()
 	}
 	if err = w.finish(err); err != nil {
-		w.stop.Set()
+		w.run.stop.Set()
 	}
 	w.publishProgress()
-	if w.ended = w.clock.Now(); err == nil {
+	if w.ended = w.run.clock.Now(); err == nil {
 		w.waitOutLastPlace()
 	}
 	return err
@@ -134,47 +131,15 @@ func (w *worker) playBatches() error {
 	}
 }
 
-// finish brings a run to a clean end, unless it has failed. It sends what was begun
-// (a regrouped batch, a duplicate), the packets by which the worker trails its
-// team, and those that are held back.
-func (w *worker) finish(failure error) error {
-	if failure != nil {
-		w.stop.Set()
-	} else {
-		w.takeBackUnsent()
-	}
-	if w.end = w.played(); w.team != nil {
-		w.end = w.team.agreeOnEnd(w.index, w.end)
-	}
-	if failure != nil {
-		return failure
-	}
-	w.finishing, w.waits = true, false
-	w.limit = int(min(uint64(w.limit), w.end-w.segment.Base.Packets))
-	if err := w.playBatches(); err != nil {
-		return err
-	}
-	if b := &w.batch; b.sent < b.length {
-		w.scheduled = w.due(w.indexOf(b.sent))
-	} else if w.finished < w.entered {
-		w.scheduled = w.due(w.next)
-	}
-	w.scheduled = min(w.scheduled, w.lastDue+1)
-	if err := w.sendHeld(); err != nil {
-		return err
-	}
-	return w.drain()
-}
-
 // played is the place of the first packet that is in no batch yet.
 func (w *worker) played() uint64 { return w.segment.Base.Packets + uint64(w.next) }
 
 // mustStop reports whether the run was stopped, or its time is up.
 func (w *worker) mustStop() bool {
-	if w.waits || w.finishing || w.deadline != pace.Never {
-		w.now = w.clock.Now()
+	if w.waits || w.finishing || w.run.deadline != pace.Never {
+		w.now = w.run.clock.Now()
 	}
-	told := w.stop.IsSet() || w.now >= w.deadline
+	told := w.run.stop.IsSet() || w.now >= w.run.deadline
 	if told && w.finishing {
 		w.stopAt = min(w.stopAt, w.now+grace)
 		return w.now >= w.stopAt
@@ -183,75 +148,74 @@ func (w *worker) mustStop() bool {
 }
 
 // enterSegment moves on to the next segment, and reports whether the run has one.
-// It waits for a feed that is behind.
 func (w *worker) enterSegment() (bool, error) {
-	if w.played() >= w.end || w.finished < w.entered && w.next < w.segment.Slab.Len() {
+	s, inSegment := &w.segment, w.finished < w.entered
+	if w.played() >= w.end || inSegment && w.next < s.Slab.Len() {
 		return false, nil
 	}
-	if w.finished < w.entered {
-		w.scheduled = w.due(w.next) // now, since the slab must not be read after its release
-		if len(w.segmentEnds) > 0 {
-			w.segmentEnds[w.finished%uint64(len(w.segmentEnds))] = w.taken
-		}
-		w.finished++
+	if inSegment {
+		w.leaveSegment()
 	}
-	waited := false
-	for status := feed.Pending; status != feed.Ready; waited = waited || status == feed.Pending {
-		switch status = w.playlist.Segment(w.entered, &w.segment); status {
-		case feed.Ended:
-			return false, nil
-		case feed.Pending:
-			if err := w.useSpareTime(); err != nil || w.mustStop() {
-				return false, err
-			}
-			pace.Nap(napTime)
-		}
+	ready, waited, err := w.awaitSegment()
+	if !ready {
+		return false, err
 	}
-	s := &w.segment
-	if w.entered++; w.entered == 1 {
-		w.origin = s.Position(s.From)
-	}
+	w.entered++
 	w.next, w.limit = s.From, int(min(uint64(s.Slab.Len()), w.end-s.Base.Packets))
-	if w.due(w.limit-1) > w.lastDue {
-		w.limit = s.From + sort.Search(w.limit-s.From, func(i int) bool { return w.due(s.From+i) > w.lastDue })
+	if w.resume >= s.Base.Packets { // it may have played further than others in the run before
+		w.next = int(min(w.resume-s.Base.Packets, uint64(w.limit)))
+		w.origin = s.Position(w.next)
 	}
-	if waited && !w.virtual {
-		if w.now = w.clock.Now(); !w.waits || w.now > w.due(s.From)+pace.Slack {
+	if first := w.next; first < w.limit && w.due(w.limit-1) > w.run.lastDue {
+		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.due(first+i) > w.run.lastDue })
+	}
+	if waited && !w.run.virtual {
+		if w.now = w.run.clock.Now(); !w.waits || w.now > w.due(w.next)+pace.Slack {
 			w.underruns++
 		}
 	}
 	return true, nil
 }
 
+// leaveSegment lets the segment be released once its packets have left. Its slab must not
+// be read from then on.
+func (w *worker) leaveSegment() {
+	w.scheduled = w.due(w.next)
+	if len(w.segmentEnds) > 0 {
+		w.segmentEnds[w.finished%uint64(len(w.segmentEnds))] = w.taken
+	}
+	w.finished++
+}
+
+// awaitSegment fetches the next segment, and waits for a feed that is behind.
+func (w *worker) awaitSegment() (ready, waited bool, err error) {
+	for ; ; waited = true {
+		if status := w.run.playlist.Segment(w.entered, &w.segment); status != feed.Pending {
+			return status == feed.Ready, waited, nil
+		}
+		if err := w.useSpareTime(); err != nil || w.mustStop() {
+			return false, waited, err
+		}
+		pace.Nap(napTime)
+	}
+}
+
 // due is when packet i of the segment should leave.
 func (w *worker) due(i int) int64 {
-	if w.Schedule.Basis == ByPackets {
-		return w.Schedule.Due(w.segment.Base.Packets + uint64(i) - w.origin.Packets)
+	if w.run.Schedule.Basis == ByPackets {
+		return w.run.Schedule.Due(w.segment.Base.Packets + uint64(i) - w.origin.Packets)
 	}
 	at := w.segment.Position(i)
-	if w.Schedule.Basis == ByBytes {
-		return w.Schedule.Due(at.Bytes - w.origin.Bytes)
+	if w.run.Schedule.Basis == ByBytes {
+		return w.run.Schedule.Due(at.Bytes - w.origin.Bytes)
 	}
-	return w.Schedule.Due(at.Time - w.origin.Time) // 0 for the zero Schedule
+	return w.run.Schedule.Due(at.Time - w.origin.Time) // 0 for the zero Schedule
 }
 
-// waitOutLastPlace counts the last packet's time in the schedule as part of the
-// run. Otherwise its rate would seem too high.
-func (w *worker) waitOutLastPlace() {
-	switch places := int64(w.played() - w.start); {
-	case w.CardPaces && places > 0: // the card completes a frame at the start of that time
-		w.ended += w.scheduled / places
-		w.clock.WaitUntil(w.ended)
-	// Captured times end with the last packet, unless there is a duration.
-	case w.paces() && (w.Schedule.Basis != ByTime || w.scheduled > w.lastDue):
-		w.ended = max(w.ended, min(w.clock.WaitUntil(w.scheduled), w.scheduled))
-	}
-}
-
-// sendNow sends the worker's share of packets that are outside the passes.
-func (w *worker) sendNow(packets []*slab.Packet, passes uint64) error {
+// sendNow sends packets that are outside the passes: those that the dealer owns, if there is one.
+func (w *worker) sendNow(packets []*slab.Packet, dealer *dealer, passes uint64) error {
 	for i := range packets {
-		if w.dealer != nil && !w.dealer.owns(packets[i], uint64(i)) {
+		if dealer != nil && !dealer.owns(packets[i], uint64(i)) {
 			continue
 		}
 		err := w.advance(packets[i:i+1], passes)
@@ -288,6 +252,6 @@ func (w *worker) publishProgress() {
 		w.progress.bytes.Store(completed.Bytes)
 	}
 	for ends := w.segmentEnds; len(ends) > 0 && w.released < w.finished && ends[w.released%uint64(len(ends))] <= completed.Packets; w.released++ {
-		w.playlist.Release(w.released)
+		w.run.playlist.Release(w.released)
 	}
 }

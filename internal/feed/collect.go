@@ -70,25 +70,27 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 	*t = tally{timeline: timeline{maxGap: c.maxGap}}
 	t.Smallest = math.MaxUint16
 	var current *slab.Slab
+	storing := true
 	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
 		f, recipe, err := c.admit(ctx, t, d)
 		if f == nil {
 			return err
 		}
-		at := t.timeline.place(d.Time)
-		for t.Packets >= from {
-			if packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets)); packet != nil {
-				packet.Time, packet.Bytes = at, t.Bytes
-				break
-			}
-			if current, err = nextSlab(); err != nil {
-				return err
-			} else if current == nil {
-				from = math.MaxUint64
-			}
+		if err := c.noteFlow(f.number, t.Packets); err != nil {
+			return err
 		}
-		if c.loading {
-			c.noteLast(f.number, t.Packets)
+		at := t.timeline.place(d.Time)
+		if storing && t.Packets >= from {
+			packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets))
+			if packet == nil {
+				if current, err = nextSlab(); err != nil {
+					return err
+				}
+				packet = c.store(current, f, d.Payload, recipe, uint16(t.Packets))
+			}
+			if storing = packet != nil; storing {
+				packet.Time, packet.Bytes = at, t.Bytes
+			}
 		}
 		t.count(&f.Route, len(d.Payload))
 		return nil
@@ -103,11 +105,18 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 	return nil
 }
 
-func (c *collector) noteLast(flow uint16, index uint64) {
-	for int(flow) >= len(c.lastOfFlow) {
-		c.lastOfFlow = append(c.lastOfFlow, 0)
+// noteFlow keeps lastOfFlow while loading. Later readings of a file may have no other flows.
+func (c *collector) noteFlow(flow uint16, index uint64) error {
+	switch {
+	case c.loading:
+		for int(flow) >= len(c.lastOfFlow) {
+			c.lastOfFlow = append(c.lastOfFlow, 0)
+		}
+		c.lastOfFlow[flow] = index
+	case int(flow) >= len(c.lastOfFlow) && c.length != math.MaxUint64:
+		return errors.New("the capture changed while it was streamed: it has a new flow")
 	}
-	c.lastOfFlow[flow] = index
+	return nil
 }
 
 // admit returns the flow of a datagram that belongs in every pass, and else nil.

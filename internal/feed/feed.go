@@ -109,6 +109,9 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	f.Pass, f.Flows = f.first.pass(), c.flows.count()
 	f.Streamed = f.producer.outOfSlabs
 	f.OnePass = f.Streamed && isPipe(c.source)
+	if f.OnePass && f.Counters != nil {
+		return pipeTooLarge(options.Budget)
+	}
 	if split := c.merged.Split(); split != "" {
 		options.Notify(stream.MergedWarning(split))
 	}

@@ -33,6 +33,10 @@ type spool struct {
 	report pcap.Report
 }
 
+func pipeTooLarge(budget int64) error {
+	return fmt.Errorf("advancing counters needs the whole capture first, and this pipe needs more than %s: raise --memory, or save it to a file", units.Size(budget))
+}
+
 // ReadsOnce is true once the first reading is over.
 func (s *spool) ReadsOnce() bool { return s.store != nil }
 
@@ -71,7 +75,7 @@ func (s *spool) fill(ctx context.Context, yield func(*pcap.Datagram) error) (_ p
 		p := current.Append(0, d.Payload)
 		if p == nil {
 			if current, err = s.store.Grow(size); errors.Is(err, slab.ErrFull) {
-				return fmt.Errorf("advancing counters needs the whole capture first, and this pipe holds more than %s: raise --memory, or save it to a file", units.Size(s.budget))
+				return pipeTooLarge(s.budget)
 			} else if err != nil {
 				return err
 			}

@@ -14,8 +14,8 @@ import (
 const (
 	// lookAgain is how often a writer that waits for a pipe's reader checks whether to give up.
 	lookAgain = 50 * time.Millisecond
-	// stallLimit is how long a pipe may stand still once the writer has been told to hurry.
-	stallLimit = 500 * time.Millisecond
+	// StopPatience is how long a pipe may stand still once a run has been interrupted.
+	StopPatience = 500 * time.Millisecond
 )
 
 var errStalled = errors.New("the pipe's reader has stopped reading")
@@ -49,21 +49,22 @@ func open(ctx context.Context, name string, force bool) (_ *os.File, created boo
 	}
 }
 
-// Hurry says that the run is over, so that a pipe which has stopped moving is an
-// error from now on. Any goroutine may call it.
-func (w *Writer) Hurry() { w.hurried.Store(true) }
+// SetPatience says for how long a pipe may stand still from now on, before that is an
+// error. With 0, as at first, it may do so for ever. Any goroutine may call it.
+func (w *Writer) SetPatience(patience time.Duration) { w.patience.Store(int64(patience)) }
 
 // write returns how much of data is in the file.
 func (w *Writer) write(data []byte) (written int, err error) {
 	for moved := time.Now(); ; {
 		_ = w.file.SetWriteDeadline(time.Now().Add(lookAgain)) // a regular file has none
 		n, err := w.file.Write(data[written:])
+		patience := time.Duration(w.patience.Load())
 		switch written += n; {
 		case err == nil || !errors.Is(err, os.ErrDeadlineExceeded):
 			return written, err
-		case n > 0:
+		case n > 0 || patience == 0:
 			moved = time.Now()
-		case w.hurried.Load() && time.Since(moved) > stallLimit:
+		case time.Since(moved) > patience:
 			return written, errStalled
 		}
 	}

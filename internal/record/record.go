@@ -28,9 +28,9 @@ var le = binary.LittleEndian
 
 // A Writer records datagrams. Whatever fails, its file ends on a whole record.
 type Writer struct {
-	file       *os.File    // nil once closed
-	compressor *compressor // nil for a plain file
-	hurried    atomic.Bool
+	file       *os.File     // nil once closed
+	compressor *compressor  // nil for a plain file
+	patience   atomic.Int64 // a time.Duration
 	templates  map[frame.Flow]*frame.Template
 	buffer     []byte // whole records that are not yet in the file
 	size       int64  // of the file

@@ -64,10 +64,12 @@ func NewLoop(backend Backend, consumers ...Consumer) *Loop {
 
 // Run receives until a limit is reached, ctx ends or the back end does, none of
 // which is an error. Unless it has had its number of packets, it then takes what is still queued.
+// It does that after a consumer's error too.
 func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
-	stopped := false
+	var stopped bool
+	var failure error // of a consumer
 	defer func() {
-		if !stopped {
+		if err = cmp.Or(failure, err); !stopped {
 			err = cmp.Or(err, r.backend.Stop())
 		}
 		r.publish(true)
@@ -82,10 +84,7 @@ func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
 		}
 		now := time.Since(start)
 		if len(batch) > 0 {
-			heard = now
-			if err := r.take(batch); err != nil {
-				return err
-			}
+			heard, failure = now, cmp.Or(failure, r.take(batch))
 		}
 		withCounters := now-counted >= countersInterval
 		if withCounters {
@@ -93,7 +92,7 @@ func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
 		}
 		r.publish(withCounters)
 		if r.EachSecond != nil && now-ticked >= time.Second {
-			ticked, err = now, cmp.Or(r.EachSecond(), err)
+			ticked, failure = now, cmp.Or(failure, r.EachSecond())
 		}
 
 		switch {
@@ -102,7 +101,7 @@ func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
 		case err != nil || full:
 			return err
 		case stopped:
-		case ctx.Err() != nil,
+		case failure != nil, ctx.Err() != nil,
 			limits.Duration != 0 && now >= limits.Duration,
 			limits.Idle != 0 && r.totals.Packets > 0 && now-heard >= limits.Idle:
 			stopped = true

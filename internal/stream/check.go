@@ -96,7 +96,8 @@ type numberedChecker struct {
 	*Table
 }
 
-func NewNumberedChecker(f NumberedFormat) *numberedChecker {
+// NewNumberedChecker finds loss by the count in each packet.
+func NewNumberedChecker(f NumberedFormat) RuleChecker {
 	return &numberedChecker{f, NewTable(f.Numbering())}
 }
 

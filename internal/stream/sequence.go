@@ -48,7 +48,7 @@ func (s *Sequence) Even() bool { return s.Distinct > 1 && s.smallest == s.Stride
 
 // Steady reports whether about nine in ten of the steps between its counts are the stride.
 func (s *Sequence) Steady() bool {
-	all := s.Distinct - 1
+	all := s.Distinct - 1 // an eighth may differ, rounded, so that a short capture may have one gap
 	return s.Even() && Excess(all, s.steps) <= (all+4)/8
 }
 

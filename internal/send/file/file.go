@@ -39,7 +39,8 @@ func (b *Backend) Create(ctx context.Context) (err error) {
 	}
 	if err == nil {
 		b.stopWatching()
-		b.stopWatching = context.AfterFunc(ctx, b.writer.Hurry)
+		b.writer.SetPatience(0)
+		b.stopWatching = context.AfterFunc(ctx, func() { b.writer.SetPatience(record.StopPatience) })
 	}
 	return err
 }

@@ -111,12 +111,14 @@ type Feedback struct {
 	NoNeighbour    bool // this host or a router gave up on a next hop that does not answer
 }
 
-// TakeFeedback returns what has come since it was last called. The senders must be idle.
+// TakeFeedback returns what has come since it was last called, between runs. The senders
+// must be idle. It also restores any buffer that a full queue made smaller.
 func (b *Backend) TakeFeedback() (all Feedback) {
 	for _, s := range b.senders {
 		for _, socket := range s.sockets {
 			if socket != nil {
 				s.drainReports(socket)
+				socket.restoreBuffer()
 			}
 		}
 		f := s.feedback
@@ -151,6 +153,15 @@ func (b *Backend) notifyOnce(topic, text string) {
 type socket struct {
 	fd        int
 	connected bool // to the only path, which saves a route lookup for each message
+	// usualBuffer is 0 unless the buffer has been made smaller than that.
+	usualBuffer int
+}
+
+func (s *socket) restoreBuffer() {
+	if s.usualBuffer != 0 {
+		setBufferSize(s.fd, s.usualBuffer)
+		s.usualBuffer = 0
+	}
 }
 
 type option struct {
@@ -230,23 +241,28 @@ func (o *Options) defaultBuffer() int {
 	return int(min(o.LinkBitsPerSecond/8*seconds, most))
 }
 
-func (b *Backend) sizeBuffer(fd int) {
-	granted := func() int {
-		doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
-		return doubled / 2
+func bufferSize(fd int) int {
+	doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
+	return doubled / 2
+}
+
+// setBufferSize sets as much of that as the process may have.
+func setBufferSize(fd, bytes int) {
+	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, bytes) != nil {
+		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, bytes)
 	}
+}
+
+func (b *Backend) sizeBuffer(fd int) {
 	want := b.options.BufferSize
 	if want == 0 {
-		if want = b.options.defaultBuffer(); want <= granted() {
+		if want = b.options.defaultBuffer(); want <= bufferSize(fd) {
 			return
 		}
 	}
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, want) == nil {
-		return
-	}
-	_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, want) // what was granted is read back
-	if granted() < b.options.BufferSize {
+	// The kernel stops one byte short of 1 GiB.
+	if setBufferSize(fd, want); bufferSize(fd) < b.options.BufferSize-1 {
 		b.notifyOnce("buffer", fmt.Sprintf("the send buffer is %s, not %s: raise the limit with `sysctl -w net.core.wmem_max=%d`",
-			units.Size(int64(granted())), units.Size(int64(want)), want))
+			units.Size(int64(bufferSize(fd))), units.Size(int64(want)), want))
 	}
 }

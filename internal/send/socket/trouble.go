@@ -107,7 +107,11 @@ func (s *sender) succeeded(socket *socket, path *send.Path, size int) {
 func (s *sender) makeRoomForFragments(socket *socket) {
 	const shortest, longest = 100 * time.Microsecond, 100 * time.Millisecond
 	if queued := queuedBytes(socket); queued > 0 {
-		_ = unix.SetsockoptInt(socket.fd, unix.SOL_SOCKET, unix.SO_SNDBUF, queued/4) // the kernel doubles it
+		if socket.usualBuffer == 0 {
+			socket.usualBuffer = bufferSize(socket.fd)
+			s.backend.notifyOnce("fragments", "a full queue refused part of a fragmented datagram, so the send buffer is made smaller for the rest of the run")
+		}
+		setBufferSize(socket.fd, min(queued/4, socket.usualBuffer)) // the kernel doubles it
 	}
 	s.pause = min(max(2*s.pause, shortest), longest)
 	s.retryAt = time.Now().Add(s.pause)
