@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -155,11 +156,12 @@ func TestGroupsComeOnceAndInOrder(t *testing.T) {
 	})
 }
 
-// backlog queues packets on each of that many endpoints, in turn.
+// backlog queues numbered packets on that many endpoints, chosen at random.
 func backlog(t testing.TB, endpoints, packets int) *Backend {
 	s, conn := listening(t, Config{}, slices.Repeat([]string{"127.0.0.1:0"}, endpoints)...), sender(t, "127.0.0.1", 0)
-	for n, to := range slices.Repeat(s.Endpoints(), packets/endpoints) {
-		send(t, conn, to, binary.LittleEndian.AppendUint32(nil, uint32(n)))
+	all, random := s.Endpoints(), rand.New(rand.NewPCG(1, 1))
+	for n := range packets {
+		send(t, conn, all[random.IntN(endpoints)], binary.LittleEndian.AppendUint32(nil, uint32(n)))
 	}
 	return s
 }
