@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 )
 
 // A Match chooses datagrams by their source or by their destination. The zero
@@ -22,15 +24,15 @@ type Match struct {
 // The address or the ports may be left out. An IPv6 address stands in brackets
 // if ports follow: "dst=[ff02::1]:7148", "dst=[ff02::]/16:7148".
 func ParseMatch(text string) (Match, error) {
-	side, endpoint, _ := strings.Cut(text, "=")
-	if side != "src" && side != "dst" || endpoint == "" {
+	side, where, _ := strings.Cut(text, "=")
+	if side != "src" && side != "dst" || where == "" {
 		return Match{}, errors.New("want src= or dst= and then ADDR[/BITS][:PORT[-PORT]], such as dst=:7148 or src=10.0.0.0/8")
 	}
-	address, ports, hasPorts := cutPorts(endpoint)
+	address, ports, hasPorts := endpoint.Split(where)
 	match := Match{destination: side == "dst", hasPorts: hasPorts}
 	var err error
 	if address != "" {
-		match.prefix, err = parsePrefix(address)
+		match.prefix, err = endpoint.Prefix(address)
 	}
 	if err == nil && hasPorts {
 		match.first, match.last, err = parsePorts(ports)
@@ -39,30 +41,6 @@ func ParseMatch(text string) (Match, error) {
 		return Match{}, err
 	}
 	return match, nil
-}
-
-// cutPorts splits at the last colon, unless that is part of an IPv6 address.
-func cutPorts(endpoint string) (address, ports string, found bool) {
-	colon := strings.LastIndexByte(endpoint, ':')
-	closed := strings.LastIndexAny(endpoint, "]/") // where an address has surely ended
-	if colon < 0 || colon < closed || closed < 0 && strings.Count(endpoint, ":") > 1 {
-		return endpoint, "", false
-	}
-	return endpoint[:colon], endpoint[colon+1:], true
-}
-
-func parsePrefix(text string) (netip.Prefix, error) {
-	bare := text
-	if inner, ok := strings.CutPrefix(text, "["); ok && strings.Contains(inner, "]") {
-		bare = strings.Replace(inner, "]", "", 1)
-	}
-	if prefix, err := netip.ParsePrefix(bare); err == nil {
-		return prefix, nil
-	}
-	if addr, err := netip.ParseAddr(bare); err == nil {
-		return netip.PrefixFrom(addr, addr.BitLen()), nil
-	}
-	return netip.Prefix{}, fmt.Errorf("%q is no address: want one like 10.0.0.1, 10.0.0.0/8 or [ff02::1]", text)
 }
 
 func parsePorts(text string) (first, last uint16, err error) {
@@ -78,8 +56,8 @@ func parsePorts(text string) (first, last uint16, err error) {
 	return uint16(low), uint16(high), nil
 }
 
-func (m *Match) holds(endpoint netip.AddrPort) bool {
-	return m.holdsAddr(endpoint.Addr()) && (!m.hasPorts || m.first <= endpoint.Port() && endpoint.Port() <= m.last)
+func (m *Match) holds(end netip.AddrPort) bool {
+	return m.holdsAddr(end.Addr()) && (!m.hasPorts || m.first <= end.Port() && end.Port() <= m.last)
 }
 
 func (m *Match) holdsAddr(addr netip.Addr) bool {
@@ -93,12 +71,12 @@ type filter []Match
 func (f filter) passes(src, dst netip.AddrPort, portsKnown bool) bool {
 	var asked, held [2]bool
 	for i := range f {
-		match, side, endpoint := &f[i], 0, src
+		match, side, end := &f[i], 0, src
 		if match.destination {
-			side, endpoint = 1, dst
+			side, end = 1, dst
 		}
 		asked[side] = true
-		held[side] = held[side] || match.holds(endpoint) || !portsKnown && match.holdsAddr(endpoint.Addr())
+		held[side] = held[side] || match.holds(end) || !portsKnown && match.holdsAddr(end.Addr())
 	}
 	return asked == held
 }

@@ -37,7 +37,7 @@ func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 	mapping, err := replay.ParseMapping(rule)
 	from, to, _ := strings.Cut(rule, "=")
-	name, port, hasPort := strings.Cut(to, ":")
+	name, port, hasPort := endpoint.Split(to)
 	// The name is looked up only if the rule would be valid with an address in its place.
 	with := func(addr netip.Addr) (replay.Mapping, error) {
 		if hasPort {
@@ -48,7 +48,7 @@ func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 	if err == nil {
 		return mapping, nil
 	}
-	if _, otherErr := with(netip.IPv6Loopback()); otherErr != nil || !strings.ContainsFunc(name, unicode.IsLetter) || strings.ContainsAny(name, "[/") {
+	if _, otherErr := with(netip.IPv6Loopback()); otherErr != nil || !strings.ContainsFunc(name, unicode.IsLetter) || strings.ContainsAny(to, "[/") || strings.Contains(name, ":") {
 		return mapping, usagef("--map %s: %w", rule, err)
 	}
 	addr, err := resolveHost(ctx, name)

@@ -20,11 +20,11 @@ func syntaxf(format string, args ...any) error { return SyntaxError{fmt.Errorf(f
 // is all host: that includes an IPv6 address that has no brackets or prefix length.
 func Split(text string) (host, port string, hasPort bool) {
 	host = text
-	colon, hostEnd := strings.LastIndex(text, ":"), strings.IndexAny(text, "]/")
-	if hasPort = strings.Count(text, ":") == 1 || hostEnd >= 0 && colon > hostEnd; hasPort {
+	colon, hostEnd := strings.LastIndex(text, ":"), strings.LastIndexAny(text, "]/")
+	if hasPort = colon > hostEnd && (hostEnd >= 0 || strings.Count(text, ":") == 1); hasPort {
 		host, port = text[:colon], text[colon+1:]
 	}
-	if inside, after, closed := strings.Cut(host, "]"); closed && strings.HasPrefix(inside, "[") {
+	if inside, after, closed := strings.Cut(host, "]"); closed && len(inside) > 1 && inside[0] == '[' {
 		host = inside[1:] + after
 	}
 	return host, port, hasPort
@@ -77,15 +77,26 @@ func ParsePattern(text string) (p Pattern, err error) {
 	if host == "" || host == "*" {
 		return p, nil
 	}
-	if addr, err := netip.ParseAddr(host); err == nil && addr.Zone() == "" {
-		p.Prefix = netip.PrefixFrom(addr.Unmap(), addr.Unmap().BitLen())
-		return p, nil
+	if strings.Contains(host, "%") {
+		return p, syntaxf("%q has a zone, which a rule cannot keep: choose the interface with --interface", host)
 	}
-	if p.Prefix, err = netip.ParsePrefix(host); err != nil {
-		return p, syntaxf("%q is not an IP address or ADDR/BITS", host)
+	if p.Prefix, err = Prefix(host); p.Prefix.IsSingleIP() {
+		addr := p.Prefix.Addr().Unmap()
+		p.Prefix = netip.PrefixFrom(addr, addr.BitLen())
 	}
-	p.Prefix = p.Prefix.Masked()
-	return p, nil
+	return p, err
+}
+
+// Prefix reads ADDR or ADDR/BITS.
+func Prefix(text string) (netip.Prefix, error) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		return netip.PrefixFrom(addr, addr.BitLen()), nil
+	}
+	prefix, err := netip.ParsePrefix(text)
+	if err != nil {
+		return prefix, syntaxf("%q is no address: want one like 10.0.0.1, 10.0.0.0/8 or [ff02::1]", text)
+	}
+	return prefix.Masked(), nil
 }
 
 // Matches reports whether an endpoint fits the pattern.
