@@ -19,7 +19,7 @@ import (
 // They apply in the order Match, Split, Skip, Limit.
 type Options struct {
 	// Match keeps a datagram if one of the matches of each side holds. A side
-	// that has no matches always holds.
+	// that has no matches always holds. A negated match leaves out what fits it.
 	Match []Match
 	// Skip leaves out this many datagrams, and Limit ends the reading after
 	// that many have been delivered. A Limit of 0 is none.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 )
 
 const (
@@ -24,6 +26,7 @@ type reader struct {
 	buffer       buffer
 	ctx          context.Context
 	options      Options
+	filter       endpoint.Filter
 	yield        func(*Datagram) error
 	severalFiles bool
 
@@ -40,7 +43,7 @@ type reader struct {
 }
 
 func newReader(ctx context.Context, options Options, yield func(*Datagram) error) *reader {
-	r := &reader{ctx: ctx, options: options, yield: yield, unknownLinks: map[linkType]uint64{}}
+	r := &reader{ctx: ctx, options: options, filter: newFilter(options.Match), yield: yield, unknownLinks: map[linkType]uint64{}}
 	r.fragments.lose = r.lose
 	return r
 }
@@ -119,7 +122,7 @@ func (r *reader) decode(link linkType, frame []byte, snapped bool) (packets uint
 // lose counts packets that cannot be delivered. They are no loss if what is
 // known of them shows that they were not asked for.
 func (r *reader) lose(p *ipPacket, why reason, packets uint64) {
-	if why != notUDP && p.src.IsValid() && !filter(r.options.Match).passes(p.endpoints()) {
+	if why != notUDP && p.src.IsValid() && !r.filter.Passes(p.endpoints()) {
 		why = notMatched
 	}
 	r.skipped[why] += packets
@@ -128,7 +131,7 @@ func (r *reader) lose(p *ipPacket, why reason, packets uint64) {
 // deliver applies the options to r.datagram, which came in that many packets.
 func (r *reader) deliver(packets uint64) error {
 	d := &r.datagram
-	if len(r.options.Match) > 0 && !filter(r.options.Match).passes(d.Src, d.Dst, true) {
+	if len(r.filter) > 0 && !r.filter.Passes(d.Src, d.Dst, true) {
 		r.skipped[notMatched] += packets
 		return nil
 	}

@@ -76,17 +76,22 @@ func written(t *testing.T, datagrams []pcap.Datagram, config Config, run Run, pr
 	run.StartAt = epoch
 	stats, err := player.Run(t.Context(), run)
 	testenv.Must(t, err)
-	capture, err := pcap.Open(pcap.Options{}, config.File)
+	if played = readBack(t, config.File); stats.Packets != uint64(len(played)) {
+		t.Fatalf("%d packets are counted, and %d written", stats.Packets, len(played))
+	}
+	return played, stats
+}
+
+func readBack(t *testing.T, file string) (played []pcap.Datagram) {
+	t.Helper()
+	capture, err := pcap.Open(pcap.Options{}, file)
 	testenv.Must(t, err)
 	_, err = capture.Read(t.Context(), func(d *pcap.Datagram) error {
 		played = append(played, pcap.Datagram{Time: d.Time, Src: d.Src, Dst: d.Dst, Payload: bytes.Clone(d.Payload)})
 		return nil
 	})
 	testenv.Must(t, err)
-	if stats.Packets != uint64(len(played)) {
-		t.Fatalf("%d packets are counted, and %d written", stats.Packets, len(played))
-	}
-	return played, stats
+	return played
 }
 
 // A queue is a sender that reads each packet as late as it can: only when it is

@@ -23,12 +23,13 @@ const startLead = 500 * time.Microsecond
 // and their Start is zero if sending never began.
 //
 // Each run starts at the first packet; but where counters advance, it goes on
-// where the last one stopped. After a failure to send, no further run is possible.
+// where the last one stopped. If they are stamped with the present, a later run at
+// Speed 1 starts with the next pass, stamped anew. After a failure to send, no further run is possible.
 func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if err := cmp.Or(p.unusable, run.validate(&p.config), ctx.Err()); err != nil {
 		return Stats{}, err
 	}
-	rate := run.rate(&p.feed.Sizes)
+	rate := run.rate(p.feed)
 	plan, err := p.plan(&run, rate)
 	if err != nil {
 		return Stats{}, err
@@ -36,18 +37,33 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if p.engine.Threads(plan.Shard) == 0 {
 		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
 	}
+	// A live stream is stamped for its first run, and again for each that keeps to its times.
+	stamps, pass := p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Speed == 1), uint64(0)
+	if stamps {
+		pass = p.engine.SkipToNextPass()
+		// A wrong sync time is then refused before any wait, or any file is replaced.
+		if _, _, err := p.feed.Clock().Present(cmp.Or(run.StartAt, time.Now()), pass, 0); err != nil {
+			return Stats{}, err
+		}
+	}
 	var start time.Time
 	var lossesSince func() egress.Losses
-	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, err error) {
+	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, lead uint64, err error) {
 		if p.feed.OnePass {
 			p.unusable = errors.New("a streamed pipe can be played only once")
 		}
 		if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
-			return nil, err
+			return nil, 0, err
 		}
 		lossesSince = p.output.WatchLosses(ctx)
-		start, clock = p.startClock(run.StartAt, stop)
-		return clock, nil
+		at := run.StartAt
+		if stamps {
+			if at, lead, err = p.stampPresent(&run, pass); err != nil {
+				return nil, 0, err
+			}
+		}
+		start, clock = p.startClock(at, stop)
+		return clock, lead, nil
 	}
 	result, err := p.engine.Run(ctx, plan)
 	if !result.Started {
@@ -55,7 +71,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	}
 	stats, losses := p.stats(result.Sent), lossesSince()
 	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
-	stats.HardwarePaced, stats.Underruns = plan.CardPaces, result.Underruns
+	stats.HardwarePaced, stats.Underruns, stats.NextTimestamp = plan.CardPaces, result.Underruns, p.feed.NextTimestamp(result.End)
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
 	stats.InterfaceDrops, stats.NoNeighbour, stats.NothingListens = losses.InterfaceDrops, losses.NoNeighbour, losses.NothingListens
 	if err != nil {
@@ -63,6 +79,16 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		p.fail(err)
 	}
 	return stats, cmp.Or(err, ctx.Err())
+}
+
+// stampPresent returns the start of the run, which waits for the instant that its first
+// timestamp names if it follows the stream's own times.
+func (p *Player) stampPresent(run *Run, pass uint64) (at time.Time, lead uint64, err error) {
+	at, lead, err = p.feed.StampPresent(cmp.Or(run.StartAt, time.Now().Add(2*startLead)), pass)
+	if run.Speed != 1 {
+		return run.StartAt, 0, err
+	}
+	return at, lead, err
 }
 
 // Finish sends the packets that runs with KeepOpen held back, if there are any.

@@ -3,6 +3,7 @@ package replay
 import (
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/engine"
@@ -24,7 +25,7 @@ type rate struct {
 	frameBits float64
 }
 
-func (r *Run) rate(pass *feed.Sizes) rate {
+func (r *Run) rate(pass *feed.Feed) rate {
 	switch {
 	case r.PPS > 0:
 		return rate{engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewSchedule(r.PPS, 1e9)},
@@ -33,19 +34,28 @@ func (r *Run) rate(pass *feed.Sizes) rate {
 		return rate{engine.Schedule{Basis: engine.ByBytes, Schedule: pace.NewSchedule(r.Mbps, 8e3)},
 			"at " + units.Rate(r.Mbps*1e6, "b/s") + " of payload", r.Mbps * 1e6 * float64(pass.FrameBytes) / float64(pass.Bytes)}
 	case r.Speed > 0:
-		text := "at the captured times"
+		text, timing := "at the captured times", pass.Timing()
 		if r.Speed != 1 {
 			text = fmt.Sprintf("at %g times the captured speed", r.Speed)
+		} else if pass.Clock().Live() {
+			text = "at the times that the packets name"
 		}
-		return rate{schedule: engine.Schedule{Basis: engine.ByTime, Schedule: pace.NewSchedule(r.Speed, 1)}, text: text}
+		perUnit := pace.NewSchedule(r.Speed, 1/float64(timing.PerNanosecond))
+		if timing.Counted {
+			text += fmt.Sprintf(", with a pass in %v", time.Duration(float64(timing.Period())/r.Speed))
+		}
+		return rate{schedule: engine.Schedule{Basis: engine.ByTime, Schedule: perUnit}, text: text}
 	}
 	return rate{text: "flat out"}
 }
 
 // announceGaps tells of captured times that would surprise the user.
 func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
-	times, notify := p.feed.Times, p.config.Notify
-	if times.Span == 0 {
+	times, timing, notify := p.feed.Times, p.feed.Timing(), p.config.Notify
+	if math.Abs(timing.Stretch-1) > 0.1 && p.feed.Clock().Tick != nil {
+		notify(fmt.Sprintf("the capture was not taken at the rate that its counters state, so its gaps are made %.3g times as long", timing.Stretch))
+	}
+	if times.Span == 0 && !timing.Counted {
 		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
 			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
 		}
@@ -57,7 +67,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	if times.CappedGaps > 0 {
 		notify(fmt.Sprintf("--max-gap shortens %s to %v", units.Count(times.CappedGaps, "gap"), p.config.MaxGap))
 	}
-	if played := time.Duration(schedule.Due(uint64(times.LongestGap))); played >= longGap {
+	if played := time.Duration(schedule.Due(uint64(min(float64(times.LongestGap)*timing.Stretch*float64(timing.PerNanosecond), pace.Never)))); played >= longGap {
 		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
 	} else if p.feed.OnePass && p.config.MaxGap == 0 {
 		notify("a long gap later in this pipe cannot be announced; --max-gap caps it")

@@ -23,9 +23,11 @@ const (
 // vocabulary holds the words that a placeholder may stand for. A flag takes
 // those of them that its usage names.
 var vocabulary = map[string][]string{
-	"MODE": {"socket", "ibv", "xdp"},
-	"UNIT": {"packet", "flow"},
-	"RULE": format.Names(),
+	"MODE":   {"socket", "ibv", "xdp"},
+	"UNIT":   {"packet", "flow"},
+	"RULE":   format.Names(),
+	"DATA":   {"noise", "zeros"},
+	"LAYOUT": {"newer", "older", "real", "complex", "legacy", "vtp"},
 }
 
 func (o option) offer() (_ offer, words string) {

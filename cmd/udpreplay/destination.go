@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,9 +29,27 @@ func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 	if err != nil || port == 0 {
 		return usagef("--port takes a number from 1 to 65535 or a service name, not %q", s.port)
 	}
+	if strings.Contains(s.host, "+") {
+		return s.resolveHostRange(port)
+	}
 	addr, err := resolveHost(ctx, s.host)
 	c.Destination = netip.AddrPortFrom(addr, port)
 	return err
+}
+
+// resolveHostRange reads a --host of the form ADDR+MORE[:PORT].
+func (s *senderFlags) resolveHostRange(port uint16) (err error) {
+	if s.hosts, err = endpoint.ParseAddresses(s.host); err != nil {
+		return usagef("--host: %w", err)
+	}
+	if s.hosts[0].Port() != 0 && s.flags.given("port") {
+		return usagef("--host names a port, so leave out --port")
+	}
+	for i, host := range s.hosts {
+		s.hosts[i] = netip.AddrPortFrom(host.Addr(), cmp.Or(host.Port(), port))
+	}
+	s.config.Destination = s.hosts[0]
+	return nil
 }
 
 // parseMapping is replay.ParseMapping for a rule whose TO may be a host's name.

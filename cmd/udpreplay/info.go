@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/format"
+	"github.com/udpreplay/udpreplay/internal/source"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/survey"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -46,7 +47,7 @@ type findings struct {
 // advanceRule is the value of --advance that suits the payloads.
 func (f *findings) advanceRule() string { return cmp.Or(f.payloads.Needs, f.payloads.Rule) }
 
-func runInfo(ctx context.Context, out *console, capture *pcap.Capture) error {
+func runInfo(ctx context.Context, out *console, capture source.Source) error {
 	found, err := examine(ctx, out, capture)
 	if err != nil {
 		return err
@@ -64,7 +65,7 @@ func runInfo(ctx context.Context, out *console, capture *pcap.Capture) error {
 	return nil
 }
 
-func examine(ctx context.Context, out *console, capture *pcap.Capture) (findings, error) {
+func examine(ctx context.Context, out *console, capture source.Source) (findings, error) {
 	var traffic survey.Survey
 	payloads := stream.NewSurvey(format.All())
 	var bytes atomic.Int64
@@ -75,5 +76,6 @@ func examine(ctx context.Context, out *console, capture *pcap.Capture) (findings
 		bytes.Add(int64(len(d.Payload)))
 		return nil
 	})
-	return findings{Result: traffic.Result(), input: report, payloads: payloads.Findings()}, err
+	found := payloads.Findings()
+	return findings{Result: traffic.Result(found.Seconds), input: report, payloads: found}, err
 }

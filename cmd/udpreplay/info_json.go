@@ -42,6 +42,7 @@ type payloadSummary struct {
 	IncompleteHeaps uint64 `json:"incomplete_heaps,omitempty"`
 	MissedSteps     uint64 `json:"missed_steps,omitempty"`
 	Unchecked       uint64 `json:"unchecked"`
+	detailsSummary
 }
 
 type fileSummary struct {
@@ -91,6 +92,7 @@ func (f *findings) summary() infoSummary {
 			Format: f.payloads.Format, Advance: f.advanceRule(), Sources: len(f.payloads.Sources),
 			Missing: totals.Missing, Duplicated: totals.Duplicated, Reordered: totals.Reordered,
 			IncompleteHeaps: totals.IncompleteHeaps, MissedSteps: totals.MissedSteps, Unchecked: totals.Foreign + totals.Unchecked,
+			detailsSummary: summarizeDetails(f.payloads.Details),
 		},
 		Split:          f.payloads.Split,
 		Format:         strings.Join(f.ofFiles(func(file pcap.File) []string { return []string{file.Format} }), ", "),

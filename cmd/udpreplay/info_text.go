@@ -118,6 +118,7 @@ func (p *infoPage) addPayloads(f *findings) {
 		return
 	}
 	p.factf("Payload", "%s, from %s; loop it with --advance %s", found.Format, units.Count(len(found.Sources), "source"), f.advanceRule())
+	p.addDetails(found.Details)
 	p.factf("Gaps", "%s", describeGaps(found.Totals.Counts))
 	var details []string
 	for _, source := range found.Sources {

@@ -63,7 +63,7 @@ func (w *watchedSource) Read(ctx context.Context, yield func(*pcap.Datagram) err
 }
 
 func (w *watchedSource) ReadsOnce() bool {
-	capture, ok := w.Source.(*pcap.Capture)
+	capture, ok := w.Source.(interface{ ReadsOnce() bool })
 	return ok && capture.ReadsOnce()
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -32,6 +33,7 @@ func subcommands() []*command {
 	return []*command{
 		// One a line.
 		infoCommand(),
+		genCommand(),
 		recvCommand(),
 		sweepCommand(),
 		doctorCommand(),
@@ -52,7 +54,7 @@ func main() {
 func run(ctx context.Context, out *console, args []string) error {
 	cmd := replayCommand()
 	for _, sub := range subcommands() {
-		if len(args) > 0 && args[0] == sub.name {
+		if len(args) > 0 && args[0] == sub.name && !playsFileNamedGen(args) {
 			cmd, args = sub, args[1:]
 			break
 		}
@@ -75,6 +77,16 @@ func run(ctx context.Context, out *console, args []string) error {
 		return out.failure()
 	}
 	return err
+}
+
+// playsFileNamedGen reports whether the first argument is a capture, as it was before
+// there was such a command: a file of that name exists, and no format follows.
+func playsFileNamedGen(args []string) bool {
+	if args[0] != "gen" || len(args) > 1 && slices.Contains(generatorNames(), args[1]) {
+		return false
+	}
+	info, err := os.Stat(args[0])
+	return err == nil && !info.IsDir()
 }
 
 // title is the command as a user types it.

@@ -13,6 +13,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/source"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/receive"
 )
@@ -95,7 +96,7 @@ func (f *recvFlags) define() {
 }
 
 func (f *recvFlags) validate(operands []string) error {
-	for _, name := range []string{"repeat", "match", "skip", "limit", "salvage", "split"} {
+	for _, name := range []string{"repeat", "match", "skip", "limit", "salvage", "split", "clone"} {
 		if f.given(name) && !f.given("expect") {
 			return usagef("--%s needs --expect", name)
 		}
@@ -162,13 +163,13 @@ func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string
 
 // An expectedCapture tells the user what reading it has left out.
 type expectedCapture struct {
-	*pcap.Capture
+	source.Source
 	out *console
 }
 
 func (c expectedCapture) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
 	empty := true
-	report, err := c.Capture.Read(ctx, func(d *pcap.Datagram) error {
+	report, err := c.Source.Read(ctx, func(d *pcap.Datagram) error {
 		empty = false
 		return yield(d)
 	})

@@ -19,8 +19,9 @@ type replaySummary struct {
 	Mbps     float64 `json:"mbps"`
 	WireMbps float64 `json:"wire_mbps"`
 	skipSummary
-	StartTime string `json:"start_time"`
-	Pacing    string `json:"pacing"`
+	StartTime     string `json:"start_time"`
+	Pacing        string `json:"pacing"`
+	NextTimestamp uint64 `json:"next_timestamp,omitempty"`
 	troubleSummary
 }
 
@@ -46,7 +47,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	summary := replaySummary{
 		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
-		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", troubleSummary: summarizeTrouble(stats),
+		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", NextTimestamp: stats.NextTimestamp, troubleSummary: summarizeTrouble(stats),
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"
@@ -61,6 +62,9 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		// Scripts written for ska-sa/udpreplay read this line, with its six digits.
 		out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
 		out.noticef("%s", describeRates(stats))
+	}
+	if stats.NextTimestamp != 0 {
+		out.noticef("the next timestamp is %d; a run with spead:start=%[1]d goes on from there", stats.NextTimestamp)
 	}
 	if !r.run.StartAt.IsZero() {
 		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))

@@ -34,6 +34,7 @@ type senderFlags struct {
 	host, port                      string
 	maps                            []string
 	addresses                       int
+	hosts                           []netip.AddrPort // if --host is a range
 	ibv, softPacing, hardwarePacing bool
 }
 
@@ -49,7 +50,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit bursts to this `SIZE` when the NIC keeps the rate")
 
 	where := flags.group("Destination")
-	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`")
+	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`, or to a range such as 239.9.0.0+15")
 	where.StringVar(&s.port, "port", defaultPort, "and to this `PORT` or service")
 	where.BoolVar(&c.UseDestination, "use-destination", false, "send to the captured destinations")
 	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations, `FROM=TO`; repeatable")
@@ -182,6 +183,8 @@ func (s *senderFlags) checkCombinations() error {
 		return usagef("--hw-pacing needs --ibv or --mode ibv")
 	case s.hardwarePacing && c.Threads > 1:
 		return usagef("--hw-pacing cannot be combined with --threads, which pace in software")
+	case s.capture.redirects() && f.given("host", "port"):
+		return usagef("--clone with to= gives the destinations: leave out --host and --port")
 	case len(c.CPUs) > 0 && len(c.CPUs) < c.Threads:
 		return usagef("--cpu needs a CPU for each of the %d threads", c.Threads)
 	case c.Memory != 0 && c.Memory < replay.MinMemory:
@@ -210,15 +213,20 @@ func (s *senderFlags) source(operands []string) (replay.Source, error) {
 		return nil, usagef("name a capture file, - for standard input, or a payload size to generate")
 	case !generated && s.addresses > 1:
 		return nil, usagef("--addresses is for generated packets, not for a capture")
+	case s.addresses > 1 && len(s.hosts) > 0:
+		return nil, usagef("--addresses cannot be combined with a range of hosts")
 	case !generated:
+		if s.capture.options.Destinations = s.hosts; len(s.hosts) > 0 || s.capture.redirects() {
+			s.config.Destination, s.config.UseDestination = netip.AddrPort{}, len(s.config.Map) == 0 || s.config.UseDestination
+		}
 		return s.capture.open(operands)
 	}
-	for _, name := range []string{"use-timestamps", "use-destination", "use-source", "map", "match", "skip", "limit", "split", "salvage"} {
+	for _, name := range []string{"use-timestamps", "use-destination", "use-source", "map", "match", "skip", "limit", "split", "salvage", "clone"} {
 		if s.flags.given(name) {
 			return nil, usagef("--%s needs a capture, not generated packets (a file named like a number is ./%s)", name, operands[0])
 		}
 	}
-	zeros := replay.Zeros{Size: size, First: s.config.Destination, Addresses: s.addresses}
+	zeros := replay.Zeros{Size: size, First: s.config.Destination, Addresses: max(s.addresses, len(s.hosts))}
 	s.config.Destination, s.config.UseDestination = netip.AddrPort{}, true
 	return zeros, nil
 }

@@ -1,7 +1,9 @@
 package endpoint
 
 import (
+	"cmp"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -40,6 +42,20 @@ func ParseList(ctx context.Context, texts []string, bind netip.Addr) ([]netip.Ad
 	return endpoints, nil
 }
 
+// ParseAddresses reads ADDR[+MORE][:PORT], and gives port 0 where there is none. It looks up no names.
+func ParseAddresses(text string) ([]netip.AddrPort, error) {
+	host, port, hasPort := Split(text)
+	first, more, _ := strings.Cut(host, "+")
+	if !hasPort {
+		port = "0"
+	}
+	addr, addrErr := netip.ParseAddr(first)
+	if number, err := strconv.ParseUint(port, 10, 16); addrErr != nil || addr.IsUnspecified() || err != nil || hasPort && number == 0 || strings.HasSuffix(host, "+") {
+		return nil, syntaxf("%q is no range of addresses: want one like 239.9.0.0+15 or 239.9.0.0+15:7148", text)
+	}
+	return ParseList(context.Background(), []string{fmt.Sprintf("[%s]+%s:%s", first, cmp.Or(more, "0"), port)}, netip.Addr{})
+}
+
 func parseRange(ctx context.Context, text string, bind netip.Addr) (first netip.AddrPort, more int, err error) {
 	host, service, hasPort := Split(text)
 	if !hasPort {
@@ -66,6 +82,16 @@ func parseRange(ctx context.Context, text string, bind netip.Addr) (first netip.
 		addr, err = Host(ctx, host)
 	}
 	return netip.AddrPortFrom(addr.Unmap(), port), more, err
+}
+
+// Add returns the address so many after addr. It wraps within the last 32 bits.
+func Add(addr netip.Addr, n uint64) netip.Addr {
+	bytes := addr.As16()
+	binary.BigEndian.PutUint32(bytes[12:], binary.BigEndian.Uint32(bytes[12:])+uint32(n))
+	if addr.Is4() {
+		return netip.AddrFrom4([4]byte(bytes[12:]))
+	}
+	return netip.AddrFrom16(bytes)
 }
 
 // Unmap turns an IPv4-mapped address, as package net gives them, into the IPv4 address.

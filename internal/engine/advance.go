@@ -18,13 +18,16 @@ func (w *worker) advance(packets []*slab.Packet, passes uint64) error {
 			prefetch.TwoLines(unsafe.Add(unsafe.Pointer(w.segment.Slab.At(ahead).Data()), -2)) // from the UDP checksum on
 		}
 		state := counters.State(p)
-		if state.Passes != passes {
+		if stale := state.Stamp != counters.Stamp; stale || state.Passes != passes {
 			// A packet that was prepared and never sent has a ticket that may never come up.
 			for idle := false; completed < state.Ticket && !idle; completed = w.sender.Completed().Packets {
 				var err error
 				if idle, err = w.sender.Poll(); err != nil {
 					return err
 				}
+			}
+			if stale {
+				counters.Restamp(p)
 			}
 			counters.Add(p, passes-state.Passes)
 			state.Passes = passes

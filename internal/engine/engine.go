@@ -59,7 +59,9 @@ type Result struct {
 	// Scheduled is how long the packets that were played should have taken.
 	Elapsed, Scheduled time.Duration
 	Faults             loss.Counts
-	Underruns          uint64 // times that packets were late because the feed was behind
+	// End is the place after the furthest that was played, if counters advance.
+	End       uint64
+	Underruns uint64 // times that packets were late because the feed was behind
 }
 
 // Threads is the number of threads that have a flow to send in a shard.
@@ -102,7 +104,7 @@ func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
 		err = e.closeStream()
 	}
 	err = cmp.Or(err, feedErr)
-	result.Sent = e.Progress()
+	result.Sent, result.End = e.Progress(), e.furthest()
 	return result, err
 }
 
@@ -112,6 +114,17 @@ func (e *Engine) furthest() (place uint64) {
 		place = max(place, w.resume)
 	}
 	return place
+}
+
+// SkipToNextPass leaves out the rest of a pass that the last run began, and returns the
+// number of the pass with which the next run starts.
+func (e *Engine) SkipToNextPass() uint64 {
+	packets := e.options.Feed.Packets
+	pass := (e.furthest() + packets - 1) / packets
+	for _, w := range e.workers {
+		w.resume = pass * packets
+	}
+	return pass
 }
 
 // playAll starts a thread for each worker, lets them all go at one time, and
@@ -134,7 +147,7 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 	ready.Wait()
 	err := cmp.Or(failures...)
 	if err == nil {
-		r.clock, err = r.Begin(&r.stop)
+		r.clock, r.lead, err = r.Begin(&r.stop)
 		_, r.virtual = r.clock.(*pace.VirtualClock)
 	}
 	close(gate)

@@ -65,7 +65,7 @@ func (w *worker) release(flow uint16) (*slab.Packet, error) {
 		packet = scratch.AppendCopy(&held.entry, held.frame)
 	}
 	if c := w.feed.Counters; c != nil { // it was advanced when it was held
-		*c.State(packet) = feed.PacketState{Passes: w.segment.Passes}
+		*c.State(packet) = feed.PacketState{Passes: w.segment.Passes, Stamp: c.Stamp}
 	}
 	w.copied, held.held = true, false
 	return packet, nil

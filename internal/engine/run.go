@@ -39,7 +39,8 @@ type Plan struct {
 
 	// Begin is called when all threads are ready, and gives the clock, on which the run
 	// starts at 0. Its waits must end when stop is set. An error calls the run off.
-	Begin func(stop *pace.Stop) (pace.Clock, error)
+	// Under ByTime, lead is added to the time of every packet.
+	Begin func(stop *pace.Stop) (clock pace.Clock, lead uint64, err error)
 }
 
 // A run is what all workers share while they play a plan. Times are ns on its clock.
@@ -56,7 +57,8 @@ type run struct {
 
 	stop    pace.Stop
 	clock   pace.Clock // nil if the run is called off
-	virtual bool       // the clock does not follow real time
+	lead    uint64
+	virtual bool // the clock does not follow real time
 }
 
 func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *run, err error) {

@@ -209,7 +209,7 @@ func (w *worker) due(i int) int64 {
 	if w.run.Schedule.Basis == ByBytes {
 		return w.run.Schedule.Due(at.Bytes - w.origin.Bytes)
 	}
-	return w.run.Schedule.Due(at.Time - w.origin.Time) // 0 for the zero Schedule
+	return w.run.Schedule.Due(at.Time - w.origin.Time + w.run.lead) // 0 for the zero Schedule
 }
 
 // sendNow sends packets that are outside the passes: those that the dealer owns, if there is one.

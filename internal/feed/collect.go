@@ -23,7 +23,9 @@ var errGrown = errors.New("the source has grown")
 type collector struct {
 	source   Source
 	flows    flowTable
-	counters *Counters // nil unless they advance
+	counters *Counters     // nil unless they advance
+	clock    *stream.Clock // nil unless they show time
+	timing   Timing
 	maxGap   time.Duration
 	notify   func(string)
 
@@ -35,26 +37,46 @@ type collector struct {
 	// These are gathered while loading.
 	loading    bool
 	merged     *stream.MergeDetector
+	ticks      tickIndex
 	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
 }
 
 func newCollector(source Source, options *Options) collector {
-	return collector{source: source, flows: newFlowTable(options.Router), maxGap: options.MaxGap, notify: options.Notify,
+	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, notify: options.Notify,
 		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All())}
 }
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.
 func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *stream.Plan, err error) {
 	planner := stream.NewPlanner(rules)
+	var (
+		times  timeline
+		placed pcap.Datagram // with a time that never goes back
+	)
 	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
-		planner.Observe(d)
+		placed = *d
+		placed.Time = time.Unix(0, times.place(d.Time))
+		planner.Observe(&placed)
 		t.seen++
 		return nil
 	})
 	if c.length = t.seen; err != nil || t.seen == 0 {
 		return nil, err
 	}
-	return planner.Plan()
+	plan, err := planner.Plan()
+	if err != nil {
+		return nil, err
+	}
+	switch c.clock = plan.Clock(); {
+	case !c.clock.Live():
+	case c.maxGap > 0:
+		return nil, errors.New("a stream that is stamped with the present keeps to its own times: leave out --max-gap")
+	case nanosecondsOf(c.clock.Seconds(c.clock.Ticks)) > longestPeriod:
+		return nil, errors.New("at that rate one pass would last for years: check the rule")
+	default:
+		c.timing = liveTiming(c.clock, times.Span)
+	}
+	return plan, nil
 }
 
 func (c *collector) finishLoading(first *tally, stillReading bool) {
@@ -79,7 +101,7 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 		if err := c.noteFlow(f.number, t.Packets); err != nil {
 			return err
 		}
-		at := t.timeline.place(d.Time)
+		at := c.place(t, d)
 		if storing && t.Packets >= from {
 			packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
@@ -103,6 +125,34 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 		c.notify(fmt.Sprintf("the capture is still growing: only the %s that it had when it was first read are played", units.Count(c.length, "datagram")))
 	}
 	return nil
+}
+
+// place gives the time at which the next packet of a pass is played.
+func (c *collector) place(t *tally, d *pcap.Datagram) int64 {
+	captured := t.timeline.place(d.Time)
+	var (
+		tick    uint64
+		hasTick bool
+	)
+	if c.clock != nil && (c.timing.live || c.loading && c.clock.Bits != 0) {
+		if tick, hasTick = c.clock.TickOf(d); hasTick && c.loading {
+			c.ticks.add(t.Packets, tick, c.clock)
+		}
+	}
+	if !c.timing.live {
+		t.latest = c.timing.scale(captured)
+	} else if t.latest = max(t.latest, c.timing.placeLive(&t.step, captured, tick, hasTick)); t.Packets == 0 {
+		t.earliest = t.latest
+	}
+	return t.latest
+}
+
+// seam is the time from the last packet of a reading to the next pass.
+func (c *collector) seam(t *tally) uint64 {
+	if period := c.timing.passStart(1); period != 0 && c.counters != nil {
+		return stream.Excess(period, uint64(t.latest))
+	}
+	return uint64(t.timeline.typicalGap())
 }
 
 // noteFlow keeps lastOfFlow while loading. Later readings of a file may have no other flows.

@@ -9,12 +9,13 @@ import (
 )
 
 // A PacketState follows the sender's opaque bytes in each packet of a stream
-// whose counters advance. The send loop keeps its first two fields.
+// whose counters advance. The send loop keeps its exported fields.
 type PacketState struct {
 	Passes uint64 // how many the send loop has added to the payload
 	// Ticket is a count of its sender's packets. When that many have completed,
 	// this one is not in flight.
 	Ticket uint64
+	Stamp  stream.Stamp // how far it has moved the payload's time
 	recipe stream.Recipe
 }
 
@@ -23,6 +24,8 @@ const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
 // Counters make each pass continue the counters of the one before.
 type Counters struct {
 	Plan *stream.Plan
+	// Stamp is what every packet must have when it is sent. It changes only between runs.
+	Stamp stream.Stamp
 	// These packets are sent once, before the first pass and after the last.
 	Opening, Closing []*slab.Packet
 
@@ -38,11 +41,22 @@ func (c *Counters) State(p *slab.Packet) *PacketState {
 // Add moves a packet's counters on, and amends the UDP checksum of a frame. The
 // packet must not be in flight.
 func (c *Counters) Add(p *slab.Packet, passes uint64) {
-	var checksum *[2]byte
-	if p.Head > 0 {
-		checksum = (*[2]byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2))
+	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksumOf(p), passes)
+}
+
+// Restamp brings a packet to the current Stamp. It must not be in flight.
+func (c *Counters) Restamp(p *slab.Packet) {
+	state := c.State(p)
+	c.Plan.Restamp(state.recipe, p.Payload(), checksumOf(p), state.Stamp, c.Stamp)
+	state.Stamp = c.Stamp
+}
+
+// checksumOf is nil unless the packet is a frame.
+func checksumOf(p *slab.Packet) *[2]byte {
+	if p.Head == 0 {
+		return nil
 	}
-	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksum, passes)
+	return (*[2]byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2))
 }
 
 // keep lists a packet that opens or closes the stream. It is nil if it did not fit.

@@ -96,6 +96,9 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 			return err
 		}
 		f.Counters = &Counters{Plan: plan, offset: layout.Opaque}
+		if c.clock != nil && c.clock.Stamped && !c.clock.Live() {
+			f.Counters.Stamp = stream.StampOf(0)
+		}
 		c.counters, layout.Opaque = f.Counters, layout.Opaque+packetStateBytes
 	}
 	slabSize := slab.SizeFor(options.Budget)
@@ -115,6 +118,7 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	if split := c.merged.Split(); split != "" {
 		options.Notify(stream.MergedWarning(split))
 	}
+	f.fitTimes()
 	segments := f.producer.segments
 	if f.Streamed {
 		options.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it",
@@ -125,6 +129,29 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	c.finishLoading(&f.first, f.OnePass)
 	return options.Router.CheckMTU(f.first.oversize)
 }
+
+// fitTimes settles the time of a pass, once it has been read, and brings resident packets
+// into line. A streamed file is read again before it is played.
+func (f *Feed) fitTimes() {
+	c, segments := &f.collector, f.producer.segments
+	if c.timing.live || f.OnePass || f.Packets == 0 {
+		return
+	}
+	if c.timing = fittedTiming(c.clock, &f.Pass, c.maxGap); f.Streamed {
+		return
+	}
+	for i := 0; i < len(segments) && c.timing.Counted; i++ {
+		for k := range segments[i].Slab.Len() {
+			packet := segments[i].Slab.At(k)
+			packet.Time = c.timing.scale(packet.Time)
+		}
+	}
+	f.first.latest = c.timing.scale(f.first.latest)
+	segments[len(segments)-1].gapAfter = c.seam(&f.first)
+}
+
+// Timing says how captured times are played.
+func (f *Feed) Timing() Timing { return f.collector.timing }
 
 // reserve makes the store, and the slabs that come before those of the passes.
 func (f *Feed) reserve(options *Options, layout slab.Layout, slabSize int) (err error) {
@@ -163,14 +190,15 @@ func (f *Feed) repeatInSlab(s *slab.Slab, depth int) (copies uint64) {
 	wanted := (max(packetsWanted, 2*depth) + count - 1) / count
 	// Padding to a boundary can at most double what a copy takes.
 	copies = uint64(max(min(wanted, bytesAllowed/taken, s.Free()/(2*taken)), 1))
-	if f.period() > 1<<62/copies {
+	timing := &f.collector.timing
+	if timing.passStart(1) > 1<<62/copies {
 		return 1
 	}
 	for n := uint64(1); n < copies; n++ {
 		for i := range count {
 			original := s.At(i)
 			again := s.AppendCopy(original, original.Frame())
-			again.Time, again.Bytes = original.Time+int64(n*f.period()), original.Bytes+n*f.Bytes
+			again.Time, again.Bytes = original.Time+int64(timing.passStart(n)), original.Bytes+n*f.Bytes
 			if c := f.Counters; c != nil {
 				*c.State(again) = *c.State(original)
 				c.Add(again, n)

@@ -74,7 +74,7 @@ func (p *producer) restart(ctx context.Context, whole *Pass, start uint64, d dem
 	clear(p.holders)
 	return p.launch(ctx, func(ctx context.Context) error {
 		for n, from := start/whole.Packets, start%whole.Packets; ; n, from = n+1, 0 {
-			p.filling = Segment{Base: Position{n*whole.Packets + from, n * whole.Bytes, n * whole.period()}, Passes: n}
+			p.filling = Segment{Base: Position{n*whole.Packets + from, n * whole.Bytes, p.collector.timing.passStart(n)}, Passes: n}
 			var again tally
 			if err := p.readPass(ctx, &again, from); err != nil {
 				return err
@@ -130,7 +130,7 @@ func (p *producer) readPass(ctx context.Context, t *tally, from uint64) error {
 		return p.nextSlab(ctx)
 	})
 	// What came before any damage is played, like the slabs before it.
-	p.filling.gapAfter = uint64(t.timeline.typicalGap())
+	p.filling.gapAfter = p.collector.seam(t)
 	return cmp.Or(err, p.publish(t))
 }
 

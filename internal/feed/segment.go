@@ -11,7 +11,7 @@ import (
 // is the number of packets before it.
 type Position struct {
 	Packets, Bytes uint64
-	Time           uint64 // captured ns
+	Time           uint64 // in the units of the feed's Timing; it wraps
 }
 
 // A Segment is one slab's turn in a run.
@@ -82,16 +82,17 @@ func (f *Feed) Play(ctx context.Context, start, end uint64, threads int, attach 
 type resident struct {
 	segments []Segment
 	// One turn through the segments is several passes if the source is stored several times.
-	turn   Position
+	turn   Position // without its time
 	passes uint64
+	timing *Timing
 
 	start      uint64 // the place at which the run begins
 	startIndex int    // of the segment that holds it
 }
 
 func (f *Feed) residentFrom(start uint64) *resident {
-	r := &resident{segments: f.producer.segments, passes: f.copies, start: start,
-		turn: Position{f.copies * f.Packets, f.copies * f.Bytes, f.copies * f.period()}}
+	r := &resident{segments: f.producer.segments, passes: f.copies, start: start, timing: &f.collector.timing,
+		turn: Position{Packets: f.copies * f.Packets, Bytes: f.copies * f.Bytes}}
 	r.startIndex = sort.Search(len(r.segments), func(i int) bool { return r.segments[i].Base.Packets > start%r.turn.Packets }) - 1
 	return r
 }
@@ -100,7 +101,7 @@ func (r *resident) Segment(n uint64, into *Segment) Status {
 	steps, count := uint64(r.startIndex)+n, uint64(len(r.segments))
 	turns := r.start/r.turn.Packets + steps/count
 	*into = r.segments[steps%count]
-	into.Base = Position{into.Base.Packets + turns*r.turn.Packets, turns * r.turn.Bytes, turns * r.turn.Time}
+	into.Base = Position{into.Base.Packets + turns*r.turn.Packets, turns * r.turn.Bytes, r.timing.passStart(turns * r.passes)}
 	into.Passes = turns * r.passes
 	if n == 0 {
 		into.From = int(r.start - into.Base.Packets)

@@ -44,9 +44,6 @@ type Pass struct {
 	typicalGap time.Duration
 }
 
-// period is the time from the start of one pass to that of the next, in ns.
-func (p *Pass) period() uint64 { return uint64(p.Span + p.typicalGap) }
-
 // Oversize counts the frames that exceed their path's MTU, and names the longest.
 type Oversize struct {
 	Packets uint64
@@ -65,10 +62,13 @@ func (o *Oversize) add(path uint32, needs int) {
 type tally struct {
 	Sizes
 	timeline timeline
-	oversize Oversize
-	seen     uint64 // datagrams from the source, sent or not
-	skipped  [skipReasons]uint64
-	report   pcap.Report
+	step     stepStart
+	// These are the times of the first and the latest packet, as they are played.
+	earliest, latest int64
+	oversize         Oversize
+	seen             uint64 // datagrams from the source, sent or not
+	skipped          [skipReasons]uint64
+	report           pcap.Report
 }
 
 func (t *tally) count(route *Route, size int) {

@@ -15,11 +15,15 @@ const codifHeaderSize, codifSync = 64, 0xFEEDCAFE
 
 // codif is the CSIRO Oversampled Data Interchange Format. Its frame numbers
 // return to 0 after a period of whole seconds.
-type codif struct{ frames, period uint64 } // these overrule the header
+type codif struct {
+	frames, period uint64 // these overrule the header
+	now            bool   // stamp it with the present
+}
 
 func parseCODIF(options string) (stream.Format, error) {
 	var c codif
-	err := stream.Options{"frames": stream.Positive(&c.frames, 1<<30), "period": stream.Positive(&c.period, math.MaxUint16)}.Parse(options)
+	err := stream.Options{"frames": stream.Positive(&c.frames, 1<<30), "period": stream.Positive(&c.period, math.MaxUint16),
+		"now": stream.Switch(&c.now)}.Parse(options)
 	return c, err
 }
 
@@ -46,17 +50,39 @@ func (c codif) Read(payload []byte) (stream.Header, bool) {
 		Count: binary.LittleEndian.Uint64(payload), Bits: 64,
 		Rate: stream.FrameRate{Frames: c.frames, Seconds: cmp.Or(c.period, u16(14))},
 	}
-	sampleBits := uint64(payload[9]) * u16(24)
+	if perFrame, perPeriod := codifSamples(payload), binary.LittleEndian.Uint64(payload[32:]); c.frames == 0 &&
+		perFrame != 0 && perPeriod%perFrame == 0 && perPeriod/perFrame <= math.MaxUint32 {
+		h.Rate.Frames = perPeriod / perFrame
+	}
+	return h, true
+}
+
+// codifSamples is how many samples of time a frame holds, or 0 if its header does not say.
+func codifSamples(payload []byte) uint64 {
+	sampleBits := uint64(payload[9]) * uint64(binary.LittleEndian.Uint16(payload[24:]))
 	if isComplex := payload[10]&4 != 0; isComplex {
 		sampleBits *= 2
 	}
-	if c.frames == 0 && sampleBits != 0 {
-		perFrame, perPeriod := 8*codifDataBytes(payload)/sampleBits, binary.LittleEndian.Uint64(payload[32:])
-		if perFrame != 0 && perPeriod%perFrame == 0 && perPeriod/perFrame <= math.MaxUint32 {
-			h.Rate.Frames = perPeriod / perFrame
-		}
+	if sampleBits == 0 {
+		return 0
 	}
-	return h, true
+	return 8 * codifDataBytes(payload) / sampleBits
+}
+
+func (c codif) ReadTime(payload []byte) (stream.Header, bool) { return c.Read(payload) }
+
+func (codif) SourceFields() []string { return []string{"station", "thread"} }
+
+func (c codif) SourceField(payload []byte, name string) (stream.Field, bool) {
+	field := stream.Field{Offset: 16, Width: 2, LittleEndian: true}
+	if name == "station" {
+		field.Offset = 22
+	}
+	return field, c.Recognises(payload)
+}
+
+func (codif) Describe(payload []byte, details *stream.Details) {
+	details.SamplesPerCount = float64(codifSamples(payload))
 }
 
 func (codif) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
@@ -82,10 +108,17 @@ var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes 
 	stream.AddLittleEndian(field[4:], seconds)
 }}
 
-func (c codif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
-func (c codif) NewPlanner() stream.RulePlanner { return &codifPlanner{stream.NewFramePlanner(c)} }
+var codifLayout = timeLayout{codifTime, stream.Field{Offset: 4, Width: 4, LittleEndian: true}, stream.Field{Offset: 8, Width: 1}}
 
-type codifPlanner struct{ stream.FramePlanner }
+func (c codif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
+func (c codif) NewPlanner() stream.RulePlanner {
+	return &codifPlanner{stream.NewFramePlanner(c), c.now}
+}
+
+type codifPlanner struct {
+	stream.FramePlanner
+	now bool
+}
 
 func (p *codifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	h, ok := p.Format.Read(d.Payload)
@@ -95,14 +128,18 @@ func (p *codifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	return ok
 }
 
-func (p *codifPlanner) Plan() (*stream.RulePlan, error) {
+func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	threads, err := p.Threads()
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = []stream.Edit{t.TimeEdit(codifTime)}
+		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.Frames(), "frame"), t.Rate.Frames, t.Rate.Seconds)
 	}
-	return p.Finish(threads), nil
+	plan := p.Finish(threads, meter)
+	if p.now {
+		err = codifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+	}
+	return plan, err
 }

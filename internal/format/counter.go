@@ -3,9 +3,9 @@ package format
 import (
 	"errors"
 	"fmt"
-	"math"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -13,60 +13,73 @@ import (
 
 // A counter is an unsigned number at a fixed place in the payload.
 type counter struct {
-	stream.Edit        // its step is 0 if it is to be inferred
-	place       string // the rule without its step
+	field stream.Field
+	step  uint64       // what a pass adds; 0 to infer it
+	key   stream.Field // tells sources apart, unless its width is 0
+	place string       // the field as it was written
 }
 
-var counterSyntax = regexp.MustCompile(`^(u(8|16|24|32|40|48|56|64)(be|le)?@(\w+))(\+(.*))?$`)
+var fieldSyntax = regexp.MustCompile(`^u(8|16|24|32|40|48|56|64)(be|le)?@(\w+)$`)
 
-func parseCounter(text string) (stream.Format, error) {
-	parts := counterSyntax.FindStringSubmatch(text)
-	if parts == nil || parts[3] == "" && parts[2] != "8" {
-		return nil, errors.New("a counter is a width (u8 to u64, in whole bytes), be or le, @OFFSET and perhaps +STEP, as in u32le@12+100")
+func parseField(text string) (stream.Field, error) {
+	parts := fieldSyntax.FindStringSubmatch(text)
+	if parts == nil || parts[2] == "" && parts[1] != "8" {
+		return stream.Field{}, errors.New("a number is a width (u8 to u64, in whole bytes), be or le, and @OFFSET, as in u32le@12")
 	}
-	bits, _ := strconv.Atoi(parts[2])
-	c := counter{stream.Edit{Encoding: stream.BigEndian, Width: int32(bits / 8)}, parts[1]}
-	if parts[3] == "le" {
-		c.Encoding = stream.LittleEndian
+	bits, _ := strconv.Atoi(parts[1])
+	offset, err := stream.ParseNumber(parts[3])
+	if most := uint64(maxPayload - bits/8); err != nil || offset > most {
+		return stream.Field{}, fmt.Errorf("offset: want a whole number from 0 to %d", most)
 	}
-	offset, err := stream.ParseNumber(parts[4])
-	if most := uint64(maxPayload - c.Width); err != nil || offset > most {
-		return nil, fmt.Errorf("offset: want a whole number from 0 to %d", most)
+	return stream.Field{Offset: int(offset), Width: bits / 8, LittleEndian: parts[2] == "le"}, nil
+}
+
+func parseCounter(text, options string) (_ stream.Format, err error) {
+	place, step, hasStep := strings.Cut(text, "+")
+	c := counter{place: place}
+	if c.field, err = parseField(place); err != nil {
+		return nil, err
 	}
-	c.Offset = int32(offset)
-	if parts[5] != "" {
-		if err := stream.Positive(&c.Step, stream.LowBits(math.MaxUint64, uint8(bits)))(parts[6]); err != nil {
+	if hasStep {
+		if err := stream.Positive(&c.step, c.field.Most())(step); err != nil {
 			return nil, fmt.Errorf("step: %w", err)
 		}
 	}
-	return c, nil
+	err = stream.Options{"key": func(value string) (err error) {
+		if c.key, err = parseField(value); c.key.Offset < c.field.End() && c.field.Offset < c.key.End() {
+			return errors.New("it overlaps the counter")
+		}
+		return err
+	}}.Parse(options)
+	return c, err
 }
 
-func (c counter) String() string { return fmt.Sprintf("at least %d bytes long", c.End()) }
+func (c counter) end() int { return max(c.field.End(), c.key.End()) }
 
-func (c counter) Recognises(payload []byte) bool { return len(payload) >= c.End() }
+func (c counter) String() string { return fmt.Sprintf("at least %d bytes long", c.end()) }
+
+func (c counter) Recognises(payload []byte) bool { return len(payload) >= c.end() }
 
 func (c counter) Read(payload []byte) (stream.Header, bool) {
 	if !c.Recognises(payload) {
 		return stream.Header{}, false
 	}
-	h := stream.Header{Bits: uint8(8 * c.Width)}
-	for i, b := range payload[c.Offset:c.End()] {
-		if c.Encoding == stream.BigEndian {
-			h.Count = h.Count<<8 | uint64(b)
-		} else {
-			h.Count |= uint64(b) << (8 * i)
-		}
-	}
-	return h, true
+	return stream.Header{ID: stream.Identity{c.key.Get(payload)}, Count: c.field.Get(payload), Bits: uint8(8 * c.field.Width), Ordinal: true}, true
 }
 
+func (c counter) ReadTime(payload []byte) (stream.Header, bool) { return c.Read(payload) }
+
 func (c counter) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
-	return append(fields, stream.Range{From: uint64(c.Offset), To: uint64(c.End())})
+	return append(fields, stream.Range{From: uint64(c.field.Offset), To: uint64(c.field.End())})
 }
 
 // Numbering relies on a pass being a whole number of strides.
-func (c counter) Numbering() stream.Numbering { return stream.Numbering{Step: c.Step} }
+func (c counter) Numbering() stream.Numbering {
+	if c.key.Width == 0 {
+		return stream.Numbering{Step: c.step}
+	}
+	return stream.Numbering{Step: c.step, Label: func(id stream.Identity) string { return fmt.Sprintf(" key %d", id[0]) }}
+}
 
 func (c counter) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
 func (c counter) NewPlanner() stream.RulePlanner {
@@ -80,25 +93,26 @@ type counterPlanner struct {
 
 func (p *counterPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	h, ok := p.rule.Read(d.Payload)
-	if ok && p.rule.Step == 0 {
+	if ok && p.rule.step == 0 {
 		p.table.Observe(d, &h)
 	}
 	return ok
 }
 
-func (p *counterPlanner) Plan() (*stream.RulePlan, error) {
-	if rule := p.rule; rule.Step != 0 {
+func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+	if rule := p.rule; rule.step != 0 {
 		return &stream.RulePlan{
-			Steps: []string{fmt.Sprintf("each pass adds %d", rule.Step)},
+			Steps: []string{fmt.Sprintf("each pass adds %d", rule.step)},
+			Clock: &stream.Clock{Ordinal: true, Measured: meter.Time(func(stream.Key, bool) uint64 { return rule.step })},
 			Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
 				if rule.Recognises(d.Payload) {
-					edits = append(edits, rule.Edit)
+					edits = append(edits, rule.field.Edit(rule.step))
 				}
 				return stream.Body, edits
 			},
 		}, nil
 	}
-	plan := stream.NewSeriesPlan(p.rule, p.table)
+	plan, steps := stream.NewSeriesPlan(p.rule, p.table), map[stream.Key]uint64{}
 	var (
 		packets, strays uint64
 		complaint       error
@@ -122,9 +136,11 @@ func (p *counterPlanner) Plan() (*stream.RulePlan, error) {
 		case 4*s.Counts().Reordered > 3*(s.Distinct-1):
 			fault = "counts down"
 		default:
-			e := p.rule.Edit
-			e.Step = s.Span() + s.Stride
-			plan.Add(&s, fmt.Sprintf("each pass adds %d", e.Step), e)
+			step := s.Span() + s.Stride
+			plan.Add(&s, fmt.Sprintf("each pass adds %d", step), p.rule.field.Edit(step))
+			for _, f := range s.Substreams {
+				steps[f.Key] = step
+			}
 			continue
 		}
 		strays += s.Counts().Packets + wild
@@ -134,5 +150,5 @@ func (p *counterPlanner) Plan() (*stream.RulePlan, error) {
 	if 4*strays > packets {
 		return nil, complaint
 	}
-	return plan.Finish(strays)
+	return plan.Finish(strays, &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })})
 }

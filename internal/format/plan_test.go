@@ -274,10 +274,11 @@ func TestACountersStepIsInferredThroughSomeLoss(t *testing.T) {
 // manyCounters is a format whose payloads are all one-byte counters. Byte i counts in steps of i.
 type manyCounters struct{ stream.Format }
 
-func (manyCounters) NewPlanner() stream.RulePlanner      { return manyCounters{} }
-func (manyCounters) Observe(uint64, *pcap.Datagram) bool { return true }
+func (manyCounters) NewPlanner() stream.RulePlanner        { return manyCounters{} }
+func (manyCounters) Observe(uint64, *pcap.Datagram) bool   { return true }
+func (manyCounters) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
 
-func (manyCounters) Plan() (*stream.RulePlan, error) {
+func (manyCounters) Plan(*stream.Meter) (*stream.RulePlan, error) {
 	return &stream.RulePlan{Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
 		for i := range d.Payload {
 			edits = append(edits, stream.Edit{Encoding: stream.BigEndian, Offset: int32(i), Width: 1, Step: uint64(i)})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -23,21 +24,14 @@ const (
 // that counts samples, so the time advances only if the rule names the first.
 type psr struct {
 	attoseconds bool
+	now         bool   // stamp it with the present
 	step        uint64 // attoseconds from one packet to the next; 0 to infer it
 }
 
 func parsePSR(options string) (stream.Format, error) {
 	var p psr
-	err := stream.Options{
-		"attoseconds": func(value string) error {
-			if p.attoseconds = true; value != "" {
-				return errors.New("takes no value")
-			}
-			return nil
-		},
-		"step": stream.Positive(&p.step, math.MaxUint64),
-	}.Parse(options)
-	if err == nil && p.step != 0 && !p.attoseconds {
+	err := stream.Options{"attoseconds": stream.Switch(&p.attoseconds), "now": stream.Switch(&p.now), "step": stream.Positive(&p.step, math.MaxUint64)}.Parse(options)
+	if p.attoseconds = p.attoseconds || p.now; err == nil && p.step != 0 && !p.attoseconds {
 		err = errors.New("step is for the time fields: write psr:attoseconds,step=N")
 	}
 	return p, err
@@ -58,6 +52,29 @@ func (p psr) Read(payload []byte) (stream.Header, bool) {
 		ID:    stream.Identity{uint64(beam), uint64(channel), uint64(destination)},
 		Count: binary.LittleEndian.Uint64(payload), Bits: 64,
 	}, true
+}
+
+func (p psr) ReadTime(payload []byte) (stream.Header, bool) { return p.Read(payload) }
+
+func (psr) SourceFields() []string { return []string{"beam", "channel"} }
+
+func (p psr) SourceField(payload []byte, name string) (stream.Field, bool) {
+	if name == "beam" {
+		return stream.Field{Offset: 58, Width: 2, LittleEndian: true}, p.Recognises(payload)
+	}
+	return stream.Field{Offset: 48, Width: 4, LittleEndian: true}, p.Recognises(payload)
+}
+
+// Follow moves the first frequency with the first channel.
+func (p psr) Follow(payload []byte, name string, change uint64) {
+	if name == "channel" && p.Recognises(payload) {
+		spacing := uint64(binary.LittleEndian.Uint32(payload[20:]))
+		stream.AddLittleEndian(payload[24:32], change*spacing)
+	}
+}
+
+func (psr) Describe(payload []byte, details *stream.Details) {
+	details.SamplesPerCount = float64(binary.LittleEndian.Uint16(payload[56:]))
 }
 
 func (p psr) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
@@ -118,7 +135,7 @@ func (p *psrPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	return true
 }
 
-func (p *psrPlanner) Plan() (*stream.RulePlan, error) {
+func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if p.rule.attoseconds && p.notATime {
 		return nil, errors.New("bytes 8 to 15 are not attoseconds, so this is another revision; pass psr, which advances only the sequence number")
 	}
@@ -139,31 +156,63 @@ func (p *psrPlanner) Plan() (*stream.RulePlan, error) {
 			t.Step += "; the time stays (see psr:attoseconds)"
 			continue
 		}
-		e, err := p.timeEdit(longest[t.Window.Clock], t.Frames())
+		interval, err := p.interval(longest[t.Window.Clock])
 		if err != nil {
 			return nil, err
 		}
+		e := psrTimeEdit(interval, t.Frames())
 		t.Edits = append(t.Edits, e)
 		t.Step += fmt.Sprintf(" and %d.%018d s to the time", e.Step, e.Fraction)
 	}
-	return p.Finish(threads), nil
+	plan := p.Finish(threads, meter)
+	switch {
+	case p.rule.now && (len(longest) > 1 || !p.Shared.Together):
+		return nil, stream.ErrClocksDiffer
+	case p.rule.attoseconds && len(longest) == 1:
+		lead := longest[threads[0].Window.Clock]
+		interval, _ := p.interval(lead) // it has passed above
+		if plan.Clock.Tick = new(big.Rat).Quo(interval, big.NewRat(attosecondsPerSecond, 1)); p.rule.now {
+			p.stampPresent(plan.Clock, threads, lead, interval)
+		}
+	}
+	return plan, nil
 }
 
-// timeEdit adds the time that so many of the thread's packets take.
-func (p *psrPlanner) timeEdit(t *stream.Thread, packets uint64) (stream.Edit, error) {
-	number := func(n uint64) *big.Int { return new(big.Int).SetUint64(n) }
-	elapsed, intervals := number(p.rule.step), uint64(1)
-	if p.rule.step == 0 {
-		times := stream.EndsOf(p.times, &t.Series)
-		elapsed.Mul(big.NewInt(stream.Difference(times.High.seconds, times.Low.seconds, 32)), number(attosecondsPerSecond))
-		elapsed.Add(elapsed, big.NewInt(int64(times.High.attoseconds-times.Low.attoseconds)))
-		intervals = t.Span()
+// interval is the attoseconds from one of the thread's packets to the next.
+func (p *psrPlanner) interval(t *stream.Thread) (*big.Rat, error) {
+	if p.rule.step != 0 {
+		return stream.Fraction(p.rule.step, 1), nil
 	}
-	if intervals == 0 || elapsed.Sign() <= 0 {
-		return stream.Edit{}, fmt.Errorf("%s: the time does not move in the capture; pass psr:attoseconds,step=N, the attoseconds between packets", p.Table.Name(&t.Series))
+	times := stream.EndsOf(p.times, &t.Series)
+	elapsed := big.NewInt(stream.Difference(times.High.seconds, times.Low.seconds, 32))
+	elapsed.Mul(elapsed, big.NewInt(attosecondsPerSecond)).Add(elapsed, big.NewInt(int64(times.High.attoseconds-times.Low.attoseconds)))
+	if t.Span() == 0 || elapsed.Sign() <= 0 {
+		return nil, fmt.Errorf("%s: the time does not move in the capture; pass psr:attoseconds,step=N, the attoseconds between packets", p.Table.Name(&t.Series))
 	}
-	elapsed.Mul(elapsed, number(packets)).Add(elapsed, number(intervals/2)).Div(elapsed, number(intervals))
-	seconds, fraction := elapsed.DivMod(elapsed, number(attosecondsPerSecond), new(big.Int))
+	interval := new(big.Rat).SetFrac(elapsed, new(big.Int).SetUint64(t.Span()))
+	if p.rule.now { // a fraction would be rounded in each of very many units
+		interval.SetInt(stream.Ceiling(interval))
+	}
+	return interval, nil
+}
+
+// psrTimeEdit adds the time that so many packets take.
+func psrTimeEdit(interval *big.Rat, packets uint64) stream.Edit {
+	exact := new(big.Rat).Mul(interval, stream.Fraction(packets, 1))
+	exact.Add(exact, big.NewRat(1, 2))
+	seconds, fraction := new(big.Int).DivMod(new(big.Int).Div(exact.Num(), exact.Denom()), big.NewInt(attosecondsPerSecond), new(big.Int))
 	return stream.Edit{Encoding: psrTimeFields, Offset: psrTimeOffset, Width: 12, Period: 1,
-		Step: seconds.Uint64(), Fraction: fraction.Uint64(), Modulus: attosecondsPerSecond}, nil
+		Step: seconds.Uint64(), Fraction: fraction.Uint64(), Modulus: attosecondsPerSecond}
+}
+
+// stampPresent moves the stream on by whole packets, as if its scan had lasted until now.
+// The seconds are taken to be Unix time.
+func (p *psrPlanner) stampPresent(clock *stream.Clock, threads []*stream.Thread, lead *stream.Thread, interval *big.Rat) {
+	low, packets := stream.EndsOf(p.times, &lead.Series).Low, stream.Difference(lead.CountAt(p.Shared.First), lead.Count(lead.Low), 64)
+	first := new(big.Rat).Mul(clock.Tick, big.NewRat(packets, 1))
+	first.Add(first, stream.Fraction(low.seconds, 1)).Add(first, stream.Fraction(low.attoseconds, attosecondsPerSecond))
+	clock.Stamped, clock.Epoch = true, func(time.Time) *big.Rat { return first }
+	for _, t := range threads {
+		t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: 8, Step: 1}, psrTimeEdit(interval, 1).On(stream.EachUnit))
+	}
 }

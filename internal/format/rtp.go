@@ -3,23 +3,48 @@ package format
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 
 	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/pcap"
 )
 
 const rtpHeaderSize = 12
 
+// The fields of RTP, and of the RTCP sender report that begins a compound packet.
+var (
+	rtpNumber, rtpTimestamp, rtpSSRC = stream.Field{Offset: 2, Width: 2}, stream.Field{Offset: 4, Width: 4}, stream.Field{Offset: 8, Width: 4}
+
+	rtcpSSRC                    = stream.Field{Offset: 4, Width: 4}
+	reportTime, reportTimestamp = stream.Field{Offset: 8, Width: 8}, stream.Field{Offset: 16, Width: 4}
+	reportPackets, reportOctets = stream.Field{Offset: 20, Width: 4}, stream.Field{Offset: 24, Width: 4}
+)
+
 // rtp is the Real-time Transport Protocol.
-type rtp struct{ step uint64 } // from one timestamp to the next; 0 to infer it
+type rtp struct {
+	step uint64 // from one timestamp to the next; 0 to infer it
+	rate uint64 // of the timestamps' clock, in Hz; 0 to infer it
+}
 
 func parseRTP(options string) (stream.Format, error) {
 	var r rtp
-	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32)}.Parse(options)
+	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32), "rate": stream.Positive(&r.rate, math.MaxInt32)}.Parse(options)
 	return r, err
+}
+
+// rtcpLength is the length of the RTCP packet that payload begins with, or 0 if it does not.
+func rtcpLength(payload []byte) int {
+	if len(payload) < 8 || payload[0]>>6 != 2 || payload[1] < 200 || payload[1] > 207 {
+		return 0
+	}
+	if length := 4 + 4*int(binary.BigEndian.Uint16(payload[2:])); length >= 8 && length <= len(payload) {
+		return length
+	}
+	return 0
+}
+
+func isSenderReport(payload []byte) bool {
+	return rtcpLength(payload) >= reportOctets.End() && payload[1] == 200
 }
 
 func (rtp) String() string { return "RTP" }
@@ -42,7 +67,42 @@ func (r rtp) Read(payload []byte) (stream.Header, bool) {
 	return stream.Header{ID: stream.Identity{uint64(ssrc)}, Count: uint64(binary.BigEndian.Uint16(payload[2:])), Bits: 16}, true
 }
 
-func (rtp) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
+func (r rtp) ReadTime(payload []byte) (stream.Header, bool) {
+	h, ok := r.Read(payload)
+	if ok {
+		h.Count, h.Bits = rtpTimestamp.Get(payload), 32
+	}
+	return h, ok
+}
+
+func (rtp) SourceFields() []string { return []string{"ssrc"} }
+
+func (r rtp) SourceField(payload []byte, _ string) (stream.Field, bool) {
+	if isSenderReport(payload) {
+		return rtcpSSRC, true
+	}
+	return rtpSSRC, r.Recognises(payload)
+}
+
+// Follow renames the sender in the rest of a compound RTCP packet.
+func (rtp) Follow(payload []byte, _ string, change uint64) {
+	if !isSenderReport(payload) {
+		return
+	}
+	old := stream.LowBits(rtcpSSRC.Get(payload)-change, 32)
+	for rest := payload[rtcpLength(payload):]; rtcpLength(rest) > 0; rest = rest[rtcpLength(rest):] {
+		if rtcpSSRC.Get(rest) == old {
+			rtcpSSRC.Add(rest, change)
+		}
+	}
+}
+
+func (rtp) Describe(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 }
+
+func (rtp) AppendFields(fields []stream.Range, payload []byte) []stream.Range {
+	if isSenderReport(payload) {
+		return append(fields, stream.Range{From: uint64(reportTime.Offset), To: uint64(reportOctets.End())})
+	}
 	return append(fields, stream.Range{From: 2, To: 8})
 }
 
@@ -66,58 +126,3 @@ func (rtp) Numbering() stream.Numbering {
 }
 
 func (r rtp) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(r) }
-
-func (r rtp) NewPlanner() stream.RulePlanner {
-	return &rtpPlanner{rule: r, numbers: stream.NewTable(r.Numbering()), times: stream.NewTable(stream.Numbering{})}
-}
-
-// An rtpPlanner has the same substreams in both its tables.
-type rtpPlanner struct {
-	rule           rtp
-	numbers, times *stream.Table
-}
-
-func (p *rtpPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
-	h, ok := p.rule.Read(d.Payload)
-	if ok {
-		p.numbers.Observe(d, &h)
-		p.times.Observe(d, &stream.Header{ID: h.ID, Count: uint64(binary.BigEndian.Uint32(d.Payload[4:])), Bits: 32})
-	}
-	return ok
-}
-
-func (p *rtpPlanner) Plan() (*stream.RulePlan, error) {
-	plan := stream.NewSeriesPlan(p.rule, p.numbers)
-	var packets, strays uint64
-	for _, s := range p.numbers.Series(stream.JoinIfNoWorse) {
-		packets += s.Counts().Packets
-		if !s.RunsOn() && (p.rule.step == 0 || s.Distinct > 1) {
-			strays += s.Counts().Packets
-			continue
-		}
-		times := &p.times.Substreams[s.Substreams[0].Index].Sequence
-		if len(s.Substreams) > 1 {
-			times = &p.times.Substreams[s.Substreams[0].Index].Family.Joined
-		}
-		stride := p.rule.step
-		switch {
-		case stride != 0:
-		case times.Even():
-			stride = times.Stride
-		case times.Distinct > 1: // a frame need not last a whole number of ticks
-			stride = stream.RoundedQuotient(times.Span(), times.Distinct-1)
-		default:
-			return nil, fmt.Errorf("%s: all packets have one timestamp; pass rtp:step=N, the ticks from one to the next", p.numbers.Name(&s))
-		}
-		numberStep, timeStep := s.Span()+1, times.Span()+stride
-		plan.Add(&s, fmt.Sprintf("each pass adds %d to the sequence number and %d to the timestamp", numberStep, timeStep),
-			stream.Edit{Encoding: stream.BigEndian, Offset: 2, Width: 2, Step: numberStep}, stream.Edit{Encoding: stream.BigEndian, Offset: 4, Width: 4, Step: timeStep})
-	}
-	switch {
-	case packets == 1 && strays == 1:
-		return nil, errors.New("one packet shows no step; pass rtp:step=N, the ticks from one timestamp to the next")
-	case 2*strays > packets:
-		return nil, errors.New("the payloads are not RTP, as their sequence numbers do not count up; `udpreplay info` suggests a rule")
-	}
-	return plan.Finish(strays)
-}

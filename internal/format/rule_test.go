@@ -22,7 +22,7 @@ func TestBadRules(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                  "want spead, codif",
 		"SPEAD":             "want spead, codif",
-		"spead:fps=1":       `no option "fps"; it takes item and step`,
+		"spead:fps=1":       `no option "fps"; it takes item, now, rate, start, step, sync, src and dst`,
 		"spead:item=3":      "want the timestamp's item ID",
 		"spead:step=0":      "from 1 to",
 		"vdif:fps":          "from 1 to 16777216",

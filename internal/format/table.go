@@ -1,14 +1,16 @@
 // Package format has the payload formats whose counters can be advanced and checked.
 //
 // To add one, write its file and give it a line in the table. The help, the shell
-// completions, `info` and --split follow from that.
+// completions, `info`, `gen`, --clone and --split follow from that.
 package format
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/format/spead"
+	"github.com/udpreplay/udpreplay/internal/generate"
 	"github.com/udpreplay/udpreplay/internal/stream"
 )
 
@@ -18,14 +20,23 @@ const maxPayload = 65527
 // A payload of unknown format is tried against these in order, so those with a magic
 // number come first. parse is given the rule's text after any colon.
 var table = []struct {
-	name  string
-	parse func(options string) (stream.Format, error)
+	name       string
+	parse      func(options string) (stream.Format, error)
+	generators []generate.Generator
 }{
-	{"spead", spead.Parse},
-	{"codif", parseCODIF},
-	{"psr", parsePSR},
-	{"vdif", parseVDIF},
-	{"rtp", parseRTP},
+	{"spead", spead.Parse, spead.Generators},
+	{"codif", parseCODIF, []generate.Generator{codifGenerator}},
+	{"psr", parsePSR, []generate.Generator{psrGenerator}},
+	{"vdif", parseVDIF, []generate.Generator{vdifGenerator}},
+	{"rtp", parseRTP, nil},
+}
+
+// Generators lists the streams that can be made from a description.
+func Generators() (generators []generate.Generator) {
+	for _, entry := range table {
+		generators = append(generators, entry.generators...)
+	}
+	return generators
 }
 
 // Names lists the formats as rules name them.
@@ -46,13 +57,27 @@ func All() (rules []stream.Rule) {
 }
 
 // ParseRule reads a format with options after a colon, such as
-// spead:item=0x1601,step=4096, or a counter, such as u32le@12+100.
-func ParseRule(text string) (stream.Rule, error) {
-	format, err := parseFormat(text)
-	if err != nil {
+// spead:item=0x1601,step=4096, or a counter, such as u32le@12+100. The options
+// src= and dst= keep any rule to some flows.
+func ParseRule(text string) (rule stream.Rule, err error) {
+	name, options, _ := strings.Cut(text, ":")
+	var own []string // the format's options
+	for option := range strings.SplitSeq(options, ",") {
+		if !endpoint.IsMatch(option) {
+			own = append(own, option)
+			continue
+		}
+		match, err := endpoint.ParseMatch(option)
+		if err != nil {
+			return stream.Rule{}, fmt.Errorf("rule %q: %w", text, err)
+		}
+		rule.Flows = append(rule.Flows, match)
+	}
+	if rule.Format, err = parseFormat(name, strings.Join(own, ",")); err != nil {
 		return stream.Rule{}, fmt.Errorf("rule %q: %w", text, err)
 	}
-	return stream.Rule{Text: text, Format: format}, nil
+	rule.Text = text
+	return rule, nil
 }
 
 // ParseRules calls ParseRule for each text.
@@ -64,15 +89,14 @@ func ParseRules(texts []string) (rules []stream.Rule, err error) {
 	return rules, err
 }
 
-func parseFormat(text string) (stream.Format, error) {
-	name, options, _ := strings.Cut(text, ":")
+func parseFormat(name, options string) (stream.Format, error) {
 	for _, entry := range table {
 		if entry.name == name {
 			return entry.parse(options)
 		}
 	}
-	if strings.Contains(text, "@") {
-		return parseCounter(text)
+	if strings.Contains(name, "@") {
+		return parseCounter(name, options)
 	}
 	return nil, fmt.Errorf("want %s, or a counter such as u64be@0 or u32le@12+100", strings.Join(Names(), ", "))
 }

@@ -16,11 +16,14 @@ const (
 )
 
 // vdif is the VLBI Data Interchange Format: little-endian words, one frame in a datagram.
-type vdif struct{ fps uint64 }
+type vdif struct {
+	fps uint64
+	now bool // stamp it with the present
+}
 
 func parseVDIF(options string) (stream.Format, error) {
 	var v vdif
-	err := stream.Options{"fps": stream.Positive(&v.fps, 1<<vdifFrameBits)}.Parse(options)
+	err := stream.Options{"fps": stream.Positive(&v.fps, 1<<vdifFrameBits), "now": stream.Switch(&v.now)}.Parse(options)
 	return v, err
 }
 
@@ -74,6 +77,30 @@ func (v vdif) Read(payload []byte) (stream.Header, bool) {
 	}, true
 }
 
+func (v vdif) ReadTime(payload []byte) (stream.Header, bool) { return v.Read(payload) }
+
+func (vdif) SourceFields() []string { return []string{"station", "thread"} }
+
+func (vdif) SourceField(payload []byte, name string) (stream.Field, bool) {
+	start, ok := vdifStart(payload)
+	if name == "station" {
+		return stream.Field{Offset: start + 12, Width: 2, LittleEndian: true}, ok
+	}
+	return stream.Field{Offset: start + 14, Width: 2, LittleEndian: true, Bits: 10}, ok
+}
+
+func (vdif) SerialField(payload []byte) (stream.Field, bool) {
+	start, _ := vdifStart(payload)
+	return stream.Field{Width: vtpSize, LittleEndian: true}, start == vtpSize
+}
+
+func (vdif) Describe(payload []byte, details *stream.Details) {
+	start, _ := vdifStart(payload)
+	frame := payload[start:]
+	legacy, channels, bits, parts := int(frame[3]>>6&1), uint64(1)<<(frame[11]&31), uint64(frame[15]>>2&31+1), uint64(frame[15]>>7+1)
+	details.SamplesPerCount = float64(8*(len(frame)-32+16*legacy)) / float64(channels*bits*parts)
+}
+
 func (vdif) Recognises(payload []byte) bool {
 	_, ok := vdifStart(payload)
 	return ok
@@ -115,14 +142,17 @@ var vdifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes u
 	binary.LittleEndian.PutUint32(field[4:], second&^frameMask|uint32(frame))
 }}
 
+var vdifLayout = timeLayout{vdifTime, stream.Field{Width: 4, LittleEndian: true, Bits: vdifSecondBits}, stream.Field{Offset: 7, Width: 1, Bits: 6}}
+
 func (v vdif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(v) }
 
 func (v vdif) NewPlanner() stream.RulePlanner {
-	return &vdifPlanner{FramePlanner: stream.NewFramePlanner(v), vtp: stream.NewTable(stream.Numbering{Step: 1})}
+	return &vdifPlanner{FramePlanner: stream.NewFramePlanner(v), now: v.now, vtp: stream.NewTable(stream.Numbering{Step: 1})}
 }
 
 type vdifPlanner struct {
 	stream.FramePlanner
+	now     bool
 	vtp     *stream.Table
 	vtpEnds []stream.Ends[uint64]
 }
@@ -142,7 +172,7 @@ func (p *vdifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	return true
 }
 
-func (p *vdifPlanner) Plan() (*stream.RulePlan, error) {
+func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	threads, err := p.Threads()
 	if err != nil {
 		return nil, err
@@ -156,7 +186,7 @@ func (p *vdifPlanner) Plan() (*stream.RulePlan, error) {
 	}
 	sharing := make([][]*stream.Thread, len(counters))
 	for _, t := range threads {
-		t.Edits = []stream.Edit{t.TimeEdit(vdifTime)}
+		t.Edits = []stream.Edit{t.TimeEdit(vdifTime, t.Window.Span)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d a second", units.Count(t.Frames(), "frame"), t.Rate.Frames)
 		if f := t.Substreams[0]; f.Start == vtpSize {
 			i := counterOf[stream.Key{Flow: f.Key.Flow}]
@@ -172,9 +202,17 @@ func (p *vdifPlanner) Plan() (*stream.RulePlan, error) {
 		for _, t := range threads {
 			t.Edits = append(t.Edits, stream.Edit{Encoding: stream.LittleEndian, Width: vtpSize, Step: step})
 			t.Step += fmt.Sprintf(", and %d to the VTP counter", step)
+			if p.now { // so that it does not fall back from one run to the next
+				perUnit := (step*p.Shared.Unit + t.Window.Span - 1) / t.Window.Span
+				t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: vtpSize, Step: perUnit})
+			}
 		}
 	}
-	return p.Finish(threads), nil
+	plan := p.Finish(threads, meter)
+	if p.now {
+		err = vdifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+	}
+	return plan, err
 }
 
 // lostEndOfSecond reports whether threads that share a VTP counter were inferred

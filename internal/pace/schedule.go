@@ -19,7 +19,11 @@ type Schedule struct {
 
 // NewSchedule spreads units evenly over nanoseconds. Both are finite and above zero.
 func NewSchedule(units, nanoseconds float64) Schedule {
-	period := new(big.Rat).Quo(new(big.Rat).SetFloat64(nanoseconds), new(big.Rat).SetFloat64(units))
+	return NewExactSchedule(new(big.Rat).Quo(new(big.Rat).SetFloat64(nanoseconds), new(big.Rat).SetFloat64(units)))
+}
+
+// NewExactSchedule gives each unit that many nanoseconds.
+func NewExactSchedule(period *big.Rat) Schedule {
 	// Rounding up keeps a due time that is a whole number from falling just below it.
 	fixed := new(big.Int).Lsh(period.Num(), 64)
 	fixed.Add(fixed, period.Denom()).Sub(fixed, big.NewInt(1)).Quo(fixed, period.Denom())
@@ -28,6 +32,12 @@ func NewSchedule(units, nanoseconds float64) Schedule {
 	}
 	fraction := new(big.Int).And(fixed, new(big.Int).SetUint64(math.MaxUint64))
 	return Schedule{whole: fixed.Rsh(fixed, 64).Uint64(), fraction: fraction.Uint64()}
+}
+
+// Wrapping is like Due, but wraps at 64 bits, so that only differences mean something.
+func (s Schedule) Wrapping(total uint64) uint64 {
+	part, _ := bits.Mul64(total, s.fraction)
+	return total*s.whole + part
 }
 
 // Due is the time at which total units have passed, and at most Never.

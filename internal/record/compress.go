@@ -39,6 +39,12 @@ func newCompressor(name string) (c *compressor, err error) {
 	return c, err
 }
 
+// Compresses reports whether a recording of that name is compressed.
+func Compresses(name string) bool {
+	c, _ := newCompressor(name)
+	return c != nil
+}
+
 // NameWarning is empty unless a name promises a compression that recordings do not have.
 func NameWarning(name string) string {
 	if ext := filepath.Ext(name); ext == ".xz" || ext == ".bz2" {

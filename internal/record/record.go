@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"io"
 	"net/netip"
 	"os"
 	"sync/atomic"
@@ -49,6 +50,17 @@ func Create(ctx context.Context, name string, force bool) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
+	w, err := begin(file, compressor)
+	if err != nil && created { // it is no capture, and would stand in the way of the next try
+		_ = os.Remove(name)
+	}
+	return w, err
+}
+
+// Into starts a plain capture in a file that is open, such as standard output. The Writer owns it from then on.
+func Into(file *os.File) (*Writer, error) { return begin(file, nil) }
+
+func begin(file *os.File, compressor *compressor) (_ *Writer, err error) {
 	w := &Writer{file: file, compressor: compressor, templates: map[frame.Flow]*frame.Template{}, buffer: make([]byte, 0, bufferSize)}
 	var header [fileHeader]byte
 	le.PutUint32(header[0:], nanosecondMagic)
@@ -58,10 +70,10 @@ func Create(ctx context.Context, name string, force bool) (*Writer, error) {
 	le.PutUint32(header[20:], linkEthernet)
 	if _, w.size, err = w.store(header[:]); err != nil {
 		_ = file.Close()
-		if created { // it is no capture, and would stand in the way of the next try
-			_ = os.Remove(name)
-		}
 		return nil, fmt.Errorf("record: %w", err)
+	}
+	if end, err := file.Seek(0, io.SeekCurrent); err == nil { // it may have held something before
+		w.size = max(w.size, end)
 	}
 	return w, nil
 }

@@ -13,7 +13,7 @@ import "unsafe"
 
 // A Packet is an index entry. It lives in the slab that holds its frame.
 type Packet struct {
-	Time  int64  // ns after the first packet of the pass; never less than the previous one's
+	Time  int64  // since the start of the pass; never less than the previous one's
 	Bytes uint64 // payload bytes of the pass before this packet
 	Path  uint32 // where it goes, as an index of the caller's table
 	back  uint32 // distance from the payload up to this entry

@@ -61,8 +61,8 @@ func NewChecker(rules []Rule) *Checker {
 // while a source's bounded list of holes grows.
 func (c *Checker) Observe(d *pcap.Datagram) {
 	known := false
-	for _, checker := range c.checkers {
-		known = checker.Observe(d) || known
+	for i, checker := range c.checkers {
+		known = c.rules[i].appliesTo(d) && checker.Observe(d) || known
 	}
 	if !known {
 		c.foreign++

@@ -17,14 +17,30 @@ var (
 	LittleEndian = &Encoding{func(e *Edit, field []byte, passes uint64) { AddLittleEndian(field, e.Step*passes) }}
 )
 
-// An Edit is what one pass adds to one field.
+// An Occasion says when an edit is made.
+type Occasion uint8
+
+const (
+	EachPass Occasion = iota
+	Once              // when the stream is first stamped
+	EachUnit          // for each Clock.Unit by which stamping moves the stream
+)
+
+// An Edit is what is added to one field on each occasion.
 type Edit struct {
+	When          Occasion
 	Encoding      *Encoding
 	Offset, Width int32  // in bytes
 	Step          uint64 // for a time: the whole periods
 	// A time also has a fraction, which carries at modulus.
 	Fraction, Modulus uint64
 	Period            uint64 // in seconds
+}
+
+// On returns the same edit for another occasion.
+func (e Edit) On(when Occasion) Edit {
+	e.When = when
+	return e
 }
 
 func (e *Edit) End() int { return int(e.Offset + e.Width) }

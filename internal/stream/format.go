@@ -7,6 +7,7 @@ package stream
 import (
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -14,6 +15,11 @@ import (
 type Rule struct {
 	Text   string
 	Format Format
+	Flows  endpoint.Filter // those that it applies to
+}
+
+func (r *Rule) appliesTo(d *pcap.Datagram) bool {
+	return len(r.Flows) == 0 || r.Flows.Passes(d.Src, d.Dst, true)
 }
 
 // String returns the rule as it was written.
@@ -25,6 +31,8 @@ type Format interface {
 	Recognises(payload []byte) bool
 	// AppendFields adds what may advance in a payload that it recognises.
 	AppendFields(fields []Range, payload []byte) []Range
+	// ReadTime gives the count that best shows the passing of time.
+	ReadTime(payload []byte) (Header, bool)
 	NewPlanner() RulePlanner
 	NewChecker() RuleChecker
 }
@@ -34,6 +42,40 @@ type NumberedFormat interface {
 	Format
 	Read(payload []byte) (Header, bool)
 	Numbering() Numbering
+}
+
+// An Identified format has named fields that tell its sources apart.
+type Identified interface {
+	SourceFields() []string
+	// SourceField finds one of those in a payload, which may be of any format.
+	SourceField(payload []byte, name string) (Field, bool)
+	// Describe adds what a payload of the format shows.
+	Describe(payload []byte, details *Details)
+}
+
+// A Follower is a format in which other fields depend on a source field.
+type Follower interface {
+	// Follow amends them, after the named field has grown by change.
+	Follow(payload []byte, name string, change uint64)
+}
+
+// A Serial format may have a number that runs through all packets of a sending host.
+type Serial interface {
+	SerialField(payload []byte) (Field, bool)
+}
+
+// A Heaped format sends heaps of several packets, of which only the first need have the source fields.
+type Heaped interface {
+	HeapOf(payload []byte) (Heap, bool)
+}
+
+// A Heap is what one packet shows of the heap that it belongs to.
+type Heap struct {
+	Counter Field
+	ID      Identity
+	First   bool // the packet is the heap's first
+	// Common says that the heap is for the whole stream, as descriptors and stop heaps are.
+	Common bool
 }
 
 // A Splitter is a format that can tell where a merged payload's first datagram
@@ -70,6 +112,8 @@ type Header struct {
 	Bits  uint8     // count wraps at this width
 	Start int       // payload offset of the format's own header
 	Rate  FrameRate // as far as the header or the rule states it
+	// Ordinal says that the count numbers packets or heaps, and so is no measure of time.
+	Ordinal bool
 }
 
 // A Numbering says how a format counts.
@@ -89,12 +133,14 @@ type Numbering struct {
 type RulePlanner interface {
 	// Observe reports whether the datagram is of the format.
 	Observe(index uint64, d *pcap.Datagram) bool
-	Plan() (*RulePlan, error)
+	// Plan is given a Meter that has seen the same datagrams.
+	Plan(meter *Meter) (*RulePlan, error)
 }
 
 // A RulePlan is one rule's part of a Plan.
 type RulePlan struct {
 	Steps []string
+	Clock *Clock
 	// Place says when a datagram is sent, and appends an edit for each field that advances.
 	Place func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit)
 }

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"fmt"
+	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -11,10 +12,12 @@ import (
 type FramePlanner struct {
 	Format NumberedFormat
 	Table  *Table
+	// Shared is set by Threads.
+	Shared SharedTime
 }
 
 func NewFramePlanner(f NumberedFormat) FramePlanner {
-	return FramePlanner{f, NewTable(f.Numbering())}
+	return FramePlanner{Format: f, Table: NewTable(f.Numbering())}
 }
 
 // A Thread is a source with the window that it keeps.
@@ -39,11 +42,15 @@ func (t *Thread) tick(count uint64) int64 {
 // Frames is how many each pass adds.
 func (t *Thread) Frames() uint64 { return t.Window.Span / t.Window.Stride }
 
-// TimeEdit advances the 8 bytes of seconds and frame number that start a header.
-func (t *Thread) TimeEdit(encoding *Encoding) Edit {
+// TimeEdit adds so many ticks to the 8 bytes of seconds and frame number that start a header.
+func (t *Thread) TimeEdit(encoding *Encoding, ticks uint64) Edit {
+	frames := ticks / t.Window.Stride
 	return Edit{Encoding: encoding, Offset: int32(t.Substreams[0].Start), Width: 8, Period: t.Rate.Seconds,
-		Step: t.Frames() / t.Rate.Frames, Fraction: t.Frames() % t.Rate.Frames, Modulus: t.Rate.Frames}
+		Step: frames / t.Rate.Frames, Fraction: frames % t.Rate.Frames, Modulus: t.Rate.Frames}
 }
+
+// CountAt is the count at a tick, for a format that has no frame numbers.
+func (t *Thread) CountAt(tick int64) uint64 { return LowBits(t.reference+uint64(tick), t.Bits) }
 
 // Threads aligns the sources.
 func (p *FramePlanner) Threads() ([]*Thread, error) {
@@ -84,11 +91,13 @@ func (p *FramePlanner) Threads() ([]*Thread, error) {
 		threads, extents = append(threads, t), append(extents, &t.Window)
 	}
 	Align(extents)
+	p.Shared = Share(extents)
 	return threads, nil
 }
 
-// Finish makes the plan, once each thread has its edits and its step in words.
-func (p *FramePlanner) Finish(threads []*Thread) *RulePlan {
+// Finish makes the plan, once each thread has its edits and its step in words. Its clock
+// has a Tick if the format has frame numbers.
+func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) *RulePlan {
 	var (
 		plan    RulePlan
 		steps   StepList
@@ -121,7 +130,39 @@ func (p *FramePlanner) Finish(threads []*Thread) *RulePlan {
 		}
 		return Body, append(edits, t.Edits...)
 	}
+	shared := p.Shared
+	plan.Clock = &Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit}
+	plan.Clock.Measured = meter.Time(func(key Key, _ bool) uint64 {
+		if t := byFlow[key]; t != nil && t.Window.Span == shared.Ticks {
+			return t.Frames()
+		}
+		return 0
+	})
+	plan.Clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
+		h, ok := format.Read(d.Payload)
+		if t := byFlow[keyOf(d, &h)]; ok && t != nil {
+			return shared.Since(&t.Window, t.tick(h.Count))
+		}
+		return 0, false
+	}
+	if p.Table.FrameBits != 0 {
+		plan.Clock.Tick = big.NewRat(1, threads[0].ticksPerSecond)
+	}
 	return &plan
+}
+
+// FirstPeriod says in which period the shared time begins, by the captured seconds at its
+// start, and how many ticks into it. It fails unless the threads can be moved as one.
+func (p *FramePlanner) FirstPeriod(threads []*Thread) (seconds, ticks uint64, err error) {
+	lead := threads[0]
+	for _, t := range threads {
+		if !p.Shared.Together || t.Rate.Seconds != lead.Rate.Seconds || p.Shared.Unit%t.Window.Stride != 0 {
+			return 0, 0, ErrClocksDiffer
+		}
+	}
+	period := lead.ticksPerSecond * int64(lead.Rate.Seconds)
+	within := (p.Shared.First%period + period) % period
+	return lead.reference>>lead.frameBits + uint64((p.Shared.First-within)/lead.ticksPerSecond), uint64(within), nil
 }
 
 // Ends holds what a second field was in a substream's lowest and highest packets.

@@ -1,11 +1,15 @@
 package stream
 
 import (
+	"errors"
 	"fmt"
 	"maps"
+	"math/big"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 // Options maps each option of a format to the function that parses its value.
@@ -19,7 +23,7 @@ func (set Options) Parse(text string) error {
 		name, value, _ := strings.Cut(option, "=")
 		take, known := set[name]
 		if !known {
-			return fmt.Errorf("no option %q; it takes %s", name, strings.Join(slices.Sorted(maps.Keys(set)), " and "))
+			return fmt.Errorf("no option %q; it takes %s", name, strings.Join(append(slices.Sorted(maps.Keys(set)), "src"), ", ")+" and dst")
 		}
 		if err := take(value); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
@@ -37,6 +41,24 @@ func Positive(into *uint64, most uint64) func(string) error {
 		}
 		*into = n
 		return nil
+	}
+}
+
+// Switch returns a parser of an option that has no value.
+func Switch(into *bool) func(string) error {
+	return func(text string) error {
+		if *into = true; text != "" {
+			return errors.New("takes no value")
+		}
+		return nil
+	}
+}
+
+// Frequency returns a parser of an option whose value is in Hz.
+func Frequency(into **big.Rat) func(string) error {
+	return func(text string) (err error) {
+		*into, err = units.ParseFrequency(text)
+		return err
 	}
 }
 

@@ -32,6 +32,7 @@ type Recipe uint32
 type Plan struct {
 	steps []string
 	rules []*RulePlan
+	clock *Clock
 
 	// Each Recipe is an earlier one with one more edit. It is an index of recipes, which
 	// only grows.
@@ -50,7 +51,8 @@ type extension struct {
 type recipe struct {
 	words  []wordEdit
 	others []Edit
-	end    int // of the last field
+	stamps []Edit // those that are not made in each pass
+	end    int    // of the last field
 }
 
 // A wordEdit is the quick form of the usual edit: one load and one store, of the
@@ -63,8 +65,16 @@ type wordEdit struct {
 func newPlan(rules []*RulePlan, steps []string) *Plan {
 	p := &Plan{rules: rules, steps: steps, extended: map[extension]Recipe{}}
 	p.recipes.Store(&[]recipe{{}})
+	for _, rule := range rules {
+		if rule.Clock.rank() > p.clock.rank() {
+			p.clock = rule.Clock
+		}
+	}
 	return p
 }
+
+// Clock is that of the rule which best tells the time of a pass. It may be nil.
+func (p *Plan) Clock() *Clock { return p.clock }
 
 // Steps returns lines that say what each pass adds, and what is left out.
 func (p *Plan) Steps() []string { return p.steps }
@@ -97,9 +107,12 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 	}
 	recipes := *p.recipes.Load()
 	r := recipes[base]
-	if r.end = max(r.end, e.End()); e.Encoding == BigEndian && e.End() >= 8 {
+	switch r.end = max(r.end, e.End()); {
+	case e.When != EachPass:
+		r.stamps = append(slices.Clip(r.stamps), e)
+	case e.Encoding == BigEndian && e.End() >= 8:
 		r.words = append(slices.Clip(r.words), wordEdit{e.End() - 8, LowBits(math.MaxUint64, uint8(8*e.Width)), e.Step})
-	} else {
+	default:
 		r.others = append(slices.Clip(r.others), e)
 	}
 	p.extended[extension{base, e}] = Recipe(len(recipes))
@@ -134,13 +147,46 @@ func (p *Plan) Advance(number Recipe, payload []byte, checksum *[2]byte, passes 
 
 func (r *recipe) advanceOthers(change frame.Change, payload []byte, passes uint64) frame.Change {
 	for i := range r.others {
-		e := &r.others[i]
-		field := payload[e.Offset:e.End()]
-		before := frame.Sum(field)
-		e.Encoding.Add(e, field, passes)
-		change = change.With(int(e.Offset), uint64(before), uint64(frame.Sum(field)))
+		change = r.others[i].apply(change, payload, passes)
 	}
 	return change
+}
+
+func (e *Edit) apply(change frame.Change, payload []byte, times uint64) frame.Change {
+	field := payload[e.Offset:e.End()]
+	before := frame.Sum(field)
+	e.Encoding.Add(e, field, times)
+	return change.With(int(e.Offset), uint64(before), uint64(frame.Sum(field)))
+}
+
+// A Stamp says how far a stream's times have been moved from the captured ones. The
+// zero Stamp is not at all.
+type Stamp uint64
+
+// StampOf is the Stamp after the edits that are made Once, and so many units.
+func StampOf(units uint64) Stamp { return Stamp(units + 1) }
+
+// Units is how many of the clock's units the Stamp has added.
+func (s Stamp) Units() uint64 { return Excess(uint64(s), 1) }
+
+// Restamp moves a payload from one Stamp to a later one. It is otherwise like Advance,
+// and the two may come in any order.
+func (p *Plan) Restamp(number Recipe, payload []byte, checksum *[2]byte, from, to Stamp) {
+	r := &(*p.recipes.Load())[number]
+	if len(payload) < r.end {
+		return
+	}
+	var change frame.Change
+	for i := range r.stamps {
+		if e := &r.stamps[i]; e.When == EachUnit {
+			change = e.apply(change, payload, to.Units()-from.Units())
+		} else if from == 0 {
+			change = e.apply(change, payload, 1)
+		}
+	}
+	if checksum != nil {
+		change.Amend(checksum)
+	}
 }
 
 // StepList gathers a line for each source, and one for all that agree.

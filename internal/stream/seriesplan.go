@@ -26,11 +26,11 @@ func (p *SeriesPlan) Add(s *Series, step string, edits ...Edit) {
 }
 
 // Finish takes the number of packets in the sources that were not added.
-func (p *SeriesPlan) Finish(strays uint64) (*RulePlan, error) {
+func (p *SeriesPlan) Finish(strays uint64, clock *Clock) (*RulePlan, error) {
 	if p.table.Overflow > 0 {
 		return nil, ErrTooManySources
 	}
-	plan := &RulePlan{Steps: p.steps.Lines(), Place: p.place}
+	plan := &RulePlan{Steps: p.steps.Lines(), Place: p.place, Clock: clock}
 	if strays > 0 {
 		plan.Steps = append(plan.Steps, "sent unchanged: "+units.Count(strays, "datagram")+" in which nothing counts up")
 	}

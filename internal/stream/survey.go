@@ -14,7 +14,9 @@ type Survey struct {
 
 type candidate struct {
 	Rule
-	checker RuleChecker
+	checker   RuleChecker
+	meter     *Meter
+	describer *describer // nil if the format has no identities
 	volume
 }
 
@@ -28,6 +30,10 @@ type Findings struct {
 	Split   string   // for --split; "" unless the capture looks merged
 	Sources []Result // with the gaps that the capture already has
 	Totals  Totals
+	Details Details
+	// Seconds is how long the format's payloads take at the rate of its whole steps, or 0
+	// if it has none.
+	Seconds float64
 }
 
 // NewSurvey tries each payload against the rules, in their order.
@@ -63,9 +69,15 @@ func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {
 			break
 		}
 		if c.checker == nil {
-			c.checker = c.Format.NewChecker()
+			c.checker, c.meter = c.Format.NewChecker(), newMeter(c.Format)
+			if identified, ok := c.Format.(Identified); ok {
+				c.describer = newDescriber(identified)
+			}
 		}
 		c.checker.Observe(d)
+		if c.meter.observe(d); c.describer != nil {
+			c.describer.observe(d.Payload)
+		}
 		c.add(d)
 		s.all.add(d)
 		taken = true
@@ -97,6 +109,9 @@ func (s *Survey) Findings() Findings {
 		findings.Format, findings.Rule = c.Format.String(), c.Text
 		checker := Checker{[]Rule{c.Rule}, []RuleChecker{c.checker}, s.all.datagrams - c.datagrams}
 		findings.Sources, findings.Totals = checker.Results(), checker.Totals()
+		if findings.Seconds = c.meter.seconds(); c.describer != nil {
+			findings.Details = c.describer.finish(c.meter)
+		}
 		break
 	}
 	return findings

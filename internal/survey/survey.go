@@ -116,8 +116,9 @@ func (s *Survey) flow(endpoints Endpoints) *tally {
 	return flow
 }
 
-// Result sums up what has been added.
-func (s *Survey) Result() Result {
+// Result sums up what has been added. If the payloads' counters show how many seconds the
+// traffic stands for, counted says so, and else it is 0.
+func (s *Survey) Result(counted float64) Result {
 	all, timed := s.total.all, s.total.timed.packets
 	r := Result{
 		Duration: s.latest - s.earliest, LongestGap: s.longestGap, Untimed: all.packets - timed, Backward: s.backward,
@@ -133,6 +134,10 @@ func (s *Survey) Result() Result {
 	if r.Duration > 0 {
 		meanGap := r.Duration / time.Duration(timed-1)
 		seconds = r.Duration.Seconds() * float64(timed) / float64(timed-1)
+		// Traffic in bursts has a silence after the last one too.
+		if slack := 2 * r.LongestGap; counted > 0 && timed == all.packets {
+			seconds = min(max(counted, (r.Duration-slack).Seconds(), r.Duration.Seconds()/2), (r.Duration + slack).Seconds())
+		}
 		if window = chooseWindow(r.Duration, meanGap); window != noWindow {
 			r.PeakWindow = windows[window]
 		}

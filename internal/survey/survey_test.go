@@ -19,7 +19,7 @@ func surveyOf(datagrams []pcap.Datagram) Result {
 	for i := range datagrams {
 		s.Add(&datagrams[i])
 	}
-	return s.Result()
+	return s.Result(0)
 }
 
 func expect[T any](t *testing.T, what string, got, want T) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -45,6 +47,40 @@ func ParseRate(text string) (float64, error) {
 		return 0, errors.New("want a number of 0 or more, such as 1e6, 2.5M or 100k")
 	}
 	return value, nil
+}
+
+var exactNumber = regexp.MustCompile(`^(\d{1,30}(\.\d{0,30})?|\.\d{1,30})([eE][-+]?\d{1,2})?$`)
+
+// ParseExact reads a number that is not negative, as for ParseRate but with no rounding.
+func ParseExact(text string) (*big.Rat, bool) {
+	factor := big.NewRat(1, 1)
+	for _, s := range decimal {
+		if number, ok := strings.CutSuffix(text, s.text); ok {
+			text, factor = number, new(big.Rat).SetFloat64(s.factor)
+			break
+		}
+	}
+	if !exactNumber.MatchString(text) {
+		return nil, false
+	}
+	value, _ := new(big.Rat).SetString(text)
+	return value.Mul(value, factor), true
+}
+
+// ParseFrequency reads an exact number of Hz, which may be a fraction: 1712e6, 1.712G or 32e6/27.
+func ParseFrequency(text string) (*big.Rat, error) {
+	above, below, isFraction := strings.Cut(text, "/")
+	if !isFraction {
+		below = "1"
+	}
+	value, aboveOK := ParseExact(above)
+	divisor, belowOK := ParseExact(below)
+	if aboveOK && belowOK && divisor.Sign() > 0 {
+		if hertz, _ := value.Quo(value, divisor).Float64(); hertz >= 1e-3 && hertz <= 1e15 {
+			return value, nil
+		}
+	}
+	return nil, errors.New("want a frequency from 0.001 to 1e15 Hz, such as 1712e6, 1.712G or 32e6/27")
 }
 
 // ParseCount reads a whole number, written as for ParseRate.

@@ -11,16 +11,17 @@ import (
 // A checker finds incomplete heaps by their bytes, and lost heaps by their
 // timestamps. Heap counters are strided and shared, so their gaps say nothing.
 type checker struct {
-	rule    format
-	heaps   *assembler
-	times   *stream.Table
-	packets uint64
-	retired []heapTally // by sender
-	steps   []stepTally // by substream
+	rule     format
+	heaps    *assembler
+	times    *stream.Table
+	stations stream.RuleChecker
+	packets  uint64
+	retired  []heapTally // by sender
+	steps    []stepTally // by substream
 }
 
 func (s format) NewChecker() stream.RuleChecker {
-	c := &checker{rule: s, times: stream.NewTable(s.numbering())}
+	c := &checker{rule: s, times: stream.NewTable(s.numbering()), stations: stream.NewNumberedChecker(stations{s})}
 	c.heaps = newAssembler(func(h *heap) { tally(&c.retired, h) })
 	return c
 }
@@ -60,7 +61,7 @@ func tally(bySender *[]heapTally, h *heap) {
 func (c *checker) Observe(d *pcap.Datagram) bool {
 	var p packet
 	if !c.rule.read(d.Payload, &p) {
-		return false
+		return c.stations.Observe(d)
 	}
 	if h := c.heaps.add(c.packets, d, &p); h != nil {
 		f := c.times.Find(h.owner.key, p.bits) // there is room for every sender
@@ -72,9 +73,12 @@ func (c *checker) Observe(d *pcap.Datagram) bool {
 	return true
 }
 
-func (c *checker) Unchecked() uint64 { return c.heaps.overflow + c.times.Unchecked() }
+func (c *checker) Unchecked() uint64 {
+	return c.heaps.overflow + c.times.Unchecked() + c.stations.Unchecked()
+}
 
 func (c *checker) Report(visit func(stream.Counts, func() (string, string))) {
+	c.stations.Report(visit)
 	bySender := slices.Clone(c.retired)
 	element(&bySender, len(c.heaps.senders))
 	for h := range c.heaps.remembered() {

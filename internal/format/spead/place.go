@@ -15,6 +15,8 @@ type plan struct {
 	// hostWindows serves packets that repeat only some of their heap's items,
 	// or come from another socket than its first.
 	hostWindows map[frame.Flow]*timeWindow
+	// Stamping adds these to timestamps: at first, and for each unit.
+	once, unit uint64
 }
 
 type exceptionKey struct {
@@ -35,11 +37,11 @@ func newPlan(rule format) *plan {
 		exceptions: map[exceptionKey][]exception{}}
 }
 
-func appendEdit(edits []stream.Edit, offset int32, bits uint8, step uint64) []stream.Edit {
+func appendEdit(edits []stream.Edit, offset int32, bits uint8, step uint64, when stream.Occasion) []stream.Edit {
 	if step == 0 {
 		return edits
 	}
-	return append(edits, stream.Edit{Encoding: stream.BigEndian, Offset: offset, Width: int32(bits / 8), Step: step})
+	return append(edits, stream.Edit{When: when, Encoding: stream.BigEndian, Offset: offset, Width: int32(bits / 8), Step: step})
 }
 
 func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
@@ -60,7 +62,7 @@ func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (strea
 	position := p.counters.position(pkt.counter, pkt.bits)
 	// A stop heap that is numbered below the others is unique as it is.
 	if r := p.counters.nearest(d.Src, position); role != stream.Closing || position >= r.low {
-		edits = appendEdit(edits, pkt.counterAt, pkt.bits, r.step)
+		edits = appendEdit(edits, pkt.counterAt, pkt.bits, r.step, stream.EachPass)
 	}
 	if pkt.timeAt == 0 {
 		return role, edits
@@ -70,7 +72,9 @@ func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (strea
 		w = p.hostWindows[hostFlow]
 	}
 	if w != nil {
-		edits = appendEdit(edits, pkt.timeAt, pkt.bits, w.Span)
+		edits = appendEdit(edits, pkt.timeAt, pkt.bits, w.Span, stream.EachPass)
+		edits = appendEdit(edits, pkt.timeAt, pkt.bits, p.once, stream.Once)
+		edits = appendEdit(edits, pkt.timeAt, pkt.bits, p.unit, stream.EachUnit)
 		if role == stream.Body && !w.Keeps(w.tick(pkt.timestamp)) {
 			role = stream.Trimmed
 		}

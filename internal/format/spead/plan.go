@@ -20,6 +20,7 @@ type planner struct {
 	heaps      *assembler
 	times      *stream.Table
 	series     []*heapSeries // by sender
+	stations   stationPlanner
 	begun      bool
 	timeInData bool
 
@@ -40,17 +41,17 @@ type heapRecord struct {
 
 func (s format) NewPlanner() stream.RulePlanner {
 	if s.item == counterItem { // it advances anyway
-		s = format{}
+		s = format{timing: s.timing}
 	}
 	p := &planner{rule: s, times: stream.NewTable(s.numbering()), result: newPlan(s)}
-	p.heaps = newAssembler(p.retire)
+	p.heaps, p.stations = newAssembler(p.retire), stationPlanner{FramePlanner: stream.NewFramePlanner(stations{s}), rule: s}
 	return p
 }
 
 func (p *planner) Observe(index uint64, d *pcap.Datagram) bool {
 	var pkt packet
 	if !p.rule.read(d.Payload, &pkt) {
-		return false
+		return p.stations.observe(d)
 	}
 	if !p.begun {
 		p.begun, p.result.counters.reference = true, pkt.counter
@@ -108,7 +109,13 @@ func (p *planner) except(r heapRecord, remember bool) {
 	}
 }
 
-func (p *planner) Plan() (*stream.RulePlan, error) {
+func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+	switch hasStations := len(p.stations.Table.Substreams) > 0; {
+	case hasStations && p.begun:
+		return nil, errors.New("the capture has both SKA-Low station packets and ordinary heaps; give each a rule for its own flows, such as spead:dst=:4660")
+	case hasStations:
+		return p.stations.plan(meter)
+	}
 	for h := range p.heaps.remembered() {
 		p.retire(h)
 	}
@@ -145,7 +152,13 @@ func (p *planner) Plan() (*stream.RulePlan, error) {
 		kept = append(kept, l)
 	}
 	p.result.counters.choose(kept)
-	return &stream.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place}, nil
+	plan := &stream.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place}
+	if len(sources) == 0 {
+		plan.Clock, err = p.counterClock(kept, meter)
+	} else {
+		plan.Clock, err = p.timestampClock(sources, meter)
+	}
+	return plan, err
 }
 
 func (p *planner) steps(sources []stream.Series, kept []*heapSeries) []string {

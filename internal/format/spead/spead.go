@@ -16,13 +16,17 @@ const (
 	heapLengthItem    = 2
 	offsetItem        = 3
 	payloadLengthItem = 4
+	descriptorItem    = 5
 	controlItem       = 6
 
 	// These are MeerKAT's conventions.
 	timestampItem = 0x1600
 	digitiserItem = 0x3101
+	statusItem    = 0x3102
+	samplesItem   = 0x3300
 	engineItem    = 0x4101
 	channelItem   = 0x4103
+	spectraItem   = 0x4300
 )
 
 // The values of the control item that matter here.
@@ -33,11 +37,12 @@ type format struct {
 	item  uint64 // the timestamp's ID; 0 for none
 	named bool   // the rule names the item, so it has to be there
 	step  uint64 // from one timestamp to the next; 0 to infer it
+	*timing
 }
 
 // Parse reads the options of a rule.
 func Parse(options string) (stream.Format, error) {
-	s := format{item: timestampItem}
+	s := format{item: timestampItem, timing: new(timing)}
 	err := stream.Options{
 		"item": func(value string) error {
 			if s.item, s.named = 0, value != "none"; !s.named {
@@ -49,7 +54,15 @@ func Parse(options string) (stream.Format, error) {
 			return nil
 		},
 		"step": stream.Positive(&s.step, 1<<47),
+		"rate": stream.Frequency(&s.rate), "sync": s.parseSync, "now": stream.Switch(&s.now), "start": s.parseStart,
 	}.Parse(options)
+	switch {
+	case err != nil:
+	case s.hasStart && s.live() || s.now && s.sync != nil:
+		err = errors.New("start, sync and now each set the first timestamp: give only one")
+	case s.item <= counterItem && (s.rate != nil || s.stamps()):
+		err = errors.New("rate, start, sync and now need a timestamp, and item= names none")
+	}
 	return s, err
 }
 
@@ -140,11 +153,27 @@ func controlRole(control uint64) stream.Role {
 	return stream.Body
 }
 
-func (s format) Recognises(payload []byte) bool { return s.read(payload, &packet{}) }
+func (s format) Recognises(payload []byte) bool { return s.size(payload) > 0 }
+
+// size is that of the packet that payload begins with, or 0.
+func (s format) size(payload []byte) int {
+	var p packet
+	if s.read(payload, &p) {
+		return p.size
+	}
+	if station, ok := readStation(payload); ok {
+		return station.size
+	}
+	return 0
+}
 
 func (s format) AppendFields(fields []stream.Range, payload []byte) []stream.Range {
 	var p packet
-	s.read(payload, &p)
+	if station, ok := readStation(payload); ok {
+		p = packet{counterAt: int32(station.counterAt), timeAt: int32(station.timeAt), bits: 48}
+	} else {
+		s.read(payload, &p)
+	}
 	for _, at := range [...]int32{p.counterAt, p.timeAt} {
 		if at != 0 {
 			fields = append(fields, stream.Range{From: uint64(at), To: uint64(at) + uint64(p.bits/8)})
@@ -154,9 +183,8 @@ func (s format) AppendFields(fields []stream.Range, payload []byte) []stream.Ran
 }
 
 func (s format) FirstLength(payload []byte) int {
-	var p packet
-	if s.read(payload, &p) && s.Recognises(payload[p.size:]) {
-		return p.size
+	if size := s.size(payload); size > 0 && s.Recognises(payload[size:]) {
+		return size
 	}
 	return len(payload)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/bits"
 
+	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -26,15 +27,9 @@ func (v VDIF) Datagrams(steps int) []pcap.Datagram {
 	fps := cmp.Or(v.FPS, 1000)
 	for step := range steps {
 		for thread := range cmp.Or(v.Threads, 1) {
-			frame, header := v.FirstFrame+step, make([]byte, 32)
-			le.PutUint32(header, uint32(v.FirstSecond+frame/fps)%(1<<30))
-			if v.Legacy {
-				header = header[:16]
-				header[3] |= 0x40
-			}
-			le.PutUint32(header[4:], epoch<<24|uint32(frame%fps))
-			le.PutUint32(header[8:], uint32(len(header)+cmp.Or(v.DataSize, 64))/8)
-			le.PutUint32(header[12:], 1<<26|uint32(thread)<<16|station)
+			frame := v.FirstFrame + step
+			header := format.VDIFHeader{Epoch: epoch, Seconds: uint32(v.FirstSecond + frame/fps), Frame: uint32(frame % fps), Station: station,
+				Thread: uint16(thread), Channels: 1, Bits: 2, DataSize: uint32(cmp.Or(v.DataSize, 64)), Legacy: v.Legacy}.Append(nil)
 			if v.VTP {
 				header = append(le.AppendUint64(nil, v.FirstVTP+uint64(len(out))), header...)
 			}
@@ -59,19 +54,13 @@ func (c CODIF) Datagrams(steps int) []pcap.Datagram {
 	frames, period, size := cmp.Or(c.Frames, 1000), cmp.Or(c.Period, 27), cmp.Or(c.DataSize, 64)
 	for step := range steps {
 		for thread := range cmp.Or(c.Threads, 1) {
-			frame, header := c.FirstFrame+step, make([]byte, 64)
-			le.PutUint32(header, uint32(frame%frames))
-			le.PutUint32(header[4:], uint32(c.FirstSecond+frame/frames*period))
-			copy(header[8:], []byte{40, 8, 4, 7<<5 | 2})
-			le.PutUint16(header[14:], uint16(period))
-			le.PutUint16(header[16:], uint16(thread))
-			le.PutUint16(header[24:], 1)
-			le.PutUint32(header[28:], uint32(size/8))
+			frame := c.FirstFrame + step
+			header := format.CODIFHeader{Epoch: 40, Bits: 8, Seconds: uint32(c.FirstSecond + frame/frames*period), Frame: uint32(frame % frames),
+				Period: uint16(period), Thread: uint16(thread), Channels: 1, DataSize: uint32(size)}
 			if !c.NoRate {
-				le.PutUint64(header[32:], uint64(frames*size/2))
+				header.SamplesPerPeriod = uint64(frames * size / 2)
 			}
-			le.PutUint32(header[40:], 0xFEEDCAFE)
-			out.send(0, 0, withData(header, size))
+			out.send(0, 0, withData(header.Append(nil), size))
 		}
 	}
 	return out
@@ -94,15 +83,9 @@ func (p PSR) Datagrams(steps int) []pcap.Datagram {
 		high, low := bits.Mul64(step, cmp.Or(p.Interval, 6_635_520e9))
 		seconds, attoseconds := bits.Div64(high, low, 1e18)
 		for block := range cmp.Or(p.Blocks, 1) {
-			header := make([]byte, 96)
-			le.PutUint64(header, p.FirstNumber+step)
-			le.PutUint64(header[8:], attoseconds)
-			le.PutUint32(header[16:], p.FirstSecond+uint32(seconds))
-			le.PutUint32(header[48:], uint32(24*block))
-			le.PutUint16(header[58:], 1)
-			le.PutUint32(header[60:], 0xBEADFEED)
-			header[64] = 2
-			out.send(0, 0, withData(header, p.DataSize))
+			header := format.PSRHeader{Number: p.FirstNumber + step, Attoseconds: attoseconds, Seconds: p.FirstSecond + uint32(seconds),
+				FirstChannel: uint32(24 * block), Beam: 1}
+			out.send(0, 0, withData(header.Append(nil), p.DataSize))
 		}
 	}
 	return out

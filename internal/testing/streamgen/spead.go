@@ -3,6 +3,7 @@ package streamgen
 import (
 	"cmp"
 
+	"github.com/udpreplay/udpreplay/internal/format/spead"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -30,11 +31,6 @@ type SPEAD struct {
 	DescriptorEvery int
 }
 
-type speadItem struct {
-	id, value uint64
-	addressed bool
-}
-
 // Datagrams implements Sender.
 func (s SPEAD) Datagrams(steps int) []pcap.Datagram {
 	var out wire
@@ -43,7 +39,7 @@ func (s SPEAD) Datagrams(steps int) []pcap.Datagram {
 	counter := s.FirstCounter*stride + stride
 	control := func(value uint64) {
 		for group := range groups {
-			out.send(0, group, s.packet(counter, 0, 1, speadItem{id: 6, value: value}))
+			out.send(0, group, s.packet(counter, 0, 1, spead.Item{ID: 6, Value: value}))
 			counter += stride * uint64(engines)
 		}
 	}
@@ -52,7 +48,7 @@ func (s SPEAD) Datagrams(steps int) []pcap.Datagram {
 	}
 	for step := range steps {
 		if s.DescriptorEvery != 0 && step%s.DescriptorEvery == 0 {
-			out.send(0, 0, s.packet(counter-1, 0, 1, speadItem{id: 5, addressed: true}))
+			out.send(0, 0, s.packet(counter-1, 0, 1, spead.Item{ID: 5, Addressed: true}))
 		}
 		heaps := engines * cmp.Or(s.HeapsPerStep, 1)
 		for i := range heaps * packets {
@@ -60,12 +56,12 @@ func (s SPEAD) Datagrams(steps int) []pcap.Datagram {
 			if s.Interleave {
 				heap, packet = i%heaps, i/heaps
 			}
-			var items []speadItem
+			var items []spead.Item
 			if packet == 0 || !s.ItemsOnce {
-				items = []speadItem{
-					{id: cmp.Or(s.TimestampItem, 0x1600), value: s.FirstTimestamp + uint64(step)*cmp.Or(s.TimestampStep, 4096)},
-					{id: 0x4101, value: uint64(heap % engines)},
-					{id: 0x4300, addressed: true},
+				items = []spead.Item{
+					{ID: cmp.Or(s.TimestampItem, 0x1600), Value: s.FirstTimestamp + uint64(step)*cmp.Or(s.TimestampStep, 4096)},
+					{ID: 0x4101, Value: uint64(heap % engines)},
+					{ID: 0x4300, Addressed: true},
 				}
 			}
 			socket := heap % engines
@@ -82,22 +78,11 @@ func (s SPEAD) Datagrams(steps int) []pcap.Datagram {
 	return out
 }
 
-func (s SPEAD) packet(counter uint64, packet, packets int, items ...speadItem) []byte {
-	valueBytes, size := byte(6), cmp.Or(s.DataSize, 64)
+func (s SPEAD) packet(counter uint64, packet, packets int, items ...spead.Item) []byte {
+	flavour, size := spead.Flavour48, uint64(cmp.Or(s.DataSize, 64))
 	if s.Flavour40 {
-		valueBytes = 5
+		flavour = spead.Flavour40
 	}
-	items = append([]speadItem{
-		{id: 1, value: counter}, {id: 2, value: uint64(packets * size)},
-		{id: 3, value: uint64(packet * size)}, {id: 4, value: uint64(size)},
-	}, items...)
-	header := []byte{0x53, 4, 8 - valueBytes, valueBytes, 0, 0, 0, byte(len(items))}
-	for _, item := range items {
-		pointer := item.id<<(8*valueBytes) | item.value%(1<<(8*valueBytes))
-		if !item.addressed {
-			pointer |= 1 << 63
-		}
-		header = be.AppendUint64(header, pointer)
-	}
-	return withData(header, size)
+	piece := spead.Piece{Counter: counter, HeapLength: uint64(packets) * size, Offset: uint64(packet) * size, Length: size}
+	return withData(flavour.AppendPiece(nil, piece, items...), int(size))
 }

@@ -1,7 +1,7 @@
-// Package streamgen makes the packets of live senders, for tests. It shares no
-// code with package stream, so that a mistake in one shows against the other.
+// Package streamgen makes the packets of live senders, for tests. It uses the formats'
+// own encoders, but works out each packet's counters itself, so that a mistake in advancing shows.
 //
-// The zero value of each sender works. Its first n steps are the same however
+// Except for an Instrument, the zero value of each sender works. Its first n steps are the same however
 // many are asked for, and only headers change from step to step. Datagrams go
 // from 127.0.0.1 to 127.0.0.1, ports 7148 and up, 100 µs apart.
 package streamgen
@@ -25,12 +25,13 @@ type Sender interface {
 var (
 	be = binary.BigEndian
 	le = binary.LittleEndian
+
+	loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 )
 
 type wire []pcap.Datagram
 
 func (w *wire) send(sender, group int, payload []byte) {
-	loopback := netip.AddrFrom4([4]byte{127, 0, 0, 1})
 	*w = append(*w, pcap.Datagram{
 		Time:    time.Unix(1_700_000_000, 100_000*int64(len(*w))),
 		Src:     netip.AddrPortFrom(loopback, uint16(40000+sender)),

@@ -1,14 +1,16 @@
-// Command sample writes testdata/sample.pcap, the capture that the manual uses.
+// Command sample writes the captures in testdata, which the manual uses.
 package main
 
-//go:generate go run . ../../../../testdata/sample.pcap
+//go:generate go run . ../../../../testdata
 
 import (
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
 // sample is 150 readable lines of 100 bytes, 1 ms apart, to 127.0.0.1:8888.
@@ -20,11 +22,21 @@ func sample() []byte {
 	return capgen.Plain.Bytes(capgen.Records(datagrams)...)
 }
 
+// antenna is one F-engine with descriptors: 8 small heaps of two packets, to 127.0.0.1:7148.
+func antenna() []byte {
+	engine := streamgen.Instrument{Format: "feng", Parameters: "antennas=1 channels-per-group=2 data-size=1024 descriptors=true"}
+	return capgen.Plain.Bytes(capgen.Records(engine.Datagrams(8))...)
+}
+
+var samples = map[string]func() []byte{"sample.pcap": sample, "antenna.pcap": antenna}
+
 func main() {
 	if len(os.Args) != 2 {
-		log.Fatal("usage: sample FILE")
+		log.Fatal("usage: sample FOLDER")
 	}
-	if err := os.WriteFile(os.Args[1], sample(), 0o644); err != nil {
-		log.Fatal(err)
+	for name, content := range samples {
+		if err := os.WriteFile(filepath.Join(os.Args[1], name), content(), 0o644); err != nil {
+			log.Fatal(err)
+		}
 	}
 }

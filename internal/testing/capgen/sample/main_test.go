@@ -6,8 +6,10 @@ import (
 	"testing"
 )
 
-func TestSampleIsCurrent(t *testing.T) {
-	if stored, err := os.ReadFile("../../../../testdata/sample.pcap"); err != nil || !bytes.Equal(stored, sample()) {
-		t.Errorf("testdata/sample.pcap is not current (%v): run go generate ./...", err)
+func TestSamplesAreCurrent(t *testing.T) {
+	for name, content := range samples {
+		if stored, err := os.ReadFile("../../../../testdata/" + name); err != nil || !bytes.Equal(stored, content()) {
+			t.Errorf("testdata/%s is not current (%v): run go generate ./...", name, err)
+		}
 	}
 }

@@ -1,0 +1,90 @@
+package stream
+
+import (
+	"maps"
+	"slices"
+)
+
+// mostValues bounds each list in Details.
+const mostValues = 1 << 16
+
+// Details are what one checks against an interface document. What a format lacks is zero.
+type Details struct {
+	Items                     []uint64 // IDs, rising
+	SmallestHeap, LargestHeap uint64   // bytes
+	// HasTimestamps says that time is a plain number, which the next three describe.
+	HasTimestamps                       bool
+	FirstTimestamp, LastTimestamp, Step uint64
+	// SamplesPerCount is how many samples one count of time stands for.
+	SamplesPerCount float64
+	SampleRate      float64 // in Hz, as the captured times imply it
+	Identities      []Values
+}
+
+// Values are those that a source field takes in a capture.
+type Values struct {
+	Name   string
+	Values []uint64 // rising
+}
+
+// AddItem adds an ID to Items, if it is new.
+func (d *Details) AddItem(id uint64) {
+	if at, known := slices.BinarySearch(d.Items, id); !known && len(d.Items) < mostValues {
+		d.Items = slices.Insert(d.Items, at, id)
+	}
+}
+
+// AddHeap notes the size of a heap.
+func (d *Details) AddHeap(bytes uint64) {
+	if d.LargestHeap == 0 || bytes < d.SmallestHeap {
+		d.SmallestHeap = bytes
+	}
+	d.LargestHeap = max(d.LargestHeap, bytes)
+}
+
+// A describer gathers the Details of one format.
+type describer struct {
+	Details
+	format Identified
+	names  []string
+	values []map[uint64]struct{} // for each name
+}
+
+func newDescriber(format Identified) *describer {
+	d := &describer{format: format, names: format.SourceFields()}
+	for range d.names {
+		d.values = append(d.values, map[uint64]struct{}{})
+	}
+	return d
+}
+
+func (d *describer) observe(payload []byte) {
+	d.format.Describe(payload, &d.Details)
+	for i, name := range d.names {
+		if field, ok := d.format.SourceField(payload, name); ok && len(d.values[i]) < mostValues {
+			d.values[i][field.Get(payload)] = struct{}{}
+		}
+	}
+}
+
+func (d *describer) finish(meter *Meter) Details {
+	details := d.Details
+	for i, name := range d.names {
+		if len(d.values[i]) > 0 {
+			details.Identities = append(details.Identities, Values{name, slices.Sorted(maps.Keys(d.values[i]))})
+		}
+	}
+	if details.HasTimestamps {
+		details.FirstTimestamp, details.LastTimestamp, details.Step = meter.timestamps()
+	}
+	perCount := meter.Time(func(_ Key, ordinal bool) uint64 {
+		if ordinal {
+			return 0
+		}
+		return 1
+	})
+	if perCount > 0 {
+		details.SampleRate = details.SamplesPerCount * 1e9 / perCount
+	}
+	return details
+}

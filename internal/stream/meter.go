@@ -1,0 +1,206 @@
+package stream
+
+import (
+	"math"
+
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A Meter measures how fast a format's counts rise, by the captured times. It looks only
+// at the packets that bring a new highest count, so bursts within a step do not mislead it.
+type Meter struct {
+	format    Format
+	frameBits uint8
+	tracks    []*track
+	byKey     map[Key]*track
+	latest    *track
+	bytes     uint64 // of all payloads so far
+}
+
+// A track follows one substream.
+type track struct {
+	key     Key
+	ordinal bool
+	origin  int64 // the time of its first packet, in Unix ns
+	bits    uint8
+
+	lowest, highest uint64 // counts
+	stride          uint64 // divides every rise
+	topFrame        uint64
+	rises           int
+	// The first count may have begun before the capture did, so the line leaves it out.
+	first, second, last point
+	line                line
+}
+
+// A point is a packet that brought a new highest count.
+type point struct {
+	counts, nanoseconds float64 // since the track's first packet
+	bytes               uint64  // of the whole capture, before it
+}
+
+// A line is a least-squares fit of time against count, by Welford's method.
+type line struct{ points, meanCounts, meanTime, squares, products float64 }
+
+func (l *line) add(p point) {
+	l.points++
+	distance := p.counts - l.meanCounts
+	l.meanCounts += distance / l.points
+	l.meanTime += (p.nanoseconds - l.meanTime) / l.points
+	l.squares += distance * (p.counts - l.meanCounts)
+	l.products += distance * (p.nanoseconds - l.meanTime)
+}
+
+func newMeter(format Format) *Meter {
+	m := &Meter{format: format, byKey: map[Key]*track{}}
+	if numbered, ok := format.(NumberedFormat); ok {
+		m.frameBits = numbered.Numbering().FrameBits
+	}
+	return m
+}
+
+func (m *Meter) observe(d *pcap.Datagram) {
+	bytes := m.bytes
+	m.bytes += uint64(len(d.Payload))
+	h, ok := m.format.ReadTime(d.Payload)
+	if !ok {
+		return
+	}
+	key, t := keyOf(d, &h), m.latest
+	if t == nil || t.key != key {
+		t = m.byKey[key]
+	}
+	var now int64
+	if !d.Time.IsZero() {
+		now = d.Time.UnixNano()
+	}
+	if t == nil {
+		if len(m.tracks) < MaxSubstreams {
+			t = &track{key: key, ordinal: h.Ordinal, origin: now, bits: h.Bits, lowest: h.Count, highest: h.Count, first: point{bytes: bytes}}
+			m.byKey[key], m.tracks = t, append(m.tracks, t)
+		}
+		return
+	}
+	m.latest = t
+	rise := m.rise(t, &h)
+	if wild := t.rises > 0 && uint64(rise)>>20 > t.stride; rise <= 0 || wild {
+		return
+	}
+	t.highest, t.stride = h.Count, GCD(uint64(rise), t.stride)
+	t.last = point{t.last.counts + float64(rise), float64(now - t.origin), bytes}
+	if t.rises++; t.rises == 1 {
+		t.second = t.last
+	}
+	t.line.add(t.last)
+}
+
+// rise is how far a count lies above the track's highest, in frames where it has those.
+func (m *Meter) rise(t *track, h *Header) int64 {
+	if m.frameBits == 0 {
+		return Difference(h.Count, t.highest, h.Bits)
+	}
+	frame, before := LowBits(h.Count, m.frameBits), LowBits(t.highest, m.frameBits)
+	t.topFrame = max(t.topFrame, frame, before)
+	periods := Difference(h.Count>>m.frameBits, t.highest>>m.frameBits, h.Bits-m.frameBits) / int64(max(h.Rate.Seconds, 1))
+	return periods*int64(max(h.Rate.Frames, t.topFrame+1)) + int64(frame) - int64(before)
+}
+
+// fit is the line through all its points but the first, unless there are only two.
+func (t *track) fit() line {
+	l := t.line
+	if t.rises == 1 {
+		l.add(t.first)
+	}
+	return l
+}
+
+// Time measures how many ns an amount of counts takes, or returns 0 if the capture does
+// not show that. The amount may differ from one substream to the next, and 0 leaves one
+// out. Those that agree roughly with the best known one are fitted together.
+func (m *Meter) Time(amount func(key Key, ordinal bool) uint64) float64 {
+	var (
+		lines []line
+		best  line
+	)
+	for _, t := range m.tracks {
+		if l, n := t.fit(), float64(amount(t.key, t.ordinal)); n > 0 && l.products > 0 {
+			l.squares, l.products = l.squares/(n*n), l.products/n
+			if lines = append(lines, l); l.points > best.points {
+				best = l
+			}
+		}
+	}
+	var squares, products float64
+	for _, l := range lines {
+		if math.Abs(l.products/l.squares/(best.products/best.squares)-1) < 0.2 {
+			squares, products = squares+l.squares, products+l.products
+		}
+	}
+	if squares == 0 {
+		return 0
+	}
+	return products / squares
+}
+
+// TimeOfCount measures the ns of one count in one substream, or returns 0.
+func (m *Meter) TimeOfCount(key Key) float64 {
+	if t := m.byKey[key]; t != nil && t.fit().products > 0 {
+		return t.fit().products / t.fit().squares
+	}
+	return 0
+}
+
+// longest is the track of time, and not of ordinals, that has most rises. It may be nil.
+func (m *Meter) longest() (best *track) {
+	for _, t := range m.tracks {
+		if !t.ordinal && (best == nil || t.rises > best.rises) {
+			best = t
+		}
+	}
+	return best
+}
+
+// seconds is how long all payloads take at the rate of the whole steps among them, or 0.
+func (m *Meter) seconds() float64 {
+	t := m.longest()
+	if t == nil || t.rises == 0 {
+		return 0
+	}
+	from := t.second
+	if t.rises == 1 {
+		from = t.first
+	}
+	return max(t.last.nanoseconds-from.nanoseconds, 0) / 1e9 * float64(m.bytes) / float64(t.last.bytes-from.bytes)
+}
+
+// timestamps gives the lowest and highest counts of time, and the step between them.
+func (m *Meter) timestamps() (first, last, step uint64) {
+	best := m.longest()
+	if best == nil {
+		return 0, 0, 0
+	}
+	first, last = best.lowest, best.highest
+	var sources, common uint64
+	for _, t := range m.tracks {
+		if t.ordinal {
+			continue
+		}
+		if Difference(t.lowest, first, t.bits) < 0 {
+			first = t.lowest
+		}
+		if Difference(t.highest, last, t.bits) > 0 {
+			last = t.highest
+		}
+		sources, common = sources+1, GCD(GCD(common, t.stride), Magnitude(Difference(t.lowest, best.lowest, t.bits)))
+	}
+	return first, last, dealtStep(best.stride, common, sources)
+}
+
+// dealtStep is the step of a stream whose sources may take its timestamps in turn. It is
+// the common factor of all timestamps, if there are enough sources to fill one's stride.
+func dealtStep(stride, common, sources uint64) uint64 {
+	if common != 0 && stride/common <= sources {
+		return common
+	}
+	return stride
+}
