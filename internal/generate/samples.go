@@ -1,7 +1,6 @@
 package generate
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -10,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/splitmix"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
@@ -46,25 +44,19 @@ func (d *Data) Parse(text string) error {
 	return nil
 }
 
-// noiseLevels is the size of the table of noise: 16 random bits pick an entry.
-const noiseLevels = 1 << 16
-
 // Samples makes the data of one packet after another.
 type Samples struct {
 	coding Coding
 	zeros  bool
 	// A tone has so many cycles in so many samples.
 	cycles, period uint64
-	// noise holds symbols as often as a Gaussian gives them. A symbol is a sample, or a
-	// byte of several.
-	noise       *[noiseLevels]uint16
-	seed, drawn uint64
+	noise          *noise // nil for a tone
 }
 
 func newSamples(plan *Plan, data Data) (_ *Samples, tone float64, _ error) {
-	s := &Samples{coding: plan.Coding, zeros: data.Zeros, seed: splitmix.Mix(data.Seed)}
+	s := &Samples{coding: plan.Coding, zeros: data.Zeros}
 	if data.Tone == 0 {
-		s.noise = s.coding.noiseTable()
+		s.noise = newNoise(&s.coding, data.Seed)
 		return s, 0, nil
 	}
 	if plan.SampleRate == nil {
@@ -108,31 +100,6 @@ func (c *Coding) code(value float64) uint64 {
 	return uint64(int64(min(max(math.Round(value), 1-half), half-1))) & (1<<c.Bits - 1)
 }
 
-func (c *Coding) noiseTable() *[noiseLevels]uint16 {
-	table := new([noiseLevels]uint16)
-	for i := range table {
-		table[i] = uint16(c.code(c.deviation() * math.Sqrt2 * math.Erfinv(2*(float64(i)+0.5)/noiseLevels-1)))
-	}
-	if c.Bits >= 8 {
-		return table
-	}
-	var share [16]float64 // of each code
-	for _, code := range table {
-		share[code] += 1.0 / noiseLevels
-	}
-	filled, sum := 0, 0.0
-	for symbol := range 256 {
-		probability := 1.0
-		for shift := uint64(0); shift < 8; shift += c.Bits {
-			probability *= share[symbol>>shift&(1<<c.Bits-1)]
-		}
-		for sum += probability; filled < min(int(math.Round(sum*noiseLevels)), noiseLevels); filled++ {
-			table[filled] = uint16(symbol)
-		}
-	}
-	return table
-}
-
 // Append adds so many bytes of samples. A tone begins at the sample of time numbered first.
 func (s *Samples) Append(buffer []byte, bytes, first uint64) []byte {
 	buffer = slices.Grow(buffer, int(bytes))[:len(buffer)+int(bytes)]
@@ -140,42 +107,11 @@ func (s *Samples) Append(buffer []byte, bytes, first uint64) []byte {
 	case s.zeros:
 		clear(data)
 	case s.noise != nil:
-		s.fillNoise(data)
+		s.noise.fill(data)
 	default:
 		s.fillTone(data, first)
 	}
 	return buffer
-}
-
-// fillNoise makes four symbols from each random number.
-func (s *Samples) fillNoise(data []byte) {
-	table, seed, drawn, width := s.noise, s.seed, s.drawn, max(s.coding.Bits, 8)&31
-	next := func() uint64 {
-		drawn++
-		r := splitmix.At(seed, drawn)
-		return ((uint64(table[uint16(r)])<<width|uint64(table[uint16(r>>16)]))<<width|uint64(table[uint16(r>>32)]))<<width | uint64(table[r>>48])
-	}
-	// Each store is of 8 bytes, of which the next store overwrites the spare ones.
-	stride, spare := int(width/2), (64-4*width)&63
-	if s.coding.BigEndian {
-		for ; len(data) >= 8; data = data[stride:] {
-			binary.BigEndian.PutUint64(data, next()<<spare)
-		}
-	} else {
-		for ; len(data) >= 8; data = data[stride:] {
-			binary.LittleEndian.PutUint64(data, next())
-		}
-	}
-	for len(data) > 0 {
-		var last [8]byte
-		if s.coding.BigEndian {
-			binary.BigEndian.PutUint64(last[:], next()<<spare)
-		} else {
-			binary.LittleEndian.PutUint64(last[:], next())
-		}
-		data = data[copy(data, last[:stride]):]
-	}
-	s.drawn = drawn
 }
 
 // fillTone gives the tone as much power as the noise has.

@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/udpreplay/udpreplay/internal/frame"
 )
 
@@ -58,7 +60,10 @@ func Create(ctx context.Context, name string, force bool) (*Writer, error) {
 }
 
 // Into starts a plain capture in a file that is open, such as standard output. The Writer owns it from then on.
-func Into(file *os.File) (*Writer, error) { return begin(file, nil) }
+func Into(file *os.File) (*Writer, error) {
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETPIPE_SZ, 2*bufferSize) // if it is a pipe, its reader then wakes less often
+	return begin(file, nil)
+}
 
 func begin(file *os.File, compressor *compressor) (_ *Writer, err error) {
 	w := &Writer{file: file, compressor: compressor, templates: map[frame.Flow]*frame.Template{}, buffer: make([]byte, 0, bufferSize)}

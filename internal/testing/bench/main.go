@@ -39,6 +39,8 @@ var parts = []part{
 	{"stream", measureStreaming},
 	{"cpu", measureCPU},
 	{"advance", measureAdvance},
+	{"clones", measureClones},
+	{"gen", measureGen},
 	{"recv", measureRecv},
 	{"load", measureLoad},
 }

@@ -1,0 +1,104 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// antenna makes a capture of one F-engine, with two packets of 8,264 bytes in each step.
+func (l *lab) antenna(steps int) capture {
+	packets := streamgen.Instrument{Format: "feng", Parameters: "antennas=1"}.Datagrams(steps)
+	return l.writeCapture(len(packets), func(n int) pcap.Datagram {
+		packets[n].Src, packets[n].Dst = sender, receiver
+		return packets[n]
+	})
+}
+
+// measureClones gives the one source as many packets as its clones have, so that both
+// send from as much memory.
+func measureClones(l *lab) {
+	const what, steps, sources = "F-engine data with `--advance spead`, 8,264 bytes", 2, 1024
+	one, short := l.ours.with("--advance spead"), l.antenna(steps)
+	cloned := func(name, to string) contender {
+		template := strings.Replace(one.template, "{file}", "--clone engine=0-63 --clone channel=0-240/16"+to+" "+short.path, 1)
+		return contender{l.ours.name + " " + name, one.program, template}
+	}
+	field := []contender{one, cloned("with 1,024 clones", ""), cloned("with 1,024 clones, to 8 destinations", fmt.Sprintf(",to=%v+%d", receiver.Addr(), destinations-1))}
+	rates := l.flatOut(what, field, job{kind: spread, capture: l.antenna(steps * sources)}, probe{})
+	l.report.figure(what+" (Mpps)", rates)
+	l.report.target("1,024 cloned sources", rates.pairedRatio(1, one.name), " × the rate of one", atLeast(0.9))
+	l.report.target("The same, to 8 destinations", rates.pairedRatio(2, one.name), " × the rate of one", atLeast(0.9))
+}
+
+// generate runs gen on one CPU, and returns its MB a second and its peak MiB. With no
+// file it writes into a pipe, which this process empties.
+func (l *lab) generate(words, file string) (outcome, error) {
+	peakFile := filepath.Join(os.TempDir(), "peak-bytes")
+	command := append([]string{l.compiled("peak"), peakFile, l.udpreplay, "gen", "-q"}, strings.Fields(words)...)
+	if file != "" {
+		command = append(command, "--write", file)
+		defer os.Remove(file)
+	}
+	cmd := l.pinned(l.senderCPU, command...)
+	pipe, err := cmd.StdoutPipe()
+	testenv.Must(l.t, err)
+	began := time.Now()
+	testenv.Must(l.t, cmd.Start())
+	var written int64
+	for buffer := make([]byte, mebibyte); err == nil; {
+		var n int
+		n, err = io.ReadFull(pipe, buffer)
+		written += int64(n)
+	}
+	if err := cmd.Wait(); err != nil {
+		return outcome{}, err
+	}
+	took := time.Since(began)
+	if info, err := os.Stat(file); err == nil {
+		written = info.Size()
+	}
+	text, err := os.ReadFile(peakFile)
+	testenv.Must(l.t, err)
+	peak, err := strconv.ParseFloat(string(text), 64)
+	return outcome{values: []float64{float64(written) / 1e6 / took.Seconds(), peak / mebibyte}}, err
+}
+
+func measureGen(l *lab) {
+	// Each is about 500 MB, at its instrument's defaults.
+	steps := map[string]int{"feng": 480, "digitiser": 48000, "station": 7600, "vdif": 3900, "codif": 69000, "psr": 4400}
+	words := func(format string, times int) string {
+		return fmt.Sprintf("%s --steps %d 7148", format, times*l.frames(steps[format]))
+	}
+	var field []contender
+	for _, format := range []string{"feng", "digitiser", "station", "vdif", "codif", "psr"} {
+		field = append(field, contender{name: l.ours.name + " gen " + format, template: words(format, 1)})
+	}
+	for _, into := range []struct{ name, file string }{{"a pipe", ""}, {"the page cache", filepath.Join(l.t.TempDir(), "made.pcap")}} {
+		what := "`gen`, 500 MB of noise into " + into.name
+		rates := l.inTurn(what, field, func(c contender) (outcome, error) {
+			if into.file != "" {
+				l.touchMemory(gigabyte)
+			}
+			return l.generate(c.template, into.file)
+		})[0]
+		l.report.figure(what+" (MB/s)", rates)
+		slowest := rates[0].median()
+		for _, s := range rates {
+			slowest = min(slowest, s.median())
+		}
+		l.report.target(what+", the slowest format", slowest, " MB/s", atLeast(500))
+	}
+	field = []contender{{name: "udpreplay gen feng, 5 GB", template: words("feng", 10)}, {name: "udpreplay gen feng, 500 MB", template: words("feng", 1)}}
+	peaks := l.inRounds(1, "`gen`", field, func(c contender) (outcome, error) { return l.generate(c.template, "") })[1]
+	l.report.figure("`gen`, peak memory (MiB)", peaks)
+	l.report.target("`gen`, ten times the output", peaks.ratio(field[1].name), " × the memory", atMost(1.1))
+}
