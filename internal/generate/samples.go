@@ -94,10 +94,14 @@ func (c *Coding) deviation() float64 {
 // code quantises a value that is in quantiser steps.
 func (c *Coding) code(value float64) uint64 {
 	half := float64(uint64(1) << (c.Bits - 1))
-	if c.OffsetBinary {
-		return uint64(min(max(math.Floor(value), -half), half-1) + half)
+	rounded := min(max(math.Round(value), 1-half), half-1)
+	switch {
+	case !c.OffsetBinary:
+		return uint64(int64(rounded)) & (1<<c.Bits - 1)
+	case c.Bits == 4: // VLBI decoders take code 8 for zero. At other widths, zero lies between two codes.
+		return uint64(rounded + half)
 	}
-	return uint64(int64(min(max(math.Round(value), 1-half), half-1))) & (1<<c.Bits - 1)
+	return uint64(min(max(math.Floor(value), -half), half-1) + half)
 }
 
 // Append adds so many bytes of samples. A tone begins at the sample of time numbered first.

@@ -26,7 +26,9 @@ func decode(c Coding, data []byte) (values []float64) {
 				code |= int(data[bit/8]>>(bit%8)&1) << i
 			}
 		}
-		if c.OffsetBinary {
+		if c.OffsetBinary && width == 4 {
+			values = append(values, float64(code-8))
+		} else if c.OffsetBinary {
 			values = append(values, float64(code-1<<(width-1))+0.5)
 		} else {
 			values = append(values, float64(code-code>>(width-1)<<width))
@@ -61,7 +63,7 @@ func TestNoiseIsWhiteAndGaussian(t *testing.T) {
 			n, edge := float64(len(values)), math.Floor(deviation)
 			if c.Bits == 1 {
 				edge = 0
-			} else if !c.OffsetBinary {
+			} else if !c.OffsetBinary || c.Bits == 4 {
 				edge += 0.5
 			}
 			var sum, power, beyond float64
