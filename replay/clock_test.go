@@ -343,3 +343,67 @@ func TestRTCPSenderReportsFollow(t *testing.T) {
 		t.Errorf("the last report is\n%x, want\n%x", got, want)
 	}
 }
+
+// twoEngines has so many steps of 1 ms, in which the second engine lags by 2.5 steps.
+func twoEngines(steps int) []pcap.Datagram {
+	capture := streamgen.SPEAD{Engines: 2, PacketsPerHeap: 8, DataSize: 8000}.Datagrams(steps)
+	for i := range capture {
+		capture[i].Time = time.UnixMicro(int64(1e15 + i/16*1000 + i%8*125 + i/8%2*2560))
+	}
+	slices.SortStableFunc(capture, inOrderOfTime)
+	return capture
+}
+
+func TestOnlyTheLongestGapsAreCutToFitAPass(t *testing.T) {
+	early := inBursts(streamgen.SPEAD{DescriptorEvery: 1000, DataSize: 12000}.Datagrams(100), 1, time.Millisecond, 0)
+	early[0].Time = early[0].Time.Add(-time.Second)
+	for _, rule := range []string{"spead", "spead:rate=4096e3"} {
+		forStorage(t, func(t *testing.T, config Config) {
+			var notices string
+			config.Advance, config.Notify = []string{rule}, func(notice string) { notices += notice }
+			played, _ := written(t, early, config, Run{Speed: 1, Repeat: 2})
+			if period, gap := played[101].Time.Sub(epoch), played[51].Time.Sub(played[50].Time); period != 100*time.Millisecond ||
+				gap < 980*time.Microsecond || !strings.Contains(notices, "longer gaps are cut") || strings.Contains(notices, "not taken at the rate") {
+				t.Errorf("%s: a pass lasts %v and a step %v; %s", rule, period, gap, notices)
+			}
+		})
+	}
+}
+
+func TestALaggingSourceMakesNoBurst(t *testing.T) {
+	for _, rule := range []string{"spead", "spead:rate=4096e3,sync=1799999999"} {
+		forStorage(t, func(t *testing.T, config Config) {
+			config.Advance = []string{rule}
+			capture := twoEngines(16)
+			played, _ := written(t, capture, config, Run{Speed: 1, Repeat: 2})
+			for i := 1; i < len(played); i++ {
+				if gap := played[i].Time.Sub(played[i-1].Time); gap < 20*time.Microsecond {
+					t.Fatalf("%s: packet %d follows after %v", rule, i, gap)
+				}
+			}
+			if period := played[len(capture)].Time.Sub(played[0].Time); period != 16*time.Millisecond {
+				t.Errorf("%s: a pass lasts %v", rule, period)
+			}
+		})
+	}
+}
+
+func TestTheMeasuredRateIsNotMisled(t *testing.T) {
+	for name, c := range map[string]struct {
+		rule    string
+		capture []pcap.Datagram
+		period  time.Duration
+		notice  string
+	}{
+		"bursts of a plain counter": {"u64be@0", inBursts(streamgen.Counter{}.Datagrams(40), 10, 10*time.Millisecond, 0), 40 * time.Millisecond, ""},
+		"an unusual RTP clock":      {"rtp", rtpStream(0, 96, 46875, 750, 100), 1600 * time.Millisecond, ""},
+		"VDIF dealt over a second":  {"vdif", inBursts(streamgen.VDIF{Groups: 3, FirstFrame: 997}.Datagrams(6), 1, time.Millisecond, 0), 6 * time.Millisecond, ""},
+		"a cut first heap":          {"spead:step=4096", streamgen.SPEAD{PacketsPerHeap: 2}.Datagrams(2)[1:], 200 * time.Microsecond, "does not show how fast"},
+	} {
+		var notices string
+		played, _ := written(t, c.capture, Config{Advance: []string{c.rule}, Notify: func(notice string) { notices += notice }}, Run{Speed: 1, Repeat: 2})
+		if period := played[len(played)/2].Time.Sub(epoch); (period-c.period).Abs() > 1 || !strings.Contains(notices, c.notice) || c.notice == "" && notices != "" {
+			t.Errorf("%s: a pass lasts %v, want %v; %s", name, period, c.period, notices)
+		}
+	}
+}

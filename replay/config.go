@@ -10,6 +10,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/endpoint"
+	"github.com/udpreplay/udpreplay/internal/fault"
 	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -112,6 +113,17 @@ type Config struct {
 	// Advance lists rules, such as "spead" or "u64be@0", by which each pass
 	// continues the payloads' counters where the last one ended.
 	Advance []string
+	// FaultRules lists faults with times and targets, such as
+	// "at=60s,for=5s,engine=3,silence". They apply in every run, beside its own Faults
+	// and with their Seed.
+	FaultRules []string
+	// WholeSteps is for runs that are trials of one stream. Each goes on past its Duration
+	// until no SPEAD heap and no advancing timestamp is cut in two, and the next goes on
+	// from there.
+	WholeSteps bool
+	// KeepGoing lets a run go on while its link is down, and counts the packets of that
+	// time as Unsent. It needs sockets or a raw-packet QP.
+	KeepGoing bool
 
 	// Notify receives a line about each thing that the user should know, such as
 	// a fallback. It may be called from several goroutines at once.
@@ -140,7 +152,7 @@ func (c *Config) egress() egress.Options {
 		Interface: c.Interface, Bind: c.Bind.Unmap(), SourcePort: c.SourcePort, TTL: c.TTL, TOS: c.TOS,
 		UseSource: c.UseSource, DestinationMAC: c.DestinationMAC,
 		BufferSize: c.BufferSize, Depth: c.Depth, Batch: c.Batch, Threads: c.Threads,
-		NoGSO: c.NoGSO, NoDirect: c.NoDirect, Notify: c.Notify,
+		NoGSO: c.NoGSO, NoDirect: c.NoDirect, KeepGoing: c.KeepGoing, Notify: c.Notify,
 	}
 	for _, m := range c.Map {
 		o.Map = append(o.Map, m.rule)
@@ -152,6 +164,14 @@ func (c *Config) advanceRules() ([]stream.Rule, error) {
 	rules, err := format.ParseRules(c.Advance)
 	if err != nil {
 		return nil, fmt.Errorf("%w: advance %w", ErrInvalid, err)
+	}
+	return rules, nil
+}
+
+func (c *Config) faultRules() ([]fault.Rule, error) {
+	rules, err := fault.ParseRules(c.FaultRules)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	return rules, nil
 }
@@ -192,6 +212,7 @@ func (c *Config) validate() error {
 		requirement{within(c.Threads, MaxThreads), fmt.Sprintf("there may be at most %d threads", MaxThreads)},
 		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "several threads cannot share a file or an RDMA connection"},
 		requirement{len(c.CPUs) == 0 || len(c.CPUs) >= max(c.Threads, 1), "each thread needs a CPU"},
+		requirement{!c.KeepGoing || c.Mode <= ModeVerbs, "only sockets and a raw-packet QP can keep going while the link is down"},
 		requirement{c.Memory == 0 || c.Memory >= MinMemory, "the memory must be at least 1 MiB"},
 	)
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/udpreplay/udpreplay/internal/engine"
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/send"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
@@ -26,7 +25,8 @@ const startLead = 500 * time.Microsecond
 // where the last one stopped. If they are stamped with the present, a later run at
 // Speed 1 starts with the next pass, stamped anew. After a failure to send, no further run is possible.
 func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
-	if err := cmp.Or(p.unusable, run.validate(&p.config), ctx.Err()); err != nil {
+	run = run.withPlainRules(p.faults)
+	if err := cmp.Or(p.unusable, run.validate(&p.config, p.faults), ctx.Err()); err != nil {
 		return Stats{}, err
 	}
 	rate := run.rate(p.feed)
@@ -38,7 +38,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
 	}
 	// A live stream is stamped for its first run, and again for each that keeps to its times.
-	stamps, pass := p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Speed == 1), uint64(0)
+	stamps, pass := p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Speed == 1 && !p.config.WholeSteps), uint64(0)
 	if stamps {
 		pass = p.engine.SkipToNextPass()
 		// A wrong sync time is then refused before any wait, or any file is replaced.
@@ -48,6 +48,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	}
 	var start time.Time
 	var lossesSince func() egress.Losses
+	var finishFaults func(time.Duration)
 	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, lead uint64, err error) {
 		if p.feed.OnePass {
 			p.unusable = errors.New("a streamed pipe can be played only once")
@@ -63,16 +64,22 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 			}
 		}
 		start, clock = p.startClock(at, stop)
+		finishFaults = p.reportFaults(&run, start)
 		return clock, lead, nil
 	}
 	result, err := p.engine.Run(ctx, plan)
 	if !result.Started {
 		return Stats{}, err
 	}
-	stats, losses := p.stats(result.Sent), lossesSince()
+	finishFaults(result.Scheduled)
+	stats, losses := p.stats(result.Progress), lossesSince()
 	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
 	stats.HardwarePaced, stats.Underruns, stats.NextTimestamp = plan.CardPaces, result.Underruns, p.feed.NextTimestamp(result.End)
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
+	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
+	if stats.Unsent, stats.Unconfirmed = stats.Unsent+result.Abandoned, result.Unconfirmed; p.config.WholeSteps && !p.feed.OnePass {
+		stats.Heaps = p.feed.HeapsBefore(result.End) - p.feed.HeapsBefore(result.Start)
+	}
 	stats.InterfaceDrops, stats.NoNeighbour, stats.NothingListens = losses.InterfaceDrops, losses.NoNeighbour, losses.NothingListens
 	if err != nil {
 		stats.Scheduled = 0 // it failed, which is not falling short
@@ -85,6 +92,9 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 // timestamp names if it follows the stream's own times.
 func (p *Player) stampPresent(run *Run, pass uint64) (at time.Time, lead uint64, err error) {
 	at, lead, err = p.feed.StampPresent(cmp.Or(run.StartAt, time.Now().Add(2*startLead)), pass)
+	if left := p.feed.Clock().TimeToWrap(at); err == nil && (left < run.Duration || run.neverEnds() && left < 12*time.Hour) {
+		p.config.Notify(fmt.Sprintf("the timestamps will wrap to 0 in %v; a later sync time puts that off", left.Round(time.Second)))
+	}
 	if run.Speed != 1 {
 		return run.StartAt, 0, err
 	}
@@ -101,7 +111,7 @@ func (p *Player) Finish() (stats Stats, err error) {
 	if err != nil {
 		p.fail(err)
 	}
-	return p.stats(sent), err
+	return p.stats(engine.Progress{Sent: sent}), err
 }
 
 func (p *Player) fail(err error) {
@@ -112,7 +122,7 @@ func (p *Player) fail(err error) {
 // plan turns a Run into the engine's terms, and sets the card's rate limit for it.
 func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 	plan := engine.Plan{Places: run.places(p.feed.Packets), Duration: run.Duration, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
-		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), KeepOpen: run.KeepOpen}
+		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), Rules: p.faults, WholeSteps: p.config.WholeSteps && !p.feed.OnePass, KeepOpen: run.KeepOpen}
 	if p.feed.OnePass {
 		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
 			return plan, errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
@@ -123,21 +133,26 @@ func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
 	}
 	switch plan.Schedule = rate.schedule; {
-	case rate.schedule.Basis == engine.ByBytes && p.feed.Bytes == 0:
+	case run.Mbps > 0 && p.feed.Bytes == 0:
 		return plan, errors.New("every payload is empty, so there is no bit rate: use --pps")
 	case rate.schedule.Basis == engine.ByTime:
 		if err := p.announceGaps(run, rate.schedule); err != nil {
 			return plan, err
 		}
 	}
+	if plan.DelayMemory, err = p.delayMemory(run, rate); err != nil {
+		return plan, err
+	}
 	plan.CardPaces, err = p.limitCard(run, rate)
 	return plan, err
 }
 
 // stats has the totals of what was sent.
-func (p *Player) stats(sent send.Totals) Stats {
+func (p *Player) stats(progress engine.Progress) Stats {
+	sent := progress.Sent
 	overhead := float64(p.feed.FrameBytes-p.feed.Bytes)/float64(p.feed.Packets) + frame.WireOverhead
-	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5)}
+	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5),
+		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag}
 }
 
 // announce makes the last checks, calls OnStart, and returns shortly before the run's start.

@@ -8,17 +8,21 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/egress"
 	"github.com/udpreplay/udpreplay/internal/engine"
+	"github.com/udpreplay/udpreplay/internal/fault"
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/memory"
 	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/thread"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A Player holds a loaded source and an open back end. Only Progress may be
+// A Player holds a loaded source and an open back end. Only Progress and SoFar may be
 // called while another of its methods runs.
 type Player struct {
 	config Config
+	faults []fault.Rule
+	links  *egress.LinkWatch // nil unless it keeps going
 	router *egress.Router
 	feed   *feed.Feed
 	output *egress.Output
@@ -40,7 +44,9 @@ func (*EmptyError) Error() string { return "there is no datagram to send" }
 // no sense, which matches ErrInvalid. It spares a long load before such an error.
 func Validate(config Config, run Run) error {
 	_, err := config.advanceRules()
-	return cmp.Or(config.validate(), run.validate(&config), err)
+	faults, faultErr := config.faultRules()
+	run = run.withPlainRules(faults)
+	return cmp.Or(config.validate(), run.validate(&config, faults), err, faultErr)
 }
 
 // Open loads the source and opens the back end. It sends none of the packets.
@@ -69,7 +75,10 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	if err = cmp.Or(c.validate(), err); err != nil {
 		return err
 	}
-	if err := engine.CheckCPUs(c.CPUs); err != nil {
+	if p.faults, err = c.faultRules(); err != nil {
+		return err
+	}
+	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
 	budget, err := p.budget()
@@ -79,9 +88,12 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	if p.router, err = egress.NewRouter(c.egress(), egress.ThisHost); err != nil {
 		return err
 	}
-	p.feed, err = feed.Load(ctx, source, feed.Options{Storage: p.router.Storage(), Router: p.router,
-		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, Advance: rules, Notify: c.Notify})
-	if err != nil {
+	options := feed.Options{Storage: p.router.Storage(), Router: p.router,
+		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, Advance: rules, Notify: c.Notify}
+	if len(p.faults) > 0 || c.WholeSteps {
+		options.NewMarker = func() feed.Marker { return fault.NewMarker(p.faults) }
+	}
+	if p.feed, err = feed.Load(ctx, source, options); err != nil {
 		return err
 	}
 	switch err := p.router.CheckMap(); {
@@ -92,7 +104,7 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	case p.feed.Packets == 0:
 		return &EmptyError{p.feed.Input()}
 	}
-	return nil
+	return p.checkTargets()
 }
 
 // budget is the memory for packets, in bytes.
@@ -122,7 +134,11 @@ func (p *Player) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.output = output
+	if p.output = output; p.config.KeepGoing {
+		if p.links, err = output.WatchLinks(); err != nil {
+			return err
+		}
+	}
 	p.engine = engine.New(p.engineOptions())
 	if output.Fallback != nil && p.feed.Streamed { // what is read from now on needs no headers
 		return p.feed.Reroute(ctx)
@@ -133,7 +149,11 @@ func (p *Player) connect(ctx context.Context) error {
 func (p *Player) engineOptions() engine.Options {
 	// Only sockets with GSO gain by regrouping, and only while each path has a destination of its own.
 	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault
-	return engine.Options{Feed: p.feed, Backend: p.output.Backend, Regroup: regroup, CPUs: p.config.CPUs}
+	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths, Regroup: regroup, CPUs: p.config.CPUs}
+	if p.links != nil {
+		options.Link = p.links
+	}
+	return options
 }
 
 // Contents describe a loaded source.
@@ -147,12 +167,25 @@ type Contents struct {
 	OnePass bool
 	// Advance has a line for each step by which a pass moves counters on.
 	Advance []string
+	// PPS is the mean rate of its own times, or 0 if it has none.
+	PPS float64
+	// Under Config.WholeSteps, a pass has so many places at which a run can end, and so
+	// many SPEAD heaps of data.
+	Steps, Heaps uint64
+	// Interfaces are those by which its packets leave this host.
+	Interfaces []string
 }
 
 // Contents describes what was loaded.
 func (p *Player) Contents() Contents {
 	f := p.feed
-	contents := Contents{Packets: f.Packets, Bytes: f.Bytes, Streamed: f.Streamed, OnePass: f.OnePass}
+	contents := Contents{Packets: f.Packets, Bytes: f.Bytes, Streamed: f.Streamed, OnePass: f.OnePass, PPS: ownPPS(f)}
+	if !f.OnePass { // its reader may still add to these
+		contents.Interfaces = p.output.Interfaces()
+		if p.config.WholeSteps {
+			contents.Steps, contents.Heaps = f.Boundaries(), f.HeapsBefore(f.Packets)
+		}
+	}
 	if f.Counters != nil {
 		contents.Advance = f.Counters.Plan.Steps()
 	}
@@ -168,14 +201,17 @@ func (p *Player) Mode() Mode { return Mode(p.output.Mode) }
 
 // Progress counts what has left so far in the current run. Any goroutine may call it.
 func (p *Player) Progress() (packets, bytes uint64) {
-	sent := p.engine.Progress()
+	sent := p.engine.Progress().Sent
 	return sent.Packets, sent.Bytes
 }
+
+// SoFar is like Progress. Its Stats have the totals, Unsent and the lags.
+func (p *Player) SoFar() Stats { return p.stats(p.engine.Progress()) }
 
 // Close releases everything, and is safe twice. It does not call Finish.
 func (p *Player) Close() (err error) {
 	p.unusable = errors.New("the player is closed")
-	if p.output != nil {
+	if p.links.Close(); p.output != nil {
 		err = p.output.Close()
 	}
 	if p.feed != nil {

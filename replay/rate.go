@@ -4,12 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/big"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/engine"
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
@@ -23,16 +25,39 @@ type rate struct {
 	// frameBits is the same rate as a card counts it, in bits of whole frames a second.
 	// It is 0 where a card cannot keep the rate.
 	frameBits float64
+	meanPPS   float64 // at its highest; 0 if it is not known
 }
 
 func (r *Run) rate(pass *feed.Feed) rate {
+	shaped, highest := r.levelRate(pass), 1.0
+	if r.Burst > 0 && shaped.meanPPS > 0 {
+		if r.Mbps > 0 { // packets count as if all had the mean size
+			each := new(big.Rat).Mul(stream.Fraction(pass.Bytes, pass.Packets), big.NewRat(8e3, 1))
+			shaped.schedule = engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewExactSchedule(each.Quo(each, new(big.Rat).SetFloat64(r.Mbps)))}
+		}
+		shaped.schedule.Burst, shaped.text = r.Burst, fmt.Sprintf("%s, in bursts of %d", shaped.text, r.Burst)
+	}
+	if len(r.Ramp) > 0 {
+		points, lowest := make([]pace.RampPoint, len(r.Ramp)), math.Inf(1)
+		highest = 0
+		for i, p := range r.Ramp {
+			points[i], lowest, highest = pace.RampPoint{At: int64(p.At), Share: p.Factor}, min(lowest, p.Factor), max(highest, p.Factor)
+		}
+		shaped.schedule.Ramp, shaped.text = pace.NewRamp(points), fmt.Sprintf("%s, on a ramp between %.4g%% and %.4g%% of that", shaped.text, 100*lowest, 100*highest)
+	}
+	shaped.meanPPS *= highest
+	return shaped
+}
+
+func (r *Run) levelRate(pass *feed.Feed) rate {
 	switch {
 	case r.PPS > 0:
 		return rate{engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewSchedule(r.PPS, 1e9)},
-			"at " + units.Rate(r.PPS, "pps"), r.PPS * float64(pass.LargestFrame) * 8}
+			"at " + units.Rate(r.PPS, "pps"), r.PPS * float64(pass.LargestFrame) * 8, r.PPS}
 	case r.Mbps > 0:
 		return rate{engine.Schedule{Basis: engine.ByBytes, Schedule: pace.NewSchedule(r.Mbps, 8e3)},
-			"at " + units.Rate(r.Mbps*1e6, "b/s") + " of payload", r.Mbps * 1e6 * float64(pass.FrameBytes) / float64(pass.Bytes)}
+			"at " + units.Rate(r.Mbps*1e6, "b/s") + " of payload", r.Mbps * 1e6 * float64(pass.FrameBytes) / float64(pass.Bytes),
+			r.Mbps * 1e6 / 8 * float64(pass.Packets) / float64(max(pass.Bytes, 1))}
 	case r.Speed > 0:
 		text, timing := "at the captured times", pass.Timing()
 		if r.Speed != 1 {
@@ -44,16 +69,45 @@ func (r *Run) rate(pass *feed.Feed) rate {
 		if timing.Counted {
 			text += fmt.Sprintf(", with a pass in %v", time.Duration(float64(timing.Period())/r.Speed))
 		}
-		return rate{schedule: engine.Schedule{Basis: engine.ByTime, Schedule: perUnit}, text: text}
+		return rate{schedule: engine.Schedule{Basis: engine.ByTime, Schedule: perUnit}, text: text, meanPPS: r.Speed * ownPPS(pass)}
 	}
 	return rate{text: "flat out"}
+}
+
+// ownPPS is the mean rate of the captured times, or 0 if they give none.
+func ownPPS(pass *feed.Feed) float64 {
+	if timing := pass.Timing(); timing.Period() > 0 {
+		return float64(pass.Packets) / timing.Seconds()
+	}
+	return 0
+}
+
+// announceFit tells how the captured times were fitted to those of the counters, if that shows.
+func (p *Player) announceFit(run *Run) {
+	timing, clock, notify := p.feed.Timing(), p.feed.Clock(), p.config.Notify
+	if clock == nil {
+		return
+	}
+	if math.Abs(timing.Stretch-1) > 0.1 && clock.Measured > 0 {
+		notify(fmt.Sprintf("the capture was not taken at the rate that its counters state, so its gaps are made %.3g times as long; --speed %.3[1]g undoes that", timing.Stretch))
+	}
+	switch span := time.Duration(float64(p.feed.Span) * timing.Stretch); {
+	case timing.Crowded:
+		notify("some sources lag behind others, so their last packets are crowded into the last step of each pass; a longer capture makes that rarer")
+	case timing.LongestGap > 0 && span-span/10 > timing.Period():
+		notify(fmt.Sprintf("the packets of a pass span %v, but its counters advance only %v, so longer gaps are cut to %v",
+			span, timing.Period(), time.Duration(float64(timing.LongestGap)*timing.Stretch)))
+	case !timing.Counted && !clock.Ordinal && p.config.MaxGap == 0 && p.feed.Span > 0 && run.places(p.feed.Packets) > p.feed.Packets:
+		notify("the capture does not show how fast its counters run, so each pass follows after the median gap; a rule's rate= states it")
+	}
 }
 
 // announceGaps tells of captured times that would surprise the user.
 func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	times, timing, notify := p.feed.Times, p.feed.Timing(), p.config.Notify
-	if math.Abs(timing.Stretch-1) > 0.1 && p.feed.Clock().Tick != nil {
-		notify(fmt.Sprintf("the capture was not taken at the rate that its counters state, so its gaps are made %.3g times as long", timing.Stretch))
+	p.announceFit(run)
+	if timing.LongestGap > 0 {
+		times.LongestGap = time.Duration(timing.LongestGap)
 	}
 	if times.Span == 0 && !timing.Counted {
 		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {

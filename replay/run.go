@@ -1,10 +1,13 @@
 package replay
 
 import (
+	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/engine"
+	"github.com/udpreplay/udpreplay/internal/fault"
 )
 
 // DefaultCatchUp is the speed at which a run makes up for a stall.
@@ -29,6 +32,12 @@ type Run struct {
 	PPS   float64 // packets a second
 	Mbps  float64 // million bits of UDP payload a second
 	Speed float64 // follows the captured times: 1 as they were, 2 twice as fast
+
+	// Ramp scales that rate: linearly from point to point, and level before the first and
+	// after the last. Two points at one time make a step.
+	Ramp []RampPoint
+	// Burst sends so many packets back to back, at the same mean rate. It needs PPS or Mbps.
+	Burst uint64
 
 	// CatchUp is how many times the schedule's own speed the run may go after a
 	// stall. It is 1 or more; 0 means DefaultCatchUp.
@@ -55,6 +64,14 @@ type Run struct {
 	// OnStart is called when all checks have passed and sending is about to
 	// begin, with a line that says what goes where, through what, at what rate.
 	OnStart func(description string)
+	// OnFault is called each time that a fault with a time begins, from another goroutine.
+	OnFault func(FaultStart)
+}
+
+// A RampPoint gives the rate at a time after the start, as a factor of the run's own.
+type RampPoint struct {
+	At     time.Duration
+	Factor float64
 }
 
 // A Shard is one sender's part of a run that several share. The rate is that of
@@ -94,7 +111,25 @@ type Stats struct {
 	Scheduled     time.Duration
 	HardwarePaced bool
 
-	Dropped, Duplicated, Reordered uint64 // by Faults
+	// These count the faults made on purpose.
+	Dropped, Duplicated, Reordered uint64
+	Delayed, Corrupted             uint64
+	// FaultyHeaps are the SPEAD heaps in which any packet had one. They are counted only
+	// if there are Config.FaultRules.
+	FaultyHeaps uint64
+	// Heaps are the SPEAD heaps of data that the schedule had. They are counted only under
+	// Config.WholeSteps.
+	Heaps uint64
+
+	// Unsent packets were due while the link was down, under Config.KeepGoing, or were
+	// still held by a fault when the run was stopped.
+	Unsent uint64
+	// Unconfirmed packets count as sent, but may be lost: they left in the milliseconds
+	// before the link was seen to be down.
+	Unconfirmed uint64
+	// Lag is how far the run is behind its schedule, and LongestLag the most that it has
+	// been. Up to 200 µs counts as 0.
+	Lag, LongestLag time.Duration
 	// Underruns counts the times that packets were late because a streamed source
 	// had not been read yet.
 	Underruns uint64
@@ -152,9 +187,16 @@ func usable(values ...float64) bool {
 	return true
 }
 
-func (r *Run) validate(config *Config) error {
-	f, s := r.Faults, r.Shard
+// validate is for a run that has the plain rules among its Faults.
+func (r *Run) validate(config *Config, rules []fault.Rule) error {
+	f, s, ramps := r.Faults, r.Shard, len(r.Ramp) > 0
 	return require(
+		requirement{r.paced() || !needRate(rules), "a fault with a time or a delay needs a rate"},
+		requirement{r.paced() || !ramps, "a ramp needs a rate"},
+		requirement{r.Burst == 0 || r.PPS+r.Mbps > 0, "bursts need a rate in packets or bits"},
+		requirement{!slices.ContainsFunc(r.Ramp, func(p RampPoint) bool { return !usable(p.Factor) || p.Factor > 1e6 || p.At < 0 || p.At > 1<<60 }) &&
+			slices.IsSortedFunc(r.Ramp, func(a, b RampPoint) int { return cmp.Compare(a.At, b.At) }), "a ramp's points must be in order of time, with factors from 0 to a million"},
+		requirement{!ramps || r.Ramp[len(r.Ramp)-1].Factor > 0 || r.Duration > 0, "a ramp that ends at 0 needs a duration"},
 		requirement{usable(r.PPS, r.Mbps, r.Speed, r.CatchUp), "a rate is negative or not finite"},
 		requirement{min(r.PPS, r.Mbps) == 0 && min(r.PPS+r.Mbps, r.Speed) == 0, "there is more than one rate"},
 		requirement{r.CatchUp == 0 || r.CatchUp >= 1, "the catch-up speed is below 1"},
@@ -163,7 +205,7 @@ func (r *Run) validate(config *Config) error {
 		requirement{s == Shard{} || s.Index >= 0 && s.Index < s.Count, "the shard's index must be below the count"},
 		requirement{r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such pacing"},
 		requirement{r.Pacing != PacingHardware || r.PPS+r.Mbps > 0 && r.oneWholeStream(config),
-			"hardware pacing needs a rate in packets or bits, one thread, and no shards or faults"},
+			"hardware pacing needs a rate in packets or bits, one thread, and no shards, faults, ramp or bursts"},
 		requirement{config.Mode != ModeFile || !r.neverEnds() && (r.Duration == 0 || r.paced() || r.Repeat > 0 || r.Packets > 0),
 			"writing a file needs a run that ends: a number of repeats, or a duration with a rate"},
 	)
@@ -177,7 +219,8 @@ func (r *Run) neverEnds() bool {
 
 // oneWholeStream reports whether one queue carries exactly the scheduled packets.
 func (r *Run) oneWholeStream(config *Config) bool {
-	return config.Threads <= 1 && r.Shard.Count <= 1 && r.Faults.total() == 0
+	return config.Threads <= 1 && r.Shard.Count <= 1 && r.Faults.total() == 0 &&
+		len(config.FaultRules)+len(r.Ramp) == 0 && r.Burst == 0 && !config.KeepGoing
 }
 
 // places is how many places of the schedule the run may take, if a pass has perPass.

@@ -165,6 +165,9 @@ func (g *genFlags) run(ctx context.Context, out *console, operands []string) err
 	say("Wrote %s (%s): %s in %.6gs, at %s and %s of payload", units.Count(summary.Packets, "packet"), units.Size(int64(summary.Bytes)),
 		units.Count(stream.Steps, "step"), summary.Seconds, units.Rate(summary.PPS, "pps"), units.Rate(summary.Mbps*1e6, "b/s"))
 	say("Play it live with: %s", summary.Command)
+	if strings.Contains(stream.Rule, "sync=") {
+		say("If the receiver has a sync time of its own, give that to sync=.")
+	}
 	out.printJSON(summary)
 	return nil
 }

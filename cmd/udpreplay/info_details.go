@@ -32,15 +32,19 @@ func (p *infoPage) addDetails(d stream.Details) {
 	} else if d.LargestHeap > 0 {
 		p.factf("Heaps", "%d bytes each", d.LargestHeap)
 	}
+	label := "Timestamp"
+	if d.CountsPackets {
+		label = "Counter"
+	}
 	if d.Step > 0 {
-		p.factf("Timestamp", "%d to %d, in steps of %d", d.FirstTimestamp, d.LastTimestamp, d.Step)
+		p.factf(label, "%d to %d, in steps of %d", d.FirstTimestamp, d.LastTimestamp, d.Step)
 	} else if d.HasTimestamps {
-		p.factf("Timestamp", "%d", d.FirstTimestamp)
+		p.factf(label, "%d", d.FirstTimestamp)
 	}
 	if d.SampleRate > 0 {
 		p.factf("Sampling", "%s, by the captured times", units.Rate(d.SampleRate, "Hz"))
 	}
-	label := "Sources"
+	label = "Sources"
 	for _, field := range d.Identities {
 		p.factf(label, "%s=%s (%s)", field.Name, briefList(source.FormatValues(field.Values), ","), units.Count(len(field.Values), "value"))
 		label = ""

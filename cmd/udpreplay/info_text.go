@@ -117,7 +117,11 @@ func (p *infoPage) addPayloads(f *findings) {
 	if found.Format == "" {
 		return
 	}
-	p.factf("Payload", "%s, from %s; loop it with --advance %s", found.Format, units.Count(len(found.Sources), "source"), f.advanceRule())
+	sources := units.Count(len(found.Sources), "source")
+	if len(found.Sources) >= stream.MaxSubstreams {
+		sources = "at least " + sources
+	}
+	p.factf("Payload", "%s, from %s; loop it with --advance %s", found.Format, sources, f.advanceRule())
 	p.addDetails(found.Details)
 	p.factf("Gaps", "%s", describeGaps(found.Totals.Counts))
 	var details []string

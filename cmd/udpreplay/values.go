@@ -74,19 +74,7 @@ func sizeValue[N int | int64](target *N, most N) pflag.Value {
 	})
 }
 
-// durationValue takes 10ms or 1m30s, or a bare number of seconds.
-func durationValue(target *time.Duration) pflag.Value {
-	return parsed(target, func(text string) (time.Duration, error) {
-		if _, err := strconv.ParseFloat(text, 64); err == nil {
-			text += "s"
-		}
-		duration, err := time.ParseDuration(text)
-		if err != nil || duration < 0 {
-			return 0, errors.New("want a duration, such as 10ms, 5s or 1m30s")
-		}
-		return duration, nil
-	})
-}
+func durationValue(target *time.Duration) pflag.Value { return parsed(target, units.ParseDuration) }
 
 // addressValue takes an IP address.
 func addressValue(target *netip.Addr) pflag.Value {

@@ -56,7 +56,7 @@ type Options struct {
 	DestinationMAC       net.HardwareAddr
 
 	BufferSize, Depth, Batch, Threads int
-	NoGSO, NoDirect                   bool
+	NoGSO, NoDirect, KeepGoing        bool
 
 	Notify func(string)
 }

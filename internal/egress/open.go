@@ -91,7 +91,7 @@ func (r *Router) turnToSockets() (err error) {
 
 func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err error) {
 	o := &r.options
-	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads, NoDirect: o.NoDirect, Notify: o.Notify, TOS: uint8(o.TOS)}
+	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads, NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
 	switch {
 	case o.Mode == RDMA && f.OnePass:
 		out.queues, err = verbs.OpenReliable(ctx, o.Peer, rc.LargestFrame, options)

@@ -7,6 +7,19 @@ import (
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
 
+// advanceNow advances the worker's next packet, so that it can be copied. The packet
+// itself is not sent in this turn.
+func (w *worker) advanceNow(packet *slab.Packet) error {
+	if w.feed.Counters == nil {
+		return nil
+	}
+	state := w.feed.Counters.State(packet)
+	ticket := state.Ticket
+	err := w.advance([]*slab.Packet{packet}, w.segment.Passes)
+	state.Ticket = ticket
+	return err
+}
+
 // advance brings the counters of the packets that the sender gets next to that many
 // passes. It waits for any that is still in flight from the pass before.
 func (w *worker) advance(packets []*slab.Packet, passes uint64) error {

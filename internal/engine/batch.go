@@ -24,20 +24,19 @@ type batch struct {
 	from                int // the index in the segment at which the stretch begins
 	// unused is when the places after the last packet have passed: those of other
 	// threads, other shards and dropped packets. It is 0 if there are none to wait for.
-	unused       int64
-	droppedAfter uint32 // how many of those were dropped
+	unused  int64
+	pending effect // of those that were dropped
 
 	packets [maxBatch]*slab.Packet
 	dues    [maxBatch]int64 // if the worker waits
 	// With a dealer: the index in the segment whose turn it is when each packet is sent.
-	turns   [maxBatch]int32
-	effects [maxBatch]effect // with faults
-	// For a packet that was held back: its own place.
-	heldPlaces [maxBatch]uint64
+	turns       [maxBatch]int32
+	effects     [maxBatch]effect // with faults
+	heldOrigins [maxBatch]origin // for packets that were held back
 }
 
 func (b *batch) reset(from int) {
-	b.sent, b.ready, b.length, b.regrouped, b.from, b.unused, b.droppedAfter = 0, 0, 0, 0, from, 0, 0
+	b.sent, b.ready, b.length, b.regrouped, b.from, b.unused, b.pending = 0, 0, 0, 0, from, 0, 0
 }
 
 // indexOf is the index in the segment whose turn it is when the batch's packet k is sent.
@@ -55,7 +54,11 @@ func (w *worker) prepareBatch(limit int) error {
 	if w.feed.Counters != nil && w.regrouper == nil {
 		most = maxAdvancedBatch
 	}
-	if b.reset(w.next); w.dealer != nil {
+	if b.reset(w.next); w.followsTimetable() {
+		if err := w.dealByTimetable(limit); err != nil {
+			return err
+		}
+	} else if w.dealer != nil {
 		if err := w.deal(limit, most); err != nil {
 			return err
 		}
@@ -74,7 +77,7 @@ func (w *worker) prepareBatch(limit int) error {
 
 // findDueTimes does so for the worker's next packets, and returns how many belong in the batch.
 func (w *worker) findDueTimes(dues []int64) int {
-	place, byPackets := w.played()-w.origin.Packets, w.run.Schedule.Basis == ByPackets
+	place, byPackets := w.played()-w.origin.Packets, w.run.Schedule.Basis == ByPackets && !w.run.Schedule.shaped()
 	for k := range dues {
 		if byPackets { // the usual case, without a call
 			dues[k] = w.run.Schedule.Due(place + uint64(k))
@@ -114,6 +117,8 @@ func (w *worker) sendBatch() (sent bool, err error) {
 		if b.sent < b.ready {
 			if w.publishProgress(); w.mustStop() {
 				return false, nil
+			} else if w.waits && w.run.Schedule.Burst == 0 {
+				w.publishLag(b.dues[b.sent])
 			}
 		}
 	}
@@ -124,7 +129,7 @@ func (w *worker) sendBatch() (sent bool, err error) {
 		}
 	}
 	if w.faults != nil {
-		w.faults.countDrops(b.droppedAfter)
+		w.faults.countDrops(b.pending)
 	}
 	b.reset(w.next)
 	return true, nil
@@ -139,7 +144,7 @@ func (w *worker) awaitDue() error {
 		w.run.team.report(w.index, w.segment.Base.Packets+uint64(w.indexOf(b.ready)))
 	}
 	switch {
-	case w.now >= w.run.deadline:
+	case w.now >= w.deadline:
 		return nil
 	case due-w.now <= shortWait:
 		w.now = w.run.clock.WaitUntil(due)
@@ -147,7 +152,11 @@ func (w *worker) awaitDue() error {
 		w.now = w.run.clock.Now()
 	}
 	horizon := w.now
-	if !w.pacer.OnTime(w.now, due) {
+	// The rest of a burst is not late, however long the burst takes.
+	inBurst := w.run.Schedule.Burst > 0 && due == w.burstDue
+	if inBurst {
+		horizon = due
+	} else if !w.pacer.OnTime(w.now, due) {
 		var err error
 		if horizon, err = w.awaitPacer(due); horizon < due {
 			return err
@@ -156,7 +165,7 @@ func (w *worker) awaitDue() error {
 	for b.ready < b.length && b.dues[b.ready] <= horizon {
 		b.ready++
 	}
-	if w.pacer.Behind() {
+	if w.burstDue = b.dues[b.ready-1]; w.pacer.Behind() && !inBurst {
 		w.pacer.Played(w.now, b.dues[b.ready-1])
 	}
 	return nil
@@ -167,7 +176,7 @@ func (w *worker) awaitDue() error {
 func (w *worker) awaitPacer(due int64) (int64, error) {
 	for {
 		horizon, wake := w.pacer.Admit(w.now, due)
-		if horizon >= due {
+		if w.publishLag(due); horizon >= due {
 			return horizon, nil
 		}
 		if wake-w.now > shortWait && !w.run.virtual {

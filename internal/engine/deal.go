@@ -34,10 +34,12 @@ func (d *dealer) ownsFlow(flow uint16) bool {
 	return uint32(flow)%d.workers == d.worker
 }
 
+// mostPerPlace is a packet, its duplicate, and one that it overtakes.
+const mostPerPlace = 3
+
 // deal fills the batch with up to most of the worker's own packets, from those before
 // the index limit, and with their faults.
 func (w *worker) deal(limit, most int) error {
-	const mostPerPlace = 3 // a packet, its duplicate, and one that it overtakes
 	b, s := &w.batch, &w.segment
 	limit = min(limit, w.next+most*min(w.dealer.sharers, maxBatch))
 	afterOwn, own := w.next, 0
@@ -54,7 +56,7 @@ func (w *worker) deal(limit, most int) error {
 			}
 		}
 		if w.faults == nil {
-			b.add(packet, w.next, due, noFault)
+			w.add(packet, due, 0)
 		} else if fits, err := w.addWithFault(packet, place, due); err != nil {
 			return err
 		} else if !fits {
@@ -68,8 +70,10 @@ func (w *worker) deal(limit, most int) error {
 	return w.attachCopies()
 }
 
-func (b *batch) add(packet *slab.Packet, turn int, due int64, fault fault) {
-	b.packets[b.length], b.turns[b.length], b.dues[b.length] = packet, int32(turn), due
-	b.effects[b.length], b.droppedAfter = newEffect(b.droppedAfter, fault), 0
+// add appends a packet to the batch, in the turn of the worker's next place.
+func (w *worker) add(packet *slab.Packet, due int64, own effect) {
+	b := &w.batch
+	b.packets[b.length], b.turns[b.length], b.dues[b.length] = packet, int32(w.next), due
+	b.effects[b.length], b.pending = b.pending+own, 0
 	b.length++
 }

@@ -13,17 +13,19 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
-	"github.com/udpreplay/udpreplay/internal/loss"
 	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/thread"
 )
 
 // Options are what an Engine keeps for all its runs.
 type Options struct {
 	Feed    *feed.Feed
 	Backend send.Backend // with every slab of the feed attached
-	Regroup bool         // sort the packets that are due by their paths
-	CPUs    []int        // if there are any, thread i runs on CPUs[i]
+	Paths   *send.Paths
+	Link    Link  // if it is set, runs go on while it is down
+	Regroup bool  // sort the packets that are due by their paths
+	CPUs    []int // if there are any, thread i runs on CPUs[i]
 }
 
 // An Engine plays one feed through one back end. Only Progress may be called while
@@ -38,7 +40,7 @@ type Engine struct {
 	open []*dealer
 
 	mu     sync.Mutex
-	before send.Totals // the workers' progress before the current run
+	before Progress // the workers' progress before the current run
 }
 
 // New makes a worker for each of the back end's senders.
@@ -53,15 +55,17 @@ func New(options Options) *Engine {
 // A Result says what a run did. It counts only packets that have left.
 type Result struct {
 	Started bool // if not, nothing else is set
-	Sent    send.Totals
+	Progress
+	// Abandoned packets were begun, but the run was stopped before they could be sent.
+	// Unconfirmed ones count as sent, and left just before the link was seen to be down.
+	Abandoned, Unconfirmed uint64
 	// Began is when the first thread started, on the run's clock.
 	Began time.Duration
 	// Scheduled is how long the packets that were played should have taken.
 	Elapsed, Scheduled time.Duration
-	Faults             loss.Counts
-	// End is the place after the furthest that was played, if counters advance.
-	End       uint64
-	Underruns uint64 // times that packets were late because the feed was behind
+	Faults             FaultCounts
+	Start, End         uint64 // the first place, and the one after the furthest that was played
+	Underruns          uint64 // times that packets were late because the feed was behind
 }
 
 // Threads is the number of threads that have a flow to send in a shard.
@@ -82,6 +86,7 @@ func (e *Engine) Threads(shard Shard) int {
 func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
 	workers := e.workers[:e.Threads(plan.Shard)]
 	r, err := e.newRun(ctx, plan, workers)
+	defer r.close()
 	if err != nil {
 		return Result{}, err
 	}
@@ -104,7 +109,7 @@ func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
 		err = e.closeStream()
 	}
 	err = cmp.Or(err, feedErr)
-	result.Sent, result.End = e.Progress(), e.furthest()
+	result.Progress = e.Progress()
 	return result, err
 }
 
@@ -137,7 +142,7 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 	for i, w := range workers {
 		w.join(r, len(workers))
 		done.Go(func() {
-			failures[i] = dedicateThread(e.options.CPUs, i)
+			failures[i] = thread.Dedicate(e.options.CPUs, i)
 			ready.Done()
 			if <-gate; r.clock != nil {
 				failures[i] = w.play()
@@ -159,7 +164,7 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 func (e *Engine) Finish() (send.Totals, error) {
 	e.resetProgress()
 	err := e.closeStream()
-	return e.Progress(), err
+	return e.Progress().Sent, err
 }
 
 // closeStream sends the closing packets, advanced as the last pass was.
@@ -176,24 +181,4 @@ func (e *Engine) closeStream() error {
 		}
 	}
 	return nil
-}
-
-// Progress counts what has left so far in the current run. Any goroutine may call it.
-func (e *Engine) Progress() send.Totals {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.totals().Minus(e.before)
-}
-
-func (e *Engine) resetProgress() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.before = e.totals()
-}
-
-func (e *Engine) totals() (totals send.Totals) {
-	for _, w := range e.workers {
-		totals = totals.Plus(send.Totals{Packets: w.progress.packets.Load(), Bytes: w.progress.bytes.Load()})
-	}
-	return totals
 }

@@ -24,11 +24,19 @@ func (w *worker) finish(failure error) (err error) {
 		return err
 	}
 	if b := &w.batch; b.sent < b.length {
-		w.scheduled = w.due(w.indexOf(b.sent))
+		w.scheduled = w.evenDue(w.indexOf(b.sent))
 	} else if w.finished < w.entered {
-		w.scheduled = w.due(w.next)
+		w.scheduled = w.evenDue(w.next)
 	}
-	w.scheduled = min(w.scheduled, w.run.lastDue+1)
+	w.scheduled = min(w.scheduled, w.lastDue+1)
+	if err := w.sendDelayed(); err != nil {
+		return err
+	}
+	if w.followsTimetable() {
+		if w.abandonBatch(); w.delays != nil {
+			w.abandoned += uint64(len(w.delays.waiting))
+		}
+	}
 	if err := w.sendHeld(); err != nil {
 		return err
 	}
@@ -39,6 +47,11 @@ func (w *worker) finish(failure error) (err error) {
 // a regrouped stretch. Where counters advance it does so however long that takes, since
 // the next run goes on after those places.
 func (w *worker) completeBatch() error {
+	if w.followsTimetable() {
+		w.batch.unused = 0
+		_, err := w.sendBatch()
+		return err
+	}
 	for w.takeBackUnsent(); ; {
 		if sent, err := w.sendBatch(); sent || err != nil || w.feed.Counters == nil {
 			return err
@@ -71,7 +84,7 @@ func (w *worker) takeBackUnsent() {
 	if w.run.held != nil {
 		w.undoReordering(keep, next)
 	}
-	b.ready, b.length, b.unused, b.droppedAfter, w.next = min(b.ready, keep), keep, 0, 0, next
+	b.ready, b.length, b.unused, b.pending, w.next = min(b.ready, keep), keep, 0, 0, next
 }
 
 // waitOutLastPlace counts the last packet's time in the schedule as part of the

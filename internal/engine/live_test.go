@@ -89,7 +89,7 @@ func TestTimestampsAgreeWithTheClockAfter2To40Packets(t *testing.T) {
 	}
 	e, perSegment := New(Options{Feed: f, Backend: b}), uint64(f.Slabs()[len(f.Slabs())-1].Len())
 	r, err := e.newRun(t.Context(), Plan{Places: places + 2*perSegment, CatchUp: 1.05,
-		Schedule: Schedule{ByTime, pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)},
+		Schedule: Schedule{Basis: ByTime, Schedule: pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)},
 		Begin:    func(*pace.Stop) (pace.Clock, uint64, error) { return clock, lead, nil }}, e.workers)
 	testenv.Must(t, err)
 	r.playlist = leaping{r.playlist, places / perSegment}

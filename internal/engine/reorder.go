@@ -11,11 +11,13 @@ import (
 type heldPackets []heldPacket
 
 type heldPacket struct {
-	entry slab.Packet // its sizes, path and flow
-	frame []byte
-	place uint64
-	held  bool
+	entry  slab.Packet // its sizes, path and flow
+	frame  []byte
+	origin origin
+	held   bool
 }
+
+func (h *heldPacket) room() int { return copyRoom(&h.entry) }
 
 // newHeldPackets makes room for the flows that are known, up to a limit. Any other flow
 // gets its room when it first holds a packet: the one allocation that a run can make.
@@ -33,51 +35,21 @@ func newHeldPackets(f *feed.Feed) heldPackets {
 	return held
 }
 
-func (h heldPackets) put(packet *slab.Packet, place uint64) {
-	h[packet.Flow] = heldPacket{*packet, append(h[packet.Flow].frame[:0], packet.Frame()...), place, true}
+func (h heldPackets) put(packet *slab.Packet, o origin) {
+	h[packet.Flow] = heldPacket{*packet, append(h[packet.Flow].frame[:0], packet.Frame()...), o, true}
 }
 
 // hold holds back the worker's next packet.
-func (w *worker) hold(packet *slab.Packet) (err error) {
-	if w.feed.Counters != nil {
-		err = w.advance([]*slab.Packet{packet}, w.segment.Passes)
-	}
-	w.run.held.put(packet, w.played())
+func (w *worker) hold(packet *slab.Packet, o origin) error {
+	err := w.advanceNow(packet)
+	w.run.held.put(packet, o)
 	return err
 }
 
-// release copies a flow's held packet into the worker's scratch slab, from which a
-// sender can read it. It returns nil if the batch's other copies have filled the slab.
-func (w *worker) release(flow uint16) (*slab.Packet, error) {
-	held, scratch := &w.run.held[flow], w.feed.Scratch[w.index]
-	if !w.copied && w.sender.Completed().Packets >= w.scratchTicket {
-		scratch.Reset()
-	}
-	packet := scratch.AppendCopy(&held.entry, held.frame)
-	if packet == nil {
-		if w.copied {
-			return nil, nil
-		}
-		if err := w.drain(); err != nil {
-			return nil, err
-		}
-		scratch.Reset()
-		packet = scratch.AppendCopy(&held.entry, held.frame)
-	}
-	if c := w.feed.Counters; c != nil { // it was advanced when it was held
-		*c.State(packet) = feed.PacketState{Passes: w.segment.Passes, Stamp: c.Stamp}
-	}
-	w.copied, held.held = true, false
-	return packet, nil
-}
-
-// attachCopies readies the packets that the batch has in the scratch slab.
-func (w *worker) attachCopies() error {
-	if !w.copied {
-		return nil
-	}
-	w.copied, w.scratchTicket = false, w.taken+uint64(w.batch.length)
-	return w.backend.Attach(w.feed.Scratch[w.index])
+// release returns a copy of a held packet, for which there must be room.
+func (w *worker) release(held *heldPacket) *slab.Packet {
+	held.held = false
+	return w.copyOf(&held.entry, held.frame)
 }
 
 // undoReordering restores the held packets to what they were before the segment's
@@ -86,13 +58,13 @@ func (w *worker) undoReordering(keep, next int) {
 	b, base := &w.batch, w.segment.Base.Packets
 	for i := next; i < w.next; i++ {
 		packet := w.segment.Slab.At(i)
-		if w.dealer.owns(packet, base+uint64(i)-w.run.start) && w.run.held[packet.Flow].place == base+uint64(i) {
+		if w.dealer.owns(packet, base+uint64(i)-w.run.start) && w.run.held[packet.Flow].origin.place == base+uint64(i) {
 			w.run.held[packet.Flow].held = false
 		}
 	}
 	for k := keep; k < b.length; k++ {
-		if b.effects[k].fault() == reordered && b.heldPlaces[k] < base+uint64(next) {
-			w.run.held.put(b.packets[k], b.heldPlaces[k])
+		if b.effects[k]&reordered != 0 && b.heldOrigins[k].place < base+uint64(next) {
+			w.run.held.put(b.packets[k], b.heldOrigins[k])
 		}
 	}
 }
@@ -106,8 +78,8 @@ func (w *worker) sendHeld() error {
 	}
 	b := &w.batch
 	for _, unsent := range b.effects[b.sent:b.length] {
-		if unsent.fault() == reordered {
-			w.faults.countDrops(1)
+		if unsent&reordered != 0 {
+			w.faults.countDrops(oneDrop)
 		}
 	}
 	for flow := range w.run.held {
@@ -117,7 +89,7 @@ func (w *worker) sendHeld() error {
 		if sent, err := w.sendHeldPacket(uint16(flow)); err != nil {
 			return err
 		} else if !sent {
-			w.faults.countDrops(1)
+			w.faults.countDrops(oneDrop)
 		}
 	}
 	return nil
@@ -129,9 +101,9 @@ func (w *worker) sendHeldPacket(flow uint16) (sent bool, err error) {
 		return false, nil
 	}
 	w.batch.reset(w.next)
-	packet, err := w.release(flow)
-	if err == nil {
-		w.batch.add(packet, w.next, 0, noFault)
+	held := &w.run.held[flow]
+	if _, err = w.makeRoomForCopies(held.room()); err == nil {
+		w.add(w.release(held), 0, 0)
 		err = w.attachCopies()
 	}
 	if err != nil {

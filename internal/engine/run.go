@@ -2,8 +2,10 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/fault"
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/pace"
 )
@@ -23,6 +25,18 @@ const (
 type Schedule struct {
 	Basis Basis
 	pace.Schedule
+	Ramp *pace.Ramp // nil for a level rate
+	// Burst, if it is not 0, makes so many packets due together. The basis must be ByPackets.
+	Burst uint64
+}
+
+func (s *Schedule) shaped() bool { return s.Ramp != nil || s.Burst > 0 }
+
+func (s *Schedule) shapedDue(total uint64) int64 {
+	if s.Ramp != nil {
+		return s.Ramp.Due(s.Schedule, total)
+	}
+	return s.Due(total)
 }
 
 // A Plan says what one run plays, and how fast.
@@ -35,7 +49,12 @@ type Plan struct {
 	CardPaces bool
 	Shard     Shard
 	Faults    Faults
-	KeepOpen  bool // leave the closing packets to Finish
+	// Rules are those by which the feed was marked. The plain ones must be in Faults too.
+	Rules       []fault.Rule
+	DelayMemory int64 // bytes that delayed packets may take; 0 if no rule delays any
+	// WholeSteps lets the run go on past its Duration, to the feed's next boundary.
+	WholeSteps bool
+	KeepOpen   bool // leave the closing packets to Finish
 
 	// Begin is called when all threads are ready, and gives the clock, on which the run
 	// starts at 0. Its waits must end when stop is set. An error calls the run off.
@@ -52,8 +71,9 @@ type run struct {
 	lastDue  int64         // no later packet belongs to the run
 	deadline int64         // when to stop, whatever is left
 
-	held heldPackets // nil unless packets are reordered
-	team *team       // nil unless several threads advance counters
+	held   heldPackets   // nil unless packets are reordered
+	delays []*delayQueue // for each worker, if packets are delayed
+	team   *team         // nil unless several threads advance counters
 
 	stop    pace.Stop
 	clock   pace.Clock // nil if the run is called off
@@ -84,16 +104,31 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 	if f.Counters != nil && len(workers) > 1 {
 		r.team = newTeam(len(workers), r.start)
 	}
-	if plan.Faults.Reorder > 0 {
+	if plan.Faults.Reorder > 0 || len(plan.Rules) > 0 {
 		for _, scratch := range f.Scratch { // the first call may register it, which threads must not do
 			if err := backend.Attach(scratch); err != nil {
-				return nil, err
+				return r, err
 			}
 		}
+	}
+	if plan.Faults.Reorder > 0 || slices.ContainsFunc(plan.Rules, func(r fault.Rule) bool { return r.Action == fault.Reorder }) {
 		r.held = newHeldPackets(f)
+	}
+	for i := 0; i < len(workers) && plan.DelayMemory > 0; i++ {
+		queue, err := newDelayQueue(f, plan.DelayMemory/int64(len(workers)))
+		if err != nil {
+			return r, err
+		}
+		r.delays = append(r.delays, queue)
 	}
 	r.playlist, err = f.Play(ctx, r.start, furthest+plan.Places, len(workers), backend.Attach)
 	return r, err
+}
+
+func (r *run) close() {
+	for _, queue := range r.delays {
+		queue.close()
+	}
 }
 
 // paces reports whether the loop itself waits for due times.
@@ -101,7 +136,10 @@ func (r *run) paces() bool { return r.Schedule.Basis != Unpaced && !r.CardPaces 
 
 // result sums up the workers, but for the totals.
 func (r *run) result(workers []*worker) Result {
-	result := Result{Started: true}
+	result := Result{Started: true, Start: r.start}
+	for _, w := range workers {
+		result.End = max(result.End, w.resume, w.played())
+	}
 	var began, ended, scheduled int64
 	for i, w := range workers {
 		if i == 0 {
@@ -109,8 +147,11 @@ func (r *run) result(workers []*worker) Result {
 		}
 		began, ended, scheduled = min(began, w.began), max(ended, w.ended), min(scheduled, w.scheduled)
 		result.Underruns += w.underruns
+		if result.Abandoned += w.abandoned; w.outage != nil {
+			result.Unconfirmed += w.outage.unconfirmed
+		}
 		if w.faults != nil {
-			result.Faults = result.Faults.Plus(w.faults.countsUpTo(w.sender.Completed().Packets, w.taken))
+			result.Faults = result.Faults.plus(w.faults.countsUpTo(w.sender.Completed().Packets, w.taken))
 		}
 	}
 	result.Began = time.Duration(began)

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"sort"
-	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/pace"
@@ -17,13 +16,16 @@ const napTime = 20_000
 type worker struct {
 	index     int
 	sender    send.Sender
+	outage    *outageSender // the same, if it rides out a link that is down; else nil
+	paths     *send.Paths
 	backend   send.Backend
 	feed      *feed.Feed
 	regrouper *regrouper // nil unless it regroups
 	taken     uint64     // packets that the sender has taken, over its life
 	// resume is the place at which its next run starts. It stays 0 unless counters advance.
-	resume   uint64
-	progress struct{ packets, bytes atomic.Uint64 }
+	resume    uint64
+	progress  progress
+	published uint64 // packets that had completed when progress was last stored
 	// segmentEnds holds the value of taken at the end of each segment that is not yet
 	// released, by its number modulo the length. It is empty unless the feed is streamed.
 	segmentEnds []uint64
@@ -34,15 +36,19 @@ type worker struct {
 
 // workerRun is what a worker has anew for each run.
 type workerRun struct {
-	run    *run      // shared with the other workers
-	dealer *dealer   // nil if every packet goes, once
-	faults *injector // nil without faults
+	run    *run        // shared with the other workers
+	dealer *dealer     // nil if every packet goes, once
+	faults *injector   // nil without faults
+	delays *delayQueue // nil unless faults delay packets
 	pacer  *pace.Pacer
 	origin feed.Position // of the place resume, which is due at 0
 
-	end   uint64 // the first place that it will not play
-	waits bool   // for due times
-	now   int64  // the last reading of the clock
+	end uint64 // the first place that it will not play
+	// No packet that is due after lastDue belongs to the run. At the deadline it stops, whatever is left.
+	lastDue, deadline int64
+	burstDue          int64 // of the last packet that was let through
+	waits             bool  // for due times
+	now               int64 // the last reading of the clock
 	// While finishing, a worker stops only at stopAt, which is set when it is told to stop.
 	finishing bool
 	stopAt    int64
@@ -61,10 +67,15 @@ type workerRun struct {
 	began, ended int64
 	scheduled    int64 // when the first packet that was not played is due
 	underruns    uint64
+	abandoned    uint64 // packets that a stopped run had begun, and had no time for
 }
 
 func newWorker(options *Options, sender send.Sender, index int) *worker {
-	w := &worker{index: index, sender: sender, backend: options.Backend, feed: options.Feed}
+	w := &worker{index: index, sender: sender, backend: options.Backend, feed: options.Feed, paths: options.Paths}
+	if options.Link != nil {
+		w.outage = &outageSender{Sender: sender, link: options.Link}
+		w.sender = w.outage
+	}
 	if options.Regroup {
 		w.regrouper = new(regrouper)
 	}
@@ -76,11 +87,18 @@ func newWorker(options *Options, sender send.Sender, index int) *worker {
 
 // join readies the worker for a run that has that many.
 func (w *worker) join(r *run, workers int) {
-	w.workerRun = workerRun{run: r, pacer: pace.NewPacer(r.CatchUp), end: w.resume + r.Places, waits: r.paces(), stopAt: pace.Never}
+	w.workerRun = workerRun{run: r, pacer: pace.NewPacer(r.CatchUp), end: w.resume + r.Places, waits: r.paces(), stopAt: pace.Never,
+		lastDue: r.lastDue, deadline: r.deadline, burstDue: -1}
 	w.segment.Base.Packets = r.start
 	w.batch.reset(0)
-	if r.Faults.Total() > 0 {
-		w.faults = newInjector(r.Faults)
+	if r.Faults.Total() > 0 || len(r.Rules) > 0 {
+		w.faults = newInjector(r.Faults, r.Rules)
+	}
+	if len(r.delays) > 0 {
+		w.delays = r.delays[w.index]
+	}
+	if w.outage != nil {
+		w.outage.paced, w.outage.unconfirmed = w.waits, 0
 	}
 	if workers > 1 || r.Shard.Count > 1 || w.faults != nil {
 		w.dealer = newDealer(r.Shard, w.index, workers)
@@ -95,6 +113,9 @@ func (w *worker) play() (err error) {
 	}
 	if err == nil {
 		err = w.playBatches()
+	}
+	if err == nil && w.run.WholeSteps && !w.run.stop.IsSet() {
+		err = w.playToBoundary()
 	}
 	if err = w.finish(err); err != nil {
 		w.run.stop.Set()
@@ -131,15 +152,24 @@ func (w *worker) playBatches() error {
 	}
 }
 
+// playToBoundary goes on past the run's time, at its rate, until no heap or timestamp is cut.
+func (w *worker) playToBoundary() error {
+	w.end, w.lastDue, w.deadline = min(w.end, w.feed.NextBoundary(w.played())), pace.Never-1, pace.Never
+	if w.finished < w.entered {
+		w.limit = int(min(uint64(w.segment.Slab.Len()), w.end-w.segment.Base.Packets))
+	}
+	return w.playBatches()
+}
+
 // played is the place of the first packet that is in no batch yet.
 func (w *worker) played() uint64 { return w.segment.Base.Packets + uint64(w.next) }
 
 // mustStop reports whether the run was stopped, or its time is up.
 func (w *worker) mustStop() bool {
-	if w.waits || w.finishing || w.run.deadline != pace.Never {
+	if w.waits || w.finishing || w.deadline != pace.Never {
 		w.now = w.run.clock.Now()
 	}
-	told := w.run.stop.IsSet() || w.now >= w.run.deadline
+	told := w.run.stop.IsSet() || w.now >= w.deadline
 	if told && w.finishing {
 		w.stopAt = min(w.stopAt, w.now+grace)
 		return w.now >= w.stopAt
@@ -166,8 +196,8 @@ func (w *worker) enterSegment() (bool, error) {
 		w.next = int(min(w.resume-s.Base.Packets, uint64(w.limit)))
 		w.origin = s.Position(w.next)
 	}
-	if first := w.next; first < w.limit && w.due(w.limit-1) > w.run.lastDue {
-		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.due(first+i) > w.run.lastDue })
+	if first := w.next; first < w.limit && w.due(w.limit-1) > w.lastDue {
+		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.due(first+i) > w.lastDue })
 	}
 	if waited && !w.run.virtual {
 		if w.now = w.run.clock.Now(); !w.waits || w.now > w.due(w.next)+pace.Slack {
@@ -180,7 +210,7 @@ func (w *worker) enterSegment() (bool, error) {
 // leaveSegment lets the segment be released once its packets have left. Its slab must not
 // be read from then on.
 func (w *worker) leaveSegment() {
-	w.scheduled = w.due(w.next)
+	w.scheduled = w.evenDue(w.next)
 	if len(w.segmentEnds) > 0 {
 		w.segmentEnds[w.finished%uint64(len(w.segmentEnds))] = w.taken
 	}
@@ -202,14 +232,25 @@ func (w *worker) awaitSegment() (ready, waited bool, err error) {
 
 // due is when packet i of the segment should leave.
 func (w *worker) due(i int) int64 {
-	if w.run.Schedule.Basis == ByPackets {
-		return w.run.Schedule.Due(w.segment.Base.Packets + uint64(i) - w.origin.Packets)
+	s := &w.run.Schedule
+	if s.Burst == 0 {
+		return w.evenDue(i)
+	}
+	place := w.segment.Base.Packets + uint64(i) - w.origin.Packets
+	return s.shapedDue(place - place%s.Burst)
+}
+
+// evenDue is when it would leave if there were no bursts.
+func (w *worker) evenDue(i int) int64 {
+	s := &w.run.Schedule
+	if s.Basis == ByPackets {
+		return s.shapedDue(w.segment.Base.Packets + uint64(i) - w.origin.Packets)
 	}
 	at := w.segment.Position(i)
-	if w.run.Schedule.Basis == ByBytes {
-		return w.run.Schedule.Due(at.Bytes - w.origin.Bytes)
+	if s.Basis == ByBytes {
+		return s.shapedDue(at.Bytes - w.origin.Bytes)
 	}
-	return w.run.Schedule.Due(at.Time - w.origin.Time + w.run.lead) // 0 for the zero Schedule
+	return s.shapedDue(at.Time - w.origin.Time + w.run.lead) // 0 for the zero Schedule
 }
 
 // sendNow sends packets that are outside the passes: those that the dealer owns, if there is one.
@@ -241,17 +282,5 @@ func (w *worker) drain() error {
 		if idle, err := w.sender.Poll(); idle || err != nil {
 			return err
 		}
-	}
-}
-
-// publishProgress also gives back the segments whose packets have left.
-func (w *worker) publishProgress() {
-	completed := w.sender.Completed()
-	if completed.Packets != w.progress.packets.Load() { // a store costs as much as a post
-		w.progress.packets.Store(completed.Packets)
-		w.progress.bytes.Store(completed.Bytes)
-	}
-	for ends := w.segmentEnds; len(ends) > 0 && w.released < w.finished && ends[w.released%uint64(len(ends))] <= completed.Packets; w.released++ {
-		w.run.playlist.Release(w.released)
 	}
 }

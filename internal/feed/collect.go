@@ -21,13 +21,15 @@ var errGrown = errors.New("the source has grown")
 // A collector copies datagrams into slabs, with their headers. Only one
 // goroutine uses it at a time.
 type collector struct {
-	source   Source
-	flows    flowTable
-	counters *Counters     // nil unless they advance
-	clock    *stream.Clock // nil unless they show time
-	timing   Timing
-	maxGap   time.Duration
-	notify   func(string)
+	source      Source
+	flows       flowTable
+	counters    *Counters     // nil unless they advance
+	clock       *stream.Clock // nil unless they show time
+	timing      Timing
+	maxGap      time.Duration
+	notify      func(string)
+	newMarker   func() Marker // nil unless packets are marked
+	marksOffset int           // in a packet's opaque bytes
 
 	// length is the number of datagrams in the first whole reading. Later ones stop
 	// there, so that a capture that is still being written gives the same each time.
@@ -37,12 +39,14 @@ type collector struct {
 	// These are gathered while loading.
 	loading    bool
 	merged     *stream.MergeDetector
+	gaps       gapHistogram // if there is a clock
 	ticks      tickIndex
+	boundaries boundaryIndex
 	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
 }
 
 func newCollector(source Source, options *Options) collector {
-	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, notify: options.Notify,
+	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, notify: options.Notify, newMarker: options.NewMarker,
 		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All())}
 }
 
@@ -92,7 +96,10 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 	*t = tally{timeline: timeline{maxGap: c.maxGap}}
 	t.Smallest = math.MaxUint16
 	var current *slab.Slab
-	storing := true
+	storing, marker := true, Marker(nil)
+	if c.newMarker != nil {
+		marker = c.newMarker()
+	}
 	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
 		f, recipe, err := c.admit(ctx, t, d)
 		if f == nil {
@@ -101,7 +108,12 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 		if err := c.noteFlow(f.number, t.Packets); err != nil {
 			return err
 		}
-		at := c.place(t, d)
+		var marks Marks
+		if marker != nil {
+			marks = marker(t.Packets, d)
+			t.countTargets(marks.Targets)
+		}
+		at := c.place(t, d, marks)
 		if storing && t.Packets >= from {
 			packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
@@ -111,7 +123,9 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 				packet = c.store(current, f, d.Payload, recipe, uint16(t.Packets))
 			}
 			if storing = packet != nil; storing {
-				packet.Time, packet.Bytes = at, t.Bytes
+				if packet.Time, packet.Bytes = at, t.Bytes; marker != nil {
+					*c.marksOf(packet) = marks
+				}
 			}
 		}
 		t.count(&f.Route, len(d.Payload))
@@ -127,21 +141,30 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 	return nil
 }
 
-// place gives the time at which the next packet of a pass is played.
-func (c *collector) place(t *tally, d *pcap.Datagram) int64 {
+// place gives the time at which the next packet of a pass is played. While loading, it
+// also enters the packet in the indexes.
+func (c *collector) place(t *tally, d *pcap.Datagram, marks Marks) int64 {
+	before := int64(t.timeline.Span)
 	captured := t.timeline.place(d.Time)
+	if c.loading && c.clock != nil && t.Packets > 0 {
+		c.gaps.add(captured - before)
+	}
 	var (
 		tick    uint64
 		hasTick bool
 	)
-	if c.clock != nil && (c.timing.live || c.loading && c.clock.Bits != 0) {
+	indexesBoundaries := c.loading && c.newMarker != nil
+	if c.clock != nil && c.clock.TickOf != nil && (c.timing.live || indexesBoundaries || c.loading && c.clock.Bits != 0) {
 		if tick, hasTick = c.clock.TickOf(d); hasTick && c.loading {
 			c.ticks.add(t.Packets, tick, c.clock)
 		}
 	}
+	if indexesBoundaries {
+		c.boundaries.add(t.Packets, marks, tick, hasTick)
+	}
 	if !c.timing.live {
-		t.latest = c.timing.scale(captured)
-	} else if t.latest = max(t.latest, c.timing.placeLive(&t.step, captured, tick, hasTick)); t.Packets == 0 {
+		t.latest = c.timing.place(&t.gaps, captured)
+	} else if t.latest = max(t.latest, c.timing.placeLive(&t.step, t.Packets, captured, tick, hasTick)); t.Packets == 0 {
 		t.earliest = t.latest
 	}
 	return t.latest

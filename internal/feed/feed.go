@@ -18,8 +18,8 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// scratchSize has room for the largest frame.
-const scratchSize = 128 << 10
+// scratchSize has room for two of the largest frames.
+const scratchSize = 160 << 10
 
 // A Source is a replay.Source.
 type Source interface {
@@ -47,7 +47,9 @@ type Options struct {
 	Threads int
 	MaxGap  time.Duration // caps each gap between captured times, unless it is 0
 	Advance []stream.Rule
-	Notify  func(string)
+	// NewMarker, if it is set, is called for each reading.
+	NewMarker func() Marker
+	Notify    func(string)
 }
 
 // A Feed is a loaded source.
@@ -101,6 +103,9 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 		}
 		c.counters, layout.Opaque = f.Counters, layout.Opaque+packetStateBytes
 	}
+	if c.newMarker != nil {
+		c.marksOffset, layout.Opaque = layout.Opaque, layout.Opaque+marksBytes
+	}
 	slabSize := slab.SizeFor(options.Budget)
 	if err := f.reserve(options, layout, slabSize); err != nil {
 		return err
@@ -134,20 +139,31 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 // into line. A streamed file is read again before it is played.
 func (f *Feed) fitTimes() {
 	c, segments := &f.collector, f.producer.segments
-	if c.timing.live || f.OnePass || f.Packets == 0 {
+	switch timing := &c.timing; {
+	case f.OnePass || f.Packets == 0:
+		return
+	case timing.live:
+		timing.Crowded, timing.lastStep, timing.packets = f.first.step.overfull, f.first.step, f.Packets
+	default:
+		*timing = fittedTiming(c.clock, &f.Pass, &c.gaps, c.maxGap)
+	}
+	if f.Streamed {
 		return
 	}
-	if c.timing = fittedTiming(c.clock, &f.Pass, c.maxGap); f.Streamed {
-		return
-	}
+	var gaps gapCap
 	for i := 0; i < len(segments) && c.timing.Counted; i++ {
 		for k := range segments[i].Slab.Len() {
-			packet := segments[i].Slab.At(k)
-			packet.Time = c.timing.scale(packet.Time)
+			switch packet, index := segments[i].Slab.At(k), segments[i].Base.Packets+uint64(k); {
+			case !c.timing.live:
+				packet.Time = c.timing.place(&gaps, packet.Time)
+			case c.timing.Crowded && index >= c.timing.lastStep.packet:
+				packet.Time = c.timing.inCrowdedStep(index)
+			}
 		}
 	}
-	f.first.latest = c.timing.scale(f.first.latest)
-	segments[len(segments)-1].gapAfter = c.seam(&f.first)
+	last := &segments[len(segments)-1]
+	f.first.latest = last.Slab.At(last.Slab.Len() - 1).Time
+	last.gapAfter = c.seam(&f.first)
 }
 
 // Timing says how captured times are played.
@@ -199,6 +215,9 @@ func (f *Feed) repeatInSlab(s *slab.Slab, depth int) (copies uint64) {
 			original := s.At(i)
 			again := s.AppendCopy(original, original.Frame())
 			again.Time, again.Bytes = original.Time+int64(timing.passStart(n)), original.Bytes+n*f.Bytes
+			if f.Marked() {
+				*f.Marks(again) = *f.Marks(original)
+			}
 			if c := f.Counters; c != nil {
 				*c.State(again) = *c.State(original)
 				c.Add(again, n)

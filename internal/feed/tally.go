@@ -62,6 +62,8 @@ func (o *Oversize) add(path uint32, needs int) {
 type tally struct {
 	Sizes
 	timeline timeline
+	targeted [32]uint64 // packets, for each bit of Marks.Targets
+	gaps     gapCap
 	step     stepStart
 	// These are the times of the first and the latest packet, as they are played.
 	earliest, latest int64

@@ -20,8 +20,10 @@ const (
 type Timing struct {
 	// PerNanosecond is how many units of a Position's Time make one.
 	PerNanosecond uint64
-	// Stretch multiplies the captured gaps. It is 1 unless they do not fit the counters' time.
+	// Stretch multiplies the captured gaps. It is 1 unless the counters ran at another rate than they state.
 	Stretch float64
+	// LongestGap, if it is not 0, is the captured ns to which longer gaps are cut to fit the pass.
+	LongestGap int64
 	// Counted says that a pass lasts as long as its counters say, and not as its gaps do.
 	Counted bool
 	period  pace.Schedule // of a pass
@@ -30,6 +32,11 @@ type Timing struct {
 	live       bool
 	tick       pace.Schedule
 	stepLength int64
+	// Crowded says that a live pass's last step has packets for which it has no room, from
+	// sources that lag. All its packets are then spread evenly over it.
+	Crowded  bool
+	lastStep stepStart
+	packets  uint64 // of a pass
 }
 
 var asCaptured = Timing{PerNanosecond: 1, Stretch: 1}
@@ -39,6 +46,9 @@ func (t *Timing) passStart(n uint64) uint64 { return t.period.Wrapping(n) }
 
 // Period is how long a pass lasts.
 func (t *Timing) Period() time.Duration { return time.Duration(t.passStart(1) / t.PerNanosecond) }
+
+// Seconds is the same, with all its digits.
+func (t *Timing) Seconds() float64 { return float64(t.passStart(1)) / float64(t.PerNanosecond) / 1e9 }
 
 func fine(seconds *big.Rat) pace.Schedule {
 	return pace.NewExactSchedule(new(big.Rat).Mul(seconds, big.NewRat(1e9*finePerNanosecond, 1)))
@@ -63,7 +73,7 @@ func liveTiming(clock *stream.Clock, span time.Duration) Timing {
 
 // fittedTiming gives a pass that has been read the time that its counters advance. Where
 // they do not show that, the next pass follows after a typical gap. The clock may be nil.
-func fittedTiming(clock *stream.Clock, pass *Pass, maxGap time.Duration) Timing {
+func fittedTiming(clock *stream.Clock, pass *Pass, gaps *gapHistogram, maxGap time.Duration) Timing {
 	t, span := asCaptured, float64(pass.Span)
 	t.period = pace.NewExactSchedule(big.NewRat(int64(pass.Span+pass.typicalGap), 1))
 	seconds := countedPeriod(clock, pass)
@@ -79,11 +89,12 @@ func fittedTiming(clock *stream.Clock, pass *Pass, maxGap time.Duration) Timing 
 		return t
 	}
 	t.PerNanosecond, t.Counted, t.period = finePerNanosecond, true, fine(seconds)
-	if clock.Tick != nil && clock.Measured > 0 && clock.Measured < period/2 { // it was captured from a faster replay
+	if clock.Tick != nil && clock.Measured > 0 && math.Abs(period/clock.Measured-1) > 0.1 {
 		t.Stretch = period / clock.Measured
 	}
+	// Jitter, sources that lag, or a descriptor long before the data can make the span the longer.
 	if span*t.Stretch >= period {
-		t.Stretch = period / span * float64(pass.Packets-1) / float64(pass.Packets)
+		t.LongestGap = int64(min(max(gaps.capFor(period/t.Stretch), 1), span))
 	}
 	return t
 }
@@ -96,8 +107,7 @@ func countedPeriod(clock *stream.Clock, pass *Pass) *big.Rat {
 	if clock.Tick != nil {
 		return clock.Seconds(clock.Ticks)
 	}
-	// Sources whose times are a little apart make the span longer than the period.
-	least, most := float64(pass.Span)/2, float64(pass.Span)+2*float64(pass.LongestGap)
+	least, most := float64(pass.typicalGap)*float64(pass.Packets)/8, float64(pass.Span)+2*float64(pass.LongestGap)
 	if clock.Ordinal {
 		least, most = float64(pass.Span), float64(pass.Span)+float64(pass.LongestGap)
 	}
@@ -107,6 +117,22 @@ func countedPeriod(clock *stream.Clock, pass *Pass) *big.Rat {
 	const digits = 1024 // what lies below is an error of rounding
 	seconds := new(big.Rat).SetFloat64(math.Round(min(clock.Measured, most)*digits) / digits)
 	return seconds.Quo(seconds, big.NewRat(1e9, 1))
+}
+
+// A gapCap follows one reading's captured times, and leaves out what is cut from their gaps.
+type gapCap struct{ captured, kept int64 }
+
+// place gives the time of the next packet of a stream that is not live.
+func (t *Timing) place(c *gapCap, captured int64) int64 {
+	if !t.Counted {
+		return captured
+	}
+	gap := captured - c.captured
+	if t.LongestGap > 0 {
+		gap = min(gap, t.LongestGap)
+	}
+	c.captured, c.kept = captured, c.kept+gap
+	return min(t.scale(c.kept), int64(t.passStart(1)))
 }
 
 // scale converts captured ns.
@@ -122,16 +148,28 @@ type stepStart struct {
 	begun        bool
 	tick         uint64
 	captured, at int64
+	packet       uint64 // its index in the pass
+	overfull     bool
 }
 
 // placeLive gives the time of a packet that may name a tick. Those within a step keep
 // their captured distance from its first, as far as the step has room.
-func (t *Timing) placeLive(step *stepStart, captured int64, tick uint64, hasTick bool) int64 {
+func (t *Timing) placeLive(step *stepStart, packet uint64, captured int64, tick uint64, hasTick bool) int64 {
 	if hasTick && (!step.begun || tick > step.tick) {
-		*step = stepStart{true, tick, captured, t.tick.Due(tick)}
+		*step = stepStart{true, tick, captured, t.tick.Due(tick), packet, false}
 	}
-	if !step.begun {
+	switch {
+	case !step.begun:
 		return 0
+	case t.Crowded && packet >= t.lastStep.packet:
+		return t.inCrowdedStep(packet)
 	}
-	return min(step.at+min(t.scale(captured-step.captured), t.stepLength), int64(t.passStart(1)))
+	within := t.scale(captured - step.captured)
+	step.overfull = within > t.stepLength
+	return min(step.at+min(within, t.stepLength), int64(t.passStart(1)))
+}
+
+func (t *Timing) inCrowdedStep(packet uint64) int64 {
+	share := float64(packet-t.lastStep.packet) / float64(t.packets-t.lastStep.packet)
+	return t.lastStep.at + int64(share*float64(int64(t.passStart(1))-t.lastStep.at))
 }

@@ -81,6 +81,13 @@ func (c codif) SourceField(payload []byte, name string) (stream.Field, bool) {
 	return field, c.Recognises(payload)
 }
 
+func (c codif) HeaderSize(payload []byte) int {
+	if !c.Recognises(payload) {
+		return 0
+	}
+	return codifHeaderSize
+}
+
 func (codif) Describe(payload []byte, details *stream.Details) {
 	details.SamplesPerCount = float64(codifSamples(payload))
 }

@@ -73,6 +73,13 @@ func (p psr) Follow(payload []byte, name string, change uint64) {
 	}
 }
 
+func (p psr) HeaderSize(payload []byte) int {
+	if !p.Recognises(payload) {
+		return 0
+	}
+	return psrHeaderSize
+}
+
 func (psr) Describe(payload []byte, details *stream.Details) {
 	details.SamplesPerCount = float64(binary.LittleEndian.Uint16(payload[56:]))
 }

@@ -97,6 +97,13 @@ func (rtp) Follow(payload []byte, _ string, change uint64) {
 	}
 }
 
+func (r rtp) HeaderSize(payload []byte) int {
+	if !r.Recognises(payload) {
+		return 0
+	}
+	return rtpHeaderSize
+}
+
 func (rtp) Describe(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 }
 
 func (rtp) AppendFields(fields []stream.Range, payload []byte) []stream.Range {

@@ -89,8 +89,11 @@ func (p *rtpPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	plan, reports := stream.NewSeriesPlan(p.rule, p.numbers), map[uint64][]stream.Edit{}
 	for _, s := range sources {
 		packets, octets := s.Span()+1, uint64(0)
-		plan.Add(&s.Series, fmt.Sprintf("each pass adds %d to the sequence number and %d to the timestamp", packets, s.ticks),
-			rtpNumber.Edit(packets), rtpTimestamp.Edit(s.ticks))
+		step := fmt.Sprintf("each pass adds %d to the sequence number and %d to the timestamp", packets, s.ticks)
+		if s.rate != 0 {
+			step += fmt.Sprintf(", at %d Hz", s.rate)
+		}
+		plan.Add(&s.Series, step, rtpNumber.Edit(packets), rtpTimestamp.Edit(s.ticks))
 		for _, f := range s.Substreams {
 			octets += p.tallies[f.Index].octets
 		}
@@ -125,14 +128,15 @@ func (p *rtpPlanner) sources(meter *stream.Meter) (sources []rtpSource, strays u
 		if len(s.Substreams) > 1 {
 			times = &p.times.Substreams[first.Index].Family.Joined
 		}
-		source := rtpSource{Series: s, ticks: times.Span() + p.rule.step, measured: meter.TimeOfCount(first.Key)}
+		measured, spread := meter.TimeOfCount(first.Key)
+		source := rtpSource{Series: s, ticks: times.Span() + p.rule.step, measured: measured}
 		if p.rule.step == 0 {
 			if times.Distinct == 1 {
 				return nil, 0, fmt.Errorf("%s: all packets have one timestamp; pass rtp:step=N, the ticks from one to the next", p.numbers.Name(&s))
 			}
 			source.ticks = ticksCovered(times)
 		}
-		source.rate = p.clockRate(p.tallies[first.Index].payloadType, source.measured)
+		source.rate = p.clockRate(p.tallies[first.Index].payloadType, measured, spread)
 		sources = append(sources, source)
 	}
 	switch {
@@ -159,7 +163,7 @@ func ticksCovered(times *stream.Sequence) uint64 {
 	}
 }
 
-func (p *rtpPlanner) clockRate(payloadType byte, measured float64) uint64 {
+func (p *rtpPlanner) clockRate(payloadType byte, measured, spread float64) uint64 {
 	if p.rule.rate != 0 {
 		return p.rule.rate
 	}
@@ -167,7 +171,7 @@ func (p *rtpPlanner) clockRate(payloadType byte, measured float64) uint64 {
 		return rate
 	}
 	for _, rate := range usualClockRates {
-		if math.Abs(float64(rate)*measured/1e9-1) < 0.03 {
+		if math.Abs(float64(rate)*measured/1e9-1) < min(0.002+4*spread, 0.03) {
 			return rate
 		}
 	}

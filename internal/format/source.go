@@ -83,6 +83,17 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 	}
 }
 
+// MakeRoomBelow raises any index of the field, so that it stays above 0 if the field falls by so much.
+func (f *SourceField) MakeRoomBelow(payload []byte, fall uint64) {
+	for _, format := range f.formats {
+		if indexed, ok := format.(stream.Indexed); ok {
+			if index, has := indexed.IndexField(payload, f.Name); has {
+				index.Add(payload, fall)
+			}
+		}
+	}
+}
+
 // NamesHost reports whether sources that differ in the field are machines of their own.
 func (f *SourceField) NamesHost() bool { return f.namesHost }
 
@@ -91,6 +102,7 @@ func (f *SourceField) NamesEngine() bool { return f.Name == "engine" }
 
 var (
 	heapedFormats = formatsThatAre[stream.Heaped]()
+	headedFormats = formatsThatAre[stream.Headed]()
 	serialFormats = formatsThatAre[stream.Serial]()
 )
 
@@ -100,6 +112,16 @@ func HeapOf(payload []byte) (heap stream.Heap, ok bool) {
 		heap, ok = heapedFormats[i].HeapOf(payload)
 	}
 	return heap, ok
+}
+
+// HeaderSize takes the first 16 bytes for the header of a payload whose format is not known.
+func HeaderSize(payload []byte) int {
+	for _, f := range headedFormats {
+		if size := f.HeaderSize(payload); size > 0 {
+			return size
+		}
+	}
+	return min(len(payload), 16)
 }
 
 // SerialField finds a number that runs through all packets of the sending host.

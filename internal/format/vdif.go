@@ -94,11 +94,20 @@ func (vdif) SerialField(payload []byte) (stream.Field, bool) {
 	return stream.Field{Width: vtpSize, LittleEndian: true}, start == vtpSize
 }
 
-func (vdif) Describe(payload []byte, details *stream.Details) {
+func (vdif) HeaderSize(payload []byte) int {
+	start, ok := vdifStart(payload)
+	if !ok {
+		return 0
+	}
+	legacy := int(payload[start+3] >> 6 & 1)
+	return start + 32 - 16*legacy
+}
+
+func (v vdif) Describe(payload []byte, details *stream.Details) {
 	start, _ := vdifStart(payload)
 	frame := payload[start:]
-	legacy, channels, bits, parts := int(frame[3]>>6&1), uint64(1)<<(frame[11]&31), uint64(frame[15]>>2&31+1), uint64(frame[15]>>7+1)
-	details.SamplesPerCount = float64(8*(len(frame)-32+16*legacy)) / float64(channels*bits*parts)
+	channels, bits, parts := uint64(1)<<(frame[11]&31), uint64(frame[15]>>2&31+1), uint64(frame[15]>>7+1)
+	details.SamplesPerCount = float64(8*(len(payload)-v.HeaderSize(payload))) / float64(channels*bits*parts)
 }
 
 func (vdif) Recognises(payload []byte) bool {

@@ -3,7 +3,11 @@
 package send
 
 import (
+	"errors"
+	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/slab"
 )
@@ -26,8 +30,8 @@ func (t Totals) Minus(earlier Totals) Totals {
 }
 
 // A Sender is one thread's queue. It sends in order, allocates nothing, and
-// blocks for no more than some milliseconds. After an error, only Completed may
-// be called, and it is true.
+// blocks for no more than some milliseconds. After an error that is no Outage,
+// only Completed may be called, and it is true.
 type Sender interface {
 	// Send takes exactly the first n packets; a retry goes on from there. n is 0
 	// while the queue is full. A packet may be sent again while it is in flight.
@@ -39,6 +43,26 @@ type Sender interface {
 	// their memory may be changed or reused. A failure may take back the latest.
 	Completed() Totals
 }
+
+// outages are the errors with which the kernel says that there is no way out for now.
+var outages = []error{unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTUNREACH, unix.ENODEV, unix.ENXIO, unix.EADDRNOTAVAIL, unix.ENOBUFS}
+
+// An Outage is an error after which a sender can be tried again.
+type Outage struct{ error }
+
+// Unwrap returns the cause.
+func (o Outage) Unwrap() error { return o.error }
+
+// AsOutage marks a socket's error as an Outage, if it is one.
+func AsOutage(err error) error {
+	if slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) }) {
+		return Outage{err}
+	}
+	return err
+}
+
+// IsOutage reports whether a sender's error is one.
+func IsOutage(err error) bool { return err != nil && errors.As(err, new(Outage)) }
 
 // A Backend owns the senders, and whatever lets them read the slabs.
 type Backend interface {

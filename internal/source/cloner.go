@@ -10,6 +10,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/format"
+	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -45,7 +46,7 @@ func (c *cloner) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pc
 		}
 		c.recorded = recorded
 	}
-	r := &copier{cloner: c, ctx: ctx, yield: yield, gapBefore: noGap, ordinals: map[uint64]uint64{}}
+	r := &copier{cloner: c, ctx: ctx, yield: yield, gapBefore: noGap, ordinals: map[uint64]uint64{}, latest: map[frame.Flow]origin{}}
 	report, err := c.Source.Read(ctx, r.take)
 	if r.holding { // also what came before any damage
 		err = cmp.Or(r.copyHeld(r.gapBefore), err)
@@ -68,8 +69,9 @@ type copier struct {
 	gapBefore time.Duration
 	out       pcap.Datagram
 
-	heaps    heapMemory[origin]
-	ordinals map[uint64]uint64 // heaps so far, by recorded engine or residue
+	heaps    HeapMemory[origin]
+	ordinals map[uint64]uint64     // heaps so far, by recorded engine or residue
+	latest   map[frame.Flow]origin // of each flow's latest heap that showed one
 	uncloned uint64
 }
 
@@ -113,6 +115,7 @@ func (r *copier) examine() (o original) {
 	for i := range r.clones {
 		if field, has := r.clones[i].field.Find(payload); has {
 			o.fields[i], o.has[i], o.offset[i] = field, true, field.Get(payload)-r.recorded.lowest[i]
+			r.clones[i].field.MakeRoomBelow(payload, r.recorded.fall[i])
 		}
 	}
 	var heap stream.Heap
@@ -137,7 +140,12 @@ func (r *copier) examine() (o original) {
 
 // originOf gives a packet the source fields that other packets of its heap have shown.
 func (r *copier) originOf(heap *stream.Heap, o *original) origin {
-	known, isNew := r.heaps.find(&r.held, heap)
+	known, isNew := r.heaps.Find(&r.held, heap)
+	if flow := (frame.Flow{Src: r.held.Src, Dst: r.held.Dst}); isNew && o.has != known.has && len(r.latest) < stream.MaxSubstreams {
+		r.latest[flow] = o.origin
+	} else if isNew && !heap.First { // the packet that named its source was lost
+		*known = r.latest[flow]
+	}
 	class := o.residue
 	for i := range r.clones {
 		if o.has[i] {

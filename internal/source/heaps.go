@@ -8,7 +8,7 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// rememberedKeys is the size of one generation of a heapMemory. A heap has two keys.
+// rememberedKeys is the size of one generation of a HeapMemory. A heap has two keys.
 const rememberedKeys = 1 << 16
 
 type heapKey struct {
@@ -16,12 +16,12 @@ type heapKey struct {
 	counter uint64
 }
 
-// A heapMemory keeps something for each of the latest heaps, so that all packets of one
+// A HeapMemory keeps something for each of the latest heaps, so that all packets of one
 // are treated alike. The zero value is ready.
-type heapMemory[T any] struct{ newer, older map[heapKey]*T }
+type HeapMemory[T any] struct{ newer, older map[heapKey]*T }
 
-// find returns what is kept for a packet's heap, and whether that is new.
-func (m *heapMemory[T]) find(d *pcap.Datagram, heap *stream.Heap) (kept *T, isNew bool) {
+// Find returns what is kept for a packet's heap, and whether that is new.
+func (m *HeapMemory[T]) Find(d *pcap.Datagram, heap *stream.Heap) (kept *T, isNew bool) {
 	key := heapKey{frame.Flow{Src: d.Src, Dst: d.Dst}, heap.Counter.Get(d.Payload)}
 	anyPort := key // a heap may go on from another socket of the same host
 	anyPort.Src = netip.AddrPortFrom(d.Src.Addr(), 0)
@@ -39,7 +39,7 @@ func (m *heapMemory[T]) find(d *pcap.Datagram, heap *stream.Heap) (kept *T, isNe
 	return kept, true
 }
 
-func (m *heapMemory[T]) get(key heapKey) *T {
+func (m *HeapMemory[T]) get(key heapKey) *T {
 	if kept := m.newer[key]; kept != nil {
 		return kept
 	}

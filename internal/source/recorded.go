@@ -19,6 +19,7 @@ type recorded struct {
 	// lowest has each field's lowest value. Where a capture has several, every clone keeps
 	// their distances from that.
 	lowest [mostClones]uint64
+	fall   [mostClones]uint64 // how far below that its lowest clone lies
 	// hostStride is the distance from the source addresses of one clone to those of the next.
 	hostStride uint64
 	// A heap counter modulo modulus tells its engine. residues gives that for each cloned
@@ -71,6 +72,7 @@ func (c *cloner) learn(ctx context.Context) (_ *recorded, report pcap.Report, er
 		if r.lowest[i], values, err = fields[i].cloned(&c.clones[i]); err == nil && c.clones[i].field.NamesEngine() {
 			r.modulus, r.residues = engineResidues(values)
 		}
+		r.fall[i] = stream.Excess(r.lowest[i], slices.Min(c.clones[i].values))
 	}
 	return r, report, err
 }

@@ -150,6 +150,7 @@ func TestClonesAreWhatTheirSendersWouldSend(t *testing.T) {
 	for _, c := range []struct{ format, one, clones, many, rule string }{
 		{"digitiser", "", "digitiser=0-4/2", "antennas=3", "spead"},
 		{"station", "channels=1", "channel=64-66 station=1-2", "channels=3 antennas=2", "spead"},
+		{"station", "channels=1", "channel=62-64", "channels=3 first-channel=62", "spead"},
 		{"station", "channels=1 layout=older", "channel=64-66", "channels=3 layout=older", "spead"},
 		{"vdif", "data-threads=1", "thread=0-3 station=1-2", "data-threads=4 antennas=2", "vdif"},
 		{"vdif", "data-threads=1 layout=vtp", "thread=0-3 station=1-2", "data-threads=4 antennas=2 layout=vtp", "vdif"},
@@ -186,6 +187,23 @@ func TestAnyNumberCanBeCloned(t *testing.T) {
 	}
 	looped(t, got, "u64be@0:key=u16be@8", 3)
 	looped(t, cloned(t, streamgen.RTP{}.Datagrams(9), "ssrc=1,5"), "rtp", 2)
+}
+
+func TestAHeapThatLostItsFirstPacketIsClonedToo(t *testing.T) {
+	capture := slices.Delete(streamgen.SPEAD{PacketsPerHeap: 3, ItemsOnce: true}.Datagrams(3), 3, 4)
+	if got := cloned(t, capture, "engine=0-3"); len(got) != 4*len(capture) {
+		t.Errorf("%d packets become %d", len(capture), len(got))
+	}
+}
+
+func TestAMatchThatLeavesOnlyAStopHeapIsRefused(t *testing.T) {
+	match, err := ParseMatch("engine=9")
+	testenv.Must(t, err)
+	source, err := Open(Options{Fields: []Match{match}}, capgen.Write(t, streamgen.SPEAD{Stop: true}.Datagrams(2)))
+	testenv.Must(t, err)
+	if _, _, err := readAll(t, source); err == nil || !strings.Contains(err.Error(), "no source in the capture fits") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestABurstStaysABurst(t *testing.T) {

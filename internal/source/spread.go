@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -52,13 +53,14 @@ func (s *spreader) Read(ctx context.Context, yield func(*pcap.Datagram) error) (
 		dealer dealer
 		moved  pcap.Datagram
 	)
-	return s.Source.Read(ctx, func(d *pcap.Datagram) error {
+	used := 0 // of the destinations, which are taken in order
+	report, err := s.Source.Read(ctx, func(d *pcap.Datagram) error {
 		turn, to := s.turns[d.Dst], s.destinations
 		if len(s.turns) == 1 {
 			turn = dealer.turnOf(d)
 		}
 		if turn != everyTurn {
-			to = to[turn%len(to):][:1]
+			to, used = to[turn%len(to):][:1], max(used, turn+1)
 		}
 		for _, dst := range to {
 			moved = *d
@@ -69,6 +71,11 @@ func (s *spreader) Read(ctx context.Context, yield func(*pcap.Datagram) error) (
 		}
 		return nil
 	})
+	if used > 0 && used < len(s.destinations) {
+		report.Warnings = append(slices.Clone(report.Warnings), fmt.Sprintf(
+			"the capture has data for only the first %d of the %d hosts; --clone with to= makes more sources", used, len(s.destinations)))
+	}
+	return report, err
 }
 
 // everyTurn is that of a heap which all destinations need, such as a stop heap.
@@ -76,7 +83,7 @@ const everyTurn = -1
 
 type dealer struct {
 	packets int
-	heaps   heapMemory[int]
+	heaps   HeapMemory[int]
 	dealt   map[stream.Key]int // heaps, by source
 }
 
@@ -86,7 +93,7 @@ func (x *dealer) turnOf(d *pcap.Datagram) int {
 		x.packets++
 		return x.packets - 1
 	}
-	turn, isNew := x.heaps.find(d, &heap)
+	turn, isNew := x.heaps.Find(d, &heap)
 	if isNew && heap.Common {
 		*turn = everyTurn
 	} else if isNew {

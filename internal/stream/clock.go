@@ -86,6 +86,18 @@ func (c *Clock) Present(start time.Time, pass, least uint64) (units uint64, inst
 	return units, begins.Add(begins.Mul(begins, c.Tick), epoch), nil
 }
 
+// TimeToWrap is how long after an instant the timestamps of a stream that Present has
+// stamped return to 0. It is at most a century.
+func (c *Clock) TimeToWrap(after time.Time) time.Duration {
+	const century = 100 * 365 * 24 * 3600
+	if c.Bits == 0 || c.epoch == nil {
+		return century * time.Second
+	}
+	wraps := c.Seconds(1 << c.Bits)
+	seconds, _ := wraps.Add(wraps, c.epoch).Float64()
+	return time.Duration(min(seconds-float64(after.Unix()), century)) * time.Second
+}
+
 func formatInstant(seconds *big.Rat) string {
 	return time.Unix(Ceiling(seconds).Int64(), 0).UTC().Format(time.RFC3339)
 }

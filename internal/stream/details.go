@@ -15,6 +15,7 @@ type Details struct {
 	// HasTimestamps says that time is a plain number, which the next three describe.
 	HasTimestamps                       bool
 	FirstTimestamp, LastTimestamp, Step uint64
+	CountsPackets                       bool // that number is a packet counter
 	// SamplesPerCount is how many samples one count of time stands for.
 	SamplesPerCount float64
 	SampleRate      float64 // in Hz, as the captured times imply it

@@ -53,10 +53,21 @@ type Identified interface {
 	Describe(payload []byte, details *Details)
 }
 
+// A Headed format has a header before its data.
+type Headed interface {
+	// HeaderSize is 0 for a payload of another format.
+	HeaderSize(payload []byte) int
+}
+
 // A Follower is a format in which other fields depend on a source field.
 type Follower interface {
 	// Follow amends them, after the named field has grown by change.
 	Follow(payload []byte, name string, change uint64)
+}
+
+// An Indexed format may number the values of a source field from 0, in a second field.
+type Indexed interface {
+	IndexField(payload []byte, name string) (Field, bool)
 }
 
 // A Serial format may have a number that runs through all packets of a sending host.

@@ -13,6 +13,7 @@ type Meter struct {
 	frameBits uint8
 	tracks    []*track
 	byKey     map[Key]*track
+	topFrames map[Identity]uint64
 	latest    *track
 	bytes     uint64 // of all payloads so far
 }
@@ -26,11 +27,15 @@ type track struct {
 
 	lowest, highest uint64 // counts
 	stride          uint64 // divides every rise
-	topFrame        uint64
 	rises           int
 	// The first count may have begun before the capture did, so the line leaves it out.
 	first, second, last point
 	line                line
+	// firstPackets had the first count, and lastPackets the highest.
+	firstPackets, lastPackets int
+	// Ordinals rise within a burst too, so bursts has only the points after the longest pauses.
+	bursts       line
+	longestPause float64
 }
 
 // A point is a packet that brought a new highest count.
@@ -40,19 +45,20 @@ type point struct {
 }
 
 // A line is a least-squares fit of time against count, by Welford's method.
-type line struct{ points, meanCounts, meanTime, squares, products float64 }
+type line struct{ points, meanCounts, meanTime, squares, products, timeSquares float64 }
 
 func (l *line) add(p point) {
 	l.points++
-	distance := p.counts - l.meanCounts
+	distance, later := p.counts-l.meanCounts, p.nanoseconds-l.meanTime
 	l.meanCounts += distance / l.points
-	l.meanTime += (p.nanoseconds - l.meanTime) / l.points
+	l.meanTime += later / l.points
 	l.squares += distance * (p.counts - l.meanCounts)
 	l.products += distance * (p.nanoseconds - l.meanTime)
+	l.timeSquares += later * (p.nanoseconds - l.meanTime)
 }
 
 func newMeter(format Format) *Meter {
-	m := &Meter{format: format, byKey: map[Key]*track{}}
+	m := &Meter{format: format, byKey: map[Key]*track{}, topFrames: map[Identity]uint64{}}
 	if numbered, ok := format.(NumberedFormat); ok {
 		m.frameBits = numbered.Numbering().FrameBits
 	}
@@ -74,9 +80,12 @@ func (m *Meter) observe(d *pcap.Datagram) {
 	if !d.Time.IsZero() {
 		now = d.Time.UnixNano()
 	}
+	if frame := LowBits(h.Count, m.frameBits); m.frameBits != 0 && h.Rate.Frames == 0 && frame > m.topFrames[h.ID] {
+		m.topFrames[h.ID] = frame
+	}
 	if t == nil {
 		if len(m.tracks) < MaxSubstreams {
-			t = &track{key: key, ordinal: h.Ordinal, origin: now, bits: h.Bits, lowest: h.Count, highest: h.Count, first: point{bytes: bytes}}
+			t = &track{key: key, ordinal: h.Ordinal, origin: now, bits: h.Bits, lowest: h.Count, highest: h.Count, first: point{bytes: bytes}, lastPackets: 1}
 			m.byKey[key], m.tracks = t, append(m.tracks, t)
 		}
 		return
@@ -84,14 +93,22 @@ func (m *Meter) observe(d *pcap.Datagram) {
 	m.latest = t
 	rise := m.rise(t, &h)
 	if wild := t.rises > 0 && uint64(rise)>>20 > t.stride; rise <= 0 || wild {
+		t.lastPackets++
 		return
 	}
+	pause := float64(now-t.origin) - t.last.nanoseconds
 	t.highest, t.stride = h.Count, GCD(uint64(rise), t.stride)
 	t.last = point{t.last.counts + float64(rise), float64(now - t.origin), bytes}
 	if t.rises++; t.rises == 1 {
-		t.second = t.last
+		t.second, t.firstPackets = t.last, t.lastPackets
 	}
 	t.line.add(t.last)
+	if t.lastPackets = 1; pause > 2*t.longestPause {
+		t.bursts = line{}
+	}
+	if t.longestPause = max(t.longestPause, pause); t.ordinal && 2*pause >= t.longestPause {
+		t.bursts.add(t.last)
+	}
 }
 
 // rise is how far a count lies above the track's highest, in frames where it has those.
@@ -100,15 +117,21 @@ func (m *Meter) rise(t *track, h *Header) int64 {
 		return Difference(h.Count, t.highest, h.Bits)
 	}
 	frame, before := LowBits(h.Count, m.frameBits), LowBits(t.highest, m.frameBits)
-	t.topFrame = max(t.topFrame, frame, before)
 	periods := Difference(h.Count>>m.frameBits, t.highest>>m.frameBits, h.Bits-m.frameBits) / int64(max(h.Rate.Seconds, 1))
-	return periods*int64(max(h.Rate.Frames, t.topFrame+1)) + int64(frame) - int64(before)
+	if periods == 0 {
+		return int64(frame) - int64(before)
+	}
+	return periods*int64(max(h.Rate.Frames, m.topFrames[h.ID]+1)) + int64(frame) - int64(before)
 }
 
-// fit is the line through all its points but the first, unless there are only two.
+// needsFirst reports whether there are only two points, and the first began a whole step.
+func (t *track) needsFirst() bool { return t.rises == 1 && t.firstPackets >= t.lastPackets }
+
 func (t *track) fit() line {
 	l := t.line
-	if t.rises == 1 {
+	if meanPause := t.last.nanoseconds / float64(t.rises); t.bursts.points > 1 && t.longestPause > 4*meanPause {
+		l = t.bursts
+	} else if t.needsFirst() {
 		l.add(t.first)
 	}
 	return l
@@ -142,12 +165,16 @@ func (m *Meter) Time(amount func(key Key, ordinal bool) uint64) float64 {
 	return products / squares
 }
 
-// TimeOfCount measures the ns of one count in one substream, or returns 0.
-func (m *Meter) TimeOfCount(key Key) float64 {
-	if t := m.byKey[key]; t != nil && t.fit().products > 0 {
-		return t.fit().products / t.fit().squares
+// TimeOfCount measures the ns of one count in one substream, or returns 0. It also gives
+// the standard error, as a share of that.
+func (m *Meter) TimeOfCount(key Key) (nanoseconds, spread float64) {
+	t := m.byKey[key]
+	if t == nil || t.fit().products <= 0 {
+		return 0, 0
 	}
-	return 0
+	l := t.fit()
+	nanoseconds = l.products / l.squares
+	return nanoseconds, math.Sqrt(max(l.timeSquares-nanoseconds*l.products, 0)/max(l.points-2, 1)/l.squares) / nanoseconds
 }
 
 // longest is the track of time, and not of ordinals, that has most rises. It may be nil.
@@ -163,7 +190,7 @@ func (m *Meter) longest() (best *track) {
 // seconds is how long all payloads take at the rate of the whole steps among them, or 0.
 func (m *Meter) seconds() float64 {
 	t := m.longest()
-	if t == nil || t.rises == 0 {
+	if t == nil || t.rises < 2 && !t.needsFirst() {
 		return 0
 	}
 	from := t.second

@@ -135,8 +135,8 @@ func (s *Survey) Result(counted float64) Result {
 		meanGap := r.Duration / time.Duration(timed-1)
 		seconds = r.Duration.Seconds() * float64(timed) / float64(timed-1)
 		// Traffic in bursts has a silence after the last one too.
-		if slack := 2 * r.LongestGap; counted > 0 && timed == all.packets {
-			seconds = min(max(counted, (r.Duration-slack).Seconds(), r.Duration.Seconds()/2), (r.Duration + slack).Seconds())
+		if timed == all.packets && counted > r.Duration.Seconds()/2 && counted <= (r.Duration+2*r.LongestGap).Seconds() {
+			seconds = counted
 		}
 		if window = chooseWindow(r.Duration, meanGap); window != noWindow {
 			r.PeakWindow = windows[window]

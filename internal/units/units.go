@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 )
 
 type suffix struct {
@@ -112,6 +113,18 @@ func ParseShare(text string) (float64, error) {
 		return 0, errors.New("want a share from 0 to 100%, such as 0.1% or 0.001")
 	}
 	return value, nil
+}
+
+// ParseDuration reads 10ms or 1m30s, or a bare number of seconds.
+func ParseDuration(text string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		text += "s"
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil || duration < 0 {
+		return 0, errors.New("want a duration, such as 10ms, 5s or 1m30s")
+	}
+	return duration, nil
 }
 
 // Rate writes a value with a decimal prefix before its unit: "2.5 Mpps".

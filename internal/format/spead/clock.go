@@ -56,14 +56,14 @@ func (t *timing) setFirst(clock *stream.Clock, phase uint64, together bool) erro
 	return nil
 }
 
-// ReadTime takes the heap counter of a packet that has no timestamp.
+// ReadTime takes a timestamp only from a heap's first packet, and the heap counter of a packet that has none.
 func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 	var p packet
 	switch {
 	case !s.read(payload, &p):
 		return stations{}.Read(payload)
 	case p.timeAt != 0 && s.item != counterItem:
-		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == stream.Body
+		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == stream.Body && p.data.From == 0
 	}
 	return stream.Header{Group: 1, Count: p.counter, Bits: p.bits, Ordinal: true}, p.role == stream.Body
 }

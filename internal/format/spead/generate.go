@@ -23,13 +23,16 @@ var Generators = []generate.Generator{
 
 var timestampDescriptor = descriptor{id: timestampItem, name: "timestamp", description: "Samples since the sync time", kind: 'u', bits: 48}
 
+// syncAtMidnight is the same for one run after another, so their timestamps go on rising.
+const syncAtMidnight = "sync=$(date -ud 00:00 +%s)"
+
 // liveRule names the step only if the capture cannot show it.
 func liveRule(d *generate.Description, steps, step uint64) string {
 	rule := "spead:rate=" + d.Values["sample-rate"]
 	if steps == 1 {
 		rule += fmt.Sprintf(",step=%d", step)
 	}
-	return rule + ",sync=$(date +%s)"
+	return rule + "," + syncAtMidnight
 }
 
 // In both MeerKAT streams, heap counters begin with a round that is kept for descriptors.
@@ -105,7 +108,7 @@ func planStations(d *generate.Description) generate.Plan {
 	sources, rate := stations*beams*channels, big.NewRat(1e9, stationSampleTime)
 	largest := uint64(len(StationHeader{Older: older}.Append(nil))) + size
 	plan := generate.Plan{Step: generate.SecondsOf(stationSamples, rate), Packets: sources, Sources: sources, Bytes: sources * largest, Largest: largest,
-		Coding: generate.Coding{Bits: 8, Complex: true, Lanes: 2}, SampleRate: rate, Samples: stationSamples, Rule: "spead:sync=$(date +%s)"}
+		Coding: generate.Coding{Bits: 8, Complex: true, Lanes: 2}, SampleRate: rate, Samples: stationSamples, Rule: "spead:" + syncAtMidnight}
 	if plan.Steps = d.Length(plan.Step, 64, 1); older {
 		plan.Rule = "spead:now"
 		d.Require(plan.Steps < 1<<48/stationPacketTime, "the timestamps would not fit in 48 bits: ask for fewer steps")

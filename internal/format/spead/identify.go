@@ -43,6 +43,11 @@ func (format) Follow(payload []byte, name string, change uint64) {
 	}
 }
 
+func (format) IndexField(payload []byte, name string) (stream.Field, bool) {
+	p, ok := readStation(payload)
+	return p.logicalChannel(), ok && name == "channel"
+}
+
 func (s format) HeapOf(payload []byte) (stream.Heap, bool) {
 	var p packet
 	if !s.read(payload, &p) {
@@ -62,11 +67,18 @@ func describesStream(payload []byte) bool {
 	return false
 }
 
+func (s format) HeaderSize(payload []byte) int {
+	if !s.Recognises(payload) {
+		return 0
+	}
+	return itemsEnd(payload)
+}
+
 func (s format) Describe(payload []byte, details *stream.Details) {
 	var p packet
 	if station, ok := readStation(payload); ok {
 		details.AddHeap(station.length)
-		details.HasTimestamps, details.SamplesPerCount = true, stationSamples
+		details.HasTimestamps, details.CountsPackets, details.SamplesPerCount = true, true, stationSamples
 	} else if !s.read(payload, &p) {
 		return
 	} else if p.timeAt != 0 {

@@ -118,13 +118,16 @@ func (p *stationPacket) sourceField(name string) (field stream.Field, ok bool) {
 	return field, field.Width > 0
 }
 
+func (p *stationPacket) logicalChannel() stream.Field {
+	if p.older() {
+		return stream.Field{Offset: p.counterAt, Width: 2}
+	}
+	return stream.Field{Offset: p.beamAt, Width: 2}
+}
+
 // followChannel moves the logical channel and the centre frequency with the channel.
 func (p *stationPacket) followChannel(payload []byte, change uint64) {
-	logical := stream.Field{Offset: p.beamAt, Width: 2}
-	if p.older() {
-		logical.Offset = p.counterAt
-	}
-	if logical.Add(payload, change); p.frequencyAt != 0 {
+	if p.logicalChannel().Add(payload, change); p.frequencyAt != 0 {
 		value48(p.frequencyAt).Add(payload, change*stationChannelStep)
 	}
 }

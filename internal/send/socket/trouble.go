@@ -67,6 +67,8 @@ func (s *sender) failed(errno unix.Errno, socket *socket, path *send.Path, size 
 		return nil
 	}
 	switch segments := s.messages[0].packets; {
+	case send.IsOutage(send.AsOutage(errno)):
+		return send.AsOutage(fmt.Errorf("send to %s: %w", path.Dst, errno))
 	case segments > maxSegmentsBefore69 && errno == unix.EINVAL:
 		s.segments = maxSegmentsBefore69
 	case segments > 1:
@@ -148,8 +150,9 @@ func setLoop(socket *socket, path *send.Path, on int) {
 // awaitRoom waits a moment for the socket's buffer or the interface's queue.
 func (s *sender) awaitRoom(errno unix.Errno, socket *socket, path *send.Path) error {
 	if s.watchdog.Stuck() > send.Patience {
-		return fmt.Errorf("send to %s: the kernel has taken nothing for %v: %w (is the link down, or its queue too small for these packets?)",
-			path.Dst, send.Patience, errno)
+		s.watchdog.Moved()
+		return send.AsOutage(fmt.Errorf("send to %s: the kernel has taken nothing for %v: %w (is the link down, or its queue too small for these packets?)",
+			path.Dst, send.Patience, errno))
 	}
 	// Only a full buffer can be waited for. A full queue tells nobody when it empties.
 	file, timeout := unix.PollFd{Fd: int32(socket.fd), Events: unix.POLLOUT}, unix.Timespec{Nsec: 1e6}

@@ -34,8 +34,10 @@ type Options struct {
 	Batch    int // frames in a chain; clamped to the depth
 	Threads  int
 	NoDirect bool // post and poll through libibverbs, whatever the card
-	Notify   func(string)
-	TOS      uint8 // of a reliable QP's own packets
+	// KeepGoing leaves a port that goes down to the caller, who watches its interface.
+	KeepGoing bool
+	Notify    func(string)
+	TOS       uint8 // of a reliable QP's own packets
 }
 
 // Backend implements send.Backend.
@@ -73,7 +75,7 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 		return nil, err
 	}
 	b.description = "a raw-packet QP on " + port.String()
-	b.check = func() error { return checkPort(device, port) }
+	b.check = func() error { return checkPort(device, port, options.KeepGoing) }
 	b.stop = func() (err error) {
 		for _, s := range b.senders {
 			err = errors.Join(err, s.qp.Close(), s.cq.Close())
@@ -112,12 +114,12 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 var errPortDown = errors.New("went down: check its cable and `ip link`")
 
 // checkPort reads the device's events, which takes a system call.
-func checkPort(device *ibv.Device, port *route.RDMAPort) error {
+func checkPort(device *ibv.Device, port *route.RDMAPort, keepGoing bool) error {
 	for {
 		switch event, ok, err := device.NextEvent(); {
 		case !ok || err != nil:
 			return err
-		case event.Type == ibv.EventPortDown && event.Port == port.Number:
+		case event.Type == ibv.EventPortDown && event.Port == port.Number && !keepGoing:
 			return fmt.Errorf("%s %w", port, errPortDown)
 		case event.Fatal():
 			return fmt.Errorf("%s has stopped: %v (see dmesg)", port, event)

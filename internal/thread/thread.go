@@ -1,4 +1,5 @@
-package engine
+// Package thread gives a loop a thread and a CPU of its own.
+package thread
 
 import (
 	"fmt"
@@ -17,16 +18,16 @@ func CheckCPUs(cpus []int) error {
 	go func() {
 		var err error
 		for i := 0; i < len(cpus) && err == nil; i++ {
-			err = dedicateThread(cpus, i)
+			err = Dedicate(cpus, i)
 		}
 		result <- err
 	}()
 	return <-result
 }
 
-// dedicateThread gives the calling goroutine a thread for good, which ends with
+// Dedicate gives the calling goroutine a thread for good, which ends with
 // it, and pins that to cpus[index] if there are any.
-func dedicateThread(cpus []int, index int) error {
+func Dedicate(cpus []int, index int) error {
 	runtime.LockOSThread()
 	// By default the kernel may wake a sleeper 50 µs late, to save power.
 	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, 1, 0, 0, 0)

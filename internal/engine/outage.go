@@ -1,0 +1,69 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/slab"
+)
+
+// refusalPause is how long nothing is tried after the kernel has said that there is no way out.
+const refusalPause = 10 * time.Millisecond
+
+// A Link tells whether the way out is up. It must not block.
+type Link interface {
+	// Up also gives a number that grows each time that the link is seen to be up.
+	Up() (up bool, looks uint64)
+}
+
+// An outageSender takes packets also while the link is down, and counts those as unsent.
+// To the loop they have completed, so its schedule goes on.
+type outageSender struct {
+	send.Sender
+	link    Link
+	paced   bool
+	retryAt time.Time // zero unless the kernel has refused a packet
+
+	unsent send.Totals
+	// unconfirmed packets left after the link was last seen to be up, and before it was seen down.
+	unconfirmed uint64
+	// Packets had completed at the latest look, and at the one before.
+	looks, atLook, confirmed uint64
+}
+
+// Send implements send.Sender.
+func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
+	up, looks := s.link.Up()
+	if looks != s.looks {
+		s.looks, s.confirmed, s.atLook = looks, s.atLook, s.Sender.Completed().Packets
+	}
+	if !s.retryAt.IsZero() && time.Now().After(s.retryAt) {
+		s.retryAt = time.Time{}
+	}
+	if up && s.retryAt.IsZero() {
+		n, err := s.Sender.Send(batch)
+		if send.IsOutage(err) {
+			s.retryAt, err = time.Now().Add(refusalPause), nil
+		}
+		return n, err
+	}
+	// Completions count in order, so those in flight must have ended.
+	if idle, err := s.Poll(); !idle || err != nil {
+		return 0, err
+	}
+	if completed := s.Sender.Completed().Packets; !up {
+		s.unconfirmed += completed - s.confirmed
+		s.confirmed, s.atLook = completed, completed
+	}
+	for _, p := range batch {
+		s.unsent = s.unsent.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
+	}
+	if !s.paced { // or the counters would race ahead
+		pace.Nap(int64(time.Millisecond))
+	}
+	return len(batch), nil
+}
+
+// Completed implements send.Sender.
+func (s *outageSender) Completed() send.Totals { return s.Sender.Completed().Plus(s.unsent) }

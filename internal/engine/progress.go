@@ -1,0 +1,80 @@
+package engine
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/pace"
+	"github.com/udpreplay/udpreplay/internal/send"
+)
+
+// progress is what a worker shows to other goroutines. The counts are over its life.
+type progress struct {
+	packets, bytes, unsent atomic.Uint64
+	lag, longestLag        atomic.Int64 // in ns, in the current run
+}
+
+// Progress is how far the current run has come.
+type Progress struct {
+	Sent   send.Totals
+	Unsent uint64 // packets, because the link was down
+	// Lag is how far the slowest thread is behind the schedule, or 0 if that is within pace.Slack.
+	Lag, LongestLag time.Duration
+}
+
+// Progress may be called from any goroutine.
+func (e *Engine) Progress() Progress {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	now := e.totals()
+	now.Sent, now.Unsent = now.Sent.Minus(e.before.Sent), now.Unsent-e.before.Unsent
+	return now
+}
+
+func (e *Engine) resetProgress() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.before = e.totals()
+	for _, w := range e.workers {
+		w.progress.lag.Store(0)
+		w.progress.longestLag.Store(0)
+	}
+}
+
+func (e *Engine) totals() (all Progress) {
+	for _, w := range e.workers {
+		p := &w.progress
+		all = Progress{all.Sent.Plus(send.Totals{Packets: p.packets.Load(), Bytes: p.bytes.Load()}), all.Unsent + p.unsent.Load(),
+			max(all.Lag, time.Duration(p.lag.Load())), max(all.LongestLag, time.Duration(p.longestLag.Load()))}
+	}
+	return all
+}
+
+// publishProgress also gives back the segments whose packets have left.
+func (w *worker) publishProgress() {
+	completed := w.sender.Completed()
+	if completed.Packets != w.published { // a store costs as much as a post
+		sent := completed
+		if w.published = completed.Packets; w.outage != nil {
+			sent = sent.Minus(w.outage.unsent)
+			w.progress.unsent.Store(w.outage.unsent.Packets)
+		}
+		w.progress.packets.Store(sent.Packets)
+		w.progress.bytes.Store(sent.Bytes)
+	}
+	for ends := w.segmentEnds; len(ends) > 0 && w.released < w.finished && ends[w.released%uint64(len(ends))] <= completed.Packets; w.released++ {
+		w.run.playlist.Release(w.released)
+	}
+}
+
+// publishLag is given the due time of the next packet.
+func (w *worker) publishLag(due int64) {
+	lag := w.now - due
+	if lag <= pace.Slack {
+		lag = 0
+	}
+	if lag != w.progress.lag.Load() {
+		w.progress.lag.Store(lag)
+		w.progress.longestLag.Store(max(lag, w.progress.longestLag.Load()))
+	}
+}
