@@ -87,9 +87,11 @@ func (c sequenceCheck) soFar() Findings {
 	return findings
 }
 
-func (c sequenceCheck) finish() (_ Findings, sources []SourceFindings) {
+func (c sequenceCheck) finish() (Findings, []SourceFindings) { return c.soFar(), c.sources() }
+
+func (c sequenceCheck) sources() (sources []SourceFindings) {
 	for _, r := range c.Results() {
 		sources = append(sources, SourceFindings{r.Name, r.Rule, r.Note, followed(r.Counts)})
 	}
-	return c.soFar(), sources
+	return sources
 }

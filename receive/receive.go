@@ -11,12 +11,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/record"
 	"github.com/udpreplay/udpreplay/internal/recv"
+	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/thread"
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -70,10 +72,27 @@ type Config struct {
 	// own counters. It cannot be combined with Expect.
 	Sequence []string
 
+	// MaxSilence fails a run in which a source sent nothing for so long while others sent,
+	// and MinSources one in which fewer appeared. A source is a flow, and within that what
+	// the rules of Sequence tell apart.
+	MaxSilence time.Duration
+	MinSources int
+	// Strict fails a run in which this host dropped packets, or had invalid frames.
+	Strict bool
+
 	// File is where to record the datagrams, as a pcap. It is compressed if its name ends
 	// in .zst, .lz4 or .gz, and replaced only if Overwrite is set.
 	File      string
 	Overwrite bool
+	// Output is an open file to record to, in place of File. It is not closed.
+	Output *os.File
+	// RotateBytes cuts the recording into files of at most that size, which have a number
+	// before File's extension. If KeepFiles is set, only so many of those stay.
+	RotateBytes int64
+	KeepFiles   int
+
+	// CPUs pins the receiving thread to the first, and the recording thread to any second.
+	CPUs []int
 
 	// Notify receives a line about each thing that the user should know, such as a
 	// fallback, and Log one about each that is merely of interest. Both may be called
@@ -91,8 +110,12 @@ func (c *Config) validate() error {
 		problem = "there is no such mode"
 	case c.Mode == ModeRDMA && len(c.Endpoints) > 1:
 		problem = "ModeRDMA takes one endpoint"
-	case c.BufferSize < 0 || c.Depth < 0:
+	case c.BufferSize < 0 || c.Depth < 0 || c.MaxSilence < 0 || c.MinSources < 0 || c.RotateBytes < 0 || c.KeepFiles < 0:
 		problem = "a size is negative"
+	case c.File != "" && c.Output != nil:
+		problem = "File cannot be combined with Output"
+	case c.RotateBytes > 0 && c.File == "" || c.KeepFiles > 0 && c.RotateBytes == 0:
+		problem = "KeepFiles needs RotateBytes, which needs File"
 	case c.Expect != nil && len(c.Sequence) > 0:
 		problem = "Expect cannot be combined with Sequence"
 	default:
@@ -113,8 +136,9 @@ type Limits struct {
 type Receiver struct {
 	config    Config
 	input     input
-	check     check          // nil if none was asked for
-	recording *record.Writer // likewise
+	check     check            // nil if none was asked for
+	presence  *stream.Presence // likewise
+	recording *record.Recorder // likewise
 	loop      *recv.Loop
 	used      bool
 }
@@ -138,30 +162,23 @@ func Open(ctx context.Context, config Config) (_ *Receiver, err error) {
 	} else if r.check != nil {
 		consumers = append(consumers, r.check.Add)
 	}
+	if config.MaxSilence > 0 || config.MinSources > 0 {
+		consumers = append(consumers, r.watchSources())
+	}
+	if err := thread.CheckCPUs(config.CPUs); err != nil {
+		return nil, err
+	}
 	if r.input, err = openInput(&r.config); err != nil {
 		return nil, err
 	}
-	if config.File != "" { // last, so that no other failure costs the file that it replaces
-		if r.recording, err = record.Create(ctx, config.File, config.Overwrite); err != nil {
+	if config.records() { // last, so that no other failure costs the file that it replaces
+		if err := r.startRecording(ctx); err != nil {
 			return nil, errors.Join(err, r.input.Close())
-		}
-		if warning := record.NameWarning(config.File); warning != "" {
-			config.Notify(warning)
 		}
 		consumers = append(consumers, r.record)
 	}
 	r.loop = recv.NewLoop(r.input, consumers...)
 	return r, nil
-}
-
-func (r *Receiver) record(batch []recv.Packet) error {
-	for i := range batch {
-		p := &batch[i]
-		if err := r.recording.Write(p.Time, p.Src, p.Dst, p.Payload); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Endpoints are those of the Config, with the ports that were picked for port 0.
@@ -183,9 +200,9 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 	r.used = true
 	if r.recording != nil {
 		defer r.limitStalls(ctx, limits.Duration)()
-		r.loop.EachSecond = r.recording.Flush // so that a slow stream shows in the file
 	}
-	err := r.loop.Run(ctx, recv.Limits(limits))
+	r.loop.EachSecond = r.eachSecond
+	err := r.runLoop(ctx, limits)
 	result := Result{Totals: r.Progress(), Clock: r.input.Clock(), Gaps: (*Gaps)(r.loop.Gaps())}
 	if r.recording != nil {
 		err = cmp.Or(err, r.recording.Close())
@@ -202,16 +219,30 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 	return result, err
 }
 
-// limitStalls keeps a pipe whose reader has stopped from holding up the end of the run.
-func (r *Receiver) limitStalls(ctx context.Context, duration time.Duration) (stop func()) {
-	const patienceAfterDuration = 3 * time.Second
-	timer := time.AfterFunc(cmp.Or(duration, math.MaxInt64), func() {
-		if ctx.Err() == nil {
-			r.recording.SetPatience(patienceAfterDuration)
+// runLoop gives the loop a thread of its own if that is to be pinned.
+func (r *Receiver) runLoop(ctx context.Context, limits Limits) error {
+	if len(r.config.CPUs) == 0 {
+		return r.loop.Run(ctx, recv.Limits(limits))
+	}
+	result := make(chan error)
+	go func() {
+		err := thread.Dedicate(r.config.CPUs, 0)
+		if err == nil {
+			err = r.loop.Run(ctx, recv.Limits(limits))
 		}
-	})
-	stopWatching := context.AfterFunc(ctx, func() { r.recording.SetPatience(record.StopPatience) })
-	return func() { timer.Stop(); stopWatching() }
+		result <- err
+	}()
+	return <-result
+}
+
+func (r *Receiver) eachSecond() error {
+	if r.presence != nil {
+		r.announceSilences()
+	}
+	if r.recording == nil {
+		return nil
+	}
+	return r.recording.Flush() // so that a slow stream shows in the file
 }
 
 func (r *Receiver) explainDrops(counters recv.Counters) {
@@ -238,6 +269,14 @@ func (r *Receiver) Findings() (findings Findings) {
 		r.loop.Between(func() { findings = r.check.soFar() })
 	}
 	return findings
+}
+
+// Sources is like Findings, for each source of Config.Sequence.
+func (r *Receiver) Sources() (sources []SourceFindings) {
+	if check, ok := r.check.(sequenceCheck); ok {
+		r.loop.Between(func() { sources = check.sources() })
+	}
+	return sources
 }
 
 // Close releases everything, and is safe twice.

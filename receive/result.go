@@ -54,7 +54,8 @@ type SourceFindings struct {
 type Result struct {
 	Totals
 	Findings
-	Sources []SourceFindings // for Config.Sequence
+	Sources  []SourceFindings // for Config.Sequence
+	Silences []Silence        // the longest of each source that broke Config.MaxSilence
 
 	Gaps     *Gaps  // nil if fewer than two packets came
 	Clock    string // what stamped the packets: "kernel", "nic" or "software"
@@ -62,12 +63,12 @@ type Result struct {
 
 	// Verdict is nil if the run passed. It fails if the check found any packet missing,
 	// duplicated, reordered or unexpected, or had nothing to check, and if nothing came
-	// within Limits.Duration.
+	// within Limits.Duration. It also fails by Config.MaxSilence, MinSources and Strict.
 	Verdict error
 }
 
 func (r *Receiver) judge(result *Result, limits Limits) error {
-	switch checked := r.check != nil; {
+	switch checked := r.check != nil || r.presence != nil; {
 	case result.Packets > 0:
 	case result.Invalid > 0 && (limits.Duration != 0 || checked):
 		return errors.New("only invalid frames arrived, such as IP fragments")
@@ -82,9 +83,22 @@ func (r *Receiver) judge(result *Result, limits Limits) error {
 			found = append(found, fmt.Sprint(count, []string{" missing", " duplicated", " reordered", " unexpected"}[i]))
 		}
 	}
+	if len(found) > 0 {
+		found = []string{strings.Join(found, ", ")}
+	}
+	if r.presence != nil {
+		found = append(found, r.judgePresence(result)...)
+	}
+	switch {
+	case !r.config.Strict:
+	case result.DropsUnknown:
+		found = append(found, "this device does not count its drops")
+	case result.Dropped+result.Invalid > 0:
+		found = append(found, fmt.Sprintf("this host dropped %d, and %d frames were invalid", result.Dropped, result.Invalid))
+	}
 	switch {
 	case len(found) > 0:
-		return fmt.Errorf("the check failed: %s", strings.Join(found, ", "))
+		return fmt.Errorf("the check failed: %s", strings.Join(found, "; "))
 	case len(r.config.Sequence) > 0 && result.Checked == 0:
 		return errors.New("no packet fits --sequence, so nothing was checked (udpreplay info suggests a rule for a capture)")
 	}

@@ -168,6 +168,15 @@ func TestSocketLoopAllocatesNothing(t *testing.T) {
 		}
 	}
 	checkLoopAllocatesNothing(t, open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Regroup: true, Advance: []string{"u64le@0+100"}}))
+
+	player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Advance: []string{"u64le@0+100"}, KeepGoing: true,
+		FaultRules: []string{"share=10%,delay=1us,jitter=1us", "for=1us,every=10us,silence", "share=10%,corrupt=header", "u8@0=7,reorder"}})
+	run := Run{PPS: 1e8, Packets: 2000, Burst: 3, Ramp: []RampPoint{{0, 1}, {time.Second, 2}}}
+	allocations(t, player, run)
+	short := allocations(t, player, run)
+	if run.Packets = 400_000; allocations(t, player, run) > short+100 {
+		t.Error("a run with a timetable allocates")
+	}
 }
 
 func TestSendersWithNothingOfTheirOwnEnd(t *testing.T) {

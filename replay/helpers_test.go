@@ -135,6 +135,13 @@ func queued(player *Player) *sentLog {
 	return log
 }
 
+// useLink is like queued, for a player with one thread whose link may go down.
+func useLink(player *Player, link engine.Link, log *sentLog) {
+	options := player.engineOptions()
+	options.Backend, options.Link = substitute{options.Backend, []send.Sender{&queue{paths: player.output.Paths, log: log}}}, link
+	player.engine = engine.New(options)
+}
+
 func faultsOf(s Stats) loss.Counts {
 	return loss.Counts{Missing: s.Dropped, Duplicated: s.Duplicated, Reordered: s.Reordered}
 }

@@ -71,7 +71,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if !result.Started {
 		return Stats{}, err
 	}
-	finishFaults(result.Scheduled)
+	finishFaults(result.Covered)
 	stats, losses := p.stats(result.Progress), lossesSince()
 	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
 	stats.HardwarePaced, stats.Underruns, stats.NextTimestamp = plan.CardPaces, result.Underruns, p.feed.NextTimestamp(result.End)

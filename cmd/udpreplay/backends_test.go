@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -191,6 +192,17 @@ var backendSuite = map[string]func(r *backendRig){
 		datagrams := sized(10, 20, 30)
 		got := r.play(datagrams, 120, "--use-destination", "--duplicate", "100%", "--repeat", "20")
 		expectPayloads(r.T, got, slices.Repeat(pickDatagrams(datagrams, 0, 0, 1, 1, 2, 2), 20))
+	},
+	"faults on a timetable": func(r *backendRig) {
+		capture := capgen.Write(r, streamgen.SPEAD{DataSize: 4000}.Datagrams(10))
+		flags := []string{"--host", r.link.Far.IPv4, "--port", "7148", "--clone=engine=0-2", "--advance=spead:start=12345",
+			"--pps=5000", "--burst=4", "--repeat=10", "--fault=engine=1,delay=10.1ms", "--fault=at=20ms,for=10ms,engine=0,silence",
+			"--fault=share=20%,corrupt=truncate", "--fault=share=20%,corrupt=payload", capture}
+		file := filepath.Join(r.TempDir(), "want.pcap")
+		testenv.Run(r, testenv.Udpreplay(r, append(flags, "--write", file)...)).Expect(0)
+		want := recordedDatagrams(r.T, file)
+		r.sink.NeedRoom(4 << 20)
+		expectPayloads(r.T, r.expect(r.command(flags...), 0, len(want)), want)
 	},
 	"frames": func(r *backendRig) {
 		if !r.framed() {

@@ -24,7 +24,7 @@ const (
 // those of them that its usage names.
 var vocabulary = map[string][]string{
 	"MODE":   {"socket", "ibv", "xdp"},
-	"UNIT":   {"packet", "flow"},
+	"UNIT":   {"packet", "flow", "packets", "heaps", "bytes"},
 	"RULE":   format.Names(),
 	"DATA":   {"noise", "zeros"},
 	"LAYOUT": {"newer", "older", "real", "complex", "legacy", "vtp"},

@@ -23,8 +23,9 @@ const (
 
 // A console sends results to stdout and all else to stderr. Any goroutine may use it.
 type console struct {
-	json  bool // --json: stdout holds only JSON objects
-	quiet bool // --quiet: no notices and no progress
+	json   bool // --json: stdout holds only JSON objects
+	events bool // --json=events: also one for being ready, and one for an error
+	quiet  bool // --quiet: no notices and no progress
 
 	stdout, stderr io.Writer
 

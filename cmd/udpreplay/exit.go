@@ -79,12 +79,13 @@ func exitStatus(out *console, err error) int {
 	case errors.As(err, &stop):
 		return exitSignalled + int(stop.signal)
 	}
-	out.warnf("%v", err)
-	switch {
-	case errors.As(err, new(usageError)):
-		return exitUsage
-	case errors.As(err, new(shortfall)):
-		return exitFellShort
+	status := exitFailed
+	if errors.As(err, new(usageError)) {
+		status = exitUsage
+	} else if errors.As(err, new(shortfall)) {
+		status = exitFellShort
 	}
-	return exitFailed
+	out.warnf("%v", err)
+	out.printError(err, status)
+	return status
 }

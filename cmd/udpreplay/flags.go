@@ -30,7 +30,7 @@ func (c *command) flags(out *console) (*flagSet, action) {
 	flags := &flagSet{all: pflag.NewFlagSet(c.title(), pflag.ContinueOnError)}
 	act := c.define(flags)
 	output := flags.group("Output")
-	output.BoolVar(&out.json, "json", false, "print JSON objects, one a line, the summary last")
+	output.VarPF(jsonValue{out}, "json", "", "print JSON objects, one a line, the summary last; --json=events adds ready and error objects").NoOptDefVal = "true"
 	output.BoolVarP(&out.quiet, "quiet", "q", false, "print only results, warnings and errors")
 	output.BoolVarP(&flags.help, "help", "h", false, "print this help")
 	flags.all.SetOutput(io.Discard)

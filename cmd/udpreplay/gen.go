@@ -177,8 +177,12 @@ func shellWord(name string) string {
 	if _, isNumber := generatedSize([]string{name}); isNumber || strings.HasPrefix(name, "-") {
 		name = "./" + name
 	}
-	if strings.Trim(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./") == "" {
-		return name
+	return shellQuote(name)
+}
+
+func shellQuote(word string) string {
+	if word != "" && strings.Trim(word, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:=,%@") == "" {
+		return word
 	}
-	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

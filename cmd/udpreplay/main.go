@@ -66,7 +66,9 @@ func run(ctx context.Context, out *console, args []string) error {
 		out.write(out.stdout, cmd.helpText(flags))
 		return out.failure()
 	case err != nil:
-		err = usageError{err}
+		if err = (usageError{err}); askedForEvents(args) {
+			out.json, out.events = true, true
+		}
 	default:
 		err = act(ctx, out, flags.all.Args())
 	}

@@ -1,6 +1,10 @@
 package main
 
-import "os"
+import (
+	"os"
+
+	"golang.org/x/term"
+)
 
 // checkOutput refuses a flag's output file if that is one of the captures, or one of the
 // standard streams. It compares the files themselves, whatever their names.
@@ -22,6 +26,24 @@ func checkOutput(flag, name string, captures []string) error {
 		return usagef("--%s needs a file: standard output holds the results", flag)
 	case is(os.Stderr.Stat()):
 		return usagef("--%s needs a file of its own: standard error holds the messages", flag)
+	}
+	return nil
+}
+
+// checkStdout refuses to record into a terminal, into one of the captures, or among the messages.
+func checkStdout(captures []string) error {
+	output, err := os.Stdout.Stat()
+	if err != nil {
+		return err
+	}
+	null, _ := os.Stat(os.DevNull)
+	if messages, _ := os.Stderr.Stat(); term.IsTerminal(int(os.Stdout.Fd())) || os.SameFile(output, messages) && !os.SameFile(output, null) {
+		return usagef("--write - needs a pipe or a file as standard output, and another for standard error")
+	}
+	for _, name := range captures {
+		if capture, _ := os.Stat(name); os.SameFile(output, capture) {
+			return usagef("--write - would write into the capture itself")
+		}
 	}
 	return nil
 }

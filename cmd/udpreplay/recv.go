@@ -8,15 +8,22 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/format"
 	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/source"
+	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/receive"
 )
+
+// smallestRotation keeps a size without its unit from making a file for each packet.
+const smallestRotation = 64 << 10
 
 type recvFlags struct {
 	*flagSet
@@ -30,6 +37,7 @@ type recvFlags struct {
 	rdma, metrics string
 	expect        []string
 	capture       captureFlags
+	interval      time.Duration
 }
 
 func recvCommand() *command {
@@ -45,7 +53,7 @@ func recvCommand() *command {
 			"udpreplay recv --rdma 192.0.2.1:7471 --expect capture.pcap",
 		},
 		define: func(flags *flagSet) action {
-			f := &recvFlags{flagSet: flags, mode: "socket", config: receive.Config{Repeat: 1}}
+			f := &recvFlags{flagSet: flags, mode: "socket", interval: time.Second, config: receive.Config{Repeat: 1}}
 			f.define()
 			return f.run
 		},
@@ -74,6 +82,7 @@ func (f *recvFlags) define() {
 		}
 		return clock == "software", nil
 	}), "clock", "stamp frames by this `CLOCK`: nic (the default), or software, which is faster with --no-direct (verbs)")
+	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu", "pin the receiving thread to the first CPU in `LIST`, and the recording thread to any second")
 
 	ending := f.group("Ending")
 	ending.Var(countValue(&f.limits.Packets), "count", "end after `N` packets")
@@ -87,12 +96,18 @@ func (f *recvFlags) define() {
 		_, err := format.ParseRule(text)
 		return text, err
 	}), "sequence", "find loss by the counters of a `RULE`: "+ruleChoices())
+	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "let no source be silent for this `TIME` while others send")
+	checks.Var(intValue(&f.config.MinSources, 1, stream.MaxSubstreams), "sources", "expect at least `N` sources")
+	checks.BoolVar(&f.config.Strict, "strict", false, "let this host drop no packet")
 	f.capture.define(f.flagSet)
 
 	output := f.group("Output")
-	output.StringVar(&f.config.File, "write", "", "record the datagrams in a pcap `FILE`")
+	output.StringVar(&f.config.File, "write", "", "record the datagrams in a pcap `FILE`, or - for standard output")
+	output.Var(sizeValue(&f.config.RotateBytes, math.MaxInt64), "rotate", "cut it into numbered files of at most this `SIZE`")
+	output.Var(intValue(&f.config.KeepFiles, 1, math.MaxInt32), "keep", "keep only the latest `N` of those")
 	output.BoolVar(&f.config.Overwrite, "force", false, "let --write replace a file")
-	output.StringVar(&f.metrics, "metrics", "", "serve Prometheus at `[HOST:]PORT`; a bare port is on loopback")
+	output.StringVar(&f.metrics, "metrics", "", metricsUsage)
+	output.Var(durationValue(&f.interval), "interval", "print the figures after each `TIME` (default 1s)")
 }
 
 func (f *recvFlags) validate(operands []string) error {
@@ -121,6 +136,20 @@ func (f *recvFlags) validate(operands []string) error {
 		return usagef("--clock needs --ibv, --mode ibv or --rdma")
 	case f.config.Overwrite && !f.given("write"):
 		return usagef("--force needs --write")
+	case f.given("max-silence") && f.config.MaxSilence == 0:
+		return usagef("--max-silence takes a time above 0")
+	case f.interval < shortestInterval:
+		return usagef("--interval takes a time of at least %v", shortestInterval)
+	case len(f.config.CPUs) > 2:
+		return usagef("--cpu takes one CPU, or two with --write")
+	case f.given("keep") && !f.given("rotate"), f.given("rotate") && (!f.given("write") || f.config.File == "-"):
+		return usagef("--keep needs --rotate, which needs --write FILE")
+	case f.given("rotate") && f.config.RotateBytes < smallestRotation:
+		return usagef("--rotate takes a size of at least %s, such as 1GB", units.Size(smallestRotation))
+	case f.config.File == "-":
+		if err := checkStdout(f.expect); err != nil {
+			return err
+		}
 	case f.given("write"):
 		if err := checkOutput("write", f.config.File, f.expect); err != nil {
 			return err
@@ -132,7 +161,9 @@ func (f *recvFlags) validate(operands []string) error {
 // resolve completes the Config.
 func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string) (err error) {
 	c := &f.config
-	c.Endless = c.Repeat == 0
+	if c.Endless = c.Repeat == 0; c.File == "-" {
+		c.File, c.Output, out.stdout = "", os.Stdout, out.stderr
+	}
 	c.Notify, c.Log = func(line string) { out.warnf("%s", line) }, func(line string) { out.noticef("%s", line) }
 	if c.Endpoints, err = parseEndpoints(ctx, operands, f.bind); err != nil {
 		return err
@@ -202,15 +233,19 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 	}
 	defer receiver.Close()
 	if metrics != nil {
-		defer serveMetrics(metrics, recvCollector{receiver, &f.config})()
-		out.noticef("metrics are at http://%s/metrics", metrics.Addr())
+		defer serveMetrics(out, metrics, func(list metricList) { collectRecv(list, receiver, &f.config) })()
 	}
-	if metrics != nil || f.config.File != "" {
+	if f.given("write") {
 		out.outliveReader()
 	}
 	out.warnf("ready: %s", receiver) // scripts wait for this, also under --quiet
+	var endpoints []string
+	for _, bound := range receiver.Endpoints() {
+		endpoints = append(endpoints, endpoint.FormatList(bound))
+	}
+	out.printReady(endpoints, metricsURL(metrics))
 
-	stopReports := reportEachSecond(out, receiver)
+	stopReports := reportRecvIntervals(out, receiver, &f.config, f.interval)
 	result, err := receiver.Run(ctx, f.limits)
 	stopReports()
 	summarizeRecv(&f.config, receiver.Mode(), result).print(out)

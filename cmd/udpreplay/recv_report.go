@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/loss"
@@ -10,7 +9,7 @@ import (
 	"github.com/udpreplay/udpreplay/receive"
 )
 
-// recvFigures describe one second, or the whole run.
+// recvFigures describe one interval, or the whole run.
 type recvFigures struct {
 	Type    string  `json:"type"` // "interval" or "summary"
 	Packets uint64  `json:"packets"`
@@ -45,32 +44,6 @@ func (f recvFigures) drops() string {
 	return fmt.Sprintf("%d dropped", *f.Dropped)
 }
 
-func reportEachSecond(out *console, receiver *receive.Receiver) (stop func()) {
-	done := make(chan struct{})
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
-		ticker := time.NewTicker(time.Second)
-		defer ticker.Stop()
-		var before receive.Totals
-		for start, since := time.Now(), time.Now(); ; {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-			}
-			now, totals := time.Now(), receiver.Progress()
-			second := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: now.Sub(since)}
-			second.Dropped, second.DropsUnknown = totals.Dropped-before.Dropped, totals.DropsUnknown
-			before, since = totals, now
-			if f := newRecvFigures("interval", second, second.Packets); !out.quiet {
-				out.printf("%5.0fs  %s, %s, %s\n", now.Sub(start).Seconds(), units.Count(f.Packets, "packet"), f.rates(), f.drops())
-				out.printJSON(f)
-			}
-		}
-	})
-	return func() { close(done); reporting.Wait() }
-}
-
 type recvSummary struct {
 	recvFigures
 	Backend     string      `json:"backend"`
@@ -84,8 +57,15 @@ type recvSummary struct {
 	*loss.Counts
 	Unexpected *uint64 `json:"unexpected,omitempty"`
 	*sequenceSummary
+	Silences []silenceSummary `json:"silences,omitempty"`
 
 	findings []finding // the same, for people
+}
+
+type silenceSummary struct {
+	Source  string  `json:"source"`
+	Time    string  `json:"time"`
+	Seconds float64 `json:"seconds"`
 }
 
 // A gapSummary is in nanoseconds.
@@ -109,7 +89,10 @@ func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Res
 	if mode != receive.ModeSocket {
 		s.Invalid, s.Sleeps = &result.Invalid, &result.Sleeps
 	}
-	if config.File != "" {
+	for _, silence := range result.Silences {
+		s.Silences = append(s.Silences, silenceSummary{silence.Source, timeOfDay(silence.From), silence.Length.Seconds()})
+	}
+	if config.File != "" || config.Output != nil {
 		s.Written = &result.Recorded
 	}
 	switch {

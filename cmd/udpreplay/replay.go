@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -36,6 +37,9 @@ func replayCommand() *command {
 type replayFlags struct {
 	senderFlags
 	timestamps, shardByFlow, pause, strict, version bool
+	metrics                                         string
+	interval                                        time.Duration
+	totals                                          sendTotals
 }
 
 func (r *replayFlags) define(flags *flagSet) {
@@ -45,12 +49,14 @@ func (r *replayFlags) define(flags *flagSet) {
 	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` million bits of payload a second")
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
 	rate.Var(rateValue(&run.Speed), "speed", "follow them `FACTOR` times as fast")
+	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "scale the rate linearly between these `POINTS`, such as 0s:50%,60s:100%")
 	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten longer captured gaps to this `TIME`")
 
 	length := flags.group("Length")
 	length.Var(countValue(&run.Repeat), "repeat", "play `N` passes, or generate N packets (0: endless)")
 	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
+	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "go on while the link is down, and count what cannot be sent (socket, ibv)")
 
 	r.senderFlags.define(flags)
 
@@ -62,6 +68,8 @@ func (r *replayFlags) define(flags *flagSet) {
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
+	output.Var(durationValue(&r.interval), "interval", "print the rate and the lag after each `TIME`")
+	output.StringVar(&r.metrics, "metrics", "", metricsUsage)
 	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed, or UDP was skipped or lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
@@ -85,6 +93,8 @@ func (r *replayFlags) resolveRun(operands []string) error {
 		return usagef("--max-gap takes a time above 0, and needs --use-timestamps")
 	case f.given("duration") && run.Duration == 0:
 		return usagef("--duration takes a time above 0")
+	case f.given("interval") && r.interval < shortestInterval:
+		return usagef("--interval takes a time of at least %v", shortestInterval)
 	case f.given("shard-by") && !f.given("shard"):
 		return usagef("--shard-by needs --shard")
 	case r.hardwarePacing && run.PPS+run.Mbps == 0:
@@ -131,6 +141,13 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	} else if err != nil {
 		return err
 	}
+	var metrics net.Listener
+	if f.given("metrics") {
+		if metrics, err = listenForMetrics(ctx, r.metrics); err != nil {
+			return err
+		}
+		defer metrics.Close()
+	}
 	player, err := r.load(ctx, out, source, r.run)
 	if err != nil {
 		return err
@@ -140,6 +157,10 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 			err = closeErr
 		}
 	}()
+	if r.totals.player = player; metrics != nil {
+		defer serveMetrics(out, metrics, r.totals.collect)()
+	}
+	out.printReady(nil, metricsURL(metrics))
 	if r.pause {
 		return r.playRounds(ctx, out, player)
 	}
@@ -182,7 +203,8 @@ func (r *replayFlags) playRounds(ctx context.Context, out *console, player *repl
 
 // play makes one run and reports it.
 func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Player, first bool) error {
-	run, stopProgress := r.run, func() {}
+	run, stopProgress, stopIntervals := r.run, func() {}, func() {}
+	run.OnFault = func(start replay.FaultStart) { reportFault(out, start) }
 	run.OnStart = func(description string) {
 		if first {
 			out.noticef("%s", description)
@@ -190,10 +212,13 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		if first && player.Mode() != replay.ModeFile {
 			out.printf("Packets loaded, starting transmission\n")
 		}
-		stopProgress = out.showProgress(progressOf(player))
+		r.totals.begin()
+		stopProgress, stopIntervals = out.showProgress(progressOf(player)), reportIntervals(out, player, r.interval)
 	}
 	stats, err := player.Run(ctx, run)
 	stopProgress()
+	stopIntervals()
+	r.totals.end(stats)
 	if stats.Start.IsZero() {
 		return err
 	}
@@ -209,6 +234,8 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		return shortfallf("--strict: the run fell short of its rate")
 	case r.strict && stats.RanFast():
 		return shortfallf("--strict: the run was faster than its rate")
+	case r.strict && stats.Unsent > 0:
+		return shortfallf("--strict: some packets could not be sent")
 	case r.strict && stats.InterfaceDrops > 0:
 		return shortfallf("--strict: this host's interface dropped packets")
 	case r.strict && stats.NoNeighbour:

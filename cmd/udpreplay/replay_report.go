@@ -27,19 +27,26 @@ type replaySummary struct {
 
 // A troubleSummary has the ways in which a run or a trial differed from what was asked.
 type troubleSummary struct {
-	FellShort      bool   `json:"fell_short"`
-	RanFast        bool   `json:"ran_fast"`
-	Dropped        uint64 `json:"dropped"`
-	Duplicated     uint64 `json:"duplicated"`
-	Reordered      uint64 `json:"reordered"`
-	Underruns      uint64 `json:"underruns"`
-	InterfaceDrops uint64 `json:"interface_drops"`
-	NoNeighbour    bool   `json:"no_neighbour"`
-	NothingListens bool   `json:"nothing_listens"`
+	FellShort         bool    `json:"fell_short"`
+	RanFast           bool    `json:"ran_fast"`
+	Dropped           uint64  `json:"dropped"`
+	Duplicated        uint64  `json:"duplicated"`
+	Reordered         uint64  `json:"reordered"`
+	Delayed           uint64  `json:"delayed"`
+	Corrupted         uint64  `json:"corrupted"`
+	FaultyHeaps       uint64  `json:"faulty_heaps"`
+	Unsent            uint64  `json:"unsent"`
+	Unconfirmed       uint64  `json:"unconfirmed"`
+	LongestLagSeconds float64 `json:"longest_lag_seconds"`
+	Underruns         uint64  `json:"underruns"`
+	InterfaceDrops    uint64  `json:"interface_drops"`
+	NoNeighbour       bool    `json:"no_neighbour"`
+	NothingListens    bool    `json:"nothing_listens"`
 }
 
 func summarizeTrouble(s replay.Stats) troubleSummary {
-	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Underruns, s.InterfaceDrops, s.NoNeighbour, s.NothingListens}
+	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Delayed, s.Corrupted, s.FaultyHeaps,
+		s.Unsent, s.Unconfirmed, s.LongestLag.Seconds(), s.Underruns, s.InterfaceDrops, s.NoNeighbour, s.NothingListens}
 }
 
 // report prints what a run did.
@@ -69,8 +76,14 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	if !r.run.StartAt.IsZero() {
 		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))
 	}
-	if r.flags.given("drop", "duplicate", "reorder") {
-		out.warnf("on purpose: %d dropped, %d duplicated, %d reordered", stats.Dropped, stats.Duplicated, stats.Reordered)
+	if r.flags.given("drop", "duplicate", "reorder", "fault") {
+		out.warnf("on purpose: %s", describeFaults(stats))
+	}
+	if stats.Unsent > 0 {
+		out.warnf("%s could not be sent: the link was down, or the run was stopped while a fault held them", units.Count(stats.Unsent, "packet"))
+	}
+	if stats.Unconfirmed > 0 {
+		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost", units.Count(stats.Unconfirmed, "packet"))
 	}
 	if stats.Underruns > 0 {
 		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))

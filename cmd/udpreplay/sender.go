@@ -26,10 +26,11 @@ const (
 
 // senderFlags say what is sent, where to and how. A replay and a sweep share them.
 type senderFlags struct {
-	flags   *flagSet
-	capture captureFlags
-	config  replay.Config
-	run     replay.Run // without the rate and the length, which each command sets
+	flags      *flagSet
+	capture    captureFlags
+	config     replay.Config
+	shorthands replay.Faults // the flags that are short for --fault
+	run        replay.Run    // without the rate and the length, which each command sets
 
 	host, port                      string
 	maps                            []string
@@ -44,6 +45,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	c := &s.config
 
 	rate := flags.group("Rate")
+	rate.Var(countValue(&s.run.Burst), "burst", "send `N` packets back to back, at the same mean rate")
 	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
 	rate.BoolVar(&s.softPacing, "sw-pacing", false, "never let the NIC keep the rate")
 	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "fail unless the NIC keeps the rate")
@@ -80,11 +82,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	s.capture.define(flags)
 	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: "+ruleChoices())
 
-	faults := flags.group("Faults")
-	faults.Var(shareValue(&s.run.Faults.Drop), "drop", "leave out this `SHARE` of the packets, such as 0.1%")
-	faults.Var(shareValue(&s.run.Faults.Duplicate), "duplicate", "send this `SHARE` twice")
-	faults.Var(shareValue(&s.run.Faults.Reorder), "reorder", "send this `SHARE` after the next packet of its flow")
-	faults.Var(countValue(&s.run.Faults.Seed), "seed", "choose those packets by the number `N` (default 0)")
+	s.defineFaults(flags)
 }
 
 func (s *senderFlags) setMode(name string) error {
@@ -150,6 +148,7 @@ func (s *senderFlags) resolve(ctx context.Context, out *console, operands []stri
 		return nil, err
 	}
 	c := &s.config
+	s.resolveFaults()
 	c.Notify = func(notice string) { out.warnf("%s", notice) }
 	switch {
 	case s.flags.given("rdma"):
@@ -193,7 +192,7 @@ func (s *senderFlags) checkCombinations() error {
 	return cmp.Or(
 		f.exclusive("use-destination", "host", "port"),
 		f.exclusive("map", "host", "port"),
-		f.exclusive("hw-pacing", "sw-pacing", "drop", "duplicate", "reorder"),
+		f.exclusive("hw-pacing", "sw-pacing", "drop", "duplicate", "reorder", "fault", "burst"),
 		f.exclusive("rdma", "ibv", "mode", "dst-mac", "interface", "bind", "src-port"))
 }
 

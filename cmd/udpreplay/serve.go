@@ -136,6 +136,7 @@ func (f *serveFlags) run(ctx context.Context, out *console, operands []string) e
 	}
 	started := time.Now()
 	out.noticef("listening on %v, ready for %s", listener.Addr(), offered)
+	out.printReady([]string{listener.Addr().String()}, "")
 	server.Run(ctx, listener)
 	out.printf("stored %s, %s\n", units.Count(files.Load(), "file"), units.Size(bytes.Load()))
 	out.printJSON(storedSummary{"summary", files.Load(), bytes.Load(), time.Since(started).Seconds()})

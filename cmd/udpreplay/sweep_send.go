@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"runtime"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/replay"
@@ -17,12 +18,13 @@ type trialSender struct {
 	total  replay.Stats
 }
 
-func (t *trialSender) send(ctx context.Context, rate float64) (replay.Stats, error) {
-	run, stopProgress := t.trialRun(rate), func() {}
+func (t *trialSender) send(ctx context.Context, rate float64, length time.Duration) (replay.Stats, error) {
+	run, stopProgress := t.trialRun(rate, length), func() {}
+	run.OnFault = func(start replay.FaultStart) { reportFault(t.out, start) }
 	run.OnStart = func(description string) {
 		if !t.began {
 			t.out.noticef("first trial: %s", description)
-			if run.Faults.Drop+run.Faults.Duplicate > 0 {
+			if t.shorthands.Drop+t.shorthands.Duplicate > 0 || t.flags.given("fault") {
 				t.out.warnf("loss is judged by what leaves: packets dropped on purpose are not missed, and the counter must count doubled ones twice")
 			}
 		}

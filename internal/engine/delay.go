@@ -166,7 +166,7 @@ func (w *worker) sendDelayed() error {
 		if w.now = w.run.clock.WaitUntil(due); w.run.stop.IsSet() {
 			break
 		}
-		w.scheduled, w.stopAt = max(w.scheduled, due), pace.Never
+		w.overhang, w.stopAt = max(due-w.scheduled, 0), pace.Never
 		w.deadline = max(w.deadline, w.now+grace)
 		b.reset(w.next)
 		_, err := w.addDelayed()

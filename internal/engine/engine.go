@@ -63,6 +63,7 @@ type Result struct {
 	Began time.Duration
 	// Scheduled is how long the packets that were played should have taken.
 	Elapsed, Scheduled time.Duration
+	Covered            time.Duration // the same, without the wait for delayed packets at the end
 	Faults             FaultCounts
 	Start, End         uint64 // the first place, and the one after the furthest that was played
 	Underruns          uint64 // times that packets were late because the feed was behind

@@ -140,13 +140,13 @@ func (r *run) result(workers []*worker) Result {
 	for _, w := range workers {
 		result.End = max(result.End, w.resume, w.played())
 	}
-	var began, ended, scheduled int64
+	var began, ended, scheduled, overhang int64
 	for i, w := range workers {
 		if i == 0 {
 			began, scheduled = w.began, w.scheduled
 		}
 		began, ended, scheduled = min(began, w.began), max(ended, w.ended), min(scheduled, w.scheduled)
-		result.Underruns += w.underruns
+		result.Underruns, overhang = result.Underruns+w.underruns, max(overhang, w.overhang)
 		if result.Abandoned += w.abandoned; w.outage != nil {
 			result.Unconfirmed += w.outage.unconfirmed
 		}
@@ -162,7 +162,8 @@ func (r *run) result(workers []*worker) Result {
 	if r.Schedule.Basis == ByPackets || r.Schedule.Basis == ByBytes {
 		scheduled = max(scheduled, 1) // an absurd rate is still a rate
 	}
-	if result.Scheduled = time.Duration(scheduled); !r.CardPaces { // only a card can run ahead
+	result.Covered = min(time.Duration(scheduled), result.Elapsed)
+	if result.Scheduled = time.Duration(scheduled + overhang); !r.CardPaces { // only a card can run ahead
 		result.Scheduled = min(result.Scheduled, result.Elapsed)
 	}
 	return result

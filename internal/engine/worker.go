@@ -66,6 +66,7 @@ type workerRun struct {
 	// These are its results.
 	began, ended int64
 	scheduled    int64 // when the first packet that was not played is due
+	overhang     int64 // how long after that the last delayed packet was due
 	underruns    uint64
 	abandoned    uint64 // packets that a stopped run had begun, and had no time for
 }

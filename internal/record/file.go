@@ -49,6 +49,22 @@ func open(ctx context.Context, name string, force bool) (_ *os.File, created boo
 	}
 }
 
+// reopen gives a file another descriptor. A pipe is opened anew where that is allowed, so
+// that waiting for its reader can have a deadline.
+func reopen(file *os.File) (*os.File, error) {
+	if info, err := file.Stat(); err == nil && info.Mode()&fs.ModeNamedPipe != 0 {
+		_, _ = unix.FcntlInt(file.Fd(), unix.F_SETPIPE_SZ, 2*bufferSize) // its reader then wakes less often
+		if own, err := os.OpenFile(fmt.Sprint("/proc/self/fd/", file.Fd()), os.O_WRONLY|unix.O_NONBLOCK, 0); err == nil {
+			return own, nil
+		}
+	}
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), file.Name()), nil
+}
+
 // SetPatience says for how long a pipe may stand still from now on, before that is an
 // error. With 0, as at first, it may do so for ever. Any goroutine may call it.
 func (w *Writer) SetPatience(patience time.Duration) { w.patience.Store(int64(patience)) }

@@ -10,10 +10,6 @@ import (
 	"os"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sys/unix"
-
-	"github.com/udpreplay/udpreplay/internal/frame"
 )
 
 const (
@@ -23,22 +19,21 @@ const (
 	fileHeader      = 24
 	recordHeader    = 16
 
-	bufferSize   = 512 << 10
-	maxTemplates = 1 << 14 // bounds the memory that ever new sources can take
+	bufferSize = 512 << 10
 )
 
 var le = binary.LittleEndian
 
 // A Writer records datagrams. Whatever fails, its file ends on a whole record.
 type Writer struct {
-	file       *os.File     // nil once closed
-	compressor *compressor  // nil for a plain file
-	patience   atomic.Int64 // a time.Duration
-	templates  map[frame.Flow]*frame.Template
-	buffer     []byte // whole records that are not yet in the file
-	size       int64  // of the file
-	count      uint64
-	err        error // the first failure to write, after which nothing is written
+	file       *os.File      // nil once closed
+	compressor *compressor   // nil for a plain file
+	patience   *atomic.Int64 // a time.Duration
+	encoder
+	buffer []byte // whole records that are not yet in the file
+	size   int64  // of the file
+	count  uint64
+	err    error // the first failure to write, after which nothing is written
 }
 
 // Create starts a capture, which is compressed if its name ends in .zst, .lz4 or .gz.
@@ -59,14 +54,17 @@ func Create(ctx context.Context, name string, force bool) (*Writer, error) {
 	return w, err
 }
 
-// Into starts a plain capture in a file that is open, such as standard output. The Writer owns it from then on.
+// Into starts a plain capture in a file that is open, such as standard output. The caller still owns that.
 func Into(file *os.File) (*Writer, error) {
-	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETPIPE_SZ, 2*bufferSize) // if it is a pipe, its reader then wakes less often
-	return begin(file, nil)
+	own, err := reopen(file)
+	if err != nil {
+		return nil, fmt.Errorf("record: %w", err)
+	}
+	return begin(own, nil)
 }
 
 func begin(file *os.File, compressor *compressor) (_ *Writer, err error) {
-	w := &Writer{file: file, compressor: compressor, templates: map[frame.Flow]*frame.Template{}, buffer: make([]byte, 0, bufferSize)}
+	w := &Writer{file: file, compressor: compressor, patience: new(atomic.Int64), encoder: newEncoder()}
 	var header [fileHeader]byte
 	le.PutUint32(header[0:], nanosecondMagic)
 	le.PutUint16(header[4:], 2) // version 2.4
@@ -100,56 +98,37 @@ func (w *Writer) store(data []byte) (stored int, fileBytes int64, err error) {
 	return len(data), int64(len(compressed)), nil
 }
 
-// Write adds one datagram. It allocates only for a new pair of addresses.
-func (w *Writer) Write(at time.Time, src, dst netip.AddrPort, payload []byte) error {
-	if w.err != nil {
+// Write adds one datagram. After the first, it allocates only for a new pair of addresses.
+func (w *Writer) Write(at time.Time, src, dst netip.AddrPort, payload []byte) (err error) {
+	if w.buffer == nil {
+		w.buffer = make([]byte, 0, bufferSize)
+	}
+	if w.err != nil || len(w.buffer)+mostOverhead+len(payload) > cap(w.buffer) && w.Flush() != nil {
 		return w.err
 	}
-	if !dst.IsValid() || len(payload) > frame.MaxPayload(dst.Addr()) {
-		return fmt.Errorf("record: no UDP datagram carries %d bytes to %v", len(payload), dst)
-	}
-	template := w.template(frame.Flow{Src: src, Dst: dst})
-	length := template.Len() + len(payload)
-	if len(w.buffer)+recordHeader+length > cap(w.buffer) && w.Flush() != nil {
-		return w.err
-	}
-	start := len(w.buffer)
-	w.buffer = w.buffer[:start+recordHeader+length]
-	record := w.buffer[start:]
-	le.PutUint32(record[0:], uint32(max(at.Unix(), 0)))
-	le.PutUint32(record[4:], uint32(at.Nanosecond()))
-	le.PutUint32(record[8:], uint32(length))
-	le.PutUint32(record[12:], uint32(length))
-	copy(record[recordHeader+template.Len():], payload)
-	template.Fill(record[recordHeader:], 0)
-	return nil
-}
-
-func (w *Writer) template(flow frame.Flow) *frame.Template {
-	template := w.templates[flow]
-	if template == nil {
-		if len(w.templates) == maxTemplates {
-			clear(w.templates)
-		}
-		template = frame.NewTemplate(frame.Unrouted(flow.Src, flow.Dst))
-		w.templates[flow] = template
-	}
-	return template
+	w.buffer, err = w.append(w.buffer, at, src, dst, payload)
+	return err
 }
 
 // Flush puts all records so far in the file.
 func (w *Writer) Flush() error {
-	if w.err != nil || len(w.buffer) == 0 {
+	err := w.commit(w.buffer)
+	w.buffer = w.buffer[:0]
+	return err
+}
+
+// commit puts whole records in the file.
+func (w *Writer) commit(records []byte) error {
+	if w.err != nil || len(records) == 0 {
 		return w.err
 	}
-	stored, fileBytes, err := w.store(w.buffer)
-	rest := w.buffer[:stored]
-	for len(rest) >= recordHeader && recordHeader+int(le.Uint32(rest[8:])) <= len(rest) {
-		rest = rest[recordHeader+le.Uint32(rest[8:]):]
+	stored, fileBytes, err := w.store(records)
+	rest := records[:stored]
+	for len(rest) >= recordHeader && recordLength(rest) <= len(rest) {
+		rest = rest[recordLength(rest):]
 		w.count++
 	}
 	w.size += fileBytes - int64(len(rest))
-	w.buffer = w.buffer[:0]
 	if err != nil {
 		_ = w.file.Truncate(w.size) // fails on a pipe, where nothing can be taken back
 		w.err = fmt.Errorf("record: %w (it holds the first %d packets)", err, w.count)

@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 )
@@ -68,13 +69,28 @@ func (d *describer) observe(payload []byte) {
 	}
 }
 
-func (d *describer) finish(meter *Meter) Details {
-	details := d.Details
-	for i, name := range d.names {
-		if len(d.values[i]) > 0 {
-			details.Identities = append(details.Identities, Values{name, slices.Sorted(maps.Keys(d.values[i]))})
+// label names a payload's source, such as " engine 3 channel 16".
+func (d *describer) label(payload []byte) (label string) {
+	for _, name := range d.names {
+		if field, ok := d.format.SourceField(payload, name); ok {
+			label += fmt.Sprintf(" %s %d", name, field.Get(payload))
 		}
 	}
+	return label
+}
+
+func (d *describer) identities() (all []Values) {
+	for i, name := range d.names {
+		if len(d.values[i]) > 0 {
+			all = append(all, Values{name, slices.Sorted(maps.Keys(d.values[i]))})
+		}
+	}
+	return all
+}
+
+func (d *describer) finish(meter *Meter) Details {
+	details := d.Details
+	details.Identities = d.identities()
 	if details.HasTimestamps {
 		details.FirstTimestamp, details.LastTimestamp, details.Step = meter.timestamps()
 	}

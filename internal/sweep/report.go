@@ -51,6 +51,12 @@ func (r Result) Explanation() string {
 		text = "Confirmed. The receiver was the limit."
 	case !slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Received > t.Foreign }):
 		text = "The counter showed none of the packets: check the destination and the counter."
+	case r.lostAtEveryRate() > 0:
+		share := r.lostAtEveryRate()
+		text = fmt.Sprintf("The same share, %s, was lost at every rate, so the counter's unit is the likely cause: it rose once for each %.4g packets. Give --counter-unit, or a loss counter.",
+			Percent(share), 1/(1-share))
+	case r.Trials[len(r.Trials)-1].Verdict == Stalled:
+		text = "The counter did not keep pace even at " + r.lastRate() + ". If it rises only in large steps, give a longer --trial."
 	default:
 		text = "The receiver lost packets even at " + r.lastRate() + ", the bottom of the range."
 	}
@@ -62,7 +68,24 @@ func (r Result) Explanation() string {
 	if foreign := r.Foreign(); foreign > 0 {
 		text += fmt.Sprintf(" The counter also took in other traffic, up to %s a trial, which may hide as much loss.", units.Count(foreign, "packet"))
 	}
+	if speed := r.Lossless.Speed; speed > 0 {
+		text += fmt.Sprintf(" The answer is %.4g times the stream's own %s, a margin of %+.1f%%.", speed, PPS.Format(r.Lossless.PPS/speed), 100*(speed-1))
+	}
 	return text
+}
+
+// lostAtEveryRate is the share that the slowest trials all lost, if those differ at least twofold in rate. It is otherwise 0.
+func (r Result) lostAtEveryRate() float64 {
+	trials := slices.SortedFunc(slices.Values(r.Trials), func(a, b Trial) int { return cmp.Compare(a.Sent.PPS(), b.Sent.PPS()) })
+	for _, t := range trials {
+		if kept := (1 - t.Loss()) / (1 - trials[0].Loss()); t.Verdict != Lossy || t.ByLossCounter || !(math.Abs(kept-1) < 0.1 && math.Abs(t.Loss()/trials[0].Loss()-1) < 0.25) {
+			break
+		}
+		if t.Sent.PPS() >= 2*trials[0].Sent.PPS() {
+			return t.Loss()
+		}
+	}
+	return 0
 }
 
 // stalled reports whether the sender failed at a rate that was not near its means.
@@ -115,5 +138,6 @@ func plotSeries(trials []Trial, unit Unit, height func(Trial) float64) []chart.S
 		{Name: "passed", Style: chart.Joined, Points: points[Passed]},
 		{Name: "lost packets", Style: chart.Joined, Points: points[Lossy]},
 		{Name: "sender below the rate asked for", Style: chart.Rings, Points: points[Short]},
+		{Name: "counter fell behind", Style: chart.Rings, Points: points[Stalled]},
 	}
 }

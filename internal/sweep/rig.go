@@ -20,48 +20,111 @@ const (
 	shortestLook = 50 * time.Millisecond
 )
 
-// A Counter reads the receiver's running total of packets.
+// A Counter reads one of the receiver's running totals.
 type Counter func(ctx context.Context) (uint64, error)
 
-// A Rig makes trials with a sender and a counter.
+// A Rig makes trials with a sender and the receiver's counters.
 type Rig struct {
-	// Send runs for one trial's time at a rate, or flat out at 0.
-	Send    func(ctx context.Context, rate float64) (replay.Stats, error)
-	Counter Counter
-	Timeout time.Duration // for one reading
-	Settle  time.Duration // from the end of a trial to its reading
-	Notify  func(notice string)
+	// Send runs for that long at a rate, or flat out at 0.
+	Send           func(ctx context.Context, rate float64, length time.Duration) (replay.Stats, error)
+	Unit           Unit
+	OwnPPS         float64       // the stream's own rate, or 0
+	Length, Warmup time.Duration // of a trial
+	LeastPackets   uint64        // in any run that learns the counter's unit
 
-	total    uint64 // the last reading
+	Counter     Counter
+	CounterUnit CounterUnit
+	// LossCounters, if there are any, judge the trials.
+	LossCounters []Counter
+	// LooksForChunks allows for a counter that rises only by whole chunks.
+	LooksForChunks bool
+	Timeout        time.Duration // for one reading
+	Settle         time.Duration // from the end of a trial to its reading
+
+	Notify, Log func(line string)
+
+	totals   []uint64 // the last readings: the counter's, and then each loss counter's
 	last     *Trial
 	toldLate bool
+
+	probed       bool
+	chunk        uint64  // in the counter's unit; 0 if it rises smoothly
+	flushPackets float64 // that push out what the receiver holds of a trial before
+
+	calibrated bool
+	perPacket  float64 // the counter's rise, if its unit is not stated
 }
 
 // Measure implements the type of that name.
-func (r *Rig) Measure(ctx context.Context, rate float64) (trial Trial, err error) {
-	foreignPPS, err := r.awaitRest(ctx)
+func (r *Rig) Measure(ctx context.Context, rate float64) (Trial, error) {
+	trial, err := r.warmUpAndRun(ctx, rate)
+	switch {
+	case err != nil || trial.Sent.Packets == 0:
+	case trial.ByLossCounter:
+		if r.CounterUnit == (CounterUnit{}) && r.perPacket == 0 && (!r.calibrated || trial.Counted > 0) {
+			err = r.calibrate(ctx, trial)
+		}
+		r.judgePace(&trial)
+	case r.mayBeHeldBack(trial):
+		if err = r.probeChunks(ctx, trial); err == nil {
+			return r.warmUpAndRun(ctx, rate)
+		}
+	}
+	return trial, err
+}
+
+func (r *Rig) warmUpAndRun(ctx context.Context, rate float64) (Trial, error) {
+	if warmup := r.warmupAt(rate); warmup > 0 {
+		if _, err := r.run(ctx, rate, warmup); err != nil {
+			return Trial{}, err
+		}
+	}
+	return r.run(ctx, rate, r.Length)
+}
+
+// run sends between two readings of the counters.
+func (r *Rig) run(ctx context.Context, rate float64, length time.Duration) (trial Trial, err error) {
+	trial = Trial{Asked: rate, OwnPPS: r.OwnPPS, ByLossCounter: len(r.LossCounters) > 0}
+	trial.Coarse = trial.ByLossCounter || r.LooksForChunks
+	var foreignPPS float64
+	if trial.ByLossCounter {
+		err = r.awaitStillness(ctx)
+	} else {
+		foreignPPS, err = r.awaitRest(ctx)
+	}
 	if err != nil {
 		return trial, err
 	}
 	began := time.Now()
-	trial.Asked = rate
-	if trial.Sent, err = r.Send(ctx, rate); err != nil {
+	if trial.Sent, err = r.Send(ctx, rate, length); err != nil {
 		return trial, err
 	}
-	if trial.Received, err = r.riseAfter(ctx, r.Settle); err != nil {
+	if trial.Counted, trial.LossCounted, err = r.riseAfter(ctx, r.Settle); err != nil {
 		return trial, err
 	}
+	trial.Received = r.CounterUnit.inPackets(r.allowForChunks(&trial), trial.Sent)
 	surplus := trial.Received - min(trial.Received, trial.Sent.Packets)
 	trial.Foreign = max(surplus, uint64(math.Round(foreignPPS*time.Since(began).Seconds())))
-	r.last = &trial
+	if trial.Sent.Packets > 0 {
+		r.last = &trial
+	}
 	return trial, nil
+}
+
+// packetsAfter is riseAfter in packets like those of the last trial.
+func (r *Rig) packetsAfter(ctx context.Context, wait time.Duration) (uint64, error) {
+	rise, _, err := r.riseAfter(ctx, wait)
+	if r.last != nil && r.CounterUnit.expected(r.last.Sent) > 0 {
+		rise = uint64(math.Ceil(float64(rise) * (float64(r.last.Sent.Packets) / r.CounterUnit.expected(r.last.Sent))))
+	}
+	return rise, err
 }
 
 // awaitRest takes the reading before a trial, once the counter stands still:
 // what is left of one trial would make up for loss in the next. If it will not
 // stand still, awaitRest returns the rate at which it rises.
 func (r *Rig) awaitRest(ctx context.Context) (foreignPPS float64, err error) {
-	rise, err := r.riseAfter(ctx, 0)
+	rise, err := r.packetsAfter(ctx, 0)
 	var owed, late uint64 // of the last trial
 	if r.last != nil {
 		if owed = r.last.Lost(); rise == 0 && r.last.Received == r.last.Sent.Packets && r.last.Foreign == 0 {
@@ -71,7 +134,7 @@ func (r *Rig) awaitRest(ctx context.Context) (foreignPPS float64, err error) {
 	}
 	for began, restless := time.Now(), 0; err == nil; {
 		looked := time.Now()
-		if rise, err = r.riseAfter(ctx, max(r.Settle, shortestLook)); err != nil || rise == 0 {
+		if rise, err = r.packetsAfter(ctx, max(r.Settle, shortestLook)); err != nil || rise == 0 {
 			break
 		}
 		pps := float64(rise) / time.Since(looked).Seconds()
@@ -92,28 +155,41 @@ func (r *Rig) awaitRest(ctx context.Context) (foreignPPS float64, err error) {
 	return 0, err
 }
 
-// riseAfter waits, reads the counter, and returns its rise since the last reading.
-func (r *Rig) riseAfter(ctx context.Context, wait time.Duration) (uint64, error) {
+// riseAfter waits, reads the counters, and returns the rise of the ordinary one and of all
+// loss counters since the last reading.
+func (r *Rig) riseAfter(ctx context.Context, wait time.Duration) (rise, lost uint64, err error) {
 	select {
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return 0, 0, ctx.Err()
 	case <-time.After(wait):
 	}
+	if r.totals == nil {
+		r.totals = make([]uint64, 1+len(r.LossCounters))
+	}
+	rise, err = r.read(ctx, "counter", r.Counter, &r.totals[0])
+	for i := 0; i < len(r.LossCounters) && err == nil; i++ {
+		var more uint64
+		more, err = r.read(ctx, "loss counter", r.LossCounters[i], &r.totals[1+i])
+		lost += more
+	}
+	return rise, lost, err
+}
+
+func (r *Rig) read(ctx context.Context, name string, counter Counter, before *uint64) (rise uint64, _ error) {
 	bounded, cancel := context.WithTimeout(ctx, r.Timeout)
 	defer cancel()
-	total, err := r.Counter(bounded)
+	total, err := counter(bounded)
 	switch {
 	case ctx.Err() != nil:
 		return 0, ctx.Err()
 	case bounded.Err() != nil:
-		return 0, fmt.Errorf("read the counter: no answer within %v (--counter-timeout allows more)", r.Timeout)
+		return 0, fmt.Errorf("read the %s: no answer within %v (--counter-timeout allows more)", name, r.Timeout)
 	case err != nil:
-		return 0, fmt.Errorf("read the counter: %w", err)
-	case total < r.total:
-		return 0, fmt.Errorf("read the counter: %w", ranBackwards("it", r.total, total))
+		return 0, fmt.Errorf("read the %s: %w", name, err)
+	case total < *before:
+		return 0, fmt.Errorf("read the %s: %w", name, ranBackwards("it", *before, total))
 	}
-	rise := total - r.total
-	r.total = total
+	rise, *before = total-*before, total
 	return rise, nil
 }
 

@@ -23,7 +23,7 @@ func (q *queue) rig() *Rig {
 	q.born = time.Now()
 	return &Rig{Settle: 250 * time.Millisecond, Timeout: time.Second,
 		Notify: func(notice string) { q.notices = append(q.notices, notice) },
-		Send: func(_ context.Context, rate float64) (replay.Stats, error) {
+		Send: func(_ context.Context, rate float64, _ time.Duration) (replay.Stats, error) {
 			q.earlier, q.last, q.arrival = q.earlier+q.last, uint64(rate), time.Now()
 			time.Sleep(time.Second)
 			return replay.Stats{Packets: q.last, Elapsed: time.Second}, nil

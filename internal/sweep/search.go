@@ -17,8 +17,8 @@ const (
 	attempts, attemptsAfterStalls = 3, 8
 	// MaxTrials ends a search on a receiver that never behaves the same twice.
 	MaxTrials = 200
-	// leastPackets in a trial make the lowest rate, if the plan has none.
-	leastPackets = 100
+	// LeastPackets is the default of the field of that name.
+	LeastPackets = 100
 	// A trial cannot pass if foreign packets exceed both this share and this number.
 	foreignShare, foreignPackets = 0.001, 10
 )
@@ -26,9 +26,10 @@ const (
 // A Plan says what to search for.
 type Plan struct {
 	Unit Unit
-	// Min and Max bound the rates. Without a Min the lowest gives a trial 100
-	// packets, or is a tenth of Max if that is less. Without a Max the first goes flat out.
-	Min, Max float64
+	// Min and Max bound the rates. Without a Min the lowest gives a trial LeastPackets,
+	// or is a tenth of Max if that is less. Without a Max the first goes flat out.
+	Min, Max     float64
+	LeastPackets uint64
 	// Precision is how far above the answer a rate must have failed, as a share of it.
 	Precision float64
 	MaxLoss   float64 // the share that a trial may lose
@@ -106,7 +107,7 @@ func (s *search) run(ctx context.Context) error {
 			return err
 		}
 		if s.Min == 0 {
-			s.Min = min(s.tidy(trial.reached(s.Unit)/trial.Sent.PPS()*leastPackets/trial.Sent.Elapsed.Seconds()), cmp.Or(s.Max/10, math.Inf(1)))
+			s.Min = min(s.tidy(trial.reached(s.Unit)/trial.Sent.PPS()*float64(cmp.Or(s.LeastPackets, LeastPackets))/trial.Sent.Elapsed.Seconds()), cmp.Or(s.Max/10, math.Inf(1)))
 		}
 		switch {
 		case trial.Verdict == Passed && confirms:
@@ -162,11 +163,13 @@ func (s *search) judge(t Trial) (Verdict, error) {
 		return "", fmt.Errorf("no packet left in a trial of %v: raise --trial or the lowest rate", t.Sent.Elapsed)
 	case t.Loss() > s.MaxLoss && t.Sent.InterfaceDrops > 0: // only a least number, so they may be all of the loss
 		return Short, nil
+	case t.Loss() > s.MaxLoss && t.ByLossCounter && t.LossCounted == 0:
+		return Stalled, nil
 	case t.Loss() > s.MaxLoss: // foreign packets or a slow sender could only have lessened it
 		return Lossy, nil
 	case t.Foreign > foreignPackets && float64(t.Foreign) > foreignShare*float64(t.Sent.Packets):
-		return "", fmt.Errorf("the counter rose by %d for %s sent, and some %d of those are not this trial's, which would hide loss: count only this stream's packets, each once, or raise --settle if the counter lags",
-			t.Received, units.Count(t.Sent.Packets, "packet"), t.Foreign)
+		return "", fmt.Errorf("the counter rose by %d for %s sent, and some %d of those are not this trial's, which would hide loss: count only this stream's packets, each once, give --counter-unit, or raise --settle if the counter lags",
+			t.Counted, units.Count(t.Sent.Packets, "packet"), t.Foreign)
 	case t.Asked == 0 || t.Sent.FellShort():
 		return Short, nil
 	}
@@ -178,9 +181,12 @@ func (s *search) lowerCeiling(t Trial) {
 	reached := t.reached(s.Unit)
 	s.ceiling = cmp.Or(t.Asked, reached)
 	s.passed = slices.DeleteFunc(s.passed, func(p Trial) bool { return p.Asked >= s.ceiling })
-	if t.Verdict == Lossy {
+	if t.Verdict != Short {
 		// What got through is a fair guess at the capacity. Aim safely below it.
 		s.limit, s.retreat = ByReceiver, reached*(1-t.Loss())*2/3
+		if t.Coarse { // a little loss may have spoilt every heap
+			s.retreat = max(s.retreat, reached/4)
+		}
 		return
 	}
 	s.limit, s.ceiling, s.retreat = BySender, min(s.ceiling, reached*1.01), t.carried(s.Unit)*(1-s.backOff)

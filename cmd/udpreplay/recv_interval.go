@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/receive"
+)
+
+// checkShare is the most of its time that the receiver spends adding up a check for the
+// intervals. With a large check, only some intervals have its counts.
+const checkShare = 100
+
+type recvInterval struct {
+	recvFigures
+	Time string `json:"time"`
+	*findingChanges
+}
+
+// findingChanges are since the last interval that had them. A late packet takes back a missing one.
+type findingChanges struct {
+	Missing    int64 `json:"missing"`
+	Duplicated int64 `json:"duplicated"`
+	Reordered  int64 `json:"reordered"`
+	Unexpected int64 `json:"unexpected"`
+}
+
+func reportRecvIntervals(out *console, receiver *receive.Receiver, config *receive.Config, interval time.Duration) (stop func()) {
+	if out.quiet {
+		return func() {}
+	}
+	var (
+		before      receive.Totals
+		foundBefore receive.Findings
+		nextCheck   time.Time
+	)
+	checks := listFindings(config, foundBefore) != nil
+	return eachInterval(interval, func(now time.Time, total, length time.Duration) {
+		totals := receiver.Progress()
+		recent := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: length,
+			Dropped: totals.Dropped - before.Dropped, DropsUnknown: totals.DropsUnknown}
+		before = totals
+		figures := recvInterval{recvFigures: newRecvFigures("interval", recent, recent.Packets), Time: timeOfDay(now)}
+		line := fmt.Sprintf("%s  %s, %s, %s", intervalLabel(total, interval), units.Count(figures.Packets, "packet"), figures.rates(), figures.drops())
+		if checks && !now.Before(nextCheck) {
+			f := receiver.Findings()
+			nextCheck = now.Add(min(checkShare*time.Since(now), time.Minute))
+			c := &findingChanges{int64(f.Missing - foundBefore.Missing), int64(f.Duplicated - foundBefore.Duplicated),
+				int64(f.Reordered - foundBefore.Reordered), int64(f.Unexpected - foundBefore.Unexpected)}
+			figures.findingChanges, foundBefore = c, f
+			if line += fmt.Sprintf("; %d missing, %d duplicated, %d reordered", c.Missing, c.Duplicated, c.Reordered); config.Expect != nil {
+				line += fmt.Sprintf(", %d unexpected", c.Unexpected)
+			}
+		}
+		out.printf("%s; at %s\n", line, now.UTC().Format("15:04:05 UTC"))
+		out.printJSON(figures)
+	})
+}

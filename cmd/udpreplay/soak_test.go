@@ -1,0 +1,279 @@
+package main
+
+import (
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/card"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// An event is any of the objects that these tests read.
+type event struct {
+	Type, Target, Error, Metrics   string
+	Time                           time.Time
+	Endpoints                      []string
+	Packets, Missing, Unsent       int
+	Duplicated, Reordered, Status  int
+	Unexpected, Dropped, Corrupted int
+	MissingPackets                 int `json:"missing_packets"`
+	Silences                       []struct {
+		Source string
+		Time   time.Time
+	}
+}
+
+func eventsOf(t *testing.T, stdout, kind string) (events []event) {
+	for line := range strings.Lines(stdout) {
+		var e event
+		if testenv.Must(t, json.Unmarshal([]byte(line), &e)); e.Type == kind {
+			events = append(events, e)
+		}
+	}
+	return events
+}
+
+func scrape(t *testing.T, url string) string {
+	response, err := http.Get(url)
+	testenv.Must(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	testenv.Must(t, err)
+	return string(page)
+}
+
+func TestRecvFindsAFaultWhereAndWhenItWasMade(t *testing.T) {
+	capture := capgen.Write(t, streamgen.SPEAD{Engines: 4}.Datagrams(10))
+	r := startMeteredRecv(t, "--sequence=spead", "--max-silence=300ms", "--interval=50ms")
+	sent := testenv.Run(t, testenv.Udpreplay(t, r.portFlag(), "--json", "--advance=spead", "--pps=400", "--repeat=15", "--catch-up=10",
+		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2", "100 dropped, 0 duplicated, 0 reordered, in 100 heaps")
+	ofTheSource := regexp.MustCompile(`source_missing\{rule="spead",source="[^"]* engine 2"\} 100\n`)
+	eventually(t, func() bool { return ofTheSource.MatchString(scrape(t, r.find(`(http://\S+)`))) })
+	r.Await(`"missing":100,`)
+	r.Signal(syscall.SIGINT)
+	got := r.Wait().Expect(3, "100 missing; ", "engine 2 was silent for").Stdout
+	began, summary := eventsOf(t, sent.Stdout, "fault")[0], eventsOf(t, got, "summary")[0]
+	// A busy host can only make packets late.
+	if s := summary.Silences; began.Target != "engine=2" || len(s) != 1 || !strings.HasSuffix(s[0].Source, "engine 2") || s[0].Time.Before(began.Time.Add(-10*time.Millisecond)) {
+		t.Errorf("the fault is %+v, and recv finds %+v", began, summary)
+	}
+	for _, interval := range eventsOf(t, got, "interval") {
+		if interval.Missing != 0 && (interval.Missing != 100 || interval.Time.Before(began.Time.Add(time.Second-50*time.Millisecond))) {
+			t.Errorf("the fault is %+v, and an interval has %+v", began, interval)
+		}
+	}
+}
+
+func TestRecvFindsEachKindOfFault(t *testing.T) {
+	capture := capgen.Write(t, capgen.Numbered(200, 64))
+	for rule, want := range map[string]received{
+		"drop=100%":        {Missing: 10},
+		"duplicate=100%":   {Duplicated: 10},
+		"reorder=100%":     {Reordered: 5},
+		"delay=20.1ms":     {Reordered: 10},
+		"corrupt=header":   {Missing: 10, Unexpected: 10},
+		"corrupt=payload":  {Missing: 10, Unexpected: 10},
+		"corrupt=truncate": {Missing: 10, Unexpected: 10},
+	} {
+		r := startRecv(t, recvCmd(t, "--expect", capture, "127.0.0.1:0"))
+		offerLoad(t, r.portFlag(), "--pps=2000", "--fault=at=25ms,for=5ms,"+rule, capture)
+		if got := r.stop(3); got.Missing != want.Missing || got.Duplicated != want.Duplicated || got.Reordered != want.Reordered || got.Unexpected != want.Unexpected {
+			t.Errorf("%s: %+v", rule, got)
+		}
+	}
+}
+
+func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
+	for _, name := range []string{"socket near", "socket far", "ibv near", "ibv far"} {
+		t.Run(name, func(t *testing.T) {
+			if !testenv.Isolate(t) {
+				return
+			}
+			mode, end, _ := strings.Cut(name, " ")
+			link := card.NewLink(t, 0, 9000)
+			set := func(change func(netlink.Link) error) {
+				do := func() {
+					device, err := netlink.LinkByName(end + "0")
+					testenv.Must(t, err)
+					testenv.Must(t, change(device))
+				}
+				if end == "far" {
+					link.AtFar(do)
+				} else {
+					do()
+				}
+			}
+			var r recvRun
+			link.AtFar(func() { r = startRecv(t, recvCmd(t, "--sequence=u64be@0+1", "--interval=20ms", "7148")) })
+			cmd := testenv.Udpreplay(t, "--mode", mode, "--host", link.Far.IPv4, "--port=7148", "--keep-going", "--json", "--strict", "--pps=1000", "--catch-up=10",
+				"--advance=u64be@0+1", "--interval=20ms", "--metrics=0", "64")
+			if mode == "ibv" {
+				card.New(t, card.Options{}).Attach(cmd)
+			}
+			sender := testenv.Start(t, cmd)
+			eventually(t, func() bool { return regexp.MustCompile(`"packets":[1-9]`).MatchString(r.Await("")) })
+			set(netlink.LinkSetDown)
+			url := regexp.MustCompile(`http://\S+`).FindString(sender.Await("near0 went down at"))
+			eventually(t, func() bool { return !strings.Contains(scrape(t, url), "udpreplay_send_unsent_total 0\n") })
+			set(netlink.LinkSetUp)
+			sender.Await("near0 is back at")
+			eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })
+			sender.Signal(syscall.SIGINT)
+			var sent replaySummary
+			sender.Wait().Expect(3, "could not be sent").Summary(&sent)
+			got := r.stop(3)
+			if lost := int(sent.Packets) - got.Packets; lost < 0 || lost > int(sent.Unconfirmed) || got.Missing != int(sent.Unsent)+lost || got.Duplicated+got.Reordered > 0 {
+				t.Errorf("sent %+v, and received %+v", sent, got)
+			}
+		})
+	}
+}
+
+func TestJSONEventsComeOnlyOnRequest(t *testing.T) {
+	p := testenv.Start(t, testenv.Udpreplay(t, "recv", "--json=events", "--duration=20ms", "--metrics=0", "127.0.0.1:0"))
+	out := p.Wait().Expect(3).Stdout
+	ready, failure := eventsOf(t, out, "ready"), eventsOf(t, out, "error")
+	if len(ready) != 1 || strings.HasSuffix(ready[0].Endpoints[0], ":0") || !strings.HasPrefix(ready[0].Metrics, "http://127.0.0.1:") ||
+		len(failure) != 1 || failure[0].Status != 3 || !strings.Contains(failure[0].Error, "nothing arrived") {
+		t.Errorf("recv prints %s", out)
+	}
+	if out := testenv.Run(t, testenv.Udpreplay(t, "--typo", "--json=events")).Expect(exitUsage).Stdout; len(eventsOf(t, out, "error")) != 1 {
+		t.Errorf("a wrong flag prints %q", out)
+	}
+	if out := testenv.Run(t, testenv.Udpreplay(t, "recv", "--json", "--duration=20ms", "127.0.0.1:0")).Expect(3).Stdout; strings.Count(out, "\n") != 1 {
+		t.Errorf("plain --json prints %s", out)
+	}
+}
+
+func TestRecvStrictFailsOnDrops(t *testing.T) {
+	r := startRecv(t, recvCmd(t, "--strict", "--buffer-size=4096", "127.0.0.1:0"))
+	r.Freeze()
+	r.feed("127.0.0.1", capgen.Numbered(100, 1000))
+	r.Signal(syscall.SIGCONT)
+	if got := r.stop(3); got.Dropped == 0 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestARecordedRingOrPipePlaysBackAsItIs(t *testing.T) {
+	folder := t.TempDir()
+	r := startRecv(t, recvCmd(t, "--write", filepath.Join(folder, "got.pcap"), "--rotate=64KiB", "--keep=11", "--cpu=0,0", "--count=100", "127.0.0.1:0"))
+	offerLoad(t, r.portFlag(), "--pps=500", "--advance=u64be@0+1", "--repeat=100", "8000")
+	if got := r.end(0); got.Written != 100 {
+		t.Fatalf("%+v", got)
+	}
+	inShell(t, folder, "udpreplay --write ring.pcap got.*.pcap").Expect(0, "wrote 84 packets")
+	expectLiveStream(t, payloadsInFile(t, filepath.Join(folder, "ring.pcap")), zeroCounters(16, 100, 8000))
+
+	cmd := exec.Command("sh", "-c", `"$0" recv --count=5 --write - 127.0.0.1:0 | cat >"$1"`, testenv.Binary(t), filepath.Join(folder, "piped.pcap"))
+	r = startRecv(t, cmd)
+	offerLoad(t, r.portFlag(), "--advance=u64be@0+1", "--repeat=5", "100")
+	r.Wait().Expect(0, "Recorded 5 packets")
+	expectLiveStream(t, payloadsInFile(t, filepath.Join(folder, "piped.pcap")), zeroCounters(0, 5, 100))
+}
+
+func TestShardsUnderSrunAddUpToTheWholeRun(t *testing.T) {
+	srun, node, controller := testenv.Program(t, "srun", "slurm-client"), testenv.Program(t, "slurmd", "slurmd"), testenv.Program(t, "slurmctld", "slurmctld")
+	if os.Geteuid() != 0 {
+		testenv.Missing(t, "root, for Slurm")
+	}
+	if isolatedLink(t) == nil { // Slurm looks up no address unless the host has one beside loopback
+		return
+	}
+	folder := t.TempDir()
+	host, err := os.Hostname()
+	testenv.Must(t, err)
+	host, _, _ = strings.Cut(host, ".")
+	settings := strings.NewReplacer("HOST", host, "DIR", folder, " | ", "\n").Replace(`ClusterName=test | SlurmctldHost=HOST(127.0.0.1) | SlurmUser=root
+AuthType=auth/none | CredType=cred/none | MpiDefault=none | MailProg=/bin/true | ReturnToService=2
+StateSaveLocation=DIR | SlurmdSpoolDir=DIR | SlurmctldPidFile=DIR/controller.pid | SlurmdPidFile=DIR/node.pid
+ProctrackType=proctrack/pgid | TaskPlugin=task/none | JobAcctGatherType=jobacct_gather/none | SlurmdParameters=config_overrides
+NodeName=node NodeAddr=127.0.0.1 CPUs=3 | PartitionName=all Nodes=node Default=YES
+`)
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "slurm.conf"), []byte(settings), 0o644))
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "cgroup.conf"), []byte("CgroupPlugin=cgroup/v1\n"), 0o644))
+	t.Setenv("SLURM_CONF", filepath.Join(folder, "slurm.conf"))
+	testenv.Start(t, exec.Command(controller, "-D")).Await("Running as primary controller")
+	testenv.Start(t, exec.Command(node, "-D", "-N", "node")).Await("slurmd started")
+
+	r := startRecv(t, recvCmd(t, "--expect", samplePath, "--repeat=2", "127.0.0.1:0"))
+	launch := exec.Command(srun, "--ntasks=3", testenv.Binary(t), "--shard=auto", r.portFlag(), "--pps=2k", "--repeat=2", samplePath)
+	out := testenv.Run(t, launch).Expect(0, "shard 0 of 3", "shard 1 of 3", "shard 2 of 3").Stdout
+	if got := r.stop(0); got.Packets != 300 || strings.Count(out, "/ 100 packets") != 3 {
+		t.Errorf("%+v, after\n%s", got, out)
+	}
+}
+
+func TestSweepReportsOnALossCounter(t *testing.T) {
+	folder := t.TempDir()
+	capture := filepath.Join(folder, "<b>&\u202e.pcap")
+	testenv.Must(t, os.Rename(capgen.Write(t, streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2}.Datagrams(5)), capture))
+	report := filepath.Join(folder, "report.html")
+	for required, status := range map[string]int{"0.1": 0, "100": 3} {
+		r := startMeteredRecv(t, "--sequence=spead")
+		url := strings.Replace(r.find(`(http://\S+)`), "//", "//ann:hunter2@", 1)
+		result := testenv.Run(t, testenv.Udpreplay(t, "sweep", r.portFlag(), "--trial=200ms", "--settle=100ms", "--catch-up=10", "--json", "--advance=spead", "--max-speed=0.1", "--min-speed=0.01",
+			"--counter-url", url, "--metric=udpreplay_recv_bytes_total", "--loss-metric=udpreplay_recv_missing", "--loss-metric=udpreplay_recv_dropped_total",
+			"--require-mbps", required, "--report", report, capture)).Expect(status)
+		var summary struct {
+			sweepSetup
+			Passed bool
+			Speed  float64 `json:"lossless_speed"`
+			OwnPPS float64 `json:"own_pps"`
+			Trials []struct{ Packets, Pace float64 }
+		}
+		result.Summary(&summary)
+		hash, err := hashFile(t.Context(), capture)
+		testenv.Must(t, err)
+		if last := summary.Trials[len(summary.Trials)-1]; summary.Passed != (status == 0) || summary.Speed == 0 || summary.OwnPPS != 10000 || int(last.Packets)%4 != 0 || last.Pace < 0.95 ||
+			summary.Captures[0].SHA256 != hash || fmt.Sprint(summary.Interfaces) != "[lo]" {
+			t.Errorf("the summary is %+v", summary)
+		}
+		page, err := os.ReadFile(report)
+		testenv.Must(t, err)
+		for _, want := range []string{map[int]string{0: "Passed: the receiver takes the required 100 kb/s", 3: "Failed: the required 100 Mb/s"}[status],
+			hash, summary.Date, summary.Host, "&lt;b&gt;&amp;\\u202e.pcap", "ann:xxxxx@", "a margin of -", "data:image/svg", "<td>pass (repeat)"} {
+			if !strings.Contains(string(page), want) {
+				t.Errorf("the report lacks %q", want)
+			}
+		}
+		if all := string(page) + result.Stdout + result.Stderr; strings.Contains(all, "hunter2") || strings.Contains(string(page), "<b>") {
+			t.Error("a password or markup got through")
+		}
+		r.stop(0)
+	}
+}
+
+// zeroCounters are generated payloads of that size, numbered by --advance u64be@0+1.
+func zeroCounters(from, to, size int) (datagrams []pcap.Datagram) {
+	for n := from; n < to; n++ {
+		datagrams = append(datagrams, pcap.Datagram{Payload: append(binary.BigEndian.AppendUint64(nil, uint64(n)), make([]byte, size-8)...)})
+	}
+	return datagrams
+}
+
+// eventually waits for a condition that only a hang keeps from holding.
+func eventually(t *testing.T, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("it never happened")
+		}
+	}
+}

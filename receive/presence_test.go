@@ -1,0 +1,63 @@
+package receive
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/recv"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+)
+
+// judged gives a receiver 100 steps of 10 ms from four engines, but for those that are left out.
+func judged(t *testing.T, config Config, leftOut func(engine, step int) bool) Result {
+	r := &Receiver{config: config}
+	var err error
+	r.check, err = newCheck(t.Context(), &r.config)
+	testenv.Must(t, err)
+	watch, step := r.watchSources(), -1
+	for _, d := range (streamgen.SPEAD{Engines: 4, PacketsPerHeap: 2, ItemsOnce: true, DescriptorEvery: 50}).Datagrams(100) {
+		if streamgen.Item(d.Payload, 0x4101) == 0 {
+			step++
+		}
+		if d.Time = time.Unix(1_800_000_000, int64(max(step, 0))*1e7); !leftOut(int(d.Src.Port()-40000), step) {
+			testenv.Must(t, watch([]recv.Packet{{Datagram: d}}))
+			if r.check != nil {
+				testenv.Must(t, r.check.Add([]recv.Packet{{Datagram: d}}))
+			}
+		}
+	}
+	result := Result{Totals: Totals{Packets: 1}}
+	if r.check != nil {
+		result.Findings, result.Sources = r.check.finish()
+	}
+	result.Verdict = r.judge(&result, Limits{})
+	return result
+}
+
+func TestSilentAndAbsentSourcesFailARun(t *testing.T) {
+	spead := []string{"spead"}
+	silence, four := Config{Sequence: spead, MaxSilence: 200 * time.Millisecond}, Config{Sequence: spead, MinSources: 4}
+	for name, c := range map[string]struct {
+		config  Config
+		leftOut func(engine, step int) bool
+		verdict string
+	}{
+		"all send":      {Config{Sequence: spead, MaxSilence: 200 * time.Millisecond, MinSources: 4}, func(_, _ int) bool { return false }, ""},
+		"all pause":     {Config{MaxSilence: 200 * time.Millisecond}, func(_, step int) bool { return step >= 20 && step < 80 }, ""},
+		"a short pause": {Config{MaxSilence: 200 * time.Millisecond}, func(engine, step int) bool { return engine == 1 && step >= 20 && step < 38 }, ""},
+		"one dies":      {silence, func(engine, step int) bool { return engine == 2 && step > 5 }, "engine 2 was silent for 940ms from 2027-01-15T08:00:00.05Z"},
+		"one is late":   {silence, func(engine, step int) bool { return engine == 3 && step < 30 }, "engine 3 was silent for 300ms from 2027-01-15T08:00:00Z"},
+		"one returns":   {Config{MaxSilence: 200 * time.Millisecond}, func(engine, step int) bool { return engine == 1 && step/30 == 1 }, ":40001 > 127.0.0.1:7148 was silent for 310ms"},
+		"one is absent": {four, func(engine, _ int) bool { return engine == 2 }, "nothing came from engine=2"},
+		"the last is":   {four, func(engine, _ int) bool { return engine == 3 }, "they are engine=0-2"},
+		"no rule":       {Config{MinSources: 5}, func(_, _ int) bool { return false }, "only 4 of 5 sources had appeared by "},
+	} {
+		got := judged(t, c.config, c.leftOut)
+		if (got.Verdict == nil) != (c.verdict == "") || got.Verdict != nil && !strings.Contains(got.Verdict.Error(), c.verdict) ||
+			len(got.Silences) != strings.Count(c.verdict, "silent") {
+			t.Errorf("%s: the verdict is %v, want %q; %v", name, got.Verdict, c.verdict, got.Silences)
+		}
+	}
+}
