@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"strings"
 	"time"
 
@@ -237,6 +238,7 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 	}
 	if f.given("write") {
 		out.outliveReader()
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 3)) // so that receiving never waits for the writer's turn to end
 	}
 	out.warnf("ready: %s", receiver) // scripts wait for this, also under --quiet
 	var endpoints []string

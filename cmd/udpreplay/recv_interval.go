@@ -12,8 +12,9 @@ import (
 // intervals. With a large check, only some intervals have its counts.
 const checkShare = 100
 
-type recvInterval struct {
-	recvFigures
+// recvFigures describe one interval.
+type recvFigures struct {
+	recvTraffic
 	Time string `json:"time"`
 	*findingChanges
 }
@@ -41,7 +42,7 @@ func reportRecvIntervals(out *console, receiver *receive.Receiver, config *recei
 		recent := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: length,
 			Dropped: totals.Dropped - before.Dropped, DropsUnknown: totals.DropsUnknown}
 		before = totals
-		figures := recvInterval{recvFigures: newRecvFigures("interval", recent, recent.Packets), Time: timeOfDay(now)}
+		figures := recvFigures{recvTraffic: newRecvTraffic("interval", recent, recent.Packets), Time: timeOfDay(now)}
 		line := fmt.Sprintf("%s  %s, %s, %s", intervalLabel(total, interval), units.Count(figures.Packets, "packet"), figures.rates(), figures.drops())
 		if checks && !now.Before(nextCheck) {
 			f := receiver.Findings()

@@ -9,8 +9,8 @@ import (
 	"github.com/udpreplay/udpreplay/receive"
 )
 
-// recvFigures describe one interval, or the whole run.
-type recvFigures struct {
+// recvTraffic is what came in one interval, or in the whole run.
+type recvTraffic struct {
 	Type    string  `json:"type"` // "interval" or "summary"
 	Packets uint64  `json:"packets"`
 	Bytes   uint64  `json:"bytes"`
@@ -20,9 +20,9 @@ type recvFigures struct {
 	Dropped *uint64 `json:"dropped"` // null if the device does not count them
 }
 
-// newRecvFigures takes the rate from that many gaps between packets in span.
-func newRecvFigures(kind string, totals receive.Totals, gaps uint64) recvFigures {
-	f := recvFigures{Type: kind, Packets: totals.Packets, Bytes: totals.Bytes, Seconds: totals.Span.Seconds()}
+// newRecvTraffic takes the rate from that many gaps between packets in span.
+func newRecvTraffic(kind string, totals receive.Totals, gaps uint64) recvTraffic {
+	f := recvTraffic{Type: kind, Packets: totals.Packets, Bytes: totals.Bytes, Seconds: totals.Span.Seconds()}
 	if f.Packets > 0 && f.Seconds > 0 {
 		f.PPS = float64(gaps) / f.Seconds
 		f.Mbps = f.PPS * float64(f.Bytes) / float64(f.Packets) * 8 / 1e6
@@ -33,11 +33,11 @@ func newRecvFigures(kind string, totals receive.Totals, gaps uint64) recvFigures
 	return f
 }
 
-func (f recvFigures) rates() string {
+func (f recvTraffic) rates() string {
 	return units.Rate(f.PPS, "pps") + ", " + units.Rate(f.Mbps*1e6, "b/s")
 }
 
-func (f recvFigures) drops() string {
+func (f recvTraffic) drops() string {
 	if f.Dropped == nil {
 		return "drops unknown"
 	}
@@ -45,7 +45,7 @@ func (f recvFigures) drops() string {
 }
 
 type recvSummary struct {
-	recvFigures
+	recvTraffic
 	Backend     string      `json:"backend"`
 	Clock       string      `json:"clock"`
 	Approximate bool        `json:"approximate"`
@@ -82,7 +82,7 @@ var recvBackendNames = map[receive.Mode]string{receive.ModeSocket: "socket", rec
 
 func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Result) *recvSummary {
 	s := &recvSummary{
-		recvFigures: newRecvFigures("summary", result.Totals, result.Packets-1),
+		recvTraffic: newRecvTraffic("summary", result.Totals, result.Packets-1),
 		Backend:     recvBackendNames[mode], Clock: result.Clock, Approximate: config.GRO && mode == receive.ModeSocket,
 		Gaps: (*gapSummary)(result.Gaps), findings: listFindings(config, result.Findings),
 	}

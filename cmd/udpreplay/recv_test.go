@@ -224,7 +224,7 @@ func TestRecvRefusesBadUsage(t *testing.T) {
 	for _, args := range []string{
 		"", "70000", "--repeat 2 127.0.0.1:0", "--mode xdp 127.0.0.1:0", "--depth 16 127.0.0.1:0", "--ibv --depth=0 127.0.0.1:0",
 		"--rdma 127.0.0.1:0 7148", "--rdma 127.0.0.1:0 --ibv", "--rdma 127.0.0.1:99999", "--sequence nonsense 127.0.0.1:0",
-		"--sequence rtp --expect x 127.0.0.1:0", "--metrics 127.0.0.1+1:0 127.0.0.1:0", "--write - 127.0.0.1:0", "--write= 127.0.0.1:0",
+		"--sequence rtp --expect x 127.0.0.1:0", "--metrics 127.0.0.1+1:0 127.0.0.1:0", "--write - --rotate 1M 127.0.0.1:0", "--write x --keep 2 127.0.0.1:0", "--write x --rotate 100 127.0.0.1:0", "--write= 127.0.0.1:0",
 		"--write /dev/stdout 127.0.0.1:0", "--force 127.0.0.1:0",
 	} {
 		testenv.Run(t, recvCmd(t, strings.Fields(args)...)).Expect(2)

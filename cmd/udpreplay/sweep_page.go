@@ -79,7 +79,7 @@ func (s *sweepFlags) page(result sweep.Result, setup sweepSetup, player *replay.
 		page.Verdict = "Passed: the receiver takes the required " + required
 	}
 	if len(result.Trials) > 0 {
-		page.Plot = result.Plot(s.subject(operands))
+		page.Plot = result.BarePlot(s.subject(operands))
 	}
 	for i, trial := range result.Trials {
 		page.Rows = append(page.Rows, sweep.Row{Cells: s.trialCells(i+1, trial), Passed: trial.Verdict == sweep.Passed})

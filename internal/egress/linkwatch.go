@@ -2,7 +2,7 @@ package egress
 
 import (
 	"fmt"
-	"slices"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,9 +36,16 @@ func (w *LinkWatch) Close() {
 
 // Interfaces lists those by which packets leave this host.
 func (o *Output) Interfaces() (names []string) {
+	listed := map[int]bool{0: true} // a file or a connection has none
 	for path := range o.Paths.All() {
-		if via := o.network.interfaces[path.Hop.Interface]; via != nil && !slices.Contains(names, via.Name) {
+		if listed[path.Hop.Interface] {
+			continue
+		}
+		listed[path.Hop.Interface] = true
+		if via := o.network.interfaces[path.Hop.Interface]; via != nil {
 			names = append(names, via.Name)
+		} else if loopback, err := net.InterfaceByIndex(path.Hop.Interface); err == nil {
+			names = append(names, loopback.Name)
 		}
 	}
 	return names

@@ -4,12 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
+
+// writerNiceness leaves the writing thread a tenth of a CPU that another wants too.
+const writerNiceness = 10
 
 // A Recorder is like a Writer, but leaves the writing to a thread of its own, and keeps
 // records in memory until that has caught up. One goroutine calls its methods, other
@@ -54,6 +58,10 @@ func NewRecorder(files *Files, bytes int64, prepare func() error) (*Recorder, er
 // drain goes on emptying buffers after a failure, so that Write never waits for ever.
 func (r *Recorder) drain(prepare func() error) {
 	defer close(r.done)
+	// Where the two share a CPU, receiving comes first. The thread ends with this goroutine.
+	runtime.LockOSThread()
+	own, _ := unix.Getpriority(unix.PRIO_PROCESS, unix.Gettid()) // 20 less its nice value
+	_ = unix.Setpriority(unix.PRIO_PROCESS, unix.Gettid(), 20-own+writerNiceness)
 	r.fail(prepare())
 	for buffer := range r.full {
 		if r.err == nil {

@@ -102,10 +102,19 @@ func (r Result) lastRate() string { return r.Plan.Unit.Format(r.Trials[len(r.Tri
 // Plot draws the delivered rate and the loss against the offered rate, as SVG.
 // The subject names what was sent.
 func (r Result) Plot(subject string) []byte {
+	return r.plot(r.Headline(), r.Explanation()+" ", subject)
+}
+
+// BarePlot is for a page that has the answer already.
+func (r Result) BarePlot(subject string) []byte {
+	return r.plot("Delivered rate and loss", "", subject)
+}
+
+func (r Result) plot(title, explanation, subject string) []byte {
 	unit := r.Plan.Unit
 	answer := r.Lossless.In(unit)
 	trials := slices.SortedFunc(slices.Values(r.Trials), func(a, b Trial) int { return cmp.Compare(a.Offered().In(unit), b.Offered().In(unit)) })
-	subtitle := fmt.Sprintf("%s %s with %s", r.Explanation(), units.Count(len(trials), "trial"), subject)
+	subtitle := fmt.Sprintf("%s%s with %s", explanation, units.Count(len(trials), "trial"), subject)
 	if far := slices.IndexFunc(trials, func(t Trial) bool { return t.Offered().In(unit) > plotReach*answer }); far > 0 {
 		subtitle += fmt.Sprintf("; not shown: %d at up to %s", len(trials)-far, unit.Format(trials[len(trials)-1].Offered().In(unit)))
 		trials = trials[:far]
@@ -116,7 +125,7 @@ func (r Result) Plot(subject string) []byte {
 		highest = trials[len(trials)-1].Offered().In(unit)
 	}
 	plot := chart.Lines{
-		Title: r.Headline(), Subtitle: subtitle + ".",
+		Title: title, Subtitle: subtitle + ".",
 		X: chart.Axis{Label: "Offered rate", Format: unit.Format},
 		Panels: []chart.Panel{
 			{Y: chart.Axis{Label: "Delivered rate", Format: unit.Format},

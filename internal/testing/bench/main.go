@@ -42,6 +42,7 @@ var parts = []part{
 	{"clones", measureClones},
 	{"gen", measureGen},
 	{"recv", measureRecv},
+	{"record", measureRecording},
 	{"load", measureLoad},
 }
 

@@ -203,3 +203,15 @@ func TestBlocksPassAndFail(t *testing.T) {
 		}
 	}
 }
+
+func TestThePytestFixtureWorks(t *testing.T) {
+	pytest, folder := testenv.Program(t, "pytest-3", "python3-pytest"), scratch(t)
+	blocks := readPage(t, "docs/soak.md").blocks
+	source := blocks[slices.IndexFunc(blocks, func(b block) bool { return b.marked("pytest") })].text
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "test_manual.py"), []byte(source), 0o644))
+	cmd := exec.Command(pytest, "-q", "test_manual.py")
+	cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"))
+	if out := testenv.Run(t, cmd).Expect(0).Stdout; !strings.Contains(out, "1 passed") {
+		t.Errorf("pytest prints\n%s", out)
+	}
+}

@@ -61,6 +61,9 @@ func jsonLines(t *testing.T, s *source) (lines []string) {
 
 func (s *source) survey(declared *ast.FuncDecl) *function {
 	f := new(function)
+	if declared.Name.Name == "exitStatus" { // it prints for every command
+		f.commands = []string{"COMMAND"}
+	}
 	ast.Inspect(declared, func(node ast.Node) bool {
 		switch node := node.(type) {
 		case *ast.Ident:
