@@ -8,24 +8,34 @@ import (
 	"github.com/udpreplay/udpreplay/internal/recv"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // judged gives a receiver 100 steps of 10 ms from four engines, but for those that are left out.
 func judged(t *testing.T, config Config, leftOut func(engine, step int) bool) Result {
-	r := &Receiver{config: config}
-	var err error
-	r.check, err = newCheck(t.Context(), &r.config)
-	testenv.Must(t, err)
-	watch, step := r.watchSources(), -1
+	var kept []pcap.Datagram
+	step := -1
 	for _, d := range (streamgen.SPEAD{Engines: 4, PacketsPerHeap: 2, ItemsOnce: true, DescriptorEvery: 50}).Datagrams(100) {
 		if streamgen.Item(d.Payload, 0x4101) == 0 {
 			step++
 		}
 		if d.Time = time.Unix(1_800_000_000, int64(max(step, 0))*1e7); !leftOut(int(d.Src.Port()-40000), step) {
-			testenv.Must(t, watch([]recv.Packet{{Datagram: d}}))
-			if r.check != nil {
-				testenv.Must(t, r.check.Add([]recv.Packet{{Datagram: d}}))
-			}
+			kept = append(kept, d)
+		}
+	}
+	return judgedOn(t, config, kept)
+}
+
+func judgedOn(t *testing.T, config Config, datagrams []pcap.Datagram) Result {
+	r := &Receiver{config: config}
+	var err error
+	r.check, err = newCheck(t.Context(), &r.config)
+	testenv.Must(t, err)
+	watch := r.watchSources()
+	for _, d := range datagrams {
+		testenv.Must(t, watch([]recv.Packet{{Datagram: d}}))
+		if r.check != nil {
+			testenv.Must(t, r.check.Add([]recv.Packet{{Datagram: d}}))
 		}
 	}
 	result := Result{Totals: Totals{Packets: 1}}
@@ -59,5 +69,21 @@ func TestSilentAndAbsentSourcesFailARun(t *testing.T) {
 			len(got.Silences) != strings.Count(c.verdict, "silent") {
 			t.Errorf("%s: the verdict is %v, want %q; %v", name, got.Verdict, c.verdict, got.Silences)
 		}
+	}
+}
+
+func TestCorruptedHeadersMakeNoSourceAndNoGreatLoss(t *testing.T) {
+	all := streamgen.SPEAD{Engines: 2, TimestampStep: 4096}.Datagrams(2000)
+	for i := range all {
+		all[i].Time = time.Unix(1_800_000_000, int64(i)*1e6)
+	}
+	const timestampEnd, engineEnd = 47, 55 // the last bytes of those items
+	all[300].Payload[engineEnd] ^= 64
+	all[700].Payload[engineEnd] ^= 64
+	all[2100].Payload[engineEnd] ^= 128
+	all[901].Payload[timestampEnd] ^= 2
+	got := judgedOn(t, Config{Sequence: []string{"spead"}, MaxSilence: 200 * time.Millisecond, MinSources: 3}, all)
+	if len(got.Silences) != 0 || len(got.Sources) != 2 || got.Missing != 4 || got.Unchecked != 4 || !strings.Contains(got.Verdict.Error(), "only 2 of 3") {
+		t.Errorf("%+v", got)
 	}
 }

@@ -73,27 +73,36 @@ func (p *Player) delayMemory(run *Run, rate rate) (int64, error) {
 	return spare, nil
 }
 
-// reportFaults calls OnFault as each timed fault begins. The function that it returns is
-// called with the length of the run's schedule, and reports any that are left. In a run
-// that does not follow real time, those are all of them.
-func (p *Player) reportFaults(run *Run, start time.Time) (finish func(scheduled time.Duration)) {
+// mostLateReports is how many faults are still reported once the run's context has ended.
+const mostLateReports = 1000
+
+// reportFaults calls OnFault as the schedule reaches each timed fault. The function that it
+// returns is called with the length of the run's schedule, and reports any that are left. In
+// a run that does not follow real time, those are all of them.
+func (p *Player) reportFaults(ctx context.Context, run *Run, start time.Time) (finish func(scheduled time.Duration)) {
 	next, release := iter.Pull2(fault.Starts(p.faults))
 	at, rule, more := next()
+	late := 0
 	reportUpTo := func(limit time.Duration) {
-		for ; more && at <= limit && run.OnFault != nil; at, rule, more = next() {
-			run.OnFault(FaultStart{rule.Text, rule.Target, start.Add(at), rule.For})
+		for ; more && at <= limit && run.OnFault != nil && late < mostLateReports; at, rule, more = next() {
+			if run.OnFault(FaultStart{rule.Text, rule.Target, start.Add(at), rule.For}); ctx.Err() != nil {
+				late++
+			}
 		}
 	}
-	ctx, cancel := context.WithCancel(context.Background())
+	running, cancel := context.WithCancel(ctx)
 	var reporting sync.WaitGroup
 	if more && run.OnFault != nil && p.output.File == nil && p.testClock == nil {
 		reporting.Go(func() {
-			for more && (run.Duration == 0 || at < run.Duration) {
-				select {
-				case <-ctx.Done():
-					return
-				case <-time.After(time.Until(start.Add(at))):
+			for more && running.Err() == nil && (run.Duration == 0 || at < run.Duration) && !p.engine.HasEndedBefore(at) {
+				wait := time.Until(start.Add(at + p.engine.Progress().Lag))
+				if wait <= 0 {
 					reportUpTo(at)
+					continue
+				}
+				select {
+				case <-running.Done():
+				case <-time.After(min(wait, time.Second)):
 				}
 			}
 		})
@@ -103,5 +112,10 @@ func (p *Player) reportFaults(run *Run, start time.Time) (finish func(scheduled 
 		reporting.Wait()
 		reportUpTo(scheduled - 1)
 		release()
+		for _, r := range p.faults {
+			if r.Timed && r.At >= scheduled && !p.config.WholeSteps {
+				p.config.Notify(fmt.Sprintf("the run ended before the fault %s began", r.Text))
+			}
+		}
 	}
 }

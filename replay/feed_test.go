@@ -170,7 +170,7 @@ func TestSocketLoopAllocatesNothing(t *testing.T) {
 	checkLoopAllocatesNothing(t, open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Regroup: true, Advance: []string{"u64le@0+100"}}))
 
 	player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Advance: []string{"u64le@0+100"}, KeepGoing: true,
-		FaultRules: []string{"share=10%,delay=1us,jitter=1us", "for=1us,every=10us,silence", "share=10%,corrupt=header", "u8@0=7,reorder"}})
+		FaultRules: []string{"share=10%,delay=1us,jitter=1us", "at=1us,for=1us,every=1ms,silence", "share=10%,corrupt=header", "u8@0=7,reorder"}})
 	run := Run{PPS: 1e8, Packets: 2000, Burst: 3, Ramp: []RampPoint{{0, 1}, {time.Second, 2}}}
 	allocations(t, player, run)
 	short := allocations(t, player, run)
@@ -304,10 +304,13 @@ func TestNeighbourThatComesUpBeforeTheStartIsNoLoss(t *testing.T) {
 		return
 	}
 	link := testenv.NewLink(t, 0, 1500)
+	// The kernel has then given up by the start, and asks anew. By default it would be between two tries.
+	ip := testenv.Program(t, "ip", "iproute2")
+	testenv.Run(t, exec.Command(ip, "ntable", "change", "name", "arp_cache", "dev", link.Near.Name, "retrans", "20")).Expect(0)
 	sink, player := link.Listen(7148), open(t, Zeros{}, Config{Destination: netip.MustParseAddrPort("192.0.2.9:7148")})
 	stats, err := player.Run(t.Context(), Run{Repeat: 10, OnStart: func(string) {
 		link.AtFar(func() {
-			testenv.Run(t, exec.Command(testenv.Program(t, "ip", "iproute2"), "address", "add", "192.0.2.9/24", "dev", link.Far.Name)).Expect(0)
+			testenv.Run(t, exec.Command(ip, "address", "add", "192.0.2.9/24", "dev", link.Far.Name)).Expect(0)
 		})
 	}})
 	if sink.Take(10); err != nil || stats.NoNeighbour {

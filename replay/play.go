@@ -64,7 +64,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 			}
 		}
 		start, clock = p.startClock(at, stop)
-		finishFaults = p.reportFaults(&run, start)
+		finishFaults = p.reportFaults(ctx, &run, start)
 		return clock, lead, nil
 	}
 	result, err := p.engine.Run(ctx, plan)

@@ -122,7 +122,7 @@ type Stats struct {
 	Heaps uint64
 
 	// Unsent packets were due while the link was down, under Config.KeepGoing, or were
-	// still held by a fault when the run was stopped.
+	// still held by a fault when the run was stopped or its time ran out.
 	Unsent uint64
 	// Unconfirmed packets count as sent, but may be lost: they left in the milliseconds
 	// before the link was seen to be down.

@@ -195,6 +195,7 @@ func TestWrongFaultsAreRefused(t *testing.T) {
 		"at=1s,at=2s,silence":         "given twice",
 		"every=1s,silence":            "needs a for= that is shorter",
 		"for=2s,every=1s,silence":     "needs a for= that is shorter",
+		"for=1us,every=9us,silence":   "at least 1ms",
 		"for=0,silence":               "above 0",
 		"at=soon,silence":             "want a time",
 		"drop=200%":                   "want a share",
@@ -267,6 +268,14 @@ func TestBurstsKeepTheMeanRate(t *testing.T) {
 	}
 }
 
+func TestADurationCutsTheLastBurstShort(t *testing.T) {
+	for _, burst := range []uint64{64, 10_000} {
+		if _, stats := written(t, dealt(3, 100, 1), Config{}, Run{PPS: 1000, Burst: burst, Duration: 100 * ms}); stats.Packets != 100 || stats.Elapsed != 100*ms {
+			t.Errorf("bursts of %d give %+v", burst, stats)
+		}
+	}
+}
+
 // slowClock passes 10 µs for each packet that has been sent.
 func slowClock(player *Player) (*pace.VirtualClock, *sentLog) {
 	clock, log := new(pace.VirtualClock), queued(player)
@@ -288,11 +297,24 @@ func TestALongBurstIsNoStall(t *testing.T) {
 }
 
 func TestTheLagIsHowFarARunIsBehind(t *testing.T) {
-	player := open(t, &list{datagrams: dealt(100, 10, 1)}, Config{UseDestination: true})
-	slowClock(player)
-	stats, err := player.Run(t.Context(), Run{PPS: 200_000, Packets: 100_000, CatchUp: 10})
-	if err != nil || (stats.Lag-500*ms).Abs() > 15*ms || stats.LongestLag < stats.Lag {
-		t.Errorf("%v, with %+v", err, stats)
+	for _, burst := range []uint64{0, 100_000} {
+		player := open(t, &list{datagrams: dealt(100, 10, 1)}, Config{UseDestination: true})
+		slowClock(player)
+		stats, err := player.Run(t.Context(), Run{PPS: 200_000, Packets: 100_000, Burst: burst, CatchUp: 10})
+		if err != nil || (stats.Lag-500*ms).Abs() > 15*ms || stats.LongestLag < stats.Lag {
+			t.Errorf("%v, with %+v", err, stats)
+		}
+	}
+}
+
+func TestAFaultAfterTheLastPlaceIsNotLogged(t *testing.T) {
+	var notices string
+	player := open(t, &list{datagrams: dealt(10, 10, 1)}, Config{UseDestination: true, FaultRules: []string{"delay=700ms", "at=600ms,silence"},
+		Notify: func(line string) { notices += line }})
+	queued(player)
+	stats, err := player.Run(t.Context(), Run{PPS: 1e6, OnFault: func(s FaultStart) { t.Errorf("%v is logged", s) }})
+	if err != nil || stats.Packets != 10 || !strings.Contains(notices, "ended before the fault at=600ms,silence") {
+		t.Errorf("%v, with %+v and %q", err, stats, notices)
 	}
 }
 
@@ -351,5 +373,17 @@ func TestARunReturnsInStepAfterItsLinkWasDown(t *testing.T) {
 		if got, want := binary.BigEndian.Uint64(d.Payload), i+250*min(i/100, 1); got != uint64(want) {
 			t.Fatalf("packet %d has the number %d, want %d", i, got, want)
 		}
+	}
+}
+
+func TestFaultsOnUnsentPacketsAreNotCounted(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(10, 100, 1)}, Config{UseDestination: true,
+		FaultRules: []string{"for=200ms,duplicate", "at=200ms,for=100ms,silence", "at=300ms,for=100ms,corrupt=payload"}})
+	clock := new(pace.VirtualClock)
+	player.testClock = clock
+	useLink(player, flappingLink{clock, 100 * ms, 350 * ms}, new(sentLog))
+	s, err := player.Run(t.Context(), Run{PPS: 1000, Duration: time.Second})
+	if got, want := [...]uint64{s.Packets, s.Duplicated, s.Dropped, s.Corrupted, s.Unsent}, [...]uint64{850, 100, 100, 50, 150}; err != nil || got != want {
+		t.Errorf("%v, with %+v", err, s)
 	}
 }

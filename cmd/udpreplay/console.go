@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,6 +20,8 @@ import (
 const (
 	progressInterval = 500 * time.Millisecond
 	eraseLine        = "\r\x1b[K"
+	// stopPatience is how long a write may stand still once a command has been told to stop.
+	stopPatience = 5 * time.Second
 )
 
 // A console sends results to stdout and all else to stderr. Any goroutine may use it.
@@ -34,6 +37,8 @@ type console struct {
 	writeErr      error
 	// readerGone, if set, is called when stdout is a pipe that its reader has closed.
 	readerGone func()
+	stopping   <-chan struct{} // closed when the command is told to stop; may be nil
+	stalled    []io.Writer     // given up since then
 }
 
 func newConsole(stdout, stderr io.Writer) *console {
@@ -79,10 +84,36 @@ func (c *console) write(to io.Writer, text string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.eraseProgress()
-	if _, err := io.WriteString(to, text); err != nil && to == c.stdout {
+	if err := c.writeOrGiveUp(to, text); err != nil && to == c.stdout {
 		if c.writeErr = err; errors.Is(err, syscall.EPIPE) && c.readerGone != nil {
 			c.readerGone()
 		}
+	}
+}
+
+var errStalled = errors.New("its reader has stopped reading")
+
+// writeOrGiveUp keeps a full pipe from holding up the clean-up after a signal.
+func (c *console) writeOrGiveUp(to io.Writer, text string) error {
+	if slices.Contains(c.stalled, to) {
+		return errStalled
+	}
+	written := make(chan error, 1)
+	go func() {
+		_, err := io.WriteString(to, text)
+		written <- err
+	}()
+	select {
+	case err := <-written:
+		return err
+	case <-c.stopping:
+	}
+	select {
+	case err := <-written:
+		return err
+	case <-time.After(stopPatience):
+		c.stalled = append(c.stalled, to)
+		return errStalled
 	}
 }
 

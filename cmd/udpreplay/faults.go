@@ -57,9 +57,9 @@ func reportFault(out *console, start replay.FaultStart) {
 
 func timeOfDay(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
-func describeFaults(stats replay.Stats) string {
+func describeFaults(stats replay.Stats, all bool) string {
 	text := fmt.Sprintf("%d dropped, %d duplicated, %d reordered", stats.Dropped, stats.Duplicated, stats.Reordered)
-	if stats.Delayed+stats.Corrupted > 0 {
+	if all {
 		text += fmt.Sprintf(", %d delayed, %d corrupted", stats.Delayed, stats.Corrupted)
 	}
 	if stats.FaultyHeaps > 0 {
@@ -80,6 +80,8 @@ func parseRamp(text string) (points []replay.RampPoint, _ error) {
 		}
 		if isPercent {
 			factor /= 100
+		} else if factor > 1 {
+			return nil, fmt.Errorf("%q lacks its percent sign: a share above 1 is written like 150%%", part)
 		}
 		if slices.ContainsFunc(points, func(p replay.RampPoint) bool { return p.At > at }) {
 			return nil, errors.New("the points must be in order of time")

@@ -31,3 +31,12 @@ func TestHangingWrapsBelowItsStart(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestARampsShareAboveOneNeedsItsPercentSign(t *testing.T) {
+	if points, err := parseRamp("0s:0.5,1s:150%"); err != nil || points[0].Factor != 0.5 || points[1].Factor != 1.5 {
+		t.Errorf("%v, %v", points, err)
+	}
+	if points, err := parseRamp("0s:50,1s:100%"); err == nil {
+		t.Errorf("it gives %v", points)
+	}
+}

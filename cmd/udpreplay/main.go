@@ -47,7 +47,7 @@ func main() {
 	memory.SaveAddresses()
 	out := newConsole(os.Stdout, os.Stderr)
 	ctx, interrupt := signalContext()
-	out.readerGone = func() { interrupt(syscall.SIGPIPE) }
+	out.readerGone, out.stopping = func() { interrupt(syscall.SIGPIPE) }, ctx.Done()
 	os.Exit(exitStatus(out, run(ctx, out, os.Args[1:])))
 }
 

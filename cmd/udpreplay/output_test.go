@@ -3,7 +3,9 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +13,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -154,4 +158,24 @@ func TestALimitOnAddressesIsNamedAndNeverCrashes(t *testing.T) {
 			result.Expect(1, "ulimit -v")
 		}
 	}
+}
+
+// A fullPipe takes nothing until it is closed.
+type fullPipe chan struct{}
+
+func (p fullPipe) Write([]byte) (int, error) { <-p; return 0, nil }
+
+func TestAFullPipeHoldsUpAStoppedCommandOnlyBriefly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stdout, stopping, began := make(fullPipe), make(chan struct{}), time.Now()
+		defer close(stdout)
+		out := newConsole(stdout, io.Discard)
+		out.stopping = stopping
+		time.AfterFunc(time.Hour, func() { close(stopping) })
+		out.printf("an interval")
+		out.printf("the summary")
+		if took := time.Since(began); took != time.Hour+stopPatience || !errors.Is(out.failure(), errStalled) {
+			t.Errorf("%v after %v", out.failure(), took)
+		}
+	})
 }

@@ -77,10 +77,10 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))
 	}
 	if r.flags.given("drop", "duplicate", "reorder", "fault") {
-		out.warnf("on purpose: %s", describeFaults(stats))
+		out.warnf("on purpose: %s", describeFaults(stats, r.flags.given("fault")))
 	}
 	if stats.Unsent > 0 {
-		out.warnf("%s could not be sent: the link was down, or the run was stopped while a fault held them", units.Count(stats.Unsent, "packet"))
+		out.warnf("%s could not be sent: the link was down, or a fault still held them when the run ended", units.Count(stats.Unsent, "packet"))
 	}
 	if stats.Unconfirmed > 0 {
 		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost", units.Count(stats.Unconfirmed, "packet"))

@@ -74,7 +74,7 @@ func (s *sweepFlags) fitToContents(contents replay.Contents) error {
 	if s.plan.Goal = s.required.In(s.plan.Unit); goal > s.plan.Goal*(1+1e-9) {
 		s.plan.Goal = goal * (1 + 1e-6)
 	}
-	s.plan.LeastPackets = max(sweep.LeastPackets, leastSteps*contents.Packets/contents.Steps)
+	s.plan.LeastPackets = max(sweep.LeastPackets, leastSteps*contents.Packets/contents.Steps, s.rig.CounterUnit.LeastPackets())
 	s.rig.LeastPackets, s.rig.OwnPPS = s.plan.LeastPackets, contents.PPS
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/fault"
 	"github.com/udpreplay/udpreplay/internal/sweep"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
@@ -128,7 +129,23 @@ func (s *sweepFlags) resolvePlan(operands []string) error {
 	case plan.MaxLoss == 1 || s.shorthands.Drop == 1:
 		return usagef("--max-loss and --drop take a share below 100%%, such as 0.1%%")
 	}
-	return cmp.Or(s.checkFile("plot", s.plot, ".svg", operands), s.checkFile("report", s.report, ".html", operands))
+	return cmp.Or(s.checkFaults(), s.checkFile("plot", s.plot, ".svg", operands), s.checkFile("report", s.report, ".html", operands))
+}
+
+// checkFaults refuses those under which a trial could not prove its rate.
+func (s *sweepFlags) checkFaults() error {
+	const trialsPerDelay = 100 // a delay spreads a trial's packets over a longer time
+	rules, _ := fault.ParseRules(s.config.FaultRules)
+	var delay time.Duration
+	for _, rule := range rules {
+		if delay += rule.Delay + rule.Jitter; rule.NeedsRate() && s.plan.Max == 0 {
+			return usagef("a fault with a time or a delay needs a rate in every trial: give --max-pps, --max-mbps or --max-speed")
+		}
+	}
+	if delay > s.rig.Length/trialsPerDelay {
+		return usagef("delays of up to %v would lower the rate that a trial offers: they may be at most 1%% of --trial", delay)
+	}
+	return nil
 }
 
 // checkFile finds out now, and not after all trials, whether a flag's file can be

@@ -204,7 +204,7 @@ func TestSweepRefusesBadUsageBeforeSending(t *testing.T) {
 		"--trial 0 64", "--precision 0 64", "--precision 1 64", "--max-loss 100% 64", "--drop 1 64", "--drop 60% --reorder 60% 64",
 		"--counter-timeout 0 64", "--counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64", "--max-pps 5 --require-pps 6 64",
 		"--ibv --hw-pacing 64", "--max-mbps 1 0", "70000", "--plot " + folder + "/a.pcap 64", "--plot " + folder + "/none/a.svg 64",
-		"--plot " + folder + "/a.svg --advance nonsense 64",
+		"--plot " + folder + "/a.svg --advance nonsense 64", "--fault at=1s,silence 64", "--max-pps 5 --trial 1s --fault jitter=11ms 64",
 	} {
 		testenv.Run(t, r.sweepCmd(strings.Fields(args)...)).Expect(2)
 	}

@@ -109,6 +109,9 @@ func (w *worker) sendBatch() (sent bool, err error) {
 		}
 		n, err := w.sender.Send(b.packets[b.sent:b.ready])
 		if w.faults != nil {
+			if w.outage != nil {
+				w.outage.discount(b.effects[b.sent : b.sent+n])
+			}
 			w.faults.count(b.effects[b.sent:b.sent+n], w.taken)
 		}
 		if b.sent, w.taken = b.sent+n, w.taken+uint64(n); err != nil {
@@ -117,8 +120,8 @@ func (w *worker) sendBatch() (sent bool, err error) {
 		if b.sent < b.ready {
 			if w.publishProgress(); w.mustStop() {
 				return false, nil
-			} else if w.waits && w.run.Schedule.Burst == 0 {
-				w.publishLag(b.dues[b.sent])
+			} else if w.waits {
+				w.publishLagAt(b.sent)
 			}
 		}
 	}
@@ -156,6 +159,7 @@ func (w *worker) awaitDue() error {
 	inBurst := w.run.Schedule.Burst > 0 && due == w.burstDue
 	if inBurst {
 		horizon = due
+		w.publishLagAt(b.ready)
 	} else if !w.pacer.OnTime(w.now, due) {
 		var err error
 		if horizon, err = w.awaitPacer(due); horizon < due {

@@ -29,6 +29,7 @@ func (w *worker) finish(failure error) (err error) {
 		w.scheduled = w.evenDue(w.next)
 	}
 	w.scheduled = min(w.scheduled, w.lastDue+1)
+	w.progress.covered.Store(w.scheduled)
 	if err := w.sendDelayed(); err != nil {
 		return err
 	}

@@ -25,7 +25,9 @@ type outageSender struct {
 	paced   bool
 	retryAt time.Time // zero unless the kernel has refused a packet
 
-	unsent send.Totals
+	unsent       send.Totals
+	unsentCopies uint64 // of those, the duplicates that a fault had added
+	discarded    bool   // the last batch
 	// unconfirmed packets left after the link was last seen to be up, and before it was seen down.
 	unconfirmed uint64
 	// Packets had completed at the latest look, and at the one before.
@@ -41,7 +43,7 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 	if !s.retryAt.IsZero() && time.Now().After(s.retryAt) {
 		s.retryAt = time.Time{}
 	}
-	if up && s.retryAt.IsZero() {
+	if s.discarded = !up || !s.retryAt.IsZero(); !s.discarded {
 		n, err := s.Sender.Send(batch)
 		if send.IsOutage(err) {
 			s.retryAt, err = time.Now().Add(refusalPause), nil
@@ -63,6 +65,16 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 		pace.Nap(int64(time.Millisecond))
 	}
 	return len(batch), nil
+}
+
+// discount is given the effects of the last batch. If that was not sent, it leaves only the drops.
+func (s *outageSender) discount(effects []effect) {
+	for i := 0; i < len(effects) && s.discarded; i++ {
+		s.unsentCopies += uint64(effects[i] / duplicated & 1)
+		if effects[i] &^= oneDrop - 1; effects[i]%oneHeap == 0 {
+			effects[i] = 0
+		}
+	}
 }
 
 // Completed implements send.Sender.

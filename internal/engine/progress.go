@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 type progress struct {
 	packets, bytes, unsent atomic.Uint64
 	lag, longestLag        atomic.Int64 // in ns, in the current run
+	covered                atomic.Int64 // likewise; pace.Never until it has played its last place
 }
 
 // Progress is how far the current run has come.
@@ -20,6 +22,12 @@ type Progress struct {
 	Unsent uint64 // packets, because the link was down
 	// Lag is how far the slowest thread is behind the schedule, or 0 if that is within pace.Slack.
 	Lag, LongestLag time.Duration
+}
+
+// HasEndedBefore reports whether the current run's schedule is known to end before that time.
+// Any goroutine may call it.
+func (e *Engine) HasEndedBefore(at time.Duration) bool {
+	return slices.ContainsFunc(e.workers, func(w *worker) bool { return w.progress.covered.Load() <= int64(at) })
 }
 
 // Progress may be called from any goroutine.
@@ -38,6 +46,7 @@ func (e *Engine) resetProgress() {
 	for _, w := range e.workers {
 		w.progress.lag.Store(0)
 		w.progress.longestLag.Store(0)
+		w.progress.covered.Store(pace.Never)
 	}
 }
 
@@ -57,7 +66,7 @@ func (w *worker) publishProgress() {
 		sent := completed
 		if w.published = completed.Packets; w.outage != nil {
 			sent = sent.Minus(w.outage.unsent)
-			w.progress.unsent.Store(w.outage.unsent.Packets)
+			w.progress.unsent.Store(w.outage.unsent.Packets - w.outage.unsentCopies)
 		}
 		w.progress.packets.Store(sent.Packets)
 		w.progress.bytes.Store(sent.Bytes)
@@ -65,6 +74,16 @@ func (w *worker) publishProgress() {
 	for ends := w.segmentEnds; len(ends) > 0 && w.released < w.finished && ends[w.released%uint64(len(ends))] <= completed.Packets; w.released++ {
 		w.run.playlist.Release(w.released)
 	}
+}
+
+// publishLagAt is given the index of the batch's next packet. Within a burst, the run is
+// behind only if that would be late at the mean rate too.
+func (w *worker) publishLagAt(k int) {
+	due := w.batch.dues[k]
+	if w.run.Schedule.Burst > 0 {
+		due = max(due, w.evenDue(w.indexOf(k)))
+	}
+	w.publishLag(due)
 }
 
 // publishLag is given the due time of the next packet.

@@ -197,8 +197,8 @@ func (w *worker) enterSegment() (bool, error) {
 		w.next = int(min(w.resume-s.Base.Packets, uint64(w.limit)))
 		w.origin = s.Position(w.next)
 	}
-	if first := w.next; first < w.limit && w.due(w.limit-1) > w.lastDue {
-		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.due(first+i) > w.lastDue })
+	if first := w.next; first < w.limit && w.evenDue(w.limit-1) > w.lastDue { // which may cut a burst short
+		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.evenDue(first+i) > w.lastDue })
 	}
 	if waited && !w.run.virtual {
 		if w.now = w.run.clock.Now(); !w.waits || w.now > w.due(w.next)+pace.Slack {

@@ -21,6 +21,8 @@ const (
 	MaxRules = 32
 	// longestTime keeps sums of times from overflowing.
 	longestTime = 10 * 365 * 24 * time.Hour
+	// shortestEvery lets the log keep up.
+	shortestEvery = time.Millisecond
 )
 
 // An Action is what a rule does to a packet. Where several rules choose one packet, the
@@ -99,6 +101,8 @@ func Parse(text string) (Rule, error) {
 		return Rule{}, errors.New("for= takes a time above 0")
 	case slices.Contains(given, "every") && (r.For == 0 || r.Every <= r.For):
 		return Rule{}, errors.New("every= needs a for= that is shorter")
+	case slices.Contains(given, "every") && r.Every < shortestEvery:
+		return Rule{}, fmt.Errorf("every= takes at least %v, since each start is logged: use a share for finer faults", shortestEvery)
 	}
 	return r, nil
 }

@@ -94,3 +94,21 @@ func TestAStalledFileHoldsNothingUpWhileThereIsMemory(t *testing.T) {
 		t.Errorf("%d records: %v", r.Count(), err)
 	}
 }
+
+func TestARingLeavesAnotherFileThatHasTheInodeOfItsOwn(t *testing.T) {
+	folder := t.TempDir()
+	files, err := Rotate(filepath.Join(folder, "got"), false, Rotation{Size: 1, Keep: 2})
+	testenv.Must(t, err)
+	defer files.close()
+	encoder, first := newEncoder(), filepath.Join(folder, "got.00000001")
+	record, err := encoder.append(make([]byte, 0, bufferSize), time.Unix(1e9, 0), anyEnd, anyEnd, nil)
+	testenv.Must(t, err)
+	for n := range 5 {
+		if testenv.Must(t, files.store(record)); n == 1 {
+			testenv.Must(t, os.WriteFile(first, []byte("mine"), 0o644))
+		}
+	}
+	if all, _ := os.ReadDir(folder); len(all) != 3 || all[0].Name() != filepath.Base(first) {
+		t.Errorf("the folder has %v", all)
+	}
+}

@@ -28,15 +28,22 @@ type Files struct {
 
 	Rotation
 	stem, extension string
-	number          int    // of the current file
-	size            int64  // of that
-	before          uint64 // records in earlier files
-	kept            []madeFile
+	number          int        // of the current file
+	size            int64      // of that
+	before          uint64     // records in earlier files
+	kept            []madeFile // the complete ones, if there is a limit
 }
 
 type madeFile struct {
 	name string
-	info fs.FileInfo
+	info fs.FileInfo // when it was complete
+}
+
+// unchanged is false if someone has moved it away, or put another file in its place. That
+// may have got the same inode.
+func (m madeFile) unchanged() bool {
+	now, err := os.Lstat(m.name)
+	return err == nil && os.SameFile(now, m.info) && now.Size() == m.info.Size() && now.ModTime().Equal(m.info.ModTime())
 }
 
 // OneFile takes over a Writer that has no records yet.
@@ -79,17 +86,11 @@ func (f *Files) begin() error {
 		f.before += f.current.count
 	}
 	f.current, f.size, w.patience = w, fileHeader, f.patience
-	info, err := w.file.Stat()
-	if f.Keep == 0 || err != nil {
-		return err
-	}
-	if f.kept = append(f.kept, madeFile{f.name(), info}); len(f.kept) <= f.Keep {
+	if f.Keep == 0 || len(f.kept) < f.Keep {
 		return nil
 	}
 	oldest := f.kept[0]
-	f.kept = f.kept[1:]
-	// Someone may have moved it away, or put another file in its place.
-	if now, err := os.Lstat(oldest.name); err != nil || !os.SameFile(now, oldest.info) {
+	if f.kept = f.kept[1:]; !oldest.unchanged() {
 		return nil
 	}
 	if err := os.Remove(oldest.name); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -110,6 +111,9 @@ func (f *Files) store(records []byte) error {
 		}
 		if err := f.current.commit(records[:fitting]); err != nil {
 			return err
+		}
+		if info, err := f.current.file.Stat(); err == nil && f.Keep > 0 {
+			f.kept = append(f.kept, madeFile{f.name(), info})
 		}
 		if err := f.current.Close(); err != nil {
 			return err

@@ -37,7 +37,7 @@ type Result struct {
 type Totals struct {
 	Counts
 	Foreign   uint64 // payloads that no rule fits
-	Unchecked uint64 // packets of sources beyond the limit, or with a lone wild count
+	Unchecked uint64 // packets of sources beyond the limit, of strays, or with a lone wild count
 }
 
 // A Checker finds missing, duplicated and reordered packets without knowing what
@@ -98,7 +98,7 @@ type numberedChecker struct {
 
 // NewNumberedChecker finds loss by the count in each packet.
 func NewNumberedChecker(f NumberedFormat) RuleChecker {
-	return &numberedChecker{f, NewTable(f.Numbering())}
+	return &numberedChecker{f, NewCheckTable(f.Numbering())}
 }
 
 func (c *numberedChecker) Observe(d *pcap.Datagram) bool {
@@ -110,15 +110,7 @@ func (c *numberedChecker) Observe(d *pcap.Datagram) bool {
 }
 
 func (c *numberedChecker) Report(visit func(Counts, func() (string, string))) {
-	for _, s := range c.Series(JoinIfNoWorse) {
+	for _, s := range c.CheckedSeries() {
 		visit(s.Counts(), func() (string, string) { return c.Name(&s), "" })
 	}
-}
-
-func (t *Table) Unchecked() uint64 {
-	packets := t.Overflow
-	for _, f := range t.Substreams {
-		packets += f.Wild()
-	}
-	return packets
 }

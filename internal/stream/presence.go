@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/frame"
@@ -27,12 +28,24 @@ type Presence struct {
 	sources []*presentSource
 	byKey   map[Key]*presentSource
 	recent  *presentSource
-	timed   map[frame.Flow]bool // flows on which some source has a count of time
-	fields  []*describer        // for each rule; nil where its format names no fields
+	flows   map[frame.Flow]*presentFlow
+	fields  []*describer // for each rule; nil where its format names no fields
 }
 
+type presentFlow struct {
+	timed                  bool   // some source on it has a count of time
+	sources, packets, most uint64 // most is the packets of its busiest source
+}
+
+// steadyTurns is how often in a row a source must take its turn to be no stray.
+const steadyTurns = 3
+
 type presentSource struct {
-	key     Key
+	key  Key
+	flow *presentFlow
+	// turn is the flow's count of packets at its latest one.
+	packets, turn, turnsInRow uint64
+
 	name    string
 	ordinal bool
 	// heard and heardBusy are the two clocks at its latest packet.
@@ -43,7 +56,7 @@ type presentSource struct {
 
 // NewPresence returns a Presence that has seen nothing yet. There need be no rules.
 func NewPresence(rules []Rule, limit time.Duration) *Presence {
-	p := &Presence{rules: rules, limit: int64(limit), byKey: map[Key]*presentSource{}, timed: map[frame.Flow]bool{}, fields: make([]*describer, len(rules))}
+	p := &Presence{rules: rules, limit: int64(limit), byKey: map[Key]*presentSource{}, flows: map[frame.Flow]*presentFlow{}, fields: make([]*describer, len(rules))}
 	for i, rule := range rules {
 		if identified, ok := rule.Format.(Identified); ok {
 			p.fields[i] = newDescriber(identified)
@@ -71,10 +84,19 @@ func (p *Presence) Observe(d *pcap.Datagram) {
 			s = p.add(key, rule, &h, d.Payload)
 		}
 	}
-	if p.isSilent(s) {
+	if s.takeTurn(); p.hasBeenAway(s) {
 		p.noteSilence(s)
 	}
 	p.recent, s.heard, s.heardBusy, s.announced = s, now, p.busy, false
+}
+
+func (s *presentSource) takeTurn() {
+	f := s.flow
+	if f.packets++; s.turnsInRow < steadyTurns && f.packets-s.turn > 2*f.sources {
+		s.turnsInRow = 0
+	}
+	s.packets, s.turn, s.turnsInRow = s.packets+1, f.packets, s.turnsInRow+1
+	f.most = max(f.most, s.packets)
 }
 
 // identify leaves out what no rule fits, and heaps that belong to no one source.
@@ -104,17 +126,22 @@ func (p *Presence) add(key Key, rule int, h *Header, payload []byte) *presentSou
 			s.name += numbered.Numbering().Label(key.ID)
 		}
 	}
-	p.timed[key.Flow] = p.timed[key.Flow] || !h.Ordinal
+	s.flow = cmp.Or(p.flows[key.Flow], new(presentFlow))
+	p.flows[key.Flow], s.flow.timed, s.flow.sources = s.flow, s.flow.timed || !h.Ordinal, s.flow.sources+1
 	p.byKey[key], p.sources = s, append(p.sources, s)
 	return s
 }
 
-// counts reports whether s is a source, and not the heaps without timestamps beside one.
-func (p *Presence) counts(s *presentSource) bool { return !s.ordinal || !p.timed[s.key.Flow] }
-
-func (p *Presence) isSilent(s *presentSource) bool {
-	return p.limit > 0 && p.busy-s.heardBusy >= p.limit && p.counts(s)
+// counts reports whether s is a source: not the heaps without timestamps beside one, and no stray.
+func (p *Presence) counts(s *presentSource) bool {
+	return (!s.ordinal || !s.flow.timed) && (s.turnsInRow >= steadyTurns || s.packets*strayRatio > s.flow.most)
 }
+
+func (p *Presence) hasBeenAway(s *presentSource) bool {
+	return p.limit > 0 && p.busy-s.heardBusy >= p.limit
+}
+
+func (p *Presence) isSilent(s *presentSource) bool { return p.hasBeenAway(s) && p.counts(s) }
 
 func (p *Presence) noteSilence(s *presentSource) {
 	if length := time.Duration(p.latest - s.heard); length > s.longest.Length {

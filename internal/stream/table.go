@@ -64,10 +64,19 @@ type Table struct {
 	byFamily   map[familyKey]*family
 	latest     *Substream
 	Overflow   uint64 // packets beyond MaxSubstreams
+	checks     bool
 }
 
 func NewTable(n Numbering) *Table {
 	return &Table{Numbering: n, byKey: map[Key]*Substream{}, byFamily: map[familyKey]*family{}}
+}
+
+// NewCheckTable is for packets that may be corrupted. It takes a lone count that lies
+// between the steps of a steady source for wild, and not for a finer stride.
+func NewCheckTable(n Numbering) *Table {
+	t := NewTable(n)
+	t.checks = true
+	return t
 }
 
 // Observe takes a packet. It returns nil if there is no room for its substream.
@@ -119,8 +128,8 @@ func (t *Table) Add(f *Substream, count uint64) {
 	f.Packets++
 	wasHolding := f.holding
 	f.holding = false
-	if f.Distinct >= 8 && t.far(f, count, f.Count(f.High)) {
-		if !wasHolding || t.far(f, count, f.held) {
+	if f.Distinct >= 8 && t.apart(f, count, f.Count(f.High)) {
+		if !wasHolding || t.apart(f, count, f.held) {
 			f.held, f.holding = count, true
 			return
 		}
@@ -129,9 +138,12 @@ func (t *Table) Add(f *Substream, count uint64) {
 	t.accept(f, count)
 }
 
-// far reports whether two counts are a million strides, or 256 s, apart.
-func (t *Table) far(f *Substream, a, b uint64) bool {
-	return Magnitude(Difference(a, b, f.Bits))>>max(20, t.FrameBits+8) > f.Stride
+// apart reports whether two counts are a million strides, or 256 s, apart; or, in a check,
+// out of step where that is rare.
+func (t *Table) apart(f *Substream, a, b uint64) bool {
+	distance := Magnitude(Difference(a, b, f.Bits))
+	return distance>>max(20, t.FrameBits+8) > f.Stride ||
+		t.checks && distance != f.Stride && f.Stride > 1 && distance%f.Stride != 0 && f.Distinct >= settledAfter && f.Steady() && f.Wild() <= f.Distinct/8
 }
 
 func (t *Table) accept(f *Substream, count uint64) {

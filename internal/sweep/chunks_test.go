@@ -112,11 +112,63 @@ func TestRedact(t *testing.T) {
 	for text, want := range map[string]string{
 		"--counter-url=http://ann:s3cr@t/@rx:9100/m":        "--counter-url=http://ann:xxxxx@rx:9100/m",
 		"curl -s 'https://a:b@rx/x?api_token=c&d=e' | head": "curl -s 'https://a:xxxxx@rx/x?api_token=xxxxx&d=e' | head",
+		"http://ann@example.org:secret@rx/m":                "http://ann@example.org:xxxxx@rx/m",
 		"curl -u ann:secret http://rx:9100/":                "curl -u ann:xxxxx http://rx:9100/",
 		"ssh ann@rx cat http://rx:9100/count":               "ssh ann@rx cat http://rx:9100/count",
 	} {
 		if got := Redact(text); got != want {
 			t.Errorf("%s gives %s", text, got)
 		}
+	}
+}
+
+// steadyRig has a receiver that counts perPacket for each packet, and whose loss counter is lost.
+func steadyRig(unit string, perPacket float64, lost Counter) (_ *Rig, notices *string) {
+	var sent uint64
+	notices = new(string)
+	rig := &Rig{Length: time.Second, Settle: 250 * time.Millisecond, Timeout: time.Second, Notify: func(line string) { *notices += line },
+		Counter: func(context.Context) (uint64, error) { return uint64(perPacket * float64(sent)), nil },
+		Send: func(_ context.Context, rate float64, length time.Duration) (replay.Stats, error) {
+			time.Sleep(length)
+			packets := uint64(rate * length.Seconds())
+			sent += packets
+			return replay.Stats{Packets: packets, Elapsed: length, Scheduled: length}, nil
+		}}
+	if rig.CounterUnit, _ = ParseCounterUnit(unit); lost != nil {
+		rig.LossCounters = []Counter{lost}
+	}
+	return rig, notices
+}
+
+func TestAUnitThatCouldHideLossGivesNoPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dead, _ := steadyRig("1000", 0, nil)
+		expectTrial(t, dead, 500, 0, 0)
+		coarse, _ := steadyRig("1000", 0.00055, nil)
+		if _, err := coarse.Measure(t.Context(), 1900); err == nil || !strings.Contains(err.Error(), "too coarse") {
+			t.Errorf("one count for 1,900 packets gives %v", err)
+		}
+		wrong, _ := steadyRig("packets", 4, func(context.Context) (uint64, error) { return 0, nil })
+		if _, err := wrong.Measure(t.Context(), 1000); err == nil || !strings.Contains(err.Error(), "rose by 4000 where 1000") {
+			t.Errorf("four counts for each packet give %v", err)
+		}
+	})
+}
+
+func TestLossThatIsCountedLateIsNotOverlooked(t *testing.T) {
+	// After the first look for stillness, each trial has a warm-up of 0.7 s, 1 s of sending, and two looks.
+	for shows, want := range map[time.Duration]struct {
+		lost   uint64
+		notice string
+	}{2300 * time.Millisecond: {7, "after --settle"}, 2600 * time.Millisecond: {0, "between two trials"}} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			rig, notices := steadyRig("packets", 1, func(context.Context) (uint64, error) { return 7 * min(uint64(time.Since(began)/shows), 1), nil })
+			rig.Warmup = 200 * time.Millisecond
+			first, _ := rig.Measure(t.Context(), 1000)
+			if _, err := rig.Measure(t.Context(), 1000); err != nil || first.LossCounted != want.lost || !strings.Contains(*notices, want.notice) {
+				t.Errorf("%v: %v, %+v, %q", shows, err, first, *notices)
+			}
+		})
 	}
 }

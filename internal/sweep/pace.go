@@ -12,6 +12,7 @@ import (
 
 const (
 	leastPace        = 0.95
+	mostPace         = 1.5 // where the unit is stated
 	mostCalibrations = 10
 )
 
@@ -58,17 +59,25 @@ func (r *Rig) judgePace(t *Trial) {
 	}
 }
 
-// awaitStillness waits until no counter moves.
-func (r *Rig) awaitStillness(ctx context.Context) error {
-	_, _, err := r.riseAfter(ctx, 0)
-	for began := time.Now(); err == nil; {
-		var rise, lost uint64
-		if rise, lost, err = r.riseAfter(ctx, max(r.Settle, shortestLook)); rise+lost == 0 {
-			break
+// awaitStillness waits until no counter moves, and returns how far the loss counters rose meanwhile.
+func (r *Rig) awaitStillness(ctx context.Context) (allLost uint64, err error) {
+	for began := time.Now(); ; {
+		rise, lost, err := r.riseAfter(ctx, max(r.Settle, shortestLook))
+		if allLost += lost; err != nil || rise+lost == 0 {
+			return allLost, err
 		}
 		if time.Since(began) > longestDrain {
-			return fmt.Errorf("the receiver's counters have gone on rising for %v with nothing sent: they must count only this stream", longestDrain)
+			return allLost, fmt.Errorf("the receiver's counters have gone on rising for %v with nothing sent: they must count only this stream", longestDrain)
 		}
 	}
+}
+
+// addLateLoss holds against a trial what the loss counters show after its reading.
+func (r *Rig) addLateLoss(ctx context.Context, t *Trial) error {
+	late, err := r.awaitStillness(ctx)
+	if late > 0 && t.LossCounted == 0 {
+		r.tellLate(fmt.Sprintf("a loss counter rose by %d after --settle, which counts against that trial", late))
+	}
+	t.LossCounted += late
 	return err
 }

@@ -44,7 +44,7 @@ func (p Page) HTML() ([]byte, error) {
 }
 
 var (
-	urlPassword = regexp.MustCompile(`(://[^/:@\s]*):\S*@`)
+	urlPassword = regexp.MustCompile(`(://[^/:\s]*):\S*@`)
 	urlSecret   = regexp.MustCompile(`(?i)([?&][\w-]*(?:pass|pwd|token|secret|key)[\w-]*=)[^&\s'"]+`)
 	// curl takes -u NAME:PASSWORD, and wget --password=PASSWORD.
 	optionPassword = regexp.MustCompile(`((?:^|\s)(?:-u\s*|--user[= ]\s*)['"]?[^\s:'"]+:|--(?:http-)?password[= ]\s*)\S+`)

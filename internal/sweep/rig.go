@@ -1,6 +1,7 @@
 package sweep
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -67,19 +68,46 @@ func (r *Rig) Measure(ctx context.Context, rate float64) (Trial, error) {
 		r.judgePace(&trial)
 	case r.mayBeHeldBack(trial):
 		if err = r.probeChunks(ctx, trial); err == nil {
-			return r.warmUpAndRun(ctx, rate)
+			trial, err = r.warmUpAndRun(ctx, rate)
 		}
+	}
+	return trial, cmp.Or(err, r.checkUnit(trial))
+}
+
+// checkUnit refuses a trial that shows no loss, if by the counter's stated unit it could not have.
+func (r *Rig) checkUnit(t Trial) error {
+	switch expected := r.CounterUnit.expected(t.Sent); {
+	case t.Sent.Packets == 0 || t.Lost() > 0 || r.CounterUnit == (CounterUnit{}):
+	case r.CounterUnit.packets > 1 && expected < leastCounts-1:
+		return fmt.Errorf("a trial of %s raises the counter by only %.3g, which is too coarse to show loss: raise --trial or the rate",
+			units.Count(t.Sent.Packets, "packet"), expected)
+	case t.Pace > mostPace:
+		return fmt.Errorf("the counter rose by %d where %.0f was expected, which would hide a stall: check --counter-unit, count only this stream, or raise --trial if it rises in large chunks",
+			t.Counted, expected)
+	}
+	return nil
+}
+
+func (r *Rig) warmUpAndRun(ctx context.Context, rate float64) (_ Trial, err error) {
+	before, warmup := r.last, Trial{}
+	if length := r.warmupAt(rate); length > 0 {
+		if warmup, err = r.run(ctx, rate, length); err != nil {
+			return Trial{}, err
+		}
+	}
+	trial, err := r.run(ctx, rate, r.Length)
+	if err == nil && before != nil && before.LossCounted+trial.LossCounted == 0 && warmup.LossCounted > 0 {
+		r.tellLate(fmt.Sprintf("a loss counter rose by %d between two trials that showed no loss, which may belong to the first", warmup.LossCounted))
 	}
 	return trial, err
 }
 
-func (r *Rig) warmUpAndRun(ctx context.Context, rate float64) (Trial, error) {
-	if warmup := r.warmupAt(rate); warmup > 0 {
-		if _, err := r.run(ctx, rate, warmup); err != nil {
-			return Trial{}, err
-		}
+// tellLate speaks only once.
+func (r *Rig) tellLate(what string) {
+	if !r.toldLate {
+		r.toldLate = true
+		r.Notify(fmt.Sprintf("%s: raise --settle if the receiver or its counter may lag by more than %v", what, r.Settle))
 	}
-	return r.run(ctx, rate, r.Length)
 }
 
 // run sends between two readings of the counters.
@@ -87,10 +115,13 @@ func (r *Rig) run(ctx context.Context, rate float64, length time.Duration) (tria
 	trial = Trial{Asked: rate, OwnPPS: r.OwnPPS, ByLossCounter: len(r.LossCounters) > 0}
 	trial.Coarse = trial.ByLossCounter || r.LooksForChunks
 	var foreignPPS float64
-	if trial.ByLossCounter {
-		err = r.awaitStillness(ctx)
-	} else {
+	switch {
+	case !trial.ByLossCounter:
 		foreignPPS, err = r.awaitRest(ctx)
+	case r.totals == nil: // later runs follow one that has waited
+		if _, _, err = r.riseAfter(ctx, 0); err == nil {
+			_, err = r.awaitStillness(ctx)
+		}
 	}
 	if err != nil {
 		return trial, err
@@ -99,7 +130,11 @@ func (r *Rig) run(ctx context.Context, rate float64, length time.Duration) (tria
 	if trial.Sent, err = r.Send(ctx, rate, length); err != nil {
 		return trial, err
 	}
-	if trial.Counted, trial.LossCounted, err = r.riseAfter(ctx, r.Settle); err != nil {
+	trial.Counted, trial.LossCounted, err = r.riseAfter(ctx, r.Settle)
+	if err == nil && trial.ByLossCounter {
+		err = r.addLateLoss(ctx, &trial)
+	}
+	if err != nil {
 		return trial, err
 	}
 	trial.Received = r.CounterUnit.inPackets(r.allowForChunks(&trial), trial.Sent)
@@ -147,10 +182,8 @@ func (r *Rig) awaitRest(ctx context.Context) (foreignPPS float64, err error) {
 			return pps, nil
 		}
 	}
-	if err == nil && late > 0 && !r.toldLate {
-		r.toldLate = true
-		r.Notify(fmt.Sprintf("%s reached the counter after --settle, and so count as lost: raise it if the receiver or its counter may lag by more than %v",
-			units.Count(late, "packet"), r.Settle))
+	if err == nil && late > 0 {
+		r.tellLate(units.Count(late, "packet") + " reached the counter after --settle, and so count as lost")
 	}
 	return 0, err
 }

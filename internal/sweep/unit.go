@@ -8,6 +8,10 @@ import (
 	"github.com/udpreplay/udpreplay/replay"
 )
 
+// leastCounts is how far the counter must be due to rise in a trial that passes, since a
+// difference of less than one count is allowed.
+const leastCounts = 20
+
 // A CounterUnit is what the receiver's counter counts. The zero CounterUnit is not stated:
 // it is packets, unless there is a loss counter, and then it is measured.
 type CounterUnit struct {
@@ -31,6 +35,9 @@ func ParseCounterUnit(text string) (CounterUnit, error) {
 // IsHeaps reports whether it counts SPEAD heaps of data.
 func (u CounterUnit) IsHeaps() bool { return u.Text == "heaps" }
 
+// LeastPackets is how many a trial needs for the counter to show its loss.
+func (u CounterUnit) LeastPackets() uint64 { return uint64(math.Ceil(leastCounts * u.packets)) }
+
 // expected is how far the counter rises if all that was sent arrives.
 func (u CounterUnit) expected(sent replay.Stats) float64 {
 	switch {
@@ -47,7 +54,7 @@ func (u CounterUnit) expected(sent replay.Stats) float64 {
 // inPackets converts a rise of the counter, and never rounds a difference from what was sent away.
 func (u CounterUnit) inPackets(counted float64, sent replay.Stats) uint64 {
 	expected := u.expected(sent)
-	if expected == 0 || math.Abs(counted-expected) < 1 {
+	if expected == 0 || counted > 0 && math.Abs(counted-expected) < 1 {
 		return sent.Packets
 	}
 	packets := counted * float64(sent.Packets) / expected

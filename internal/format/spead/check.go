@@ -21,7 +21,7 @@ type checker struct {
 }
 
 func (s format) NewChecker() stream.RuleChecker {
-	c := &checker{rule: s, times: stream.NewTable(s.numbering()), stations: stream.NewNumberedChecker(stations{s})}
+	c := &checker{rule: s, times: stream.NewCheckTable(s.numbering()), stations: stream.NewNumberedChecker(stations{s})}
 	c.heaps = newAssembler(func(h *heap) { tally(&c.retired, h) })
 	return c
 }
@@ -87,7 +87,7 @@ func (c *checker) Report(visit func(stream.Counts, func() (string, string))) {
 	// Heaps without a timestamp go to the first source on their flow. Those that
 	// lost it with a packet are incomplete, and not also a missed step.
 	reported := make([]bool, len(c.heaps.senders))
-	for _, s := range c.times.Series(stream.JoinIfNoWorse) {
+	for _, s := range c.times.CheckedSeries() {
 		counts := s.Counts()
 		counts.Packets, counts.MissingPackets, counts.MissedSteps = 0, 0, s.Missing
 		perStep := uint64(0) // packets
