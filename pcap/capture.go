@@ -1,10 +1,11 @@
 // Package pcap reads the UDP datagrams of capture files, and counts every
 // packet that it leaves out under its reason.
 //
-// It reads pcap and pcapng, plain or compressed with gzip, zstd, xz or lz4,
-// from files and pipes. It removes link headers and tags, and reassembles IPv4
-// and IPv6 fragments. Its memory does not grow with the capture: a plain file
-// is mapped a few MiB at a time, and payloads are lent straight from there.
+// It reads pcap, pcapng, ERF and snoop, plain or compressed with gzip, zstd, xz,
+// lz4 or bzip2, from files, folders and pipes. It removes link headers and tags,
+// opens tunnels, and reassembles IPv4 and IPv6 fragments. Its memory does not
+// grow with the capture: a plain file is mapped a few MiB at a time, and
+// payloads are lent straight from there.
 package pcap
 
 import (
@@ -12,12 +13,25 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 )
 
 // Options choose among a capture's datagrams. The zero value takes them all.
-// They apply in the order Match, Split, Skip, Limit.
+// They apply in the order of Merge, Decap, Pad, From and Until, Match, Dedup, Split, Skip, Limit.
 type Options struct {
+	// Merge interleaves the inputs by time.
+	Merge bool
+	// Decap opens the tunnels that are UDP themselves: VXLAN, Geneve and TZSP.
+	// GRE, ERSPAN and IP in IP are always opened.
+	Decap bool
+	// Pad fills datagrams that the snaplen cut with zeros, to their true length.
+	Pad bool
+	// From and Until keep the datagrams at or after From, and before Until.
+	From, Until TimeBound
+	// Dedup leaves out the copies of a datagram that was captured at several
+	// points on its way, as on Linux's "any" interface.
+	Dedup bool
 	// Match keeps a datagram if one of the matches of each side holds. A side
 	// that has no matches always holds. A negated match leaves out what fits it.
 	Match []Match
@@ -38,9 +52,14 @@ type Capture struct {
 	options Options
 	inputs  []input
 	used    atomic.Bool
+
+	mutex    sync.Mutex
+	playlist *playlist // made by the first Read
 }
 
-// Open checks that each path exists. The path "-" is standard input.
+// Open checks that each path exists. The path "-" is standard input. The captures
+// in a folder are read in the order of their first times, and so are files that are
+// named as one rotation, such as c.pcap, c.pcap1 and c.pcap10.
 func Open(options Options, paths ...string) (*Capture, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no capture was named")
@@ -52,7 +71,7 @@ func Open(options Options, paths ...string) (*Capture, error) {
 		if err != nil {
 			return nil, fmt.Errorf("open %s: %w", in.name(), err)
 		}
-		if in.isPipe && slices.Contains(capture.inputs, in) {
+		if in.isPipe && slices.ContainsFunc(capture.inputs, func(other input) bool { return other.path == path }) {
 			return nil, fmt.Errorf("open %s: it is named twice, and a pipe can be read only once", in.name())
 		}
 		capture.inputs = append(capture.inputs, in)
@@ -76,15 +95,30 @@ func (c *Capture) Read(ctx context.Context, yield func(*Datagram) error) (Report
 	if c.used.Swap(true) && c.ReadsOnce() {
 		return Report{}, errors.New("read the capture again: a pipe can be read only once; save it to a file")
 	}
-	r := newReader(ctx, c.options, yield)
-	r.severalFiles = len(c.inputs) > 1
-	for _, in := range c.inputs {
-		if err := r.readInput(in); errors.Is(err, errLimit) {
-			return r.report(), nil
-		} else if err != nil {
-			return r.report(), err
-		}
+	list, err := c.arrange(ctx)
+	if err != nil {
+		return Report{}, err
 	}
-	r.fragments.dropAll()
-	return r.report(), nil
+	r := newReader(ctx, c.options, yield)
+	r.severalFiles, r.warnings, r.notices = len(list.files) > 1, slices.Clone(list.warnings), slices.Clone(list.notices)
+	read := r.readInTurn
+	if c.options.Merge && r.severalFiles {
+		read = r.readMerged
+	}
+	if err = read(list.files); err == nil {
+		r.dropFragments()
+	} else if errors.Is(err, errLimit) {
+		err = nil
+	}
+	return r.report(), err
+}
+
+// arrange settles the order once, so that every Read gives the same datagrams.
+func (c *Capture) arrange(ctx context.Context) (_ *playlist, err error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.playlist == nil {
+		c.playlist, err = newPlaylist(ctx, c.inputs, c.options.Merge)
+	}
+	return c.playlist, err
 }

@@ -67,10 +67,7 @@ var errNextFile = errors.New("another file begins")
 // readPcap reads the classic format, also several files that cat has joined.
 func (r *reader) readPcap() error {
 	for {
-		form, order, known := dialectOf(r.rest)
-		if !known {
-			return inputError{errors.New("it is not a capture: want pcap or pcapng, plain or compressed with gzip, zstd, xz or lz4")}
-		}
+		form, order, _ := dialectOf(r.rest)
 		r.file.Format = form.name
 		if !r.need(pcapHeaderSize) {
 			return r.endedInHeader()

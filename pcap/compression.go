@@ -3,6 +3,7 @@ package pcap
 import (
 	"bufio"
 	"bytes"
+	"compress/bzip2"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -33,6 +34,7 @@ var codecs = []codec{
 	{"xz", "\xfd7zXZ\x00", func(r io.Reader) (io.Reader, error) { return xz.NewReader(r, maxHistory) }},
 	{"lz4", "\x04\x22\x4d\x18", openLZ4},
 	{"lz4", "\x02\x21\x4c\x18", openLZ4}, // the legacy frame
+	{"bzip2", "BZh", func(r io.Reader) (io.Reader, error) { return bzip2.NewReader(r), nil }},
 }
 
 func openLZ4(r io.Reader) (io.Reader, error) { return lz4.NewReader(r), nil }
@@ -66,6 +68,8 @@ func (w *watchedReader) Read(to []byte) (n int, err error) {
 	}
 	return n, w.err
 }
+
+const errNoBzip2Header = bzip2.StructuralError("bad magic value in continuation file")
 
 // errStreamCut says that compressed data ends too early.
 var errStreamCut = errors.New("the compressed data is cut off")
@@ -111,7 +115,7 @@ func (d *decompressor) classify(err error) error {
 		return errStreamCut
 	case is(zstd.ErrWindowSizeExceeded, zstd.ErrDecoderSizeExceeded, xz.ErrMemlimit):
 		return fmt.Errorf("its %s data asks for a window of over %d MiB; decompress it first, or into a pipe", d.codec.name, maxHistory>>20)
-	case is(gzip.ErrHeader, zstd.ErrMagicMismatch, lz4.ErrInvalidFrame) && d.zerosFollow():
+	case is(gzip.ErrHeader, zstd.ErrMagicMismatch, lz4.ErrInvalidFrame, errNoBzip2Header) && d.zerosFollow():
 		return errStreamCut
 	}
 	return corruption{fmt.Errorf("the %s data is corrupt (%w)", d.codec.name, err)}

@@ -48,7 +48,7 @@ func TestPcapngSectionsInterfacesAndBlocks(t *testing.T) {
 	nano := capgen.Interface{Link: capgen.LinkEthernet, Resolution: new(uint8(9))}
 	binaryRaw := capgen.Interface{Link: 101, Resolution: new(uint8(0x80 | 40)), Offset: capgen.Start.Unix() - 5}
 	pico := capgen.Interface{Link: capgen.LinkEthernet, Resolution: new(uint8(12)), Offset: capgen.Start.Unix()}
-	radio, early := capgen.Interface{Link: 127}, capgen.Interface{Link: capgen.LinkEthernet, Offset: -1000}
+	radio, early := capgen.Interface{Link: 147}, capgen.Interface{Link: capgen.LinkEthernet, Offset: -1000}
 	little, big := capgen.Pcapng{}, capgen.Pcapng{BigEndian: true}
 	got := read(t, slices.Concat(
 		little.Section(), little.Interface(early), little.Interface(nano), little.Block(0xbad, []byte("custom")),
@@ -57,8 +57,8 @@ func TestPcapngSectionsInterfacesAndBlocks(t *testing.T) {
 		big.Section(), big.Interface(radio), big.Interface(pico),
 		big.Enhanced(0, radio, records[0]), big.Enhanced(1, pico, records[4]), big.Obsolete(1, pico, records[5]),
 	))
-	got.expect(t, want, counts{"unknown_link_type_127": 1})
-	if file := got.Files[0]; file.Format != "pcapng" || file.Records != 7 || !slices.Equal(file.Links, []string{"Ethernet", "raw IP", "link type 127"}) {
+	got.expect(t, want, counts{"unknown_link_type_147": 1})
+	if file := got.Files[0]; file.Format != "pcapng" || file.Records != 7 || !slices.Equal(file.Links, []string{"Ethernet", "raw IP", "link type 147"}) {
 		t.Errorf("the file is %+v", file)
 	}
 }

@@ -1,11 +1,14 @@
 package pcap_test
 
 import (
+	"bytes"
 	"fmt"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-cmp/cmp"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -41,7 +44,9 @@ func TestTsharkReadsWhatTheGeneratorMeans(t *testing.T) {
 	var ng capgen.Pcapng
 	var want strings.Builder
 	file := ng.Section()
-	for id, link := range capgen.Links {
+	// tshark reads NFLOG only in its own byte order.
+	links := slices.DeleteFunc(slices.Concat(capgen.Links, capgen.UDPTunnels), func(l capgen.Link) bool { return l.Name == "nflog-big-endian" })
+	for id, link := range links {
 		port := capgen.Interface{Link: link.Type, Resolution: new(uint8(9)), Offset: 1000}
 		file = append(file, ng.Interface(port)...)
 		for _, d := range bothFamilies()[:2] {
@@ -50,14 +55,14 @@ func TestTsharkReadsWhatTheGeneratorMeans(t *testing.T) {
 			for _, fragment := range header.Fragments(capgen.Segment(&d), 64) {
 				file = append(file, ng.Enhanced(id, port, capgen.Record{Time: d.Time, Frame: link.Wrap(fragment)})...)
 			}
-			fmt.Fprintf(&want, "%d.%09d\t%d\t%x\n", d.Time.Unix(), d.Time.Nanosecond(), d.Dst.Port(), d.Payload)
+			fmt.Fprintf(&want, "%d\t%d.%09d\t%d\t%x\n", id, d.Time.Unix(), d.Time.Nanosecond(), d.Dst.Port(), d.Payload)
 		}
 	}
-	got, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", capgen.File(t, file), "-Y", "udp",
-		"-d", fmt.Sprintf("mpls.label==%d,pwethcw", capgen.PseudowireLabel),
-		"-T", "fields", "-e", "frame.time_epoch", "-e", "udp.dstport", "-e", "udp.payload").Output()
-	if err != nil || string(got) != want.String() {
-		t.Errorf("tshark gives %v and\n%s\nwant\n%s", err, got, &want)
+	got, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", capgen.File(t, file), "-Y", "udp.srcport == 40000", "-E", "occurrence=l",
+		"-d", "udp.port==8472,vxlan", "-d", fmt.Sprintf("mpls.label==%d,pwethcw", capgen.PseudowireLabel),
+		"-T", "fields", "-e", "frame.interface_id", "-e", "frame.time_epoch", "-e", "udp.dstport", "-e", "udp.payload").Output()
+	if diff := cmp.Diff(strings.Split(want.String(), "\n"), strings.Split(string(got), "\n")); err != nil || diff != "" {
+		t.Errorf("tshark gives %v and\n%s", err, diff)
 	}
 }
 
@@ -100,16 +105,14 @@ func TestLengths(t *testing.T) {
 
 func TestSnaplenAtEveryByte(t *testing.T) {
 	for _, link := range capgen.Links {
-		if link.Name == "fcs" {
-			continue // its last bytes are not needed
-		}
 		form := capgen.Pcap{Link: uint32(link.Type)}
 		var records []capgen.Record
 		for _, d := range bothFamilies()[:2] {
 			header := capgen.IPOf(&d)
 			header.Options = 5
 			frame := link.Wrap(header.Packet(capgen.Segment(&d)))
-			for size := range frame {
+			// Some links end in an FCS or padding, which are not needed.
+			for size := range bytes.LastIndex(frame, d.Payload) + len(d.Payload) {
 				records = append(records, capgen.Record{Frame: frame[:size], Lost: len(frame) - size})
 			}
 		}

@@ -10,19 +10,21 @@ func ReadFrom(ctx context.Context, stream io.Reader, options Options, yield func
 	r := newReader(ctx, options, yield)
 	r.begin("stream")
 	err := r.conclude(r.readStream(stream, r.readBuffered))
-	r.fragments.dropAll()
+	r.dropFragments()
 	return r.report(), err
 }
 
 // Decode takes one frame by the direct path and by the general path.
-func Decode(link uint16, frame []byte) (direct, general *Datagram, report Report) {
-	r := newReader(context.Background(), Options{}, nil)
+func Decode(link uint16, frame []byte, options Options) (direct *Datagram, general []Datagram, report Report) {
+	r := newReader(context.Background(), options, func(d *Datagram) error {
+		general = append(general, *d)
+		return nil
+	})
+	r.begin("frame")
 	if d := new(Datagram); linkType(link) == linkEthernet && decodePlain(frame, d) {
 		direct = d
 	}
-	if r.decode(linkType(link), frame, false) > 0 {
-		general = &r.datagram
-	}
-	r.fragments.dropAll()
+	_ = r.takeFrame(linkType(link), frame, options.Pad) // only yield could fail
+	r.dropFragments()
 	return direct, general, r.report()
 }

@@ -50,8 +50,8 @@ func (r *reader) readInput(in input) error {
 	err = r.readStream(file, func(stream io.Reader) error {
 		window := &mapping{file: file}
 		defer window.release()
-		// Some file systems cannot map.
-		if r.cursor = (cursor{supply: window}); file.isPipe || !r.need(1) {
+		// Some file systems cannot map. A diverted frame is read on another goroutine, which guard does not cover.
+		if r.cursor = (cursor{supply: window}); file.isPipe || r.divert != nil || !r.need(1) {
 			return r.readBuffered(stream)
 		}
 		return window.guard(r.readContainer)
@@ -85,10 +85,23 @@ func (r *reader) readContainer() error {
 	if !r.need(4) {
 		return r.endedInHeader()
 	}
-	if be.Uint32(r.rest) == sectionBlock {
+	_, _, isPcap := dialectOf(r.rest)
+	switch {
+	case isPcap:
+		return r.readPcap()
+	case be.Uint32(r.rest) == sectionBlock:
 		return r.readPcapng()
+	case r.need(len(snoopMagic)) && string(r.rest[:len(snoopMagic)]) == snoopMagic:
+		return r.readSnoop()
 	}
-	return r.readPcap()
+	if foreign := r.findForeignFormat(); foreign != nil {
+		return inputError{foreign}
+	} else if r.beginsLikeERF() {
+		return r.readERF()
+	} else if err := r.ctx.Err(); err != nil {
+		return err
+	}
+	return inputError{errNoCapture}
 }
 
 // ended explains why need failed. It returns nil at a clean end.
@@ -116,7 +129,7 @@ func (r *reader) endedInHeader() error {
 	case err == nil && r.severalFiles:
 		r.warnf("is empty")
 	case err == nil:
-		return inputError{errors.New("it is empty, so it is not a capture")}
+		return inputError{errEmpty}
 	case isCut && !r.severalFiles && errors.Is(r.err, errStreamCut):
 		return inputError{fmt.Errorf("its %s data is cut off before any record can be decompressed", r.file.Compression)}
 	case isCut && !r.severalFiles:

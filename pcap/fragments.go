@@ -20,6 +20,8 @@ const (
 	maxHeld = 64 << 20
 	// maxSpare bounds the buffers that wait to be used again.
 	maxSpare = 64
+	// maxDoubled bounds the whole datagrams that are kept to recognise late copies of their fragments.
+	maxDoubled = 256
 )
 
 type fragmentKey struct {
@@ -43,27 +45,30 @@ type assembly struct {
 	packets  uint64
 	head     int    // the length of the data that came at offset 0
 	fault    reason // why some fragment lacked its end
+	doubled  bool   // some fragment came twice
 }
 
 // A reassembler joins fragments, in any order.
 type reassembler struct {
 	// lose is told of fragments that will not be delivered.
-	lose func(p *ipPacket, why reason, packets uint64)
+	lose func(p *ipPacket, at time.Time, why reason, packets uint64)
+	pad  bool // deliver datagrams that the snaplen cut
 
 	open         map[fragmentKey]*assembly
 	order        []*assembly // by serial modulo maxOpen; nil once gone
 	oldest, next uint64      // serials
 	held         int         // bytes
 	spare        []*assembly
-	lost         ipPacket // what lose is shown, kept here so that it is not allocated
+	doubled      []*assembly // whole ones, the latest last
+	lost         ipPacket    // what lose is shown, kept here so that it is not allocated
 }
 
-// add takes a fragment. If that completes a datagram, it makes p the whole,
-// valid until the next call, and returns the number of its fragments. short is
-// the reason to give if the fragment holds less than it should.
-func (r *reassembler) add(p *ipPacket, at time.Time, short reason) (packets uint64) {
+// add takes a fragment, which came in that many captured packets. If that completes a
+// datagram, it makes p the whole, valid until the next call, and returns the packets of
+// all its fragments. short is the reason to give if the fragment holds less than it should.
+func (r *reassembler) add(p *ipPacket, at time.Time, short reason, packets uint64) uint64 {
 	if p.offset+p.length > maxIPLength || p.more && (p.length == 0 || p.length%8 != 0) {
-		r.lose(p, malformed, 1)
+		r.lose(p, at, malformed, packets)
 		return 0
 	}
 	key := fragmentKey{src: p.src, dst: p.dst, id: p.id}
@@ -75,29 +80,54 @@ func (r *reassembler) add(p *ipPacket, at time.Time, short reason) (packets uint
 		r.drop(a)
 		a = nil
 	}
-	if a == nil {
+	switch {
+	case a == nil && r.isLateCopy(key, p, at):
+		r.lose(p, at, duplicateFragment, packets)
+		return 0
+	case a == nil:
 		a = r.begin(key, at, p.protocol)
-	} else if a.holds(p) {
-		r.lose(p, duplicateFragment, 1)
+	case a.holds(p):
+		a.doubled = true
+		r.lose(p, at, duplicateFragment, packets)
 		return 0
 	}
 	r.held -= cap(a.data)
 	a.insert(p, short)
+	a.packets += packets
 	r.held += cap(a.data)
 
 	switch {
-	case !a.closed || a.spans[0] != span{0, int32(len(a.data))}:
+	case !a.isWhole():
 		for r.held > maxHeld {
 			r.dropOldest()
 		}
 		return 0
-	case a.fault != accepted:
+	case r.isSpoilt(a):
 		r.drop(a)
 		return 0
 	}
+	ttl := p.ttl
 	*p = a.packet(len(a.data))
+	if p.ttl = ttl; a.fault != accepted {
+		p.data, p.zeroFilled = p.data[:a.head], true
+	}
 	r.remove(a)
 	return a.packets
+}
+
+func (r *reassembler) isSpoilt(a *assembly) bool {
+	return a.fault != accepted && (a.fault != cutBySnaplen || !r.pad)
+}
+
+// isLateCopy reports whether p repeats a part of a datagram that has just been completed,
+// and whose other fragments were captured twice too.
+func (r *reassembler) isLateCopy(key fragmentKey, p *ipPacket, at time.Time) bool {
+	for _, a := range slices.Backward(r.doubled) {
+		if a.key.id == key.id && a.key == key {
+			return at.Sub(a.began).Abs() <= 2*copyWindow && !a.conflicts(p)
+		}
+	}
+	return false
 }
 
 func (r *reassembler) begin(key fragmentKey, at time.Time, protocol layers.IPProtocol) *assembly {
@@ -124,6 +154,13 @@ func (r *reassembler) remove(a *assembly) {
 	delete(r.open, a.key)
 	r.order[a.serial%maxOpen] = nil
 	r.held -= cap(a.data)
+	if a.doubled && a.isWhole() {
+		if r.doubled = append(r.doubled, a); len(r.doubled) <= maxDoubled {
+			return
+		}
+		a = r.doubled[0]
+		r.doubled = slices.Delete(r.doubled, 0, 1)
+	}
 	if len(r.spare) < maxSpare {
 		r.spare = append(r.spare, a)
 	}
@@ -133,12 +170,12 @@ func (r *reassembler) drop(a *assembly) {
 	why := incompleteFragments
 	if !mayLeadToUDP(a.protocol) {
 		why = notUDP
-	} else if a.fault != accepted {
+	} else if r.isSpoilt(a) {
 		why = a.fault
 	}
 	r.remove(a)
 	r.lost = a.packet(a.head)
-	r.lose(&r.lost, why, a.packets)
+	r.lose(&r.lost, a.began, why, a.packets)
 }
 
 func (r *reassembler) dropOldest() {
@@ -155,8 +192,10 @@ func (r *reassembler) dropAll() {
 }
 
 func (a *assembly) packet(length int) ipPacket {
-	return ipPacket{src: a.key.src, dst: a.key.dst, protocol: a.protocol, data: a.data[:length], length: length}
+	return ipPacket{src: a.key.src, dst: a.key.dst, protocol: a.protocol, id: a.key.id, data: a.data[:length], length: length}
 }
+
+func (a *assembly) isWhole() bool { return a.closed && a.spans[0] == span{0, int32(len(a.data))} }
 
 func (a *assembly) expired(now time.Time) bool {
 	return !now.IsZero() && !a.began.IsZero() && now.Sub(a.began).Abs() > fragmentTimeout
@@ -197,7 +236,6 @@ func (a *assembly) insert(p *ipPacket, short reason) {
 		a.protocol, a.head = p.protocol, len(p.data)
 	}
 	a.closed = a.closed || !p.more
-	a.packets++
 
 	joined, first := span{int32(p.offset), int32(end)}, 0
 	for first < len(a.spans) && a.spans[first].end < joined.start {

@@ -35,12 +35,14 @@ func FuzzContainer(f *testing.F) {
 	f.Add(plain(datagrams))
 	f.Add(capgen.Pcap{BigEndian: true, Modified: true, Link: capgen.LinkEthernet}.Bytes(records[2:]...))
 	f.Add(slices.Concat(pcapng(datagrams[2:]), ng.Section(), ng.Interface(port), ng.Simple(records[2]), ng.Obsolete(0, port, records[2])))
+	f.Add(capgen.ERF{Extensions: 1}.Bytes(records[2:]...))
+	f.Add(capgen.Snoop{}.Bytes(records[2:]...))
 	for _, compression := range capgen.Compressions {
 		f.Add(compression.Bytes(f, plain(datagrams[2:])))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		whole := readFrom(t, bytes.NewReader(file))
-		if whole.Files[0].Records < uint64(len(whole.datagrams)) {
+		if whole.Files[0].Records == 0 && len(whole.datagrams) > 0 {
 			t.Fatalf("%d datagrams from %+v", len(whole.datagrams), whole.Report)
 		}
 		if whole.Files[0].Compression != "" {
@@ -57,22 +59,29 @@ func FuzzContainer(f *testing.F) {
 // FuzzDecoder wants each frame delivered or counted, and the direct path, the
 // general path and gopacket to agree.
 func FuzzDecoder(f *testing.F) {
-	for _, link := range capgen.Links {
+	for _, link := range slices.Concat(capgen.Links, capgen.UDPTunnels) {
 		for options, d := range bothFamilies() {
 			header := capgen.IPOf(&d)
 			header.Options = options * 2
-			f.Add(link.Type, link.Wrap(header.Packet(capgen.Segment(&d))))
+			f.Add(link.Type, link.Wrap(header.Packet(capgen.Segment(&d))), options&1 == 0)
 		}
 	}
-	f.Fuzz(func(t *testing.T, link uint16, frame []byte) {
-		direct, general, report := pcap.Decode(link, frame)
-		if skipped := skippedPackets(report); skipped > 1 || (general == nil) != (skipped == 1) {
+	packet := capgen.Packet(&bothFamilies()[0])
+	f.Add(uint16(capgen.LinkWiFi), capgen.WiFi{QoS: true}.Frame(packet, packet), false)
+	f.Fuzz(func(t *testing.T, link uint16, frame []byte, decapAndPad bool) {
+		direct, general, report := pcap.Decode(link, frame, pcap.Options{Decap: decapAndPad, Pad: decapAndPad})
+		// Only an 802.11 aggregate holds several packets, with 14 bytes before each.
+		most := 1 + uint64(len(frame)/14)
+		if link == capgen.LinkEthernet && !decapAndPad {
+			most = 1
+		}
+		if packets := skippedPackets(report) + uint64(len(general)); packets == 0 || packets > most {
 			t.Fatalf("got %v and %+v", general, report)
 		}
 		if direct == nil {
 			return
 		}
-		if general == nil || !sameDatagram(*direct, *general) {
+		if len(general) != 1 || !sameDatagram(*direct, general[0]) {
 			t.Fatalf("the direct path gives %v, the general path %v", direct, general)
 		}
 		udp, ok := gopacket.NewPacket(frame, layers.LinkTypeEthernet, gopacket.Lazy).TransportLayer().(*layers.UDP)
@@ -94,6 +103,7 @@ func FuzzReassembly(f *testing.F) {
 		var list [][]byte
 		var want []pcap.Datagram
 		var seen [4][units]bool
+		var doubled, doubledAndWhole [4]bool // after the latter, all fragments are late copies
 		for ; len(script) >= stepSize; script = script[stepSize:] {
 			which := script[0] % 4
 			d := datagrams[which]
@@ -110,11 +120,15 @@ func FuzzReassembly(f *testing.F) {
 			end := min(first+1+int(script[2])%(units-1), units)
 			segment := capgen.Segment(&d)
 			list = append(list, header.Fragment(segment[first*unit:min(end*unit, len(segment))], first*unit, end < units))
+			if doubledAndWhole[which] {
+				continue
+			}
+			doubled[which] = doubled[which] || !slices.Contains(seen[which][first:end], false)
 			for i := first; i < end; i++ {
 				seen[which][i] = true
 			}
 			if !slices.Contains(seen[which][:], false) {
-				want, seen[which] = append(want, d), [units]bool{}
+				want, seen[which], doubledAndWhole[which] = append(want, d), [units]bool{}, doubled[which]
 			}
 		}
 		got := readFrom(t, bytes.NewReader(packets(list...)))

@@ -6,6 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +21,8 @@ const (
 type input struct {
 	path   string
 	isPipe bool // or anything else that cannot be read twice
+	// members are the files that a folder held when it was opened.
+	members []input
 }
 
 func (in input) name() string {
@@ -46,10 +49,30 @@ func findInput(path string) (input, error) {
 	case err != nil:
 		return in, withoutPath(err)
 	case info.IsDir():
-		return in, errors.New("it is a directory; name the captures in it")
+		in.members, err = listFolder(path)
+		return in, err
 	}
 	in.isPipe = !info.Mode().IsRegular()
 	return in, nil
+}
+
+// listFolder follows links, and does not look into the folders within.
+func listFolder(path string) (files []input, _ error) {
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, withoutPath(err)
+	}
+	for _, entry := range entries {
+		// Unlike filepath.Join, this keeps a file named "-" apart from standard input.
+		name := strings.TrimSuffix(path, "/") + "/" + entry.Name()
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+			files = append(files, input{path: name})
+		}
+	}
+	if len(files) == 0 {
+		return nil, errors.New("it is a directory with no files in it")
+	}
+	return files, nil
 }
 
 func withoutPath(err error) error {

@@ -22,7 +22,10 @@ type ipPacket struct {
 	protocol layers.IPProtocol
 	data     []byte // without the link's padding
 	length   int    // what data should hold; it may hold less
+	// zeroFilled says that data can be extended to that length, with zeros for what was not captured.
+	zeroFilled bool
 
+	ttl    uint8
 	id     uint32
 	offset int // of data in the whole, in bytes
 	more   bool
@@ -42,7 +45,7 @@ func decodePlain(frame []byte, d *Datagram) bool {
 	length := int(be.Uint16(udp[4:]))
 	if be.Uint32(frame[12:])>>8 != ipv4WithoutOptions || layers.IPProtocol(ip[9]) != layers.IPProtocolUDP ||
 		be.Uint16(ip[6:])&(ipv4MoreFragments|ipv4OffsetMask) != 0 ||
-		length < udpHeaderSize || length > len(udp) || ipv4HeaderSize+length > int(be.Uint16(ip[2:])) {
+		isTunnelPort(be.Uint16(udp[2:])) || length < udpHeaderSize || length > len(udp) || ipv4HeaderSize+length > int(be.Uint16(ip[2:])) {
 		return false
 	}
 	d.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[12:])), be.Uint16(udp))
@@ -68,10 +71,11 @@ func (p *ipPacket) decodeIPv4(packet []byte) reason {
 	if len(packet) < ipv4HeaderSize {
 		return tooShort
 	}
-	if p.protocol = layers.IPProtocol(packet[9]); p.protocol != layers.IPProtocolUDP && p.protocol != layers.IPProtocolAH {
+	if p.protocol = layers.IPProtocol(packet[9]); p.protocol != layers.IPProtocolUDP && p.protocol != layers.IPProtocolAH && !isTunnel(p.protocol) {
 		return notUDP
 	}
 	p.src, p.dst = netip.AddrFrom4([4]byte(packet[12:])), netip.AddrFrom4([4]byte(packet[16:]))
+	p.ttl = packet[8]
 	flags := be.Uint16(packet[6:])
 	p.id, p.offset, p.more = uint32(be.Uint16(packet[4:])), int(flags&ipv4OffsetMask)*8, flags&ipv4MoreFragments != 0
 	headerSize, total := int(packet[0]&0xf)*4, int(be.Uint16(packet[2:]))
@@ -96,7 +100,7 @@ func (p *ipPacket) decodeIPv6(packet []byte) reason {
 		return tooShort
 	}
 	p.src, p.dst = netip.AddrFrom16([16]byte(packet[8:])), netip.AddrFrom16([16]byte(packet[24:]))
-	p.protocol, p.length = layers.IPProtocol(packet[6]), int(be.Uint16(packet[4:]))
+	p.protocol, p.ttl, p.length = layers.IPProtocol(packet[6]), packet[7], int(be.Uint16(packet[4:]))
 	if p.length == 0 { // offload, as in IPv4
 		p.length = maxIPLength
 	}
@@ -104,20 +108,20 @@ func (p *ipPacket) decodeIPv6(packet []byte) reason {
 	return p.skipExtensions()
 }
 
-// mayLeadToUDP reports whether a protocol is UDP, or a header that can precede it.
+// mayLeadToUDP reports whether a protocol is UDP, or a header or tunnel that can precede it.
 func mayLeadToUDP(protocol layers.IPProtocol) bool {
 	switch protocol {
 	case layers.IPProtocolUDP, layers.IPProtocolAH, layers.IPProtocolIPv6HopByHop,
 		layers.IPProtocolIPv6Routing, layers.IPProtocolIPv6Destination, layers.IPProtocolIPv6Fragment:
 		return true
 	}
-	return false
+	return isTunnel(protocol)
 }
 
-// skipExtensions moves on to the UDP header, or to the data of a fragment.
+// skipExtensions moves on to the UDP header, to a tunnel's header, or to the data of a fragment.
 func (p *ipPacket) skipExtensions() reason {
 	const leastSize = 8
-	for p.protocol != layers.IPProtocolUDP && !p.isFragment() {
+	for p.protocol != layers.IPProtocolUDP && !isTunnel(p.protocol) && !p.isFragment() {
 		if !mayLeadToUDP(p.protocol) {
 			return notUDP
 		} else if len(p.data) < leastSize {
@@ -148,19 +152,16 @@ func (p *ipPacket) endpoints() (src, dst netip.AddrPort, portsKnown bool) {
 	return netip.AddrPortFrom(p.src, srcPort), netip.AddrPortFrom(p.dst, dstPort), portsKnown
 }
 
-// decodeUDP trusts the UDP length: real senders give an IP length that is too
-// long. It ignores the checksum, which offload leaves unfinished.
-func (p *ipPacket) decodeUDP(d *Datagram) reason {
+// udpPayload returns as much as was captured, and the true size. It trusts the UDP length:
+// real senders give an IP length that is too long. It ignores the checksum, which offload
+// leaves unfinished.
+func (p *ipPacket) udpPayload() (captured []byte, size int, _ reason) {
 	if len(p.data) < udpHeaderSize {
-		return tooShort
+		return nil, 0, tooShort
 	}
 	length := int(be.Uint16(p.data[4:]))
 	if length < udpHeaderSize || length > p.length {
-		return malformed
-	} else if length > len(p.data) {
-		return tooShort
+		return nil, 0, malformed
 	}
-	d.Src, d.Dst, _ = p.endpoints()
-	d.Payload = p.data[udpHeaderSize:length:length]
-	return accepted
+	return p.data[udpHeaderSize:min(length, len(p.data))], length - udpHeaderSize, accepted
 }

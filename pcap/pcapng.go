@@ -117,6 +117,7 @@ func (r *reader) readPacket(s *section, id uint32, body []byte) error {
 		return damagef(r.offset(), "a packet claims %d bytes in a block that holds %d", captured, len(frame))
 	}
 	port := &s.interfaces[id]
+	r.port = uint64(id)
 	r.datagram.Time = port.time(uint64(s.order.uint32(body[4:]))<<32 | uint64(s.order.uint32(body[8:])))
 	if !s.lostTimes && r.datagram.Time.IsZero() {
 		s.lostTimes = true
@@ -134,7 +135,7 @@ func (r *reader) readSimplePacket(s *section, body []byte) error {
 	if port.snaplen != 0 {
 		captured = min(captured, port.snaplen) // the rest is the block's padding
 	}
-	r.datagram.Time = time.Time{}
+	r.datagram.Time, r.port = time.Time{}, 0
 	return r.record(port.link, frame[:captured], captured < original)
 }
 

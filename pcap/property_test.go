@@ -24,29 +24,47 @@ func drawDatagram(t *rapid.T) pcap.Datagram {
 	}
 	payload := make([]byte, rapid.IntRange(0, 9000).Draw(t, "size"))
 	_, _ = rand.NewChaCha8([32]byte{rapid.Byte().Draw(t, "content")}).Read(payload)
-	return pcap.Datagram{Src: endpoint(), Dst: endpoint(), Payload: payload}
+	d := pcap.Datagram{Src: endpoint(), Dst: endpoint(), Payload: payload}
+	d.Dst = netip.AddrPortFrom(d.Dst.Addr(), d.Dst.Port()|2) // no tunnel's port has that bit
+	return d
 }
 
+var allLinks = slices.Concat(capgen.Links, capgen.UDPTunnels)
+
 // drawContainer returns a file's start, and a function that records an IP packet in it.
-func drawContainer(t *rapid.T) ([]byte, func(time.Time, []byte) []byte) {
+func drawContainer(t *rapid.T) ([]byte, func(at time.Time, of int, packet []byte) []byte) {
 	big := rapid.Bool().Draw(t, "big-endian")
-	if rapid.Bool().Draw(t, "classic") {
-		link := rapid.SampledFrom(capgen.Links).Draw(t, "link")
+	ethernet := slices.DeleteFunc(slices.Clone(allLinks), func(l capgen.Link) bool { return l.Type != capgen.LinkEthernet })
+	switch rapid.SampledFrom([]string{"pcapng", "pcap", "ERF", "snoop"}).Draw(t, "container") {
+	case "ERF":
+		link, form := rapid.SampledFrom(ethernet).Draw(t, "link"), capgen.ERF{Extensions: rapid.IntRange(0, 3).Draw(t, "extensions")}
+		return nil, func(at time.Time, _ int, packet []byte) []byte {
+			return form.Bytes(capgen.Record{Time: at, Frame: link.Wrap(packet)})
+		}
+	case "snoop":
+		link := rapid.SampledFrom(ethernet).Draw(t, "link")
+		return capgen.Snoop{}.Bytes(), func(at time.Time, _ int, packet []byte) []byte {
+			return capgen.Snoop{}.Append(nil, capgen.Record{Time: at, Frame: link.Wrap(packet)})
+		}
+	case "pcap":
+		link := rapid.SampledFrom(allLinks).Draw(t, "link")
 		form := capgen.Pcap{BigEndian: big, Link: uint32(link.Type), Nano: rapid.Bool().Draw(t, "nano"), Modified: rapid.Bool().Draw(t, "modified")}
-		return form.Header(), func(at time.Time, packet []byte) []byte {
+		return form.Header(), func(at time.Time, _ int, packet []byte) []byte {
 			return form.Append(nil, capgen.Record{Time: at, Frame: link.Wrap(packet)})
 		}
 	}
 	ng := capgen.Pcapng{BigEndian: big}
 	start := ng.Section()
 	var ports []capgen.Interface
-	for i, link := range capgen.Links {
+	for i, link := range allLinks {
 		ports = append(ports, capgen.Interface{Link: link.Type, Resolution: new(uint8(6 + i%4)), Offset: int64(i) * 1000})
 		start = append(start, ng.Interface(ports[i])...)
 	}
-	return start, func(at time.Time, packet []byte) []byte {
-		id := rapid.IntRange(0, len(ports)-1).Draw(t, "interface")
-		return ng.Enhanced(id, ports[id], capgen.Record{Time: at, Frame: capgen.Links[id].Wrap(packet)})
+	return start, func(at time.Time, of int, packet []byte) []byte {
+		// The fragments of one datagram are all in tunnels, or none is.
+		bounds := [3]int{0, len(capgen.Links) - len(capgen.Tunnels), len(ports)}
+		id := rapid.IntRange(bounds[of%2], bounds[of%2+1]-1).Draw(t, "interface")
+		return ng.Enhanced(id, ports[id], capgen.Record{Time: at, Frame: allLinks[id].Wrap(packet)})
 	}
 }
 
@@ -80,7 +98,7 @@ func TestRandomWrappingsAndFragmentsRoundTrip(test *testing.T) {
 		file, record := drawContainer(t)
 		for _, p := range rapid.Permutation(pieces).Draw(t, "order") {
 			at := capgen.Start.Add(time.Duration(rapid.IntRange(0, 1e7).Draw(t, "time")) * time.Microsecond)
-			file = append(file, record(at, p.packet)...)
+			file = append(file, record(at, p.of, p.packet)...)
 			if missing[p.of]--; missing[p.of] == 0 {
 				datagrams[p.of].Time = at
 				want = append(want, datagrams[p.of])
@@ -91,6 +109,6 @@ func TestRandomWrappingsAndFragmentsRoundTrip(test *testing.T) {
 			file = rapid.SampledFrom(capgen.Compressions).Draw(t, "compression").Bytes(test, parts...)
 		}
 		testenv.Must(test, os.WriteFile(path, file, 0))
-		collect(t.Context(), open(test, pcap.Options{}, path)).expect(t, want, nil)
+		collect(t.Context(), open(test, pcap.Options{Decap: true}, path)).expect(t, want, nil)
 	})
 }

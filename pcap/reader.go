@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 )
@@ -20,7 +22,8 @@ const (
 var errLimit = errors.New("the limit is reached")
 
 // A reader is one pass over a capture. Records go from a container
-// (classic.go, pcapng.go) through record and deliver to yield.
+// (classic.go, pcapng.go, erf.go, snoop.go) through record and deliver to yield.
+// All but the plainest frames go through takeFrame (decode.go) on the way.
 type reader struct {
 	cursor
 	buffer       buffer
@@ -30,27 +33,53 @@ type reader struct {
 	yield        func(*Datagram) error
 	severalFiles bool
 
-	datagram  Datagram
-	packet    ipPacket
-	fragments reassembler // lasts from file to file: a rotation can part fragments
-	delivered uint64
+	// divert, if set, gets the frames in place of takeFrame.
+	divert func(link linkType, frame []byte, snapped bool) error
+	direct bool // plain frames need none of takeFrame's steps
 
-	file         *File // the last of files
-	files        []File
-	warnings     []string
-	skipped      [reasonCount]uint64
-	unknownLinks map[linkType]uint64
+	datagram  Datagram
+	port      uint64    // the interface of the record
+	now       time.Time // of the latest record with a time that takeFrame got
+	fileStart time.Time // of the file's first record
+	packet    ipPacket
+	// fragments has one for each depth of tunnels. They last from file to file: a rotation can part fragments.
+	fragments   [maxTunnels + 1]reassembler
+	window      window
+	copies      copyFinder
+	seeksCopies bool
+	frames      uint64 // that takeFrame got
+	padding     []byte
+	delivered   uint64
+
+	file              *File // the last of files
+	files             []File
+	warnings, notices []string
+	padded            uint64
+	unopened          map[string]uint64 // datagrams that are tunnels, by name
+	skipped           [reasonCount]uint64
+	unknownLinks      map[linkType]uint64
 }
 
 func newReader(ctx context.Context, options Options, yield func(*Datagram) error) *reader {
 	r := &reader{ctx: ctx, options: options, filter: newFilter(options.Match), yield: yield, unknownLinks: map[linkType]uint64{}}
-	r.fragments.lose = r.lose
+	r.unopened, r.copies.seed, r.seeksCopies = map[string]uint64{}, maphash.MakeSeed(), true
+	r.window.applies = options.From.isSet() || options.Until.isSet()
+	lose := r.lose
+	for i := range r.fragments {
+		r.fragments[i].lose, r.fragments[i].pad = lose, options.Pad
+	}
 	return r
 }
 
 func (r *reader) begin(name string) {
 	r.files = append(r.files, File{Name: name})
-	r.file = &r.files[len(r.files)-1]
+	r.file, r.direct, r.port, r.fileStart = &r.files[len(r.files)-1], false, 0, time.Time{}
+}
+
+func (r *reader) dropFragments() {
+	for i := range r.fragments {
+		r.fragments[i].dropAll()
+	}
 }
 
 func (r *reader) declareLink(link linkType) {
@@ -73,68 +102,26 @@ func (r *reader) record(link linkType, frame []byte, snapped bool) error {
 		}
 	}
 	r.file.Records++
-	if link == linkEthernet && decodePlain(frame, &r.datagram) {
-		return r.deliver(1)
-	}
-	if packets := r.decode(link, frame, snapped); packets > 0 {
-		return r.deliver(packets)
-	}
-	return nil
-}
-
-// decode is the general path. It fills r.datagram and returns the number of
-// packets that this came in, or 0 if the frame was skipped or held.
-func (r *reader) decode(link linkType, frame []byte, snapped bool) (packets uint64) {
-	short := malformed
-	if snapped {
-		short = cutBySnaplen
-	}
-	p := &r.packet
-	*p, packets = ipPacket{}, 1
-	data, why := unwrap(link, frame)
-	if why == accepted {
-		why = p.decode(data)
-	}
-	if why == accepted && p.isFragment() {
-		if packets = r.fragments.add(p, r.datagram.Time, short); packets == 0 {
-			return 0
+	if r.direct && link == linkEthernet && decodePlain(frame, &r.datagram) {
+		if d := &r.datagram; len(r.filter) > 0 && !r.filter.Passes(d.Src, d.Dst, true) {
+			r.skipped[notMatched]++
+			return nil
 		}
-		if why, short = p.skipExtensions(), malformed; p.isFragment() {
-			why = malformed
-		}
+		return r.deliver()
 	}
-	if why == accepted {
-		why = p.decodeUDP(&r.datagram)
+	if r.divert != nil {
+		return r.divert(link, frame, snapped)
+	} else if r.file.Records == 1 {
+		r.fileStart = r.datagram.Time
 	}
-	switch why {
-	case accepted:
-		return packets
-	case unknownLink:
-		r.unknownLinks[link]++
-	case tooShort:
-		r.lose(p, short, packets)
-	default:
-		r.lose(p, why, packets)
-	}
-	return 0
+	err := r.takeFrame(link, frame, snapped)
+	r.direct = !r.seeksCopies && !r.window.applies
+	return err
 }
 
-// lose counts packets that cannot be delivered. They are no loss if what is
-// known of them shows that they were not asked for.
-func (r *reader) lose(p *ipPacket, why reason, packets uint64) {
-	if why != notUDP && p.src.IsValid() && !r.filter.Passes(p.endpoints()) {
-		why = notMatched
-	}
-	r.skipped[why] += packets
-}
-
-// deliver applies the options to r.datagram, which came in that many packets.
-func (r *reader) deliver(packets uint64) error {
+// deliver applies Split, Skip and Limit to r.datagram.
+func (r *reader) deliver() error {
 	d := &r.datagram
-	if len(r.filter) > 0 && !r.filter.Passes(d.Src, d.Dst, true) {
-		r.skipped[notMatched] += packets
-		return nil
-	}
 	if r.options.Split == nil || len(d.Payload) == 0 {
 		return r.emit()
 	}

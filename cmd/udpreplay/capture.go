@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 	"github.com/udpreplay/udpreplay/internal/format"
@@ -13,11 +15,24 @@ import (
 )
 
 // captureFlags say which datagrams of a capture to take, and what to make of them.
-type captureFlags struct{ options source.Options }
+type captureFlags struct {
+	flags   *flagSet
+	options source.Options
+}
+
+// captureFlagNames lists them, for the commands that can also run without a capture.
+var captureFlagNames = []string{"match", "from", "until", "merge", "dedup", "decap", "pad", "skip", "limit", "salvage", "split", "clone"}
 
 func (c *captureFlags) define(flags *flagSet) {
+	c.flags = flags
 	input := flags.group("Input")
 	input.Var(&value{set: c.addMatch}, "match", "take only this `FLOW`: src= or dst=, then ADDR[/BITS][:PORT[-PORT]]; or a field of the payload, as in engine=3; != negates; repeatable")
+	input.Var(parsed(&c.options.From, parseTimeBound), "from", "begin at this `TIME` in the capture: an offset such as 90s, a date and time, or a time of day in UTC")
+	input.Var(parsed(&c.options.Until, parseTimeBound), "until", "end before this `TIME` in the capture")
+	input.BoolVar(&c.options.Merge, "merge", false, "interleave the captures by time")
+	input.BoolVar(&c.options.Dedup, "dedup", false, "leave out the copies of packets that were captured more than once")
+	input.BoolVar(&c.options.Decap, "decap", false, "take the datagrams inside VXLAN, Geneve and TZSP")
+	input.BoolVar(&c.options.Pad, "pad", false, "fill datagrams that the snaplen cut with zeros")
 	input.Var(countValue(&c.options.Skip), "skip", "leave out the first `N` datagrams that match")
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
 	input.BoolVar(&c.options.Salvage, "salvage", false, "take what comes before the damage in a damaged file")
@@ -42,6 +57,31 @@ func (c *captureFlags) addMatch(text string) error {
 	return err
 }
 
+// parseTimeBound reads an offset, what parseStart reads, or a time in UTC with or without its date.
+func parseTimeBound(text string) (pcap.TimeBound, error) {
+	if offset, err := units.ParseDuration(text); err == nil {
+		return pcap.TimeBound{Offset: offset}, nil
+	} else if at, err := parseStart(text); err == nil {
+		return pcap.TimeBound{Time: at}, nil
+	}
+	text = strings.Replace(strings.TrimSuffix(text, " UTC"), "T", " ", 1)
+	for _, layout := range []string{time.DateTime, "2006-01-02 15:04", time.TimeOnly, "15:04", "15:04:05Z07:00"} {
+		if at, err := time.Parse(layout, text); err == nil {
+			return pcap.TimeBound{Time: at}, nil
+		}
+	}
+	return pcap.TimeBound{}, errors.New("want an offset such as 90s, or a time such as 22:13:20 (in UTC), 2023-11-14T22:13:20+02:00 or @1700000000")
+}
+
+// windowIsEmpty reports whether --from and --until leave nothing of any capture.
+func (c *captureFlags) windowIsEmpty() bool {
+	from, until := c.options.From, c.options.Until
+	if until.Time.IsZero() {
+		return c.flags.given("until") && until.Offset <= from.Offset
+	}
+	return until.Time.Year() > 0 && !from.Time.Before(until.Time)
+}
+
 // redirects reports whether clones get destinations of their own.
 func (c *captureFlags) redirects() bool {
 	return slices.ContainsFunc(c.options.Clones, source.Clone.Redirects)
@@ -56,21 +96,32 @@ func (c *captureFlags) open(paths []string) (source.Source, error) {
 	if err := source.CheckClones(c.options.Clones); err != nil {
 		return nil, usagef("--clone: %w", err)
 	}
+	if c.windowIsEmpty() {
+		return nil, usagef("--until must be later than --from, and than the capture's start")
+	}
 	return source.Open(c.options, paths...)
 }
 
 // reportInput prints the reader's warnings and the packets that it skipped. Under --quiet it
 // leaves out skipped packets that are not UDP.
 func reportInput(out *console, report pcap.Report) {
-	for _, warning := range report.Warnings {
-		out.warnf("%s", warning)
-	}
+	reportRemarks(out, report)
 	for _, skipped := range report.Skipped {
 		say := out.noticef
 		if skipped.UDP {
 			say = out.warnf
 		}
 		say("skipped %s", describeSkipped(skipped))
+	}
+}
+
+// reportRemarks prints the reader's notices and warnings.
+func reportRemarks(out *console, report pcap.Report) {
+	for _, notice := range report.Notices {
+		out.noticef("%s", notice)
+	}
+	for _, warning := range report.Warnings {
+		out.warnf("%s", warning)
 	}
 }
 

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/source"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/survey"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -27,11 +26,7 @@ func infoCommand() *command {
 				if len(paths) == 0 {
 					return usagef("name a capture")
 				}
-				capture, err := input.open(paths)
-				if err != nil {
-					return err
-				}
-				return runInfo(ctx, out, capture)
+				return runInfo(ctx, out, input, paths)
 			}
 		},
 	}
@@ -42,18 +37,29 @@ type findings struct {
 	survey.Result
 	input    pcap.Report
 	payloads stream.Findings
+	// withPad is the traffic with --pad, if the snaplen cut datagrams that this would fill.
+	withPad *survey.Result
 }
 
 // advanceRule is the value of --advance that suits the payloads.
 func (f *findings) advanceRule() string { return cmp.Or(f.payloads.Needs, f.payloads.Rule) }
 
-func runInfo(ctx context.Context, out *console, capture source.Source) error {
-	found, err := examine(ctx, out, capture)
+func runInfo(ctx context.Context, out *console, input captureFlags, paths []string) error {
+	found, readsOnce, err := examine(ctx, out, input, paths)
 	if err != nil {
 		return err
 	}
+	if summarizeSkips(found.input).SkippedByReason["cut_by_snaplen"] > 0 && !input.options.Pad && !readsOnce {
+		input.options.Pad = true
+		padded, _, err := examine(ctx, out, input, paths)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		} else if err == nil && padded.Packets > found.Packets {
+			found.withPad = &padded.Result
+		}
+	}
 	// What is skipped is a result here, and so not said on stderr too.
-	reportInput(out, pcap.Report{Warnings: found.input.Warnings})
+	reportRemarks(out, found.input)
 	if split := found.payloads.Split; split != "" {
 		out.warnf("%s", stream.MergedWarning(split))
 	}
@@ -65,7 +71,11 @@ func runInfo(ctx context.Context, out *console, capture source.Source) error {
 	return nil
 }
 
-func examine(ctx context.Context, out *console, capture source.Source) (findings, error) {
+func examine(ctx context.Context, out *console, input captureFlags, paths []string) (_ findings, readsOnce bool, _ error) {
+	capture, err := input.open(paths)
+	if err != nil {
+		return findings{}, false, err
+	}
 	var traffic survey.Survey
 	payloads := stream.NewSurvey(format.All())
 	var bytes atomic.Int64
@@ -77,5 +87,5 @@ func examine(ctx context.Context, out *console, capture source.Source) (findings
 		return nil
 	})
 	found := payloads.Findings()
-	return findings{Result: traffic.Result(found.Seconds), input: report, payloads: found}, err
+	return findings{Result: traffic.Result(found.Seconds), input: report, payloads: found}, capture.ReadsOnce(), err
 }

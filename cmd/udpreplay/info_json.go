@@ -30,6 +30,12 @@ type infoSummary struct {
 	Payload        payloadSummary  `json:"payload,omitzero"`
 	Split          string          `json:"split,omitempty"`
 	Warnings       []string        `json:"warnings"`
+	WithPad        *paddedSummary  `json:"with_pad,omitempty"`
+}
+
+type paddedSummary struct {
+	trafficSummary
+	Flows []flowSummary `json:"flows"`
 }
 
 type payloadSummary struct {
@@ -83,6 +89,14 @@ func summarizeTraffic(t survey.Traffic) trafficSummary {
 	}
 }
 
+func summarizeFlows(r survey.Result) []flowSummary {
+	flows := []flowSummary{}
+	for _, flow := range r.Flows {
+		flows = append(flows, flowSummary{flow.Src, flow.Dst, summarizeTraffic(flow.Traffic)})
+	}
+	return flows
+}
+
 // summary has empty lists, never null.
 func (f *findings) summary() infoSummary {
 	totals := f.payloads.Totals
@@ -96,7 +110,7 @@ func (f *findings) summary() infoSummary {
 		},
 		Split:          f.payloads.Split,
 		Format:         strings.Join(f.ofFiles(func(file pcap.File) []string { return []string{file.Format} }), ", "),
-		trafficSummary: summarizeTraffic(f.Traffic), OtherFlows: summarizeTraffic(f.Others), Flows: []flowSummary{},
+		trafficSummary: summarizeTraffic(f.Traffic), OtherFlows: summarizeTraffic(f.Others), Flows: summarizeFlows(f.Result),
 		Start: f.Start.UTC(), Seconds: f.Duration.Seconds(),
 		PeakWindowSeconds: f.PeakWindow.Seconds(), LongestGapSeconds: f.LongestGap.Seconds(),
 		MissingTimes: f.Untimed, BackwardTimes: f.Backward,
@@ -107,8 +121,8 @@ func (f *findings) summary() infoSummary {
 	for _, file := range f.input.Files {
 		summary.Files = append(summary.Files, fileSummary{file.Name, file.Format, file.Compression, append([]string{}, file.Links...), file.Records})
 	}
-	for _, flow := range f.Flows {
-		summary.Flows = append(summary.Flows, flowSummary{flow.Src, flow.Dst, summarizeTraffic(flow.Traffic)})
+	if f.withPad != nil {
+		summary.WithPad = &paddedSummary{summarizeTraffic(f.withPad.Traffic), summarizeFlows(*f.withPad)}
 	}
 	for _, rate := range f.Timeline {
 		summary.Timeline.PPS = append(summary.Timeline.PPS, rate.PPS)

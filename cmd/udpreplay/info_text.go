@@ -36,6 +36,7 @@ func (f *findings) text() string {
 	if f.Packets == 0 {
 		page.factf("Packets", "0")
 		page.addSkipped(f.input.Skipped)
+		page.addPadded(f.withPad)
 		return page.String()
 	}
 	page.factf("Packets", "%d, of %s bytes each", f.Packets, sizeRange(f.Traffic))
@@ -55,7 +56,17 @@ func (f *findings) text() string {
 	page.addPayloads(f)
 	page.addFlows(f.Result)
 	page.addChart(f.Result)
+	page.addPadded(f.withPad)
 	return page.String()
+}
+
+func (p *infoPage) addPadded(r *survey.Result) {
+	if r != nil {
+		p.WriteString("\nWith --pad, which fills what the snaplen cut with zeros:\n")
+		p.factf("Packets", "%d, of %s bytes each", r.Packets, sizeRange(r.Traffic))
+		p.addTimes(*r)
+		p.addFlows(*r)
+	}
 }
 
 // ofFiles lists one property of the files, without repeats.

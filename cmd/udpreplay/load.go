@@ -26,7 +26,7 @@ func (s *senderFlags) load(ctx context.Context, out *console, source replay.Sour
 	var empty *replay.EmptyError
 	switch {
 	case errors.As(err, &empty):
-		reportInput(out, pcap.Report{Warnings: empty.Input.Warnings})
+		reportRemarks(out, empty.Input)
 		return nil, emptyCapture(empty.Input)
 	case errors.Is(err, replay.ErrInvalid):
 		return nil, usageError{err}

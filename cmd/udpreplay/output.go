@@ -1,9 +1,12 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"golang.org/x/term"
+
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // checkOutput refuses a flag's output file if that is one of the captures, or one of the
@@ -15,7 +18,7 @@ func checkOutput(flag, name string, captures []string) error {
 		return err == nil && otherErr == nil && os.SameFile(output, other) && !os.SameFile(output, null)
 	}
 	for _, capture := range captures {
-		if capture == "-" && is(os.Stdin.Stat()) || capture != "-" && is(os.Stat(capture)) {
+		if capture == "-" && is(os.Stdin.Stat()) || capture != "-" && isCapture(output, capture) && !os.SameFile(output, null) {
 			return usagef("--%s would replace the capture itself: name another file", flag)
 		}
 	}
@@ -30,6 +33,28 @@ func checkOutput(flag, name string, captures []string) error {
 	return nil
 }
 
+// isCapture reports whether a file is the one at path, or a capture in the folder there.
+func isCapture(file os.FileInfo, path string) bool {
+	if named, _ := os.Stat(path); os.SameFile(file, named) {
+		return true
+	} else if named == nil || !named.IsDir() || file == nil || !file.Mode().IsRegular() {
+		return false
+	}
+	entries, _ := os.ReadDir(path) // opening the capture meets the error again
+	for _, entry := range entries {
+		name := path + "/" + entry.Name()
+		if member, _ := os.Stat(name); os.SameFile(file, member) {
+			capture, err := pcap.Open(pcap.Options{Limit: 1}, name)
+			if err != nil {
+				return false
+			}
+			report, _ := capture.Read(context.Background(), func(*pcap.Datagram) error { return nil })
+			return report.Files[0].Format != ""
+		}
+	}
+	return false
+}
+
 // checkStdout refuses to record into a terminal, into one of the captures, or among the messages.
 func checkStdout(captures []string) error {
 	output, err := os.Stdout.Stat()
@@ -41,7 +66,7 @@ func checkStdout(captures []string) error {
 		return usagef("--write - needs a pipe or a file as standard output, and another for standard error")
 	}
 	for _, name := range captures {
-		if capture, _ := os.Stat(name); os.SameFile(output, capture) {
+		if isCapture(output, name) {
 			return usagef("--write - would write into the capture itself")
 		}
 	}

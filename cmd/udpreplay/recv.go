@@ -112,7 +112,7 @@ func (f *recvFlags) define() {
 }
 
 func (f *recvFlags) validate(operands []string) error {
-	for _, name := range []string{"repeat", "match", "skip", "limit", "salvage", "split", "clone"} {
+	for _, name := range append([]string{"repeat"}, captureFlagNames...) {
 		if f.given(name) && !f.given("expect") {
 			return usagef("--%s needs --expect", name)
 		}

@@ -220,7 +220,7 @@ func (s *senderFlags) source(operands []string) (replay.Source, error) {
 		}
 		return s.capture.open(operands)
 	}
-	for _, name := range []string{"use-timestamps", "use-destination", "use-source", "map", "match", "skip", "limit", "split", "salvage", "clone"} {
+	for _, name := range append([]string{"use-timestamps", "speed", "loop-gap", "unbuffered", "use-destination", "use-source", "map"}, captureFlagNames...) {
 		if s.flags.given(name) {
 			return nil, usagef("--%s needs a capture, not generated packets (a file named like a number is ./%s)", name, operands[0])
 		}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,7 +42,14 @@ func describeSetup(ctx context.Context, operands []string, player *replay.Player
 	if _, generated := generatedSize(operands); generated {
 		return setup, nil
 	}
-	for _, name := range operands {
+	names := operands
+	if slices.ContainsFunc(operands, func(name string) bool { info, err := os.Stat(name); return err == nil && info.IsDir() }) {
+		names = nil
+		for _, file := range player.Input().Files {
+			names = append(names, file.Name)
+		}
+	}
+	for _, name := range names {
 		digest := captureDigest{Name: name}
 		if info, err := os.Stat(name); name != "-" && err == nil && info.Mode().IsRegular() {
 			if digest.SHA256, err = hashFile(ctx, name); err != nil {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"testing"
 
+	"github.com/dsnet/compress/bzip2"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 	"github.com/ulikunitz/xz"
@@ -27,6 +28,7 @@ var Compressions = []Compression{
 		writer := lz4.NewWriter(w)
 		return writer, writer.Apply(lz4.BlockSizeOption(lz4.Block64Kb))
 	}},
+	{"bzip2", func(w io.Writer) (io.WriteCloser, error) { return bzip2.NewWriter(w, &bzip2.WriterConfig{Level: 1}) }},
 }
 
 // Bytes compresses each part by itself, and joins the results.

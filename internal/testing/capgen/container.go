@@ -152,3 +152,46 @@ func (n Pcapng) Obsolete(id int, port Interface, r Record) []byte {
 func (n Pcapng) Simple(r Record) []byte {
 	return n.Block(3, append(byteOrder(n.BigEndian).AppendUint32(nil, uint32(len(r.Frame)+r.Lost)), r.Frame...))
 }
+
+// ERF is Endace's format, for Ethernet frames. A file is records joined together.
+type ERF struct{ Extensions int }
+
+// Append adds a record to file.
+func (e ERF) Append(file []byte, r Record) []byte {
+	const ethernet, more, varyingLength = 2, 0x80, 4
+	file = appendWords(file, le, uint32(uint64(r.Time.Nanosecond())<<32/1e9), uint32(r.Time.Unix()))
+	file = append(file, ethernet|byte(bitIf(e.Extensions > 0, more)), varyingLength)
+	file = be.AppendUint16(file, uint16(16+8*e.Extensions+2+len(r.Frame)))
+	file = be.AppendUint32(file, uint32(len(r.Frame)+r.Lost))
+	for left := e.Extensions - 1; left >= 0; left-- {
+		file = append(file, 16|byte(bitIf(left > 0, more)), 0, 0, 0, 0, 0, 0, 0)
+	}
+	return append(append(file, 0, 0), r.Frame...)
+}
+
+// Bytes returns a whole file.
+func (e ERF) Bytes(records ...Record) (file []byte) {
+	for _, record := range records {
+		file = e.Append(file, record)
+	}
+	return file
+}
+
+// Snoop is Solaris's format, for Ethernet frames.
+type Snoop struct{}
+
+// Append adds a record to file.
+func (Snoop) Append(file []byte, r Record) []byte {
+	frame := padded(r.Frame)
+	return append(appendWords(file, be, uint32(len(r.Frame)+r.Lost), uint32(len(r.Frame)), uint32(24+len(frame)), 0,
+		uint32(r.Time.Unix()), uint32(r.Time.Nanosecond()/1000)), frame...)
+}
+
+// Bytes returns a whole file.
+func (s Snoop) Bytes(records ...Record) []byte {
+	file := appendWords([]byte("snoop\x00\x00\x00"), be, 2, 4)
+	for _, record := range records {
+		file = s.Append(file, record)
+	}
+	return file
+}

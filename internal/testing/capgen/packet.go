@@ -8,13 +8,14 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-var be = binary.BigEndian
+var be, le = binary.BigEndian, binary.LittleEndian
 
 // IP protocol numbers.
 const (
 	ICMP = 1
 	TCP  = 6
 	UDP  = 17
+	GRE  = 47
 )
 
 // Frame returns a datagram in a plain Ethernet frame.

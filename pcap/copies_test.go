@@ -1,0 +1,106 @@
+package pcap_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+var dedup = pcap.Options{Dedup: true}
+
+func linkNamed(name string) capgen.Link {
+	return capgen.Links[slices.IndexFunc(capgen.Links, func(l capgen.Link) bool { return l.Name == name })]
+}
+
+func TestCopiesAndRepeats(t *testing.T) {
+	const ethernetSource, sll2Interface, ttl, ipID, ipSource = 11, 7, 14 + 8, 14 + 5, 14 + 15
+	for _, test := range []struct {
+		name, link string
+		id         uint32
+		later      time.Duration
+		changed    int // the byte of the frame in which the second differs, if not 0
+		isCopy     bool
+	}{
+		{"another interface", "sll2", 0, 800 * time.Microsecond, sll2Interface, true},
+		{"another link header", "ethernet", 0, 9 * time.Millisecond, ethernetSource, true},
+		{"another TTL", "ethernet", 0, time.Microsecond, ttl, true},
+		{"no interface is named", "sll", 0, 5 * time.Microsecond, 0, true},
+		{"mirrored twice", "ethernet", 7, 5 * time.Microsecond, 0, true},
+		{"a repeat with a new ID", "ethernet", 7, 5 * time.Microsecond, ipID, false},
+		{"a repeat without IDs", "sll2", 0, 5 * time.Microsecond, 0, false},
+		{"a slow repeat", "sll", 0, 2 * time.Millisecond, 0, false},
+		{"a slow repeat elsewhere", "sll2", 0, 11 * time.Millisecond, sll2Interface, false},
+		{"a redundant leg", "ethernet", 7, time.Microsecond, ipSource, false},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			link, originals := linkNamed(test.link), capgen.Numbered(5, 40)
+			var records []capgen.Record
+			for _, d := range originals {
+				header := capgen.IPOf(&d)
+				header.ID = test.id
+				frame := link.Wrap(header.Packet(capgen.Segment(&d)))
+				again := slices.Clone(frame)
+				if test.changed != 0 {
+					again[test.changed]++
+				}
+				records = append(records, capgen.Record{Time: d.Time, Frame: frame}, capgen.Record{Time: d.Time.Add(test.later), Frame: again})
+			}
+			file := capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)
+			all := read(t, file)
+			if len(all.datagrams) != 10 {
+				t.Fatalf("got %d datagrams", len(all.datagrams))
+			} else if test.isCopy {
+				all.expect(t, all.datagrams, nil, "5 of the first 10 are copies; --dedup")
+				readWith(t, dedup, file).expect(t, originals, counts{"duplicates": 5})
+			} else {
+				all.expect(t, all.datagrams, nil)
+				readWith(t, dedup, file).expect(t, all.datagrams, nil)
+			}
+		})
+	}
+}
+
+// An idle FPGA sends one payload again and again, with one ID.
+func TestConstantStream(t *testing.T) {
+	stream := capgen.Numbered(3000, 0)
+	var ng capgen.Pcapng
+	twice := slices.Concat(ng.Section(), ng.Interface(ethernetPort), ng.Interface(ethernetPort))
+	for _, record := range capgen.Records(stream) {
+		twice = append(append(twice, ng.Enhanced(0, ethernetPort, record)...), ng.Enhanced(1, ethernetPort, record)...)
+	}
+	readWith(t, dedup, twice).expect(t, stream, counts{"duplicates": 3000})
+
+	// Where nothing tells the interface, the first repeats look like copies.
+	ambiguous := onLink(linkNamed("sll"), stream, 0)
+	read(t, ambiguous).expect(t, stream, nil)
+	readWith(t, dedup, ambiguous).expect(t, slices.Delete(stream, 1, 8), counts{"duplicates": 7})
+}
+
+func TestCopiesAreFoundThroughALongCapture(t *testing.T) {
+	const count, behind = 140_000, 5
+	want := capgen.Numbered(count, 8)
+	file := capgen.Plain.Header()
+	records := capgen.Records(want)
+	for i := range count + behind {
+		if i < count {
+			file = capgen.Plain.Append(file, records[i])
+		}
+		if i >= behind {
+			file = capgen.Plain.Append(file, capgen.Record{Time: records[i-behind].Time, Frame: patched(records[i-behind].Frame, 0, 4)})
+		}
+	}
+	readWith(t, dedup, file).expect(t, want, counts{"duplicates": count})
+}
+
+func TestDoubledFragmentsAreNoLoss(t *testing.T) {
+	eachFamily(t, func(t *testing.T, f, other fragmented) {
+		read(t, packets(f.a, f.a, f.b, f.b, f.c, f.c)).expect(t, f.want, counts{"duplicate_fragments": 3})
+		read(t, packets(f.a, f.b, f.a, f.c, f.b, f.c)).expect(t, f.want, counts{"duplicate_fragments": 3})
+		readWith(t, dedup, packets(f.a, f.b, f.c, f.a, f.b, f.c)).expect(t, f.want, counts{"duplicates": 3})
+		// The next datagram with that ID is neither a copy, nor completed by one.
+		read(t, packets(f.a, f.a, f.b, f.b, f.c, f.c, other.a, other.b)).expect(t, f.want, counts{"duplicate_fragments": 3, "incomplete_fragments": 2})
+	})
+}
