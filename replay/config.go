@@ -81,9 +81,12 @@ type Config struct {
 	TTL        int // for multicast; 0 means 1
 	TOS        int // the IPv4 type of service or the IPv6 traffic class; for ModeRDMA, of its RoCE packets
 
-	// UseSource keeps the captured source address and port, and DestinationMAC
-	// replaces the next hop's. Only frames can do so: a raw-packet QP or AF_XDP.
-	UseSource      bool
+	// UseSource keeps the captured source address and port. With sockets each source has
+	// its own, and an address that is not this host's needs CAP_NET_RAW.
+	UseSource bool
+	// SourceMap rewrites captured sources by the first rule that matches, and sends from the result.
+	SourceMap []Mapping
+	// DestinationMAC replaces the next hop's. Only frames can do so: a raw-packet QP or AF_XDP.
 	DestinationMAC net.HardwareAddr
 
 	// These are for sockets.
@@ -110,6 +113,12 @@ type Config struct {
 	Memory int64
 	// MaxGap caps each gap between captured times.
 	MaxGap time.Duration
+	// LoopGap, unless it is 0, is a silence between passes. At the captured times it is the
+	// whole gap, and at any other rate it is added. Speed does not scale it.
+	LoopGap time.Duration
+	// Unbuffered sends the packets of a pipe as they come, in one pass. Otherwise the run
+	// begins when the pipe has ended, or has filled the memory.
+	Unbuffered bool
 	// Advance lists rules, such as "spead" or "u64be@0", by which each pass
 	// continues the payloads' counters where the last one ended.
 	Advance []string
@@ -130,7 +139,7 @@ type Config struct {
 	Notify func(notice string)
 }
 
-// A Mapping rewrites captured destinations. [ParseMapping] makes one.
+// A Mapping rewrites captured destinations or sources. [ParseMapping] makes one.
 type Mapping struct{ rule egress.Rule }
 
 // ParseMapping reads FROM=TO, where each side is ADDR[/BITS][:PORT] or :PORT,
@@ -156,6 +165,9 @@ func (c *Config) egress() egress.Options {
 	}
 	for _, m := range c.Map {
 		o.Map = append(o.Map, m.rule)
+	}
+	for _, m := range c.SourceMap {
+		o.SourceMap = append(o.SourceMap, m.rule)
 	}
 	return o
 }
@@ -206,8 +218,8 @@ func (c *Config) validate() error {
 		requirement{!fixed || !c.UseDestination && len(c.Map) == 0, "one destination cannot be combined with the captured ones, or with a map"},
 		requirement{!fixed || c.Destination.Port() != 0, "the destination port is 0"},
 		requirement{within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "the source port, TTL or TOS is out of range"},
-		requirement{c.BufferSize >= 0 && c.Depth >= 0 && c.Batch >= 0 && c.MaxGap >= 0, "a size or a gap is negative"},
-		requirement{!c.UseSource || c.Mode != ModeSocket, "sockets cannot keep the captured source"},
+		requirement{c.BufferSize >= 0 && c.Depth >= 0 && c.Batch >= 0 && c.MaxGap >= 0 && c.LoopGap >= 0 && c.LoopGap < 1<<60, "a size or a gap is out of range"},
+		requirement{!c.Unbuffered || len(c.Advance) == 0, "counters can advance only if the whole capture is read first, so it cannot be unbuffered"},
 		requirement{len(c.DestinationMAC) == 0 || frames && len(c.DestinationMAC) == 6, "a destination MAC has 6 bytes, and needs a raw-packet QP or AF_XDP"},
 		requirement{within(c.Threads, MaxThreads), fmt.Sprintf("there may be at most %d threads", MaxThreads)},
 		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "several threads cannot share a file or an RDMA connection"},

@@ -22,6 +22,9 @@ func (p *Player) describe(run *Run, rate rate, cardPaces bool) string {
 	} else if rate.frameBits > 0 {
 		line += ", paced in software"
 	}
+	if gap := p.config.LoopGap; gap > 1 && !p.feed.OnePass {
+		line += fmt.Sprintf(", with %v between passes", gap)
+	}
 	if run.Shard.Count > 1 {
 		line += fmt.Sprintf(", as shard %d of %d", run.Shard.Index, run.Shard.Count)
 	}
@@ -40,6 +43,8 @@ func (p *Player) describe(run *Run, rate rate, cardPaces bool) string {
 func (p *Player) describeAmount(run *Run) string {
 	amount := fmt.Sprintf("%s (%s)", units.Count(p.feed.Packets, "packet"), units.Size(int64(p.feed.Bytes)))
 	switch {
+	case p.feed.Unbuffered:
+		amount = "the packets of a pipe, as they come,"
 	case p.feed.OnePass:
 		amount = "the packets of a pipe"
 	case run.Packets > 0 && run.Repeat == 0 && p.feed.Smallest == p.feed.Largest:

@@ -85,7 +85,7 @@ func (p *Player) reportFaults(ctx context.Context, run *Run, start time.Time) (f
 	late := 0
 	reportUpTo := func(limit time.Duration) {
 		for ; more && at <= limit && run.OnFault != nil && late < mostLateReports; at, rule, more = next() {
-			if run.OnFault(FaultStart{rule.Text, rule.Target, start.Add(at), rule.For}); ctx.Err() != nil {
+			if run.OnFault(FaultStart{rule.Text, rule.Target, start.Add(at + p.engine.Progress().Paused), rule.For}); ctx.Err() != nil {
 				late++
 			}
 		}
@@ -95,14 +95,15 @@ func (p *Player) reportFaults(ctx context.Context, run *Run, start time.Time) (f
 	if more && run.OnFault != nil && p.output.File == nil && p.testClock == nil {
 		reporting.Go(func() {
 			for more && running.Err() == nil && (run.Duration == 0 || at < run.Duration) && !p.engine.HasEndedBefore(at) {
-				wait := time.Until(start.Add(at + p.engine.Progress().Lag))
+				progress := p.engine.Progress()
+				wait := time.Until(start.Add(at + progress.Lag + progress.Paused))
 				if wait <= 0 {
 					reportUpTo(at)
 					continue
 				}
 				select {
 				case <-running.Done():
-				case <-time.After(min(wait, time.Second)):
+				case <-time.After(min(max(wait, time.Millisecond), time.Second)):
 				}
 			}
 		})

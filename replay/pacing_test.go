@@ -190,7 +190,7 @@ func TestSettingsThatMakeNoSense(t *testing.T) {
 		{Run: Run{CatchUp: 0.5}}, {Run: Run{Shard: Shard{Index: 2, Count: 2}}}, {Run: Run{Faults: Faults{Drop: 0.6, Reorder: 0.6}}},
 		{Run: Run{Pacing: PacingHardware}}, {Config{Threads: 2}, Run{Mbps: 1, Pacing: PacingHardware}},
 		{Config{Mode: ModeFile, File: "f"}, Run{Endless: true}}, {Config{Mode: ModeFile, File: "f"}, Run{Duration: time.Second}},
-		{Config: Config{Mode: 99}}, {Config: Config{TTL: 256}}, {Config: Config{UseSource: true}}, {Config: Config{Memory: 1}},
+		{Config: Config{Mode: 99}}, {Config: Config{TTL: 256}}, {Config: Config{LoopGap: -1}}, {Config: Config{Memory: 1}},
 		{Config: Config{Advance: []string{"nonsense"}}}, {Config: Config{Threads: 2, CPUs: []int{0}}},
 	} {
 		if err := Validate(c.Config, c.Run); !errors.Is(err, ErrInvalid) {

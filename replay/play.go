@@ -122,18 +122,21 @@ func (p *Player) fail(err error) {
 // plan turns a Run into the engine's terms, and sets the card's rate limit for it.
 func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 	plan := engine.Plan{Places: run.places(p.feed.Packets), Duration: run.Duration, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
-		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), Rules: p.faults, WholeSteps: p.config.WholeSteps && !p.feed.OnePass, KeepOpen: run.KeepOpen}
+		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), Rules: p.faults, WholeSteps: p.config.WholeSteps && !p.feed.OnePass, KeepOpen: run.KeepOpen, Pause: run.Pause}
 	if p.feed.OnePass {
 		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
-			return plan, errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
+			return plan, p.onlyOnePass()
 		}
 		if run.Faults.Reorder > 0 {
 			p.config.Notify("the end of a flow cannot be foreseen in this pipe: if --reorder holds back a flow's last packet, that is sent when the run ends")
 		}
 		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
 	}
-	switch plan.Schedule = rate.schedule; {
-	case run.Mbps > 0 && p.feed.Bytes == 0:
+	if plan.Schedule = rate.schedule; !p.feed.OnePass {
+		plan.Schedule.LoopGap = int64(p.config.LoopGap)
+	}
+	switch {
+	case run.Mbps > 0 && p.feed.Bytes == 0 && !p.feed.Unbuffered:
 		return plan, errors.New("every payload is empty, so there is no bit rate: use --pps")
 	case rate.schedule.Basis == engine.ByTime:
 		if err := p.announceGaps(run, rate.schedule); err != nil {
@@ -147,12 +150,19 @@ func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 	return plan, err
 }
 
+func (p *Player) onlyOnePass() error {
+	if p.feed.Unbuffered {
+		return errors.New("an unbuffered pipe gives only one pass: leave out --repeat or --unbuffered")
+	}
+	return errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
+}
+
 // stats has the totals of what was sent.
 func (p *Player) stats(progress engine.Progress) Stats {
 	sent := progress.Sent
 	overhead := float64(p.feed.FrameBytes-p.feed.Bytes)/float64(p.feed.Packets) + frame.WireOverhead
 	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5),
-		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag}
+		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag, Paused: progress.Paused}
 }
 
 // announce makes the last checks, calls OnStart, and returns shortly before the run's start.

@@ -17,6 +17,9 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
+// unbufferedMemory can be pinned under the usual memlock limit of 8 MiB.
+const unbufferedMemory = 4 << 20
+
 // A Player holds a loaded source and an open back end. Only Progress and SoFar may be
 // called while another of its methods runs.
 type Player struct {
@@ -81,6 +84,9 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
+	if c.Unbuffered = c.Unbuffered && feed.IsPipe(source); c.Unbuffered {
+		c.Memory = cmp.Or(c.Memory, unbufferedMemory)
+	}
 	budget, err := p.budget()
 	if err != nil {
 		return err
@@ -89,7 +95,7 @@ func (p *Player) load(ctx context.Context, source Source) error {
 		return err
 	}
 	options := feed.Options{Storage: p.router.Storage(), Router: p.router,
-		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, Advance: rules, Notify: c.Notify}
+		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Notify: c.Notify}
 	if len(p.faults) > 0 || c.WholeSteps {
 		options.NewMarker = func() feed.Marker { return fault.NewMarker(p.faults) }
 	}
@@ -97,7 +103,8 @@ func (p *Player) load(ctx context.Context, source Source) error {
 		return err
 	}
 	switch err := p.router.CheckMap(); {
-	case err != nil && p.feed.OnePass:
+	case err != nil && p.feed.Unbuffered && p.feed.Packets > 0: // a later datagram may still match
+	case err != nil && p.feed.OnePass && !p.feed.Unbuffered:
 		return fmt.Errorf("%w (in the %s of this pipe that fit in memory)", err, units.Size(budget))
 	case err != nil && !p.feed.SourceIsEmpty():
 		return err
@@ -148,7 +155,8 @@ func (p *Player) connect(ctx context.Context) error {
 
 func (p *Player) engineOptions() engine.Options {
 	// Only sockets with GSO gain by regrouping, and only while each path has a destination of its own.
-	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault
+	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault &&
+		!p.config.UseSource && len(p.config.SourceMap) == 0
 	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths, Regroup: regroup, CPUs: p.config.CPUs}
 	if p.links != nil {
 		options.Link = p.links
@@ -161,7 +169,7 @@ type Contents struct {
 	// Packets and Bytes (of payload) are those of one pass. For a streamed pipe
 	// they are those of its first part.
 	Packets, Bytes uint64
-	// Streamed says that it is larger than the memory, and is read during each run.
+	// Streamed says that it is larger than the memory or unbuffered, and is read during each run.
 	Streamed bool
 	// OnePass says that it is a streamed pipe, which gives one pass in one run.
 	OnePass bool

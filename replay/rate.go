@@ -85,7 +85,7 @@ func ownPPS(pass *feed.Feed) float64 {
 // announceFit tells how the captured times were fitted to those of the counters, if that shows.
 func (p *Player) announceFit(run *Run) {
 	timing, clock, notify := p.feed.Timing(), p.feed.Clock(), p.config.Notify
-	if clock == nil {
+	if clock == nil || p.config.LoopGap > 0 {
 		return
 	}
 	if math.Abs(timing.Stretch-1) > 0.1 && clock.Measured > 0 {
@@ -109,7 +109,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	if timing.LongestGap > 0 {
 		times.LongestGap = time.Duration(timing.LongestGap)
 	}
-	if times.Span == 0 && !timing.Counted {
+	if times.Span == 0 && !timing.Counted && !p.feed.Unbuffered && p.config.LoopGap == 0 {
 		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
 			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
 		}
@@ -123,7 +123,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	}
 	if played := time.Duration(schedule.Due(uint64(min(float64(times.LongestGap)*timing.Stretch*float64(timing.PerNanosecond), pace.Never)))); played >= longGap {
 		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
-	} else if p.feed.OnePass && p.config.MaxGap == 0 {
+	} else if p.feed.OnePass && !p.feed.Unbuffered && p.config.MaxGap == 0 {
 		notify("a long gap later in this pipe cannot be announced; --max-gap caps it")
 	}
 	return nil
@@ -143,7 +143,7 @@ func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 		_, err := limiter.LimitRate(send.RateLimit{})
 		return false, err
 	case f.OnePass:
-		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is larger than the memory: leave out --hw-pacing, or save it to a file")
+		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is not read ahead to its end: leave out --hw-pacing, or save it to a file")
 	case basis == engine.ByPackets && f.FrameBytes != f.Packets*uint64(f.LargestFrame):
 		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)
 	}

@@ -61,6 +61,10 @@ type Run struct {
 	// stop heaps, because another run continues it. [Player.Finish] sends them.
 	KeepOpen bool
 
+	// Pause halts the run at each true that it receives, until the next false. The rest of
+	// the schedule moves by that time. ModeFile does not read it.
+	Pause <-chan bool
+
 	// OnStart is called when all checks have passed and sending is about to
 	// begin, with a line that says what goes where, through what, at what rate.
 	OnStart func(description string)
@@ -110,6 +114,8 @@ type Stats struct {
 	// Only under hardware pacing can it be more.
 	Scheduled     time.Duration
 	HardwarePaced bool
+	// Paused is the time for which Run.Pause halted it, which Elapsed leaves out.
+	Paused time.Duration
 
 	// These count the faults made on purpose.
 	Dropped, Duplicated, Reordered uint64
@@ -193,6 +199,7 @@ func (r *Run) validate(config *Config, rules []fault.Rule) error {
 	return require(
 		requirement{r.paced() || !needRate(rules), "a fault with a time or a delay needs a rate"},
 		requirement{r.paced() || !ramps, "a ramp needs a rate"},
+		requirement{config.LoopGap == 0 || !ramps, "a ramp cannot be combined with a gap between passes"},
 		requirement{r.Burst == 0 || r.PPS+r.Mbps > 0, "bursts need a rate in packets or bits"},
 		requirement{!slices.ContainsFunc(r.Ramp, func(p RampPoint) bool { return !usable(p.Factor) || p.Factor > 1e6 || p.At < 0 || p.At > 1<<60 }) &&
 			slices.IsSortedFunc(r.Ramp, func(a, b RampPoint) int { return cmp.Compare(a.At, b.At) }), "a ramp's points must be in order of time, with factors from 0 to a million"},
@@ -205,7 +212,7 @@ func (r *Run) validate(config *Config, rules []fault.Rule) error {
 		requirement{s == Shard{} || s.Index >= 0 && s.Index < s.Count, "the shard's index must be below the count"},
 		requirement{r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such pacing"},
 		requirement{r.Pacing != PacingHardware || r.PPS+r.Mbps > 0 && r.oneWholeStream(config),
-			"hardware pacing needs a rate in packets or bits, one thread, and no shards, faults, ramp or bursts"},
+			"hardware pacing needs a rate in packets or bits, one thread, and no shards, faults, ramp, bursts or gap between passes"},
 		requirement{config.Mode != ModeFile || !r.neverEnds() && (r.Duration == 0 || r.paced() || r.Repeat > 0 || r.Packets > 0),
 			"writing a file needs a run that ends: a number of repeats, or a duration with a rate"},
 	)
@@ -220,7 +227,7 @@ func (r *Run) neverEnds() bool {
 // oneWholeStream reports whether one queue carries exactly the scheduled packets.
 func (r *Run) oneWholeStream(config *Config) bool {
 	return config.Threads <= 1 && r.Shard.Count <= 1 && r.Faults.total() == 0 &&
-		len(config.FaultRules)+len(r.Ramp) == 0 && r.Burst == 0 && !config.KeepGoing
+		len(config.FaultRules)+len(r.Ramp) == 0 && r.Burst == 0 && !config.KeepGoing && config.LoopGap == 0
 }
 
 // places is how many places of the schedule the run may take, if a pass has perPass.

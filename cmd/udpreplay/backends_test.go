@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -204,17 +205,34 @@ var backendSuite = map[string]func(r *backendRig){
 		r.sink.NeedRoom(4 << 20)
 		expectPayloads(r.T, r.expect(r.command(flags...), 0, len(want)), want)
 	},
-	"frames": func(r *backendRig) {
-		if !r.framed() {
-			testenv.Run(r, r.command("--use-source", samplePath)).Expect(2)
-			return
+	"unbuffered": func(r *backendRig) {
+		datagrams := sized(slices.Repeat([]int{1000, 8000}, 20)...)
+		cmd := r.command("--use-destination", "--unbuffered", "-")
+		pipe, err := cmd.StdinPipe()
+		testenv.Must(r, err)
+		sender, writer := testenv.Start(r, cmd), capgen.NewWriter(pipe)
+		for i := range datagrams {
+			testenv.Must(r, errors.Join(writer.Write(&datagrams[i]), writer.Flush()))
+			r.sink.Await(i + 1)
 		}
+		testenv.Must(r, pipe.Close())
+		sender.Wait().Expect(0, "as they come")
+		expectPayloads(r.T, r.sink.Take(len(datagrams)), datagrams)
+	},
+	"frames": func(r *backendRig) {
 		datagrams := sized(10, 10)
 		datagrams[0].Src, datagrams[1].Src = netip.MustParseAddrPort("192.0.2.77:1234"), netip.MustParseAddrPort("192.0.2.78:4321")
 		for i, got := range r.play(datagrams, 2, "--use-destination", "--use-source") {
 			if got.Src != datagrams[i].Src {
 				r.Errorf("the source is %v, want %v", got.Src, datagrams[i].Src)
 			}
+		}
+		if got := r.play(datagrams, 2, "--use-destination", "--bind", "192.0.2.78=192.0.2.9:99"); got[0].Src.Port() == 1234 || got[1].Src.String() != "192.0.2.9:99" {
+			r.Errorf("the sources are %v and %v", got[0].Src, got[1].Src)
+		}
+		if !r.framed() {
+			testenv.Run(r, r.command("--dst-mac", r.link.Far.MAC.String(), samplePath)).Expect(2)
+			return
 		}
 		r.play(datagrams, 2, "--use-destination", "--dst-mac", r.link.Far.MAC.String())
 		replayJSON(r.T, r.command("--use-destination", "--dst-mac", "02:00:00:00:09:09", capgen.Write(r, datagrams)), 0)

@@ -8,20 +8,31 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"sync/atomic"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
+// A pipe that has given less than slowPipeBytes after pipePatience may be a live capture.
+const pipePatience, slowPipeBytes = 2 * time.Second, 32 << 20
+
 // load opens a player for runs like run, and says what it left out and what advances.
-func (s *senderFlags) load(ctx context.Context, out *console, source replay.Source, run replay.Run) (*replay.Player, error) {
+// mayUnbuffer says that --unbuffered is a cure for a slow pipe.
+func (s *senderFlags) load(ctx context.Context, out *console, source replay.Source, run replay.Run, mayUnbuffer bool) (*replay.Player, error) {
 	if err := replay.Validate(s.config, run); err != nil {
 		return nil, usageError{err}
 	}
 	watched := &watchedSource{Source: source}
 	stop := out.showProgress(func() string { return "loading: " + units.Size(watched.bytes.Load()) })
+	slowPipe := time.AfterFunc(pipePatience, func() {
+		if mayUnbuffer && watched.ReadsOnce() && watched.bytes.Load() < slowPipeBytes {
+			out.noticef("waiting for the pipe to end before sending; --unbuffered sends packets as they come")
+		}
+	})
 	player, err := replay.Open(ctx, watched, s.config)
+	slowPipe.Stop()
 	stop()
 	var empty *replay.EmptyError
 	switch {

@@ -40,6 +40,7 @@ type replayFlags struct {
 	metrics                                         string
 	interval                                        time.Duration
 	totals                                          sendTotals
+	keyboard                                        keyboard
 }
 
 func (r *replayFlags) define(flags *flagSet) {
@@ -48,17 +49,19 @@ func (r *replayFlags) define(flags *flagSet) {
 	rate.Var(rateValue(&run.PPS), "pps", "send `RATE` packets a second (default 0: flat out)")
 	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` million bits of payload a second")
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
-	rate.Var(rateValue(&run.Speed), "speed", "follow them `FACTOR` times as fast")
+	rate.Var(rateValue(&run.Speed), "speed", "follow the captured times `FACTOR` times as fast")
 	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "scale the rate linearly between these `POINTS`, such as 0s:50%,60s:100%")
 	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten longer captured gaps to this `TIME`")
 
 	length := flags.group("Length")
 	length.Var(countValue(&run.Repeat), "repeat", "play `N` passes, or generate N packets (0: endless)")
 	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
+	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "be silent for `TIME` between passes")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
 	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "go on while the link is down, and count what cannot be sent (socket, ibv)")
 
 	r.senderFlags.define(flags)
+	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send the packets of a pipe as they come, in one pass")
 
 	hosts := flags.group("Several hosts")
 	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only part `I/N` of the run; auto asks Slurm or MPI")
@@ -85,11 +88,16 @@ func (r *replayFlags) resolveRun(operands []string) error {
 	if r.timestamps && !f.given("speed") {
 		run.Speed = 1
 	}
+	if f.given("loop-gap") {
+		r.config.LoopGap = max(r.config.LoopGap, 1) // 0 would mean the usual gap
+	}
 	run.Shard.ByFlow, run.KeepOpen = r.shardByFlow, r.pause
 	switch {
-	case f.given("speed") && (!r.timestamps || run.Speed == 0):
-		return usagef("--speed takes a factor above 0, and needs --use-timestamps")
-	case f.given("max-gap") && (!r.timestamps || r.config.MaxGap == 0):
+	case f.given("speed") && run.Speed == 0:
+		return usagef("--speed takes a factor above 0")
+	case r.config.Unbuffered && strings.Contains(r.host, "+"):
+		return usagef("--unbuffered cannot be combined with a range of hosts, for which the whole capture is read first")
+	case f.given("max-gap") && (run.Speed == 0 || r.config.MaxGap == 0):
 		return usagef("--max-gap takes a time above 0, and needs --use-timestamps")
 	case f.given("duration") && run.Duration == 0:
 		return usagef("--duration takes a time above 0")
@@ -128,7 +136,8 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	}
 	f := r.flags
 	if err := cmp.Or(
-		f.exclusive("pps", "mbps", "use-timestamps"), f.exclusive("mbps", "use-timestamps"),
+		f.exclusive("pps", "mbps", "use-timestamps", "speed"), f.exclusive("mbps", "use-timestamps", "speed"),
+		f.exclusive("unbuffered", "advance", "clone", "pause", "hw-pacing"), f.exclusive("loop-gap", "ramp", "hw-pacing"),
 		f.exclusive("shard", "hw-pacing"), f.exclusive("pause", "start-at", "write"),
 		f.exclusive("write", "ibv", "mode", "rdma", "dst-mac"),
 		r.resolveRun(operands),
@@ -148,7 +157,7 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		}
 		defer metrics.Close()
 	}
-	player, err := r.load(ctx, out, source, r.run)
+	player, err := r.load(ctx, out, source, r.run, !r.config.Unbuffered && !f.given("advance"))
 	if err != nil {
 		return err
 	}
@@ -172,16 +181,16 @@ func (r *replayFlags) playRounds(ctx context.Context, out *console, player *repl
 	if player.Contents().OnePass {
 		return errors.New("this pipe is larger than the memory, so it plays only once: leave out --pause, or save it to a file")
 	}
-	lines := make(chan bool)
-	go func() {
-		for input := bufio.NewScanner(os.Stdin); input.Scan(); {
-			lines <- true
-		}
-		close(lines)
-	}()
+	input, lines := bufio.NewScanner(os.Stdin), make(chan bool, 1)
 	err := r.play(ctx, out, player, true)
 	for again := true; err == nil && again; {
 		out.write(out.stderr, "Press enter when ready for next repetition: ")
+		if r.keyboard.enters > 0 {
+			r.keyboard.enters--
+			lines <- true
+		} else {
+			go func() { lines <- input.Scan() }()
+		}
 		select {
 		case again = <-lines:
 		case <-ctx.Done():
@@ -215,7 +224,12 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		r.totals.begin()
 		stopProgress, stopIntervals = out.showProgress(progressOf(player)), reportIntervals(out, player, r.interval)
 	}
+	stopKeys := func() {}
+	if player.Mode() != replay.ModeFile {
+		run.Pause, stopKeys = r.keyboard.pauseAtSpace(ctx, out)
+	}
 	stats, err := player.Run(ctx, run)
+	stopKeys()
 	stopProgress()
 	stopIntervals()
 	r.totals.end(stats)

@@ -19,9 +19,10 @@ type replaySummary struct {
 	Mbps     float64 `json:"mbps"`
 	WireMbps float64 `json:"wire_mbps"`
 	skipSummary
-	StartTime     string `json:"start_time"`
-	Pacing        string `json:"pacing"`
-	NextTimestamp uint64 `json:"next_timestamp,omitempty"`
+	StartTime     string  `json:"start_time"`
+	Pacing        string  `json:"pacing"`
+	NextTimestamp uint64  `json:"next_timestamp,omitempty"`
+	PausedSeconds float64 `json:"paused_seconds,omitempty"`
 	troubleSummary
 }
 
@@ -54,7 +55,8 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	summary := replaySummary{
 		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
-		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", NextTimestamp: stats.NextTimestamp, troubleSummary: summarizeTrouble(stats),
+		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", NextTimestamp: stats.NextTimestamp, PausedSeconds: stats.Paused.Seconds(),
+		troubleSummary: summarizeTrouble(stats),
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"
@@ -69,6 +71,9 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		// Scripts written for ska-sa/udpreplay read this line, with its six digits.
 		out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
 		out.noticef("%s", describeRates(stats))
+	}
+	if stats.Paused > 0 {
+		out.noticef("it was paused for %s, which the time and the rates leave out", briefDuration(stats.Paused))
 	}
 	if stats.NextTimestamp != 0 {
 		out.noticef("the next timestamp is %d; a run with spead:start=%[1]d goes on from there", stats.NextTimestamp)
@@ -85,7 +90,9 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	if stats.Unconfirmed > 0 {
 		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost", units.Count(stats.Unconfirmed, "packet"))
 	}
-	if stats.Underruns > 0 {
+	if stats.Underruns > 0 && r.config.Unbuffered {
+		out.warnf("%s: packets came from the pipe after they were due", units.Count(stats.Underruns, "underrun"))
+	} else if stats.Underruns > 0 {
 		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))
 	}
 	warnOfRate(out, stats)

@@ -55,13 +55,15 @@ func TestReplayRefusesBadUsageAndSendsNothing(t *testing.T) {
 	sink := testenv.Listen(t, "127.0.0.1:8888")
 	for _, line := range []string{
 		"", "--pps nan F", "--pps -1 F", "--mbps inf F", "--port 70000 F", "--port 0 F", "--port no-such-service F", "--host 300.1.1.1 F",
-		"--pps 1 --mbps 1 F", "--pps 1 --use-timestamps F", "--mbps 0 --use-timestamps F", "--speed 2 F", "--use-timestamps --speed 0 F",
+		"--pps 1 --mbps 1 F", "--pps 1 --use-timestamps F", "--mbps 0 --use-timestamps F", "--speed 2 --pps 1 F", "--speed 2 100", "--use-timestamps --speed 0 F",
 		"--max-gap 1s F", "--pause --repeat 0 F", "--pause 100", "--pause -", "--addresses 2 F", "--addresses 0 100", "--repeat -1 F",
 		"--use-timestamps 100", "--use-destination 100", "65508", "99999999999999999999",
 		"--ttl 256 F", "--tos -1 F", "--mode fast F", "--ibv --mode xdp F", "--depth 0 F", "--catch-up 0.9 F", "--duration 0 F", "--duration soon F",
 		"--hw-pacing --mbps 1 F", "--ibv --hw-pacing F", "--ibv --hw-pacing --sw-pacing --mbps 1 F", "--ibv --hw-pacing --mbps 1 --threads 2 F",
-		"--ibv --hw-pacing --mbps 1 --drop 1% F", "--ibv --hw-pacing --mbps 1 --shard 0/2 F", "--use-source F", "--dst-mac 02:00:00:00:00:01 F",
+		"--ibv --hw-pacing --mbps 1 --drop 1% F", "--ibv --hw-pacing --mbps 1 --shard 0/2 F", "--use-source 100", "--bind *=::1 100", "--bind :1= F", "--dst-mac 02:00:00:00:00:01 F",
 		"--use-destination --host ::1 F", "--map :1=:2 --port 1 F", "--map nonsense F", "--map :1=1.2.3 F", "--shard 2/2 F", "--shard-by flow F",
+		"--from noon F", "--until 0 F", "--from 2s --until 1s F", "--from @2 --until @1 F", "--merge 100", "--loop-gap 1s --pps 1 --ramp 0s:1 F",
+		"--unbuffered --advance spead -", "--unbuffered --clone engine=0-1 -", "--unbuffered --host 127.0.0.1+1 -",
 		"--start-at noon F", "--threads 3 --cpu 0-1 F", "--cpu 2-1 F", "--memory 1000 F", "--drop 60% --reorder 60% F", "--advance nonsense F",
 		"--write OUT --repeat 0 F", "--write OUT 100", "--write OUT --duration 1s F", "--write F --force F", "--write - F", "--write /dev/stdout --force F", "--rdma nowhere F", "--nonsense F",
 	} {

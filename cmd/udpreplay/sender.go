@@ -58,9 +58,9 @@ func (s *senderFlags) define(flags *flagSet) {
 	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations, `FROM=TO`; repeatable")
 	where.Var(intValue(&s.addresses, 1, mostAddresses), "addresses", "deal generated packets over `N` addresses from --host on")
 	where.StringVarP(&c.Interface, "interface", "i", "", "leave by the interface `NAME`")
-	where.Var(addressValue(&c.Bind), "bind", "send from this local `ADDR`")
+	where.Var(&value{set: s.addBind}, "bind", "send from this local `ADDR`; or, as FROM=TO, from TO for each captured source in FROM; repeatable")
 	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from this `PORT`")
-	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port (ibv, xdp)")
+	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port")
 	where.Var(parsed(&c.DestinationMAC, parseMAC), "dst-mac", "send frames to this `MAC` address (ibv, xdp)")
 	where.Var(intValue(&c.TTL, 0, 255), "ttl", "set the time to live of multicast to `N` (default 1)")
 	where.Var(intValue(&c.TOS, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
@@ -83,6 +83,15 @@ func (s *senderFlags) define(flags *flagSet) {
 	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: "+ruleChoices())
 
 	s.defineFaults(flags)
+}
+
+func (s *senderFlags) addBind(text string) error {
+	if !strings.Contains(text, "=") {
+		return addressValue(&s.config.Bind).Set(text)
+	}
+	mapping, err := replay.ParseMapping(text)
+	s.config.SourceMap = append(s.config.SourceMap, mapping)
+	return err
 }
 
 func (s *senderFlags) setMode(name string) error {
@@ -176,8 +185,10 @@ func (s *senderFlags) checkCombinations() error {
 	switch {
 	case s.ibv && f.given("mode") && c.Mode != replay.ModeVerbs:
 		return usagef("--ibv cannot be combined with another --mode")
-	case !frames && f.given("use-source", "dst-mac") && !f.given("rdma", "write"):
-		return usagef("--use-source and --dst-mac need frames: add --ibv, --mode ibv or --mode xdp")
+	case !frames && f.given("dst-mac") && !f.given("rdma", "write"):
+		return usagef("--dst-mac needs frames: add --ibv, --mode ibv or --mode xdp")
+	case f.given("use-destination") && f.given("host"):
+		return usagef("--use-destination cannot be combined with --host: --map '*=%s' sends there, to the captured ports", s.host)
 	case s.hardwarePacing && !s.ibv && c.Mode != replay.ModeVerbs:
 		return usagef("--hw-pacing needs --ibv or --mode ibv")
 	case s.hardwarePacing && c.Threads > 1:
@@ -224,6 +235,9 @@ func (s *senderFlags) source(operands []string) (replay.Source, error) {
 		if s.flags.given(name) {
 			return nil, usagef("--%s needs a capture, not generated packets (a file named like a number is ./%s)", name, operands[0])
 		}
+	}
+	if len(s.config.SourceMap) > 0 {
+		return nil, usagef("--bind FROM=TO needs a capture, not generated packets")
 	}
 	zeros := replay.Zeros{Size: size, First: s.config.Destination, Addresses: max(s.addresses, len(s.hosts))}
 	s.config.Destination, s.config.UseDestination = netip.AddrPort{}, true

@@ -101,7 +101,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	if err != nil {
 		return err
 	}
-	player, err := s.load(ctx, out, source, s.trialRun(s.plan.Max, s.rig.Length))
+	player, err := s.load(ctx, out, source, s.trialRun(s.plan.Max, s.rig.Length), false)
 	if err != nil {
 		return err
 	}

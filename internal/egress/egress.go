@@ -53,6 +53,7 @@ type Options struct {
 	Bind                 netip.Addr
 	SourcePort, TTL, TOS int
 	UseSource            bool
+	SourceMap            []Rule
 	DestinationMAC       net.HardwareAddr
 
 	BufferSize, Depth, Batch, Threads int
@@ -117,7 +118,7 @@ func (o *Options) FallBack(reason error) (Decision, error) {
 	case o.Mode != PreferVerbs:
 		return Decision{}, o.noFrames(reason)
 	case o.UseSource:
-		return Decision{}, fmt.Errorf("cannot use verbs, and sockets cannot keep the captured source: %w", reason)
+		return Decision{}, fmt.Errorf("cannot use verbs (with --mode socket, sockets keep the captured source): %w", reason)
 	case len(o.DestinationMAC) > 0 && !o.noDestination():
 		return Decision{}, fmt.Errorf("cannot use verbs, and sockets cannot choose the destination MAC: %w", reason)
 	}

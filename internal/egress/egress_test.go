@@ -110,7 +110,7 @@ func TestEachFlowFindsItsWayOut(t *testing.T) {
 		"a card keeps addresses": {prefer, 1, "239.1.0.1 10.2.0.2", "frame from 10.2.0.1:5000 to 239.1.0.1:7148, MAC 01005e010001; frame from 10.2.0.1:5000 to 10.2.0.2:7148, MAC 060600000000"},
 		"no card":                {prefer, 0, "239.1.0.1", "no device; packets go to the default, localhost:8888 (--use-destination keeps the captured destinations); socket to 127.0.0.1:8888"},
 		"no card, demanded":      {Options{Mode: Verbs}, 0, "", "error: cannot use verbs: no device"},
-		"no card, source kept":   {Options{Mode: PreferVerbs, UseSource: true}, 0, "", "error: cannot use verbs, and sockets cannot keep the captured source"},
+		"no card, source kept":   {Options{Mode: PreferVerbs, UseSource: true}, 0, "", "error: cannot use verbs (with --mode socket, sockets keep"},
 		"never by the office":    {prefer, 1, "10.4.0.2", "frame from 10.2.0.1:5000 to 10.4.0.2:7148"},
 		"asked for the office":   {captured, 1, "10.2.0.2 10.4.0.2 10.2.0.3", "for one of test port 1 (card0); socket to 10.2.0.2:7148; socket to 10.4.0.2:7148; socket to 10.2.0.3:7148"},
 		"which card":             {prefer, 2, "239.1.0.1", "error: no route decides by which port"},

@@ -59,9 +59,6 @@ func newFramer(n *network) (*framer, Decision, error) {
 // invalid unless it is kept.
 func (f *framer) path(ctx context.Context, flow frame.Flow) (send.Path, error) {
 	o, dst, path := f.options, flow.Dst.Addr(), send.Path{Flow: flow}
-	if o.UseSource && frame.Unrouted(flow.Src, flow.Dst).Src != flow.Src {
-		return path, fmt.Errorf("the captured source %s cannot be kept on the way to %s, which is of another address family", flow.Src.Addr(), dst)
-	}
 	found, err := f.routeTo(dst, f.pinsFrames(dst))
 	if err == nil && found.Kind == route.Local {
 		if o.Mode != PreferVerbs || o.UseSource {
@@ -141,7 +138,7 @@ func (f *framer) leaveBy(via *route.Interface, dst netip.Addr) error {
 func (f *framer) headers(ctx context.Context, flow frame.Flow, found route.Route, via *route.Interface) (h frame.Headers, err error) {
 	o, dst := f.options, flow.Dst.Addr()
 	h = frame.Headers{SrcMAC: via.MAC, Tags: via.Tags, Flow: flow, TTL: unicastTTL, TOS: uint8(o.TOS)}
-	if !o.UseSource {
+	if !flow.Src.IsValid() {
 		if h.Src, err = f.source(dst, found, via); err != nil {
 			return h, err
 		}

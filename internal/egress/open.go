@@ -82,9 +82,11 @@ func (r *Router) turnToSockets() (err error) {
 	}
 	r.options.Notify(r.decision.Notice())
 	for path := range r.paths.All() {
-		if *path, err = r.socketPath(path.Dst); err != nil {
+		source := path.Source
+		if *path, err = r.socketPath(path.Flow); err != nil {
 			return err
 		}
+		path.Source = source
 	}
 	return r.framer.releasePort()
 }

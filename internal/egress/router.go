@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
 	"github.com/udpreplay/udpreplay/internal/frame"
@@ -30,14 +31,17 @@ type Router struct {
 	captured bool
 
 	paths   *send.Paths
-	indices map[frame.Flow]uint32 // of paths, by what is sent: the source only if it is kept
-	matched []bool                // for each rule of Map
+	indices map[frame.Flow]uint32  // of paths, by the destination, and the captured source if that is kept
+	sources map[netip.AddrPort]int // for Path.Source
+	// These have a flag for each rule of Map and of SourceMap.
+	matched, matchedSources []bool
 }
 
 // NewRouter makes the first decision.
 func NewRouter(options Options, host Host) (_ *Router, err error) {
 	r := &Router{options: options, decision: Decision{Mode: options.Mode},
-		paths: new(send.Paths), indices: map[frame.Flow]uint32{}, matched: make([]bool, len(options.Map))}
+		paths: new(send.Paths), indices: map[frame.Flow]uint32{}, sources: map[netip.AddrPort]int{},
+		matched: make([]bool, len(options.Map)), matchedSources: make([]bool, len(options.SourceMap))}
 	r.network = network{Host: host, options: &r.options, interfaces: map[int]*route.Interface{}, routes: map[routeKey]route.Route{}}
 	if options.Mode != RDMA && options.Mode != File {
 		if r.network.chosen, err = host.Chosen(options.Interface, options.Bind); err != nil {
@@ -74,20 +78,20 @@ func (r *Router) Route(ctx context.Context, captured frame.Flow) (feed.Route, er
 	if skip != feed.NotSkipped {
 		return feed.Route{Reason: skip}, nil
 	}
-	sent := frame.Flow{Dst: dst}
-	if r.options.UseSource || r.decision.Mode == RDMA || r.decision.Mode == File {
-		sent.Src = captured.Src
+	key, src := frame.Flow{Dst: dst}, r.source(captured.Src)
+	if src.IsValid() {
+		key.Src = captured.Src
 	}
-	index, known := r.indices[sent]
+	index, known := r.indices[key]
 	if !known {
-		path, err := r.newPath(ctx, sent)
-		if err == nil {
+		path, err := r.newPath(ctx, frame.Flow{Src: src, Dst: dst})
+		if path.Source = r.numberSource(key.Src); err == nil {
 			index, err = r.paths.Add(path)
 		}
 		if err != nil {
 			return feed.Route{}, err
 		}
-		r.indices[sent] = index
+		r.indices[key] = index
 	}
 	path := r.paths.At(index)
 	found := feed.Route{Path: index, Dst: dst.Addr(), Template: path.Template}
@@ -103,11 +107,7 @@ func (r *Router) destination(dst netip.AddrPort) (netip.AddrPort, feed.SkipReaso
 	if !r.captured {
 		return cmp.Or(o.Destination, DefaultDestination), feed.NotSkipped
 	}
-	mapped := false
-	for i := 0; i < len(o.Map) && !mapped; i++ {
-		dst, mapped = o.Map[i].Apply(dst)
-		r.matched[i] = r.matched[i] || mapped
-	}
+	dst, mapped := applyFirst(o.Map, r.matched, dst)
 	switch {
 	case len(o.Map) > 0 && !mapped && !o.UseDestination:
 		return dst, feed.Unmapped
@@ -117,10 +117,33 @@ func (r *Router) destination(dst netip.AddrPort) (netip.AddrPort, feed.SkipReaso
 	return dst, feed.NotSkipped
 }
 
+// source says from where a datagram that was captured from src is sent. It is invalid where the host chooses.
+func (r *Router) source(src netip.AddrPort) netip.AddrPort {
+	src, mapped := applyFirst(r.options.SourceMap, r.matchedSources, src)
+	if mapped || r.options.UseSource || r.decision.Mode == RDMA || r.decision.Mode == File {
+		return src
+	}
+	return netip.AddrPort{}
+}
+
+func (r *Router) numberSource(captured netip.AddrPort) int {
+	if captured.IsValid() && r.sources[captured] == 0 {
+		r.sources[captured] = len(r.sources) + 1
+	}
+	return r.sources[captured]
+}
+
+// applyFirst rewrites an endpoint by the first rule that matches, and notes that in matched.
+func applyFirst(rules []Rule, matched []bool, endpoint netip.AddrPort) (_ netip.AddrPort, mapped bool) {
+	for i := 0; i < len(rules) && !mapped; i++ {
+		endpoint, mapped = rules[i].Apply(endpoint)
+		matched[i] = matched[i] || mapped
+	}
+	return endpoint, mapped
+}
+
 func (r *Router) newPath(ctx context.Context, flow frame.Flow) (send.Path, error) {
 	switch {
-	case r.decision.Mode == Sockets:
-		return r.socketPath(flow.Dst)
 	case r.decision.Mode == RDMA || r.decision.Mode == File:
 		headers := frame.Unrouted(flow.Src, flow.Dst)
 		path := send.Path{Flow: headers.Flow}
@@ -128,6 +151,10 @@ func (r *Router) newPath(ctx context.Context, flow frame.Flow) (send.Path, error
 			path.Template = frame.NewTemplate(headers)
 		}
 		return path, nil
+	case flow.Src.IsValid() && flow.Src.Addr().Is4() != flow.Dst.Addr().Is4():
+		return send.Path{}, fmt.Errorf("the source %s cannot be kept on the way to %s, which is of another address family: give it another with --bind FROM=TO", flow.Src.Addr(), flow.Dst.Addr())
+	case r.decision.Mode == Sockets:
+		return r.socketPath(flow)
 	case r.obstacle != nil:
 		return send.Path{Flow: flow}, nil
 	}
@@ -144,13 +171,14 @@ func (r *Router) newPath(ctx context.Context, flow frame.Flow) (send.Path, error
 	return send.Path{Flow: flow}, err
 }
 
-// socketPath checks that a socket can reach dst.
-func (r *Router) socketPath(dst netip.AddrPort) (send.Path, error) {
+// socketPath checks that a socket can carry a flow.
+func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
+	dst, src := flow.Dst, flow.Src.Addr()
 	if r.decision.ToDefault {
 		dst = DefaultDestination
 	}
 	n, addr := &r.network, dst.Addr()
-	path := send.Path{Flow: frame.Flow{Dst: dst}, Pinned: n.pinsSocket(addr)}
+	path := send.Path{Flow: frame.Flow{Src: flow.Src, Dst: dst}, Pinned: n.pinsSocket(addr)}
 	found, err := n.routeTo(addr, path.Pinned)
 	if err != nil {
 		return path, err
@@ -164,6 +192,12 @@ func (r *Router) socketPath(dst netip.AddrPort) (send.Path, error) {
 	via, err := n.interfaceAt(found.Hop.Interface)
 	if err != nil {
 		return path, err
+	}
+	switch {
+	case src.IsLoopback():
+		return path, fmt.Errorf("the source %s is a loopback address, which cannot send to %s: give it another with --bind FROM=TO", src, addr)
+	case src.Is4() && !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() && !path.Pinned: // the kernel would choose by the source, or refuse
+		return path, fmt.Errorf("a socket that sends from %s to %s must be told its interface: pass --interface %s", src, addr, via.Name)
 	}
 	path.MTU, path.NeedsNeighbour = min(via.MTU, cmp.Or(found.MTU, via.MTU)), found.Kind == route.Unicast && via.MAC != frame.MAC{}
 	return path, cmp.Or(checkUp(via), n.checkBind(addr))
@@ -186,6 +220,9 @@ func (r *Router) CheckMap() error {
 		if !matched {
 			return fmt.Errorf("the rule %s maps no datagram: `udpreplay info` lists the destinations, and the first rule that matches wins", r.options.Map[i])
 		}
+	}
+	if i := slices.Index(r.matchedSources, false); i >= 0 {
+		return fmt.Errorf("the rule %s maps no source: `udpreplay info` lists them, and the first rule that matches wins", r.options.SourceMap[i])
 	}
 	return nil
 }

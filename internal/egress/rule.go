@@ -8,7 +8,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/endpoint"
 )
 
-// A Rule rewrites captured destinations.
+// A Rule rewrites captured destinations or sources.
 type Rule struct {
 	text     string
 	from, to endpoint.Pattern

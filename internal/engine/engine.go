@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/feed"
@@ -40,7 +41,8 @@ type Engine struct {
 	open []*dealer
 
 	mu     sync.Mutex
-	before Progress // the workers' progress before the current run
+	before Progress                       // the workers' progress before the current run
+	clock  atomic.Pointer[pace.RealClock] // of the current run; may be nil
 }
 
 // New makes a worker for each of the back end's senders.
@@ -155,6 +157,15 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 	if err == nil {
 		r.clock, r.lead, err = r.Begin(&r.stop)
 		_, r.virtual = r.clock.(*pace.VirtualClock)
+		r.realClock, _ = r.clock.(*pace.RealClock)
+		e.clock.Store(r.realClock)
+	}
+	if r.Pause != nil && r.realClock != nil {
+		var following sync.WaitGroup
+		pausable, cancel := context.WithCancel(ctx)
+		following.Go(func() { r.followPauses(pausable.Done()) })
+		defer following.Wait()
+		defer cancel()
 	}
 	close(gate)
 	done.Wait()

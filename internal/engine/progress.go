@@ -22,6 +22,7 @@ type Progress struct {
 	Unsent uint64 // packets, because the link was down
 	// Lag is how far the slowest thread is behind the schedule, or 0 if that is within pace.Slack.
 	Lag, LongestLag time.Duration
+	Paused          time.Duration
 }
 
 // HasEndedBefore reports whether the current run's schedule is known to end before that time.
@@ -36,6 +37,9 @@ func (e *Engine) Progress() Progress {
 	defer e.mu.Unlock()
 	now := e.totals()
 	now.Sent, now.Unsent = now.Sent.Minus(e.before.Sent), now.Unsent-e.before.Unsent
+	if clock := e.clock.Load(); clock != nil {
+		now.Paused = clock.Frozen()
+	}
 	return now
 }
 
@@ -43,6 +47,7 @@ func (e *Engine) resetProgress() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.before = e.totals()
+	e.clock.Store(nil)
 	for _, w := range e.workers {
 		w.progress.lag.Store(0)
 		w.progress.longestLag.Store(0)
@@ -54,7 +59,7 @@ func (e *Engine) totals() (all Progress) {
 	for _, w := range e.workers {
 		p := &w.progress
 		all = Progress{all.Sent.Plus(send.Totals{Packets: p.packets.Load(), Bytes: p.bytes.Load()}), all.Unsent + p.unsent.Load(),
-			max(all.Lag, time.Duration(p.lag.Load())), max(all.LongestLag, time.Duration(p.longestLag.Load()))}
+			max(all.Lag, time.Duration(p.lag.Load())), max(all.LongestLag, time.Duration(p.longestLag.Load())), 0}
 	}
 	return all
 }

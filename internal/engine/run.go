@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/fault"
@@ -28,9 +29,11 @@ type Schedule struct {
 	Ramp *pace.Ramp // nil for a level rate
 	// Burst, if it is not 0, makes so many packets due together. The basis must be ByPackets.
 	Burst uint64
+	// LoopGap is the ns that are added between passes, also flat out. It excludes a Ramp.
+	LoopGap int64
 }
 
-func (s *Schedule) shaped() bool { return s.Ramp != nil || s.Burst > 0 }
+func (s *Schedule) shaped() bool { return s.Ramp != nil || s.Burst > 0 || s.LoopGap > 0 }
 
 func (s *Schedule) shapedDue(total uint64) int64 {
 	if s.Ramp != nil {
@@ -56,6 +59,9 @@ type Plan struct {
 	WholeSteps bool
 	KeepOpen   bool // leave the closing packets to Finish
 
+	// Pause halts the run at each true, until the next false. It needs the real clock.
+	Pause <-chan bool
+
 	// Begin is called when all threads are ready, and gives the clock, on which the run
 	// starts at 0. Its waits must end when stop is set. An error calls the run off.
 	// Under ByTime, lead is added to the time of every packet.
@@ -75,10 +81,12 @@ type run struct {
 	delays []*delayQueue // for each worker, if packets are delayed
 	team   *team         // nil unless several threads advance counters
 
-	stop    pace.Stop
-	clock   pace.Clock // nil if the run is called off
-	lead    uint64
-	virtual bool // the clock does not follow real time
+	stop      pace.Stop
+	clock     pace.Clock      // nil if the run is called off
+	realClock *pace.RealClock // the same, if it is one
+	paused    atomic.Bool
+	lead      uint64
+	virtual   bool // the clock does not follow real time
 }
 
 func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *run, err error) {

@@ -10,7 +10,7 @@ import (
 )
 
 // napTime is how long a worker waits for another thread before it looks again, in ns.
-const napTime = 20_000
+const napTime, longestNap = 20_000, 500_000
 
 // A worker is one thread's send loop.
 type worker struct {
@@ -46,9 +46,10 @@ type workerRun struct {
 	end uint64 // the first place that it will not play
 	// No packet that is due after lastDue belongs to the run. At the deadline it stops, whatever is left.
 	lastDue, deadline int64
-	burstDue          int64 // of the last packet that was let through
-	waits             bool  // for due times
-	now               int64 // the last reading of the clock
+	burstDue          int64  // of the last packet that was let through
+	gapKeptAt         uint64 // the place before which it last waited out the loop gap, if it is not paced
+	waits             bool   // for due times
+	now               int64  // the last reading of the clock
 	// While finishing, a worker stops only at stopAt, which is set when it is told to stop.
 	finishing bool
 	stopAt    int64
@@ -144,6 +145,9 @@ func (w *worker) playBatches() error {
 			}
 		}
 		limit, err := w.keepLevel()
+		if err == nil && !w.waits {
+			limit, err = w.holdUnpaced(limit)
+		}
 		if err == nil {
 			err = w.prepareBatch(limit)
 		}
@@ -201,7 +205,7 @@ func (w *worker) enterSegment() (bool, error) {
 		w.limit = first + sort.Search(w.limit-first, func(i int) bool { return w.evenDue(first+i) > w.lastDue })
 	}
 	if waited && !w.run.virtual {
-		if w.now = w.run.clock.Now(); !w.waits || w.now > w.due(w.next)+pace.Slack {
+		if w.now = w.run.clock.Now(); !w.waits && !w.feed.Unbuffered || w.waits && w.now > w.due(w.next)+pace.Slack {
 			w.underruns++
 		}
 	}
@@ -220,14 +224,16 @@ func (w *worker) leaveSegment() {
 
 // awaitSegment fetches the next segment, and waits for a feed that is behind.
 func (w *worker) awaitSegment() (ready, waited bool, err error) {
-	for ; ; waited = true {
+	for nap := int64(napTime); ; waited = true {
 		if status := w.run.playlist.Segment(w.entered, &w.segment); status != feed.Pending {
 			return status == feed.Ready, waited, nil
 		}
 		if err := w.useSpareTime(); err != nil || w.mustStop() {
 			return false, waited, err
 		}
-		pace.Nap(napTime)
+		if pace.Nap(nap); w.feed.Unbuffered { // its pipe may be silent for hours
+			nap = min(nap+nap/16, longestNap)
+		}
 	}
 }
 
@@ -238,11 +244,20 @@ func (w *worker) due(i int) int64 {
 		return w.evenDue(i)
 	}
 	place := w.segment.Base.Packets + uint64(i) - w.origin.Packets
-	return s.shapedDue(place - place%s.Burst)
+	return w.withLoopGaps(s.shapedDue(place-place%s.Burst), i)
 }
 
 // evenDue is when it would leave if there were no bursts.
-func (w *worker) evenDue(i int) int64 {
+func (w *worker) evenDue(i int) int64 { return w.withLoopGaps(w.gaplessDue(i), i) }
+
+func (w *worker) withLoopGaps(due int64, i int) int64 {
+	if s := &w.run.Schedule; s.LoopGap == 0 || s.Basis == Unpaced {
+		return due
+	}
+	return min(due+w.loopGapsBefore(i), pace.Never)
+}
+
+func (w *worker) gaplessDue(i int) int64 {
 	s := &w.run.Schedule
 	if s.Basis == ByPackets {
 		return s.shapedDue(w.segment.Base.Packets + uint64(i) - w.origin.Packets)

@@ -27,6 +27,7 @@ type collector struct {
 	clock       *stream.Clock // nil unless they show time
 	timing      Timing
 	maxGap      time.Duration
+	noSeam      bool
 	notify      func(string)
 	newMarker   func() Marker // nil unless packets are marked
 	marksOffset int           // in a packet's opaque bytes
@@ -46,7 +47,7 @@ type collector struct {
 }
 
 func newCollector(source Source, options *Options) collector {
-	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, notify: options.Notify, newMarker: options.NewMarker,
+	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, noSeam: options.NoSeam, notify: options.Notify, newMarker: options.NewMarker,
 		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All())}
 }
 
@@ -73,8 +74,8 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 	}
 	switch c.clock = plan.Clock(); {
 	case !c.clock.Live():
-	case c.maxGap > 0:
-		return nil, errors.New("a stream that is stamped with the present keeps to its own times: leave out --max-gap")
+	case c.maxGap > 0 || c.noSeam:
+		return nil, errors.New("a stream that is stamped with the present keeps to its own times: leave out --max-gap and --loop-gap")
 	case nanosecondsOf(c.clock.Seconds(c.clock.Ticks)) > longestPeriod:
 		return nil, errors.New("at that rate one pass would last for years: check the rule")
 	default:
@@ -90,12 +91,11 @@ func (c *collector) finishLoading(first *tally, stillReading bool) {
 }
 
 // collect reads the source once, and counts it in t. Packets before the index from
-// are not stored. nextSlab is called when a packet needs a new slab; once it gives
-// nil, no more are stored.
-func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab func() (*slab.Slab, error)) (err error) {
+// are not stored. The others go into *current, which nextSlab replaces when it is nil or
+// full; once that leaves it nil, no more are stored.
+func (c *collector) collect(ctx context.Context, t *tally, from uint64, current **slab.Slab, nextSlab func() error) (err error) {
 	*t = tally{timeline: timeline{maxGap: c.maxGap}}
 	t.Smallest = math.MaxUint16
-	var current *slab.Slab
 	storing, marker := true, Marker(nil)
 	if c.newMarker != nil {
 		marker = c.newMarker()
@@ -115,12 +115,12 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, nextSlab
 		}
 		at := c.place(t, d, marks)
 		if storing && t.Packets >= from {
-			packet := c.store(current, f, d.Payload, recipe, uint16(t.Packets))
+			packet := c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
-				if current, err = nextSlab(); err != nil {
+				if err = nextSlab(); err != nil {
 					return err
 				}
-				packet = c.store(current, f, d.Payload, recipe, uint16(t.Packets))
+				packet = c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			}
 			if storing = packet != nil; storing {
 				if packet.Time, packet.Bytes = at, t.Bytes; marker != nil {
@@ -172,7 +172,9 @@ func (c *collector) place(t *tally, d *pcap.Datagram, marks Marks) int64 {
 
 // seam is the time from the last packet of a reading to the next pass.
 func (c *collector) seam(t *tally) uint64 {
-	if period := c.timing.passStart(1); period != 0 && c.counters != nil {
+	if c.noSeam {
+		return 0
+	} else if period := c.timing.passStart(1); period != 0 && c.counters != nil {
 		return stream.Excess(period, uint64(t.latest))
 	}
 	return uint64(t.timeline.typicalGap())

@@ -10,8 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -26,7 +28,8 @@ type Source interface {
 	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
 }
 
-func isPipe(source Source) bool {
+// IsPipe reports whether a source can be read only once.
+func IsPipe(source Source) bool {
 	pipe, ok := source.(interface{ ReadsOnce() bool })
 	return ok && pipe.ReadsOnce()
 }
@@ -46,7 +49,11 @@ type Options struct {
 	Budget  int64 // bytes of memory for packets
 	Threads int
 	MaxGap  time.Duration // caps each gap between captured times, unless it is 0
-	Advance []stream.Rule
+	// NoSeam leaves no time between the last packet of a pass and the first of the next.
+	NoSeam bool
+	// Unbuffered streams a pipe from its first packet on. It excludes Advance.
+	Unbuffered bool
+	Advance    []stream.Rule
 	// NewMarker, if it is set, is called for each reading.
 	NewMarker func() Marker
 	Notify    func(string)
@@ -61,6 +68,8 @@ type Feed struct {
 	// Streamed says that the source is larger than the memory. OnePass says that it
 	// is also a pipe, so that it gives one pass in one run.
 	Streamed, OnePass bool
+	// Unbuffered says that it is OnePass, and that Pass covers only the first packet.
+	Unbuffered bool
 
 	Store *slab.Store
 	// Scratch has a small empty slab for each thread, for packets that it copies.
@@ -89,7 +98,7 @@ func Load(ctx context.Context, source Source, options Options) (*Feed, error) {
 func (f *Feed) load(ctx context.Context, options *Options) error {
 	c, layout := &f.collector, options.Layout
 	if len(options.Advance) > 0 {
-		if isPipe(c.source) {
+		if IsPipe(c.source) {
 			f.spool = &spool{pipe: c.source, budget: options.Budget}
 			c.source = f.spool
 		}
@@ -111,12 +120,17 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 		return err
 	}
 	f.producer.init(c, f.Store, slabSize)
+	if f.Unbuffered = options.Unbuffered; f.Unbuffered {
+		if err := f.producer.unbuffer(&f.first); err != nil {
+			return err
+		}
+	}
 	if err := f.producer.load(ctx, &f.first); err != nil {
 		return err
 	}
 	f.Pass, f.Flows = f.first.pass(), c.flows.count()
 	f.Streamed = f.producer.outOfSlabs
-	f.OnePass = f.Streamed && isPipe(c.source)
+	f.OnePass = f.Streamed && IsPipe(c.source)
 	if f.OnePass && f.Counters != nil {
 		return pipeTooLarge(options.Budget)
 	}
@@ -125,10 +139,10 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	}
 	f.fitTimes()
 	segments := f.producer.segments
-	if f.Streamed {
+	if f.Streamed && !f.Unbuffered {
 		options.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it",
 			units.Size(options.Budget/int64(slabSize)*int64(slabSize))))
-	} else if len(segments) == 1 && f.Packets > 0 {
+	} else if !f.Streamed && len(segments) == 1 && f.Packets > 0 {
 		f.copies = f.repeatInSlab(segments[0].Slab, options.Depth)
 	}
 	c.finishLoading(&f.first, f.OnePass)
@@ -142,6 +156,8 @@ func (f *Feed) fitTimes() {
 	switch timing := &c.timing; {
 	case f.OnePass || f.Packets == 0:
 		return
+	case c.noSeam:
+		timing.period = pace.NewExactSchedule(big.NewRat(int64(f.Span), 1))
 	case timing.live:
 		timing.Crowded, timing.lastStep, timing.packets = f.first.step.overfull, f.first.step, f.Packets
 	default:

@@ -36,6 +36,8 @@ type producer struct {
 	filling    Segment       // its Slab is nil between slabs
 	waiting    chan struct{} // closed when it first has to wait for a slab
 
+	unbuffered *unbufferedPipe // nil unless slabs are published before they are full
+
 	cancel context.CancelFunc
 	done   chan struct{}
 	err    error
@@ -60,7 +62,10 @@ func (p *producer) load(ctx context.Context, first *tally) error {
 
 // resume lets the first reading of a pipe go on, as the run releases slabs.
 func (p *producer) resume(d demand) {
-	p.demand = d
+	if p.demand = d; p.unbuffered != nil {
+		close(p.unbuffered.resumed)
+		return
+	}
 	for i := range p.holders {
 		p.holders[i].Store(d.threads)
 	}
@@ -103,6 +108,9 @@ func (p *producer) launch(ctx context.Context, read func(context.Context) error)
 		if p.err = read(reading); errors.Is(p.err, errEnough) || reading.Err() != nil {
 			p.err = nil
 		}
+		if p.unbuffered != nil {
+			p.err = cmp.Or(p.unbuffered.err, p.err)
+		}
 		p.ended.Store(true)
 	}()
 	select {
@@ -120,12 +128,12 @@ func (p *producer) launch(ctx context.Context, read func(context.Context) error)
 
 // readPass reads the source once. Packets before the index from are counted, not stored.
 func (p *producer) readPass(ctx context.Context, t *tally, from uint64) error {
-	err := p.collector.collect(ctx, t, from, func() (*slab.Slab, error) {
+	err := p.collector.collect(ctx, t, from, &p.filling.Slab, func() error {
 		if err := p.publish(t); err != nil {
-			return nil, err
+			return err
 		}
 		if p.attach != nil && p.filling.Base.Packets >= p.end {
-			return nil, errEnough
+			return errEnough
 		}
 		return p.nextSlab(ctx)
 	})
@@ -134,37 +142,45 @@ func (p *producer) readPass(ctx context.Context, t *tally, from uint64) error {
 	return cmp.Or(err, p.publish(t))
 }
 
-// nextSlab returns an empty slab, or nil if the rest of the reading is only measured.
-func (p *producer) nextSlab(ctx context.Context) (s *slab.Slab, err error) {
+// nextSlab gives p.filling an empty slab, or none if the rest of the reading is only measured.
+func (p *producer) nextSlab(ctx context.Context) (err error) {
 	if !p.outOfSlabs {
-		if s, err = p.store.Grow(p.slabSize); !errors.Is(err, slab.ErrFull) {
-			p.filling.Slab = s
-			return s, err
+		if p.filling.Slab, err = p.store.Grow(p.slabSize); !errors.Is(err, slab.ErrFull) {
+			return err
 		}
-		p.outOfSlabs, p.holders = true, make([]atomic.Int32, len(p.segments))
-		for i := range p.segments {
-			p.segments[i].Slab.Refilled = true
-			p.holders[i].Store(1) // until a run says how many threads it has
-		}
-		if !isPipe(p.collector.source) {
-			return nil, nil
+		p.beginRefilling(1) // until a run says how many threads it has
+		if !IsPipe(p.collector.source) {
+			return nil
 		}
 	}
 	oldest := p.published.Load() % uint64(len(p.segments))
 	for p.holders[oldest].Load() > 0 {
-		if waiting := p.waiting; waiting != nil {
-			p.waiting = nil
-			close(waiting)
-		}
+		p.signalWaiting()
 		select {
 		case <-p.released:
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
 	p.filling.Slab = p.segments[oldest].Slab
 	p.filling.Slab.Reset()
-	return p.filling.Slab, nil
+	return nil
+}
+
+// beginRefilling is called when the store has no more slabs. Each then has that many holders.
+func (p *producer) beginRefilling(holders int32) {
+	p.outOfSlabs, p.holders = true, make([]atomic.Int32, len(p.segments))
+	for i := range p.segments {
+		p.segments[i].Slab.Refilled = true
+		p.holders[i].Store(holders)
+	}
+}
+
+func (p *producer) signalWaiting() {
+	if waiting := p.waiting; waiting != nil {
+		p.waiting = nil
+		close(waiting)
+	}
 }
 
 // publish hands over the slab being filled, if there is one.
@@ -200,6 +216,8 @@ func (p *producer) Segment(n uint64, into *Segment) Status {
 		return Ready
 	case ended:
 		return Ended
+	case p.unbuffered != nil:
+		p.unbuffered.publishEarly()
 	}
 	return Pending
 }

@@ -50,23 +50,63 @@ func Nap(ns int64) {
 	_ = unix.Nanosleep(&pause, nil) // a signal only makes it shorter
 }
 
-// A RealClock is the monotonic clock. It sleeps, then spins.
+// A RealClock is the monotonic clock, less the time for which it was frozen. It sleeps,
+// then spins. Any goroutine may use it.
 type RealClock struct {
 	Start time.Time // must have a monotonic reading
 	Stop  *Stop
+	// state has the frozen bit, and above it the time at which it stands if that is set,
+	// and else how far it is behind.
+	state atomic.Int64
 }
 
+const frozen = 1
+
 // Now implements Clock.
-func (c *RealClock) Now() int64 { return int64(time.Since(c.Start)) }
+func (c *RealClock) Now() int64 {
+	state := c.state.Load()
+	if state&frozen != 0 {
+		return state >> 1
+	}
+	return int64(time.Since(c.Start)) - state>>1
+}
+
+// Freeze makes the clock stand still, until Thaw is called or a wait finds the run stopped.
+func (c *RealClock) Freeze() {
+	if state := c.state.Load(); state&frozen == 0 {
+		c.state.CompareAndSwap(state, c.Now()<<1|frozen)
+	}
+}
+
+// Thaw lets it go on from where it stood.
+func (c *RealClock) Thaw() {
+	if state := c.state.Load(); state&frozen != 0 {
+		c.state.CompareAndSwap(state, (int64(time.Since(c.Start))-state>>1)<<1)
+	}
+}
+
+// Frozen is how long it has stood still in all.
+func (c *RealClock) Frozen() time.Duration {
+	state := c.state.Load()
+	if state&frozen != 0 {
+		return time.Since(c.Start) - time.Duration(state>>1)
+	}
+	return time.Duration(state >> 1)
+}
 
 // WaitUntil implements Clock.
 func (c *RealClock) WaitUntil(at int64) int64 {
 	for {
 		now := c.Now()
-		if now >= at || c.Stop.IsSet() {
+		switch {
+		case now >= at:
 			return now
-		}
-		if at-now > spin {
+		case c.Stop.IsSet():
+			c.Thaw()
+			return now
+		case c.state.Load()&frozen != 0:
+			c.Stop.sleep(int64(time.Millisecond))
+		case at-now > spin:
 			c.Stop.sleep(at - now - spin)
 		}
 	}

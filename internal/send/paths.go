@@ -11,8 +11,10 @@ import (
 
 // A Path is where the packets that refer to it go.
 type Path struct {
-	// Flow.Src is the captured source, and invalid unless that is kept.
+	// Flow.Src is the captured source or what a rule makes of it, and invalid unless that is kept.
 	frame.Flow
+	// Source numbers the captured sources that are kept, from 1. Each has its own sockets.
+	Source int
 	// Hop is the interface by which they leave and the neighbour there, where those are known.
 	Hop route.Hop
 	// NeedsNeighbour says that the kernel must learn the hop's MAC address to send them.

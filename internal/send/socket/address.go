@@ -15,14 +15,12 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send"
 )
 
-// Paths fall into classes, each with its socket: by address family, and by
-// whether they are pinned to an interface.
-const classes = 4
-
+// Paths fall into classes, each with its socket: by their source if that is kept,
+// by address family, and by whether they are pinned to an interface.
 func class(path *send.Path) int {
-	class := 0
+	class := 4 * path.Source
 	if path.Dst.Addr().Is6() {
-		class = 2
+		class += 2
 	}
 	if path.Pinned {
 		class++
@@ -73,6 +71,32 @@ func bind(fd int, dst, local netip.Addr, port int, via *route.Interface) error {
 		return fmt.Errorf("bind to %s: %w (choose another --src-port)", source, err)
 	case err != nil:
 		return fmt.Errorf("bind to %s: %w", source, err)
+	}
+	return nil
+}
+
+// bindSource gives a socket the source that its path keeps.
+func (b *Backend) bindSource(fd int, path *send.Path) error {
+	addr, port := path.Src.Addr(), path.Src.Port()
+	try := func() error { return unix.Bind(fd, sockaddr(netip.AddrPortFrom(addr, port), path.Hop.Interface)) }
+	err := try()
+	if errors.Is(err, unix.EADDRNOTAVAIL) {
+		level, option := unix.SOL_IP, unix.IP_TRANSPARENT
+		if addr.Is6() {
+			level, option = unix.SOL_IPV6, unix.IPV6_TRANSPARENT
+		}
+		if unix.SetsockoptInt(fd, level, option, 1) != nil {
+			return fmt.Errorf("%s is not this host's address, so sending from it needs CAP_NET_RAW: or map it to a local one, as in --bind %[1]s=ADDR", addr)
+		}
+		err = try()
+	}
+	if errors.Is(err, unix.EADDRINUSE) || errors.Is(err, unix.EACCES) {
+		b.notifyOnce("source port", fmt.Sprintf("cannot send from %s (%v), so that source and any like it get free ports", path.Src, err))
+		port = 0
+		err = try()
+	}
+	if err != nil {
+		return fmt.Errorf("bind to %s: %w", path.Src, err)
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ type message struct {
 
 type sender struct {
 	backend *Backend
-	sockets [classes]*socket
+	sockets []*socket // by class; nil where there is none yet
 	// sendmmsg is the system call, which tests replace to make it fail.
 	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
 	completed send.Totals
@@ -73,6 +73,9 @@ func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
 }
 
 func (s *sender) socketFor(path *send.Path) (_ *socket, err error) {
+	for class(path) >= len(s.sockets) {
+		s.sockets = append(s.sockets, nil)
+	}
 	slot := &s.sockets[class(path)]
 	if *slot == nil {
 		*slot, err = s.backend.open(path)
@@ -123,7 +126,7 @@ func (s *sender) compose(batch []*slab.Packet, socket *socket) int {
 		header.Name, header.Namelen = nil, 0
 		if !socket.connected {
 			path := s.backend.options.Paths.At(batch[0].Path)
-			if s.sockets[class(path)] != socket {
+			if class(path) != socket.class {
 				break
 			}
 			header.Name, header.Namelen = (*byte)(unsafe.Pointer(&message.to)), putSockaddr(&message.to, path)

@@ -43,6 +43,10 @@ type Backend struct {
 	options Options
 	senders []*sender
 
+	// kept has the sockets of the sources that are kept, by class. Threads share them, as each holds its port.
+	kept    map[int]socket
+	opening sync.Mutex // guards kept
+
 	mu    sync.Mutex
 	files []int
 	said  map[string]bool // the topics of notices
@@ -51,7 +55,7 @@ type Backend struct {
 // Open makes the sockets for the paths known so far.
 func Open(options Options) (*Backend, error) {
 	options.NoGSO = options.NoGSO || options.Shaped
-	b := &Backend{options: options, said: map[string]bool{}}
+	b := &Backend{options: options, kept: map[int]socket{}, said: map[string]bool{}}
 	if !options.NoGSO && !HaveGSO() {
 		b.options.NoGSO = true
 		b.notifyOnce("gso", "GSO is off: this kernel lacks it (it came with Linux 4.18)")
@@ -151,7 +155,7 @@ func (b *Backend) notifyOnce(topic, text string) {
 
 // A socket serves the paths of one class.
 type socket struct {
-	fd        int
+	fd, class int
 	connected bool // to the only path, which saves a route lookup for each message
 	// usualBuffer is 0 unless the buffer has been made smaller than that.
 	usualBuffer int
@@ -173,14 +177,21 @@ type option struct {
 // open makes a socket for all paths of path's class.
 func (b *Backend) open(path *send.Path) (*socket, error) {
 	dst, o := path.Dst.Addr(), &b.options
+	b.opening.Lock()
+	defer b.opening.Unlock()
+	if shared, exists := b.kept[class(path)]; exists {
+		return &shared, nil
+	}
 	fd, err := unix.Socket(family(dst), unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
+	if errors.Is(err, unix.EMFILE) && path.Source > 0 {
+		return nil, fmt.Errorf("open a socket for each of over %d sources: %w (raise `ulimit -Hn`, or choose some with --match)", len(b.kept), err)
+	} else if err != nil {
 		return nil, fmt.Errorf("open a socket for %s: %w", dst, err)
 	}
 	b.mu.Lock()
 	b.files = append(b.files, fd)
 	b.mu.Unlock()
-	for _, option := range b.socketOptions(dst) {
+	for _, option := range b.socketOptions(path) {
 		if err := unix.SetsockoptInt(fd, option.level, option.number, option.value); err != nil {
 			return nil, fmt.Errorf("set %s on a socket: %w", option.name, err)
 		}
@@ -191,19 +202,27 @@ func (b *Backend) open(path *send.Path) (*socket, error) {
 			return nil, fmt.Errorf("bind a socket to %s: %w (before Linux 5.7 this needs CAP_NET_RAW)", o.Interface.Name, err)
 		}
 	}
-	if err := bind(fd, dst, o.Bind, o.SourcePort, o.Interface); err != nil {
+	if path.Source > 0 {
+		err = b.bindSource(fd, path)
+	} else {
+		err = bind(fd, dst, o.Bind, o.SourcePort, o.Interface)
+	}
+	if err != nil {
 		return nil, err
 	}
-	s := &socket{fd: fd, connected: o.Paths.Len() == 1 && !o.Growing}
+	s := &socket{fd: fd, class: class(path), connected: o.Paths.Len() == 1 && !o.Growing}
 	if s.connected {
 		if err := unix.Connect(fd, sockaddr(path.Dst, path.Hop.Interface)); err != nil {
 			return nil, fmt.Errorf("send to %s: %w", path.Dst, err)
 		}
 	}
+	if path.Source > 0 {
+		b.kept[s.class] = *s
+	}
 	return s, nil
 }
 
-func (b *Backend) socketOptions(dst netip.Addr) []option {
+func (b *Backend) socketOptions(path *send.Path) []option {
 	o := &b.options
 	ttl := o.TTL
 	if ttl == 0 {
@@ -216,7 +235,7 @@ func (b *Backend) socketOptions(dst netip.Addr) []option {
 		{"IP_TOS", unix.SOL_IP, unix.IP_TOS, o.TOS},
 		{"SO_BROADCAST", unix.SOL_SOCKET, unix.SO_BROADCAST, 1},
 	}
-	if dst.Is6() {
+	if path.Dst.Addr().Is6() {
 		options = []option{
 			{"IPV6_RECVERR", unix.SOL_IPV6, unix.IPV6_RECVERR, 1},
 			{"IPV6_MULTICAST_HOPS", unix.SOL_IPV6, unix.IPV6_MULTICAST_HOPS, ttl},
@@ -224,7 +243,7 @@ func (b *Backend) socketOptions(dst netip.Addr) []option {
 			{"IPV6_V6ONLY", unix.SOL_IPV6, unix.IPV6_V6ONLY, 1},
 		}
 	}
-	if o.SourcePort != 0 { // threads and classes share it
+	if o.SourcePort != 0 && path.Source == 0 { // threads and classes share it
 		options = append(options, option{"SO_REUSEPORT", unix.SOL_SOCKET, unix.SO_REUSEPORT, 1})
 	}
 	return options

@@ -1,0 +1,138 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+func TestLoopGap(t *testing.T) {
+	const count, gap, ms = 300, time.Second, time.Millisecond
+	datagrams := dealt(count, 8000, 2) // 1 ms apart
+	for name, c := range map[string]struct {
+		run        Run
+		step, pass time.Duration
+	}{
+		"captured times": {Run{Speed: 1}, ms, (count-1)*ms + gap},
+		"twice as fast":  {Run{Speed: 2}, ms / 2, (count-1)*ms/2 + gap},
+		"packets":        {Run{PPS: 500}, 2 * ms, count*2*ms + gap},
+		"bits":           {Run{Mbps: 64}, ms, count*ms + gap},
+		"flat out":       {Run{}, 0, gap},
+	} {
+		t.Run(name, func(t *testing.T) {
+			forStorage(t, func(t *testing.T, config Config) {
+				config.LoopGap, c.run.Repeat = gap, 9
+				played, stats := written(t, datagrams, config, c.run)
+				sameInOrder(t, played, slices.Repeat(datagrams, 9))
+				for i, d := range played {
+					if want := time.Duration(i/count)*c.pass + time.Duration(i%count)*c.step; d.Time.Sub(epoch) != want {
+						t.Fatalf("packet %d is at %v, want %v", i, d.Time.Sub(epoch), want)
+					}
+				}
+				if want := 9*c.pass - gap; stats.Elapsed != want || stats.FellShort() {
+					t.Errorf("the run took %v, want %v; %+v", stats.Elapsed, want, stats)
+				}
+			})
+		})
+	}
+}
+
+func TestPauseHaltsTheRunAndMovesItsSchedule(t *testing.T) {
+	const count, halt = 5000, 100 * time.Millisecond
+	for name, run := range map[string]Run{"flat out": {}, "paced": {PPS: 20_000}} {
+		for _, stopWhilePaused := range []bool{false, true} {
+			player := open(t, &list{datagrams: dealt(count, 100, 1)}, Config{})
+			log, pause, paused := queued(player), make(chan bool), make(chan bool)
+			ctx, cancel := context.WithCancel(t.Context())
+			log.after = func(sent int) error {
+				if sent == 1 {
+					pause <- true
+					pause <- true // so the first has been acted on
+					close(paused)
+				}
+				return nil
+			}
+			go func() {
+				<-paused
+				for player.SoFar().Paused < halt {
+					time.Sleep(time.Millisecond)
+				}
+				if sent, _ := player.Progress(); sent == count {
+					t.Errorf("%s: all was sent during the pause", name)
+				}
+				if stopWhilePaused {
+					cancel()
+				} else {
+					pause <- false
+				}
+			}()
+			run.Pause = pause
+			stats, err := player.Run(ctx, run)
+			whole := time.Since(stats.Start)
+			cancel()
+			if errors.Is(err, context.Canceled) != stopWhilePaused || (stats.Packets < count) != stopWhilePaused || stats.Paused < halt || stats.Elapsed > whole-halt {
+				t.Errorf("%s: after %v: %v, %+v", name, whole, err, stats)
+			}
+		}
+	}
+}
+
+// A slowPipe gives a datagram only when the one before it has been sent.
+type slowPipe struct {
+	list
+	sent chan struct{}
+}
+
+func (p *slowPipe) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
+	return p.list.Read(ctx, func(d *pcap.Datagram) error {
+		if err := yield(d); err != nil {
+			return err
+		}
+		select {
+		case <-p.sent:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+}
+
+func TestUnbufferedSendsEachPacketAsItComes(t *testing.T) {
+	want := dealt(200, 1000, 3)
+	for _, threads := range []int{1, 2} {
+		pipe := &slowPipe{list{datagrams: want, pipe: true}, make(chan struct{}, 1)}
+		player := open(t, pipe, Config{Unbuffered: true, UseDestination: true, Threads: threads})
+		log := queued(player)
+		log.after = func(int) error { pipe.sent <- struct{}{}; return nil }
+		stats, err := player.Run(t.Context(), Run{})
+		testenv.Must(t, err)
+		if sameInOrder(t, log.sent, want); stats.Underruns > 0 {
+			t.Errorf("%+v", stats)
+		}
+	}
+}
+
+func TestUnbufferedPipeThatIsFastEmptyBrokenOrNeverPlayed(t *testing.T) {
+	want, config := dealt(3000, 8000, 3), Config{Unbuffered: true, UseDestination: true, Threads: 2}
+	player := open(t, &list{datagrams: want, pipe: true, err: errors.New("damage")}, config)
+	log := queued(player)
+	if _, err := player.Run(t.Context(), Run{}); err == nil || err.Error() != "damage" {
+		t.Errorf("the error is %v", err)
+	}
+	sameForEachDestination(t, log.sent, want)
+
+	if _, err := Open(t.Context(), &list{pipe: true}, config); !errors.As(err, new(*EmptyError)) {
+		t.Errorf("the error is %v", err)
+	}
+	if _, err := open(t, &list{datagrams: want, pipe: true}, config).Run(t.Context(), Run{Repeat: 2}); err == nil {
+		t.Error("a pipe gave two passes")
+	}
+	if open(t, &list{datagrams: want}, config).Contents().Streamed {
+		t.Error("a file is streamed")
+	}
+}
