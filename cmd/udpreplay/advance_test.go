@@ -2,11 +2,13 @@ package main
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -66,13 +68,56 @@ func TestTsharkSeesOneUnbrokenRTPStream(t *testing.T) {
 	}
 }
 
+func TestDecodersFindNoSeamInMPEGTS(t *testing.T) {
+	ffmpeg, tshark := testenv.Program(t, "ffmpeg", "ffmpeg"), testenv.Program(t, "tshark", "tshark")
+	file := filepath.Join(t.TempDir(), "video.ts")
+	testenv.Run(t, exec.Command(ffmpeg, append(strings.Fields(
+		"-v error -f lavfi -i testsrc=size=160x120:rate=25:duration=1.2 -f lavfi -i sine=sample_rate=48000:duration=1.2 -c:v mpeg2video -bf 2 -c:a mp2"), file)...)).Expect(0)
+	video, err := os.ReadFile(file)
+	testenv.Must(t, err)
+	complaint := regexp.MustCompile(`.*(\[(warning|error)\]|Continuity check failed|timestamp discontinuity).*`)
+	for _, protocol := range []string{"mp2t", "rtp"} {
+		var capture []pcap.Datagram
+		var header []byte
+		for cells := range slices.Chunk(video, 7*188) {
+			if n := len(capture); protocol == "rtp" {
+				header = binary.BigEndian.AppendUint64([]byte{0x80, 33, 0, byte(n)}, uint64(90*n)<<32|7)
+			}
+			d := capgen.Nth(len(capture), nil)
+			d.Payload = slices.Concat(header, cells)
+			capture = append(capture, d)
+		}
+		complaints := func(flags ...string) (fromFFmpeg, fromTshark string) {
+			path := writeTenPasses(t, capture, flags...)
+			var looped []byte
+			for _, payload := range payloadsInFile(t, path) {
+				looped = append(looped, payload[len(header):]...)
+			}
+			testenv.Must(t, os.WriteFile(file, looped, 0o644))
+			// ffmpeg works around a seam, and mentions that only in its debugging output.
+			log := testenv.Run(t, exec.Command(ffmpeg, "-v", "level+debug", "-i", file, "-fps_mode", "passthrough", "-f", "null", "-")).Expect(0).Stderr
+			return strings.Join(complaint.FindAllString(log, 12), "\n"),
+				testenv.Run(t, exec.Command(tshark, "-r", path, "-d", "udp.port==8888,"+protocol, "-Y", "mp2t.cc.drop || !mp2t")).Expect(0).Stdout
+		}
+		if fromFFmpeg, fromTshark := complaints("--advance", "mpegts"); fromFFmpeg+fromTshark != "" {
+			t.Errorf("%s: ffmpeg says\n%s\nand tshark\n%s", protocol, fromFFmpeg, fromTshark)
+		}
+		if fromFFmpeg, fromTshark := complaints(); !strings.Contains(fromFFmpeg, "timestamp discontinuity") || fromTshark == "" {
+			t.Errorf("%s: without --advance both should complain, but ffmpeg says %q and tshark %q", protocol, fromFFmpeg, fromTshark)
+		}
+	}
+}
+
 func TestAdvanceWritesWhatALiveSenderWould(t *testing.T) {
 	for rule, sender := range map[string]streamgen.Sender{
-		"spead":           streamgen.SPEAD{Engines: 2, Groups: 4, PacketsPerHeap: 3, ItemsOnce: true, Start: true, Stop: true},
-		"vdif":            streamgen.VDIF{Threads: 3, FPS: 25, FirstFrame: 20, VTP: true},
-		"codif":           streamgen.CODIF{Threads: 2, Frames: 30},
-		"psr:attoseconds": streamgen.PSR{Blocks: 2, Interval: 3e17},
-		"u32le@13":        streamgen.Counter{Offset: 13, Width: 4, LittleEndian: true, Stride: 5},
+		"spead":                   streamgen.SPEAD{Engines: 2, Groups: 4, PacketsPerHeap: 3, ItemsOnce: true, Start: true, Stop: true},
+		"vdif":                    streamgen.VDIF{Threads: 3, FPS: 25, FirstFrame: 20, VTP: true},
+		"codif":                   streamgen.CODIF{Threads: 2, Frames: 30},
+		"psr:attoseconds":         streamgen.PSR{Blocks: 2, Interval: 3e17},
+		"mpegts":                  streamgen.MPEGTS{InRTP: true},
+		"vita49":                  streamgen.VITA49{Streams: 2, ContextEvery: 4, Ticks: 3e11},
+		"u64be@10:count=u16be@18": streamgen.Messages{Counts: []uint16{1, 9, 0, 2}},
+		"u32le@13":                streamgen.Counter{Offset: 13, Width: 4, LittleEndian: true, Stride: 5},
 	} {
 		t.Run(rule, func(t *testing.T) {
 			expectLiveStream(t, payloadsInFile(t, writeTenPasses(t, sender.Datagrams(8), "--advance", rule)), sender.Datagrams(80))

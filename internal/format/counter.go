@@ -16,6 +16,7 @@ type counter struct {
 	field stream.Field
 	step  uint64       // what a pass adds; 0 to infer it
 	key   stream.Field // tells sources apart, unless its width is 0
+	end   int          // of the last field that is read
 	place string       // the field as it was written
 }
 
@@ -45,20 +46,25 @@ func parseCounter(text, options string) (_ stream.Format, err error) {
 			return nil, fmt.Errorf("step: %w", err)
 		}
 	}
-	err = stream.Options{"key": func(value string) (err error) {
-		if c.key, err = parseField(value); c.key.Offset < c.field.End() && c.field.Offset < c.key.End() {
-			return errors.New("it overlaps the counter")
+	other := func(field *stream.Field) func(string) error {
+		return func(value string) (err error) {
+			if *field, err = parseField(value); field.Offset < c.field.End() && c.field.Offset < field.End() {
+				return errors.New("it overlaps the counter")
+			}
+			return err
 		}
-		return err
-	}}.Parse(options)
+	}
+	var count stream.Field
+	err = stream.Options{"key": other(&c.key), "count": other(&count)}.Parse(options)
+	if c.end = max(c.field.End(), c.key.End(), count.End()); count.Width > 0 {
+		return messageCounter{c, count}, err
+	}
 	return c, err
 }
 
-func (c counter) end() int { return max(c.field.End(), c.key.End()) }
+func (c counter) String() string { return fmt.Sprintf("at least %d bytes long", c.end) }
 
-func (c counter) String() string { return fmt.Sprintf("at least %d bytes long", c.end()) }
-
-func (c counter) Recognises(payload []byte) bool { return len(payload) >= c.end() }
+func (c counter) Recognises(payload []byte) bool { return len(payload) >= c.end }
 
 func (c counter) Read(payload []byte) (stream.Header, bool) {
 	if !c.Recognises(payload) {
@@ -127,10 +133,10 @@ func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			wild += f.Wild()
 		}
 		packets += s.Counts().Packets + wild
-		fault := ""
+		fault, cure := "", ""
 		switch {
 		case wild > s.Distinct/8 || s.Distinct > 1 && !s.Steady():
-			fault = "moves in uneven steps"
+			fault, cure = "moves in uneven steps", "; if it numbers messages, name the field that says how many a packet has: "+p.rule.place+":count=u16be@OFFSET"
 		case s.Distinct == 1:
 			fault = "never changes"
 		case 4*s.Counts().Reordered > 3*(s.Distinct-1):
@@ -144,8 +150,8 @@ func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			continue
 		}
 		strays += s.Counts().Packets + wild
-		complaint = fmt.Errorf("%s: the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP",
-			p.table.Name(&s), fault, p.rule.place)
+		complaint = fmt.Errorf("%s: the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s",
+			p.table.Name(&s), fault, p.rule.place, cure)
 	}
 	if 4*strays > packets {
 		return nil, complaint

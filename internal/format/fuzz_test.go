@@ -20,6 +20,11 @@ var senders = []struct {
 	{"psr:attoseconds", streamgen.PSR{Blocks: 2, DataSize: 8}},
 	{"rtp", streamgen.RTP{Sources: 2, DataSize: 8}},
 	{"u64be@0", streamgen.Counter{Groups: 2, DataSize: 8}},
+	{"mpegts", streamgen.MPEGTS{}},
+	{"mpegts", streamgen.MPEGTS{InRTP: true}},
+	{"vita49", streamgen.VITA49{Streams: 2, Class: true, ContextEvery: 2}},
+	{"vita49:rate=1000", streamgen.VITA49{Rate: 1000, Ticks: 300}},
+	{messageRule, streamgen.Messages{Counts: []uint16{2, 0, 5}}},
 }
 
 // A fuzzed capture is records of a byte that picks the ports, a length and a payload.
@@ -63,7 +68,7 @@ func FuzzCapture(f *testing.F) {
 }
 
 func FuzzParseRule(f *testing.F) {
-	for _, text := range []string{"spead:item=0x1601,step=1", "vdif:fps=9", "codif:frames=1,period=2", "psr:attoseconds", "u24le@12+100"} {
+	for _, text := range []string{"spead:item=0x1601,step=1", "vdif:fps=9", "codif:frames=1,period=2", "psr:attoseconds", "u24le@12+100", "vita49:rate=5", messageRule} {
 		f.Add(text)
 	}
 	capture := streamgen.VDIF{}.Datagrams(3)

@@ -59,6 +59,18 @@ func (rtp) Recognises(payload []byte) bool {
 	return !isRTCP && len(payload) >= rtpHeaderSize+4*int(payload[0]&15)
 }
 
+// rtpBody leaves out the header, its extension and any padding. In a malformed packet, end is before start.
+func rtpBody(payload []byte) (start, end int) {
+	start, end = rtpHeaderSize+4*int(payload[0]&15), len(payload)
+	if extended := payload[0]&0x10 != 0; extended && len(payload) >= start+4 {
+		start += 4 + 4*int(binary.BigEndian.Uint16(payload[start+2:]))
+	}
+	if padded := payload[0]&0x20 != 0; padded {
+		end -= int(payload[len(payload)-1])
+	}
+	return start, end
+}
+
 func (r rtp) Read(payload []byte) (stream.Header, bool) {
 	if !r.Recognises(payload) {
 		return stream.Header{}, false

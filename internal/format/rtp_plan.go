@@ -1,7 +1,6 @@
 package format
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
@@ -26,6 +25,8 @@ type rtpPlanner struct {
 	numbers, times *stream.Table
 	tallies        []rtpTally // by substream
 	first, last    int64      // captured times, in Unix ns
+	// given is nil unless the payloads' own format sets the time of a pass, in the ticks of RTP.
+	given *stream.Clock
 }
 
 type rtpTally struct {
@@ -41,7 +42,9 @@ type rtpSource struct {
 	measured float64 // ns a tick, by the captured times; 0 if they do not show it
 }
 
-func (r rtp) NewPlanner() stream.RulePlanner {
+func (r rtp) NewPlanner() stream.RulePlanner { return r.newPlanner() }
+
+func (r rtp) newPlanner() *rtpPlanner {
 	return &rtpPlanner{rule: r, numbers: stream.NewTable(r.Numbering()), times: stream.NewTable(stream.Numbering{})}
 }
 
@@ -59,21 +62,10 @@ func (p *rtpPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 		if f.Index == len(p.tallies) {
 			p.tallies = append(p.tallies, rtpTally{payloadType: d.Payload[1] & 0x7f})
 		}
-		p.tallies[f.Index].octets += rtpOctets(d.Payload)
+		start, end := rtpBody(d.Payload)
+		p.tallies[f.Index].octets += uint64(max(end-start, 0))
 	}
 	return true
-}
-
-// rtpOctets leaves out the header, its extension and any padding.
-func rtpOctets(payload []byte) uint64 {
-	overhead := rtpHeaderSize + 4*int(payload[0]&15)
-	if extended := payload[0]&0x10 != 0; extended && len(payload) >= overhead+4 {
-		overhead += 4 + 4*int(binary.BigEndian.Uint16(payload[overhead+2:]))
-	}
-	if padded := payload[0]&0x20 != 0; padded {
-		overhead += int(payload[len(payload)-1])
-	}
-	return uint64(max(len(payload)-overhead, 0))
 }
 
 func (p *rtpPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
@@ -82,6 +74,12 @@ func (p *rtpPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		return nil, err
 	}
 	clock := p.shareTime(sources)
+	if p.given != nil {
+		clock = p.given
+		for i := range sources {
+			sources[i].ticks = clock.Ticks
+		}
+	}
 	seconds := clock.Measured / 1e9
 	if clock.Tick != nil {
 		seconds, _ = clock.Seconds(clock.Ticks).Float64()

@@ -27,7 +27,9 @@ var table = []struct {
 	{"spead", spead.Parse, spead.Generators},
 	{"codif", parseCODIF, []generate.Generator{codifGenerator}},
 	{"psr", parsePSR, []generate.Generator{psrGenerator}},
+	{"mpegts", parseMPEGTS, nil},
 	{"vdif", parseVDIF, []generate.Generator{vdifGenerator}},
+	{"vita49", parseVITA49, nil},
 	{"rtp", parseRTP, nil},
 }
 
