@@ -96,7 +96,7 @@ func TestDecodersFindNoSeamInMPEGTS(t *testing.T) {
 			testenv.Must(t, os.WriteFile(file, looped, 0o644))
 			// ffmpeg works around a seam, and mentions that only in its debugging output.
 			log := testenv.Run(t, exec.Command(ffmpeg, "-v", "level+debug", "-i", file, "-fps_mode", "passthrough", "-f", "null", "-")).Expect(0).Stderr
-			return strings.Join(complaint.FindAllString(log, 12), "\n"),
+			return strings.Join(complaint.FindAllString(log, -1), "\n"),
 				testenv.Run(t, exec.Command(tshark, "-r", path, "-d", "udp.port==8888,"+protocol, "-Y", "mp2t.cc.drop || !mp2t")).Expect(0).Stdout
 		}
 		if fromFFmpeg, fromTshark := complaints("--advance", "mpegts"); fromFFmpeg+fromTshark != "" {
