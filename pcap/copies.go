@@ -48,7 +48,7 @@ type copyFinder struct {
 	evidence                 int // 1 for an original with copies, 2 if those are from another point
 }
 
-func (f *copyFinder) isCopy(d *Datagram, id uint32, point capturePoint, now time.Time) bool {
+func (f *copyFinder) isCopy(d *Datagram, id uint32, checksum uint16, point capturePoint, now time.Time) bool {
 	if f.new == nil {
 		f.new = make(map[uint64]sighting, sampleDatagrams)
 	} else if len(f.new) == generationSize {
@@ -60,9 +60,10 @@ func (f *copyFinder) isCopy(d *Datagram, id uint32, point capturePoint, now time
 	type identity struct {
 		src, dst netip.AddrPort
 		id       uint32
+		checksum uint16
 		payload  uint64
 	}
-	key := maphash.Comparable(f.seed, identity{d.Src, d.Dst, id, maphash.Bytes(f.seed, d.Payload)})
+	key := maphash.Comparable(f.seed, identity{d.Src, d.Dst, id, checksum, maphash.Bytes(f.seed, d.Payload)})
 	seen, known := f.new[key]
 	if !known {
 		seen, known = f.old[key]

@@ -104,3 +104,23 @@ func TestDoubledFragmentsAreNoLoss(t *testing.T) {
 		read(t, packets(f.a, f.a, f.b, f.b, f.c, f.c, other.a, other.b)).expect(t, f.want, counts{"duplicate_fragments": 3, "incomplete_fragments": 2})
 	})
 }
+
+func TestHeadersAloneMakeNoFalseCopies(t *testing.T) {
+	const size, sll2Interface = 40, 7
+	for name, c := range map[string]struct{ interfaces, copies, checksums int }{"sll": {1, 1, 1}, "sll2": {3, 2, 6}} {
+		link := linkNamed(name)
+		var records []capgen.Record
+		for i, d := range capgen.Numbered(6, size) {
+			d = asIPv6(d)
+			for again := range c.copies {
+				frame := link.Wrap(capgen.Packet(&d))
+				frame[sll2Interface] += byte(i%c.interfaces + 10*again)
+				frame[len(frame)-size-1] = byte(i % c.checksums)
+				records = append(records, capgen.Record{Time: capgen.Start, Frame: frame[:len(frame)-size], Lost: size})
+			}
+		}
+		if got := readWith(t, pcap.Options{Pad: true, Dedup: true}, capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)); len(got.datagrams) != 6 {
+			t.Errorf("%s: %d datagrams stay, want 6", name, len(got.datagrams))
+		}
+	}
+}

@@ -68,13 +68,19 @@ func (r *reader) decodeFrame(link linkType, frame []byte, o *origin) error {
 }
 
 func (r *reader) decodeAggregate(data []byte, o *origin) error {
+	var cutBefore uint64
 	for data != nil {
 		var frame []byte
+		cutBefore = r.skipped[cutBySnaplen]
 		frame, data = nextSubframe(data)
 		each := *o
 		if err := r.decodeFrame(linkSNAP, frame, &each); err != nil {
 			return err
 		}
+	}
+	if o.short == cutBySnaplen && r.skipped[cutBySnaplen] == cutBefore { // more may have followed
+		r.packet = ipPacket{}
+		return r.reject(tooShort, o)
 	}
 	return nil
 }
@@ -115,7 +121,7 @@ func (r *reader) decodeUDP(link linkType, header []byte, o *origin) error {
 	if why = r.windowExcludes(r.now); why == accepted && !r.filter.Passes(d.Src, d.Dst, true) {
 		why = notMatched
 	}
-	if why == accepted && r.seeksCopies && r.copies.isCopy(d, p.id, r.capturePoint(link, header), r.now) && r.options.Dedup {
+	if why == accepted && r.seeksCopies && r.isCopy(link, header, isCut) && r.options.Dedup {
 		why = duplicate
 	}
 	if why != accepted {
@@ -127,12 +133,17 @@ func (r *reader) decodeUDP(link linkType, header []byte, o *origin) error {
 	return r.deliver()
 }
 
-func (r *reader) capturePoint(link linkType, header []byte) capturePoint {
+// isCopy judges r.datagram, which had that link header.
+func (r *reader) isCopy(link linkType, header []byte, isCut bool) bool {
 	point := capturePoint{port: r.port, ttl: r.packet.ttl, ambiguous: link == linkSLL || link == linkNFLOG || link == linkPKTAP}
 	if link == linkEthernet || link == linkSLL || link == linkSLL2 {
 		point.header = maphash.Bytes(r.copies.seed, header)
 	}
-	return point
+	var checksum uint16
+	if isCut && r.packet.id == 0 { // then little else tells datagrams apart, and nothing proves a copy at the same point
+		checksum, point.ambiguous = be.Uint16(r.packet.data[6:]), false
+	}
+	return r.copies.isCopy(&r.datagram, r.packet.id, checksum, point, r.now)
 }
 
 // reject counts r.packet, as far as it was decoded. It returns nil, as reading goes on.

@@ -84,6 +84,8 @@ func TestNestedTunnels(t *testing.T) {
 	}
 	read(t, packets(packet)).expect(t, want, nil)
 	read(t, packets(capgen.Outer4.Packet(capgen.InGRE(packet)))).expect(t, nil, counts{"too_many_tunnels": 1})
+	labelled := append([]byte{0, 0, 0x88, 0x47, 0, 1, 1, 64}, capgen.Packet(&want[0])...)
+	read(t, packets(capgen.Outer4.Packet(labelled))).expect(t, want, nil)
 	read(t, packets(capgen.Outer4.Packet([]byte{0x30, 1, 0x88, 0x0b}))).expect(t, nil, counts{"not_udp": 1}) // PPTP
 }
 
@@ -95,6 +97,15 @@ func TestWiFi(t *testing.T) {
 	}
 	several := capgen.WiFi{QoS: true}.Frame(list...)
 	read(t, frames(capgen.LinkWiFi, append(several, 1, 2, 3, 4))).expect(t, want, nil)
+	firstEnd := 26 + 14 + 8 + len(list[0])
+	for _, kept := range []int{firstEnd, firstEnd + 10, firstEnd + 40} {
+		cut := capgen.Record{Time: capgen.Start, Frame: several[:kept], Lost: len(several) - kept}
+		read(t, capgen.Pcap{Link: capgen.LinkWiFi}.Bytes(cut)).expect(t, want[:1], counts{"cut_by_snaplen": 1})
+	}
+	for addresses := range byte(3) {
+		meshControl := append([]byte{addresses, 31}, make([]byte, 4+6*addresses)...)
+		read(t, frames(capgen.LinkWiFi, slices.Insert(capgen.WiFi{QoS: true, FourAddresses: true}.Frame(list[0]), 32, meshControl...))).expect(t, want[:1], nil)
+	}
 	decrypted := capgen.WiFi{Protected: true}.Frame(list[0])
 	const control, flags, body = 0, 1, 24
 	read(t, frames(capgen.LinkWiFi, decrypted, patched(decrypted, body, 1, 2, 3, 4, 5), patched(decrypted, control, 0x80), []byte{0xd4, 0},

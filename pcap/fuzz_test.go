@@ -97,6 +97,7 @@ func FuzzDecoder(f *testing.F) {
 func FuzzReassembly(f *testing.F) {
 	const stepSize, unit, units, wild = 3, 8, 12, 0x80
 	f.Add([]byte{0, 0, 5, 0, 6, 5, 1, 11, 0, 2, 3, 3, 1, 0, 10, 0x81, 200, 9, 0xc2, 0, 16, 0x82, 2, 7})
+	f.Add([]byte("00010020011A2700002112X01011A2200270"))
 	datagrams := capgen.Numbered(4, units*unit-8-3)
 	datagrams[2], datagrams[3] = asIPv6(datagrams[2]), asIPv6(datagrams[3])
 	f.Fuzz(func(t *testing.T, script []byte) {
@@ -137,7 +138,7 @@ func FuzzReassembly(f *testing.F) {
 			t.Fatalf("%d packets gave %d datagrams and %+v", len(list), len(got.datagrams), got.Skipped)
 		}
 		got.datagrams = slices.DeleteFunc(got.datagrams, func(d pcap.Datagram) bool { return d.Src.Port() != datagrams[0].Src.Port() })
-		got.Skipped = nil
+		got.Skipped, got.Warnings = nil, nil // a datagram that is completed twice is rightly warned of
 		got.expect(t, want, nil)
 	})
 }

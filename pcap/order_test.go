@@ -133,3 +133,16 @@ func TestFromAndUntil(t *testing.T) {
 	broken := fragment(capgen.Numbered(1, 121)[0], 1)
 	readWith(t, pcap.Options{From: pcap.TimeBound{Offset: 1}}, packets(broken.a), plain(d[1:3])).expect(t, d[1:3], counts{"before_from": 1})
 }
+
+func TestTimeOfDayInALongCapture(t *testing.T) {
+	d := capgen.Numbered(23, 8)
+	for i := range d {
+		d[i].Time = time.Date(2026, 3, 1, 8+i, 0, 0, 0, time.UTC)
+	}
+	at := func(hour int) pcap.TimeBound {
+		return pcap.TimeBound{Time: time.Date(0, 1, 1, hour, 30, 0, 0, time.UTC)}
+	}
+	readWith(t, pcap.Options{From: at(21), Until: at(5)}, plain(d)).expect(t, d[14:22], counts{"before_from": 14, "after_until": 1})
+	readWith(t, pcap.Options{From: at(7), Until: at(9)}, plain(d)).expect(t, d[:2], counts{"after_until": 21})
+	readWith(t, pcap.Options{From: pcap.TimeBound{Offset: 3 * time.Hour}, Until: at(9)}, plain(d)).expect(t, nil, counts{"before_from": 3, "after_until": 20})
+}

@@ -45,7 +45,12 @@ func openTunnel(protocol layers.IPProtocol, data []byte) (innerFrame, reason) {
 	}
 	link, known := linkOfEtherType(kind)
 	switch {
-	case flags&(hasRouting|version) != 0 || !known && kind != erspan && kind != erspanIII:
+	case flags&(hasRouting|version) != 0:
+		return innerFrame{}, notUDP
+	case kind == layers.EthernetTypeMPLSUnicast || kind == layers.EthernetTypeMPLSMulticast:
+		packet, why := unwrapHeader(data, 2, size)
+		return innerFrame{link: linkRaw, frame: packet}, why
+	case !known && kind != erspan && kind != erspanIII:
 		return innerFrame{}, notUDP
 	case len(data) < size:
 		return innerFrame{}, tooShort

@@ -38,6 +38,12 @@ func unwrapWiFi(frame []byte) ([]byte, reason) {
 			return unwrapSNAP(after(frame, start+body))
 		}
 	}
+	// In a mesh, a control field comes first. Its first byte says how many more addresses it has.
+	if frame[0]&hasQoS != 0 && len(frame) > size && frame[size] <= 2 {
+		if snap := after(frame, size+6+6*int(frame[size])); beginsLikeSNAP(snap) {
+			return unwrapSNAP(snap)
+		}
+	}
 	if frame[1]&isProtected != 0 {
 		return nil, encrypted
 	}

@@ -7,7 +7,7 @@ type TimeBound struct {
 	// Offset counts from the first record that has a time. It applies if Time is zero.
 	Offset time.Duration
 	// Time is the moment itself. In the year 0, as time.Parse gives for "15:04:05", it is
-	// a time of day, on the day that brings it nearest to the capture's start.
+	// a time of day, from an hour before the capture's start to 23 hours after it.
 	Time time.Time
 }
 
@@ -25,7 +25,7 @@ func (b TimeBound) resolve(start time.Time) time.Time {
 	}
 	year, month, date := start.In(b.Time.Location()).Date()
 	at := b.Time.AddDate(year, int(month)-1, date-1)
-	return at.Add(start.Sub(at).Round(day))
+	return at.Add((start.Sub(at) + day/2 - time.Hour).Round(day))
 }
 
 // A window is the time from Options.From to Options.Until.
@@ -36,9 +36,6 @@ type window struct {
 
 func (w *window) resolve(options *Options, start time.Time) {
 	w.resolved, w.from, w.until = true, options.From.resolve(start), options.Until.resolve(start)
-	if options.Until.Time.Year() == 0 && !w.from.IsZero() && !w.until.After(w.from) {
-		w.until = w.until.AddDate(0, 0, 1)
-	}
 }
 
 // windowExcludes says why a packet of that time is left out, or else accepted.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -79,6 +80,37 @@ func TestPauseHaltsTheRunAndMovesItsSchedule(t *testing.T) {
 				t.Errorf("%s: after %v: %v, %+v", name, whole, err, stats)
 			}
 		}
+	}
+}
+
+func TestPauseInTheGapBetweenUnpacedPasses(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(5, 100, 1)}, Config{LoopGap: time.Hour})
+	queued(player)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	pause := make(chan bool)
+	go func() {
+		defer cancel()
+		for ctx.Err() == nil && player.SoFar().Packets < 5 {
+			time.Sleep(time.Millisecond)
+		}
+		for pause <- true; ctx.Err() == nil && player.SoFar().Paused == 0; {
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	if stats, _ := player.Run(ctx, Run{Repeat: 2, Pause: pause}); stats.Paused == 0 || stats.Packets != 5 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+func TestUnbufferedTellsOfARuleThatMatchedNothing(t *testing.T) {
+	rule, err := ParseMapping("192.0.2.9=127.0.0.3")
+	testenv.Must(t, err)
+	var said string
+	player := open(t, &list{datagrams: dealt(5, 100, 1), pipe: true}, Config{Unbuffered: true, SourceMap: []Mapping{rule}, Notify: func(text string) { said += text }})
+	queued(player)
+	_, err = player.Run(t.Context(), Run{})
+	if testenv.Must(t, err); !strings.Contains(said, "maps no source") {
+		t.Errorf("it said %q", said)
 	}
 }
 

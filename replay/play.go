@@ -85,6 +85,11 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		stats.Scheduled = 0 // it failed, which is not falling short
 		p.fail(err)
 	}
+	if p.feed.Unbuffered && err == nil {
+		if unused := p.router.CheckMap(); unused != nil { // too late to refuse it
+			p.config.Notify(unused.Error())
+		}
+	}
 	return stats, cmp.Or(err, ctx.Err())
 }
 

@@ -41,14 +41,11 @@ func (w *worker) holdUnpaced(limit int) (int, error) {
 		return limit, nil
 	}
 	if r.paused.Load() {
-		if err := w.settle(); err != nil {
-			return w.next, err
+		err := w.settle()
+		if err == nil {
+			r.waitWhilePaused()
 		}
-		for r.realClock.Freeze(); r.paused.Load() && !r.stop.IsSet(); {
-			pace.Nap(int64(time.Millisecond))
-		}
-		r.realClock.Thaw()
-		return w.next, nil
+		return w.next, err
 	}
 	if r.Schedule.LoopGap == 0 {
 		return limit, nil
@@ -59,10 +56,28 @@ func (w *worker) holdUnpaced(limit int) (int, error) {
 		if err := w.settle(); err != nil {
 			return w.next, err
 		}
-		r.clock.WaitUntil(min(r.clock.Now()+r.Schedule.LoopGap, w.deadline))
+		r.waitUnpaced(min(r.clock.Now()+r.Schedule.LoopGap, w.deadline))
 		return w.next, nil
 	}
 	return min(limit, w.next+int(perPass-place%perPass)), nil
+}
+
+func (r *run) waitWhilePaused() {
+	for r.realClock.Freeze(); r.paused.Load() && !r.stop.IsSet(); {
+		pace.Nap(int64(time.Millisecond))
+	}
+	r.realClock.Thaw()
+}
+
+// waitUnpaced looks for a pause now and then, since none freezes an unpaced run's clock by itself.
+func (r *run) waitUnpaced(until int64) {
+	const step = int64(20 * time.Millisecond)
+	for r.Pause != nil && r.realClock != nil && !r.stop.IsSet() && r.clock.Now()+step < until {
+		if pace.Nap(step / 2); r.paused.Load() {
+			r.waitWhilePaused()
+		}
+	}
+	r.clock.WaitUntil(until)
 }
 
 // settle waits until the worker's packets have left.

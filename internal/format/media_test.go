@@ -1,6 +1,7 @@
 package format_test
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -105,5 +106,48 @@ func TestEndOfSessionHoldsNoMessages(t *testing.T) {
 	capture := streamgen.Messages{Counts: []uint16{2, 3, 0xffff}}.Datagrams(1)
 	if steps := plan(t, messageRule, capture).Steps(); !strings.HasSuffix(steps[0], "adds 5 messages") {
 		t.Errorf("the steps are %q", steps)
+	}
+}
+
+func TestCountsThatAreDealtOverPortsOrKeptForEach(t *testing.T) {
+	for rule, sender := range map[string]streamgen.Sender{"vita49": streamgen.VITA49{}, messageRule: streamgen.Messages{Counts: []uint16{1, 7, 2}}} {
+		toPorts := func(all datagrams) datagrams {
+			for i := range all {
+				all[i].Dst = netip.AddrPortFrom(all[i].Dst.Addr(), uint16(7000+i%2))
+			}
+			return all
+		}
+		dealt := toPorts(sender.Datagrams(20))
+		sent := loop(t, plan(t, rule, dealt), dealt, 3)
+		expectPayloads(t, sent, sender.Datagrams(60))
+		expectFaults(t, rule, sent, counts{})
+
+		var twice datagrams
+		for _, d := range sender.Datagrams(20) {
+			twice = append(twice, d, d)
+		}
+		expectFaults(t, rule, loop(t, plan(t, rule, toPorts(twice)), twice, 3), counts{})
+	}
+}
+
+func TestSeamsThatCannotBeRightAreAnnounced(t *testing.T) {
+	withContextInSeconds := func(steps int) datagrams {
+		all := streamgen.VITA49{Ticks: 1e11, ContextEvery: 100}.Datagrams(steps)
+		all[0].Payload[1] &^= 0x30
+		return all
+	}
+	for _, c := range []struct {
+		rule, text string
+		capture    datagrams
+		said       bool
+	}{
+		{"mpegts", "the PCR steps by", streamgen.MPEGTS{}.Datagrams(4), false},
+		{"mpegts", "the PCR steps by 120 ms", streamgen.MPEGTS{FrameTicks: 10800}.Datagrams(4), true},
+		{"vita49", "drifts", withContextInSeconds(20), false},
+		{"vita49", "drifts", withContextInSeconds(4), true},
+	} {
+		if steps := plan(t, c.rule, c.capture).Steps(); strings.Contains(strings.Join(steps, ""), c.text) != c.said {
+			t.Errorf("the steps are %q; want %q: %v", steps, c.text, c.said)
+		}
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -42,26 +41,29 @@ type messageGap struct{ from, to int64 }
 // messageSources serves both to plan and to check.
 type messageSources struct {
 	rule           messageCounter
+	flows          firstFlows
 	byKey          map[stream.Key]*messageSource
 	order          []*messageSource
 	overflow, wild uint64
 }
 
-func (m messageCounter) NewChecker() stream.RuleChecker { return m.newSources() }
+func (m messageCounter) NewChecker() stream.RuleChecker {
+	return dealtChecker{m.newSources(nil), m.newSources(firstFlows{})}
+}
 
 func (m messageCounter) NewPlanner() stream.RulePlanner {
 	if m.step != 0 {
 		return m.counter.NewPlanner()
 	}
-	return messagePlanner{m.newSources()}
+	return dealtPlanner{messagePlanner{m.newSources(nil)}, messagePlanner{m.newSources(firstFlows{})}}
 }
 
-func (m messageCounter) newSources() *messageSources {
-	return &messageSources{rule: m, byKey: map[stream.Key]*messageSource{}}
+func (m messageCounter) newSources(flows firstFlows) *messageSources {
+	return &messageSources{rule: m, flows: flows, byKey: map[stream.Key]*messageSource{}}
 }
 
-func (m messageCounter) sourceOf(d *pcap.Datagram) stream.Key {
-	return stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: stream.Identity{m.key.Get(d.Payload)}}
+func (t *messageSources) sourceOf(d *pcap.Datagram) stream.Key {
+	return t.flows.keyOf(d, stream.Identity{t.rule.key.Get(d.Payload)})
 }
 
 func (t *messageSources) Observe(d *pcap.Datagram) bool {
@@ -73,7 +75,7 @@ func (t *messageSources) Observe(d *pcap.Datagram) bool {
 	if count == t.rule.count.Most() || count > maxPayload { // all ones end a MoldUDP session
 		count = 0
 	}
-	key := t.rule.sourceOf(d)
+	key := t.sourceOf(d)
 	s := t.byKey[key]
 	if s == nil && len(t.order) == stream.MaxSubstreams {
 		t.overflow++
@@ -179,10 +181,13 @@ func (p messagePlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		}
 		return 0
 	}
-	return &stream.RulePlan{Steps: steps.Lines(), Clock: &stream.Clock{Ordinal: true, Measured: meter.Time(stepOf)},
+	stepOfFlow := func(key stream.Key, ordinal bool) uint64 {
+		return stepOf(p.flows.keyOf(&pcap.Datagram{Src: key.Src, Dst: key.Dst}, key.ID), ordinal)
+	}
+	return &stream.RulePlan{Steps: steps.Lines(), Clock: &stream.Clock{Ordinal: true, Measured: meter.Time(stepOfFlow)},
 		Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
 			if p.rule.Recognises(d.Payload) {
-				edits = append(edits, p.rule.field.Edit(stepOf(p.rule.sourceOf(d), true)))
+				edits = append(edits, p.rule.field.Edit(stepOf(p.sourceOf(d), true)))
 			}
 			return stream.Body, edits
 		}}, nil

@@ -12,6 +12,9 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
+// longestPCRStep is what the standard allows, in ticks.
+const longestPCRStep = mpegRate / 10
+
 // longestTimeStep is in ticks. A longer step in a PID's times is a splice, or a clock that was set.
 const longestTimeStep = 10 * mpegRate
 
@@ -179,6 +182,9 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		if ticks > 0 {
 			step += fmt.Sprintf(", and adds %.6g s to PCR, PTS and DTS", float64(ticks)/mpegRate)
 		}
+		if seam := flow.pcrStepAtSeam(ticks); seam > longestPCRStep {
+			step += fmt.Sprintf("; the PCR steps by %.0f ms at the seam, where the standard allows 100", 1e3*seam/mpegRate)
+		}
 		steps.Add(stream.FlowName(key), step)
 	}
 	place := func(edits []stream.Edit, index uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
@@ -192,6 +198,17 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		return stream.Body, edits
 	}
 	return &stream.RulePlan{Steps: append(steps.Lines(), around.Steps...), Clock: clock, Place: place}, nil
+}
+
+// pcrStepAtSeam is in ticks. Pictures are sent ahead of their time, by more or less, so they
+// can cover more time than the PCRs beside them.
+func (f *tsFlow) pcrStepAtSeam(passTicks uint64) (longest float64) {
+	for _, t := range f.pids {
+		if t.pcr.count > 0 {
+			longest = max(longest, float64(passTicks)-t.pcr.span())
+		}
+	}
+	return longest
 }
 
 // advance is the Encoding of the flow's cells.

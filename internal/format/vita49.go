@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -71,9 +70,9 @@ func (h *vitaHeader) isData() bool      { return h.kind < 4 }
 // carries reports whether the fraction returns to 0 at each second.
 func (h *vitaHeader) carries() bool { return h.hasSeconds && h.fractionKind != freeRunning }
 
-// key tells streams apart. Each kind of packet has a count of its own.
-func (h *vitaHeader) key(d *pcap.Datagram) stream.Key {
-	return stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: stream.Identity{uint64(h.streamID), uint64(h.kind), uint64(d.Payload[1] >> 4)}}
+// identity tells streams apart. Each kind of packet has a count of its own.
+func (h *vitaHeader) identity(payload []byte) stream.Identity {
+	return stream.Identity{uint64(h.streamID), uint64(h.kind), uint64(payload[1] >> 4)}
 }
 
 func vitaLabel(id stream.Identity) string {
@@ -163,22 +162,25 @@ func (t *vitaTrack) number(v vita49, h *vitaHeader) int64 {
 // vitaTracks has a track for each substream of its table.
 type vitaTracks struct {
 	rule   vita49
+	flows  firstFlows
 	tracks []vitaTrack
 	*stream.Table
 }
 
-func (v vita49) newTracks() *vitaTracks {
-	return &vitaTracks{rule: v, Table: stream.NewCheckTable(stream.Numbering{Step: 1, Label: vitaLabel})}
+func (v vita49) newTracks(flows firstFlows) *vitaTracks {
+	return &vitaTracks{rule: v, flows: flows, Table: stream.NewCheckTable(stream.Numbering{Step: 1, Label: vitaLabel})}
 }
 
-func (v vita49) NewChecker() stream.RuleChecker { return v.newTracks() }
+func (v vita49) NewChecker() stream.RuleChecker {
+	return dealtChecker{v.newTracks(nil), v.newTracks(firstFlows{})}
+}
 
 func (t *vitaTracks) Observe(d *pcap.Datagram) bool {
 	h, ok := readVITA(d.Payload)
 	if !ok {
 		return false
 	}
-	if f := t.Find(h.key(d), 64); f != nil {
+	if f := t.Find(t.flows.keyOf(d, h.identity(d.Payload)), 64); f != nil {
 		if f.Index == len(t.tracks) {
 			t.tracks = append(t.tracks, vitaTrack{})
 		}

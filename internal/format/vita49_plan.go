@@ -36,10 +36,13 @@ type vitaStream struct {
 	span, step  float64 // from its first packet to its last, and the mean from one to the next
 	pass        float64
 	packets     int64   // in a pass
+	drifts      bool    // its timestamps are whole seconds, and a pass is not
 	trimmedFrom float64 // 0 if nothing is trimmed
 }
 
-func (v vita49) NewPlanner() stream.RulePlanner { return &vitaPlanner{vitaTracks: v.newTracks()} }
+func (v vita49) NewPlanner() stream.RulePlanner {
+	return dealtPlanner{&vitaPlanner{vitaTracks: v.newTracks(nil)}, &vitaPlanner{vitaTracks: v.newTracks(firstFlows{})}}
+}
 
 func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	if h, ok := readVITA(d.Payload); ok && h.isData() {
@@ -91,8 +94,10 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 		steps.Add(stream.FlowName(f.Key.Flow)+vitaLabel(f.Key.ID), streams[f.Key].describe())
 	}
 	return &stream.RulePlan{Steps: steps.Lines(), Clock: clock, Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
-		if h, ok := readVITA(d.Payload); ok && streams[h.key(d)] != nil {
-			return streams[h.key(d)].place(edits, p.rule, &h)
+		if h, ok := readVITA(d.Payload); ok {
+			if s := streams[p.flows.keyOf(d, h.identity(d.Payload))]; s != nil {
+				return s.place(edits, p.rule, &h)
+			}
 		}
 		return stream.Body, edits
 	}}, nil
@@ -150,6 +155,7 @@ func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
 	}
 	for _, s := range group {
 		s.pass = max(math.Round(lead.covered()*s.perSecond), 1)
+		s.drifts = s.first.fractionKind == noFraction && math.Abs(s.pass-lead.covered()) > 1e-9
 	}
 	for i := 0; i < len(data) && even; i++ {
 		if s, packets := data[i], math.Round(data[i].pass/data[i].step); packets < float64(s.packets) && packets > 0 {
@@ -172,7 +178,10 @@ func (s *vitaStream) describe() string {
 		return step
 	}
 	unit := [...]string{noFraction: "s", samplesInSecond: "samples", picoseconds: "ps", freeRunning: "samples"}[s.first.fractionKind]
-	return step + fmt.Sprintf(" and %.0f %s to the timestamp", s.pass, unit)
+	if step += fmt.Sprintf(" and %.0f %s to the timestamp", s.pass, unit); s.drifts {
+		step += ", which has only whole seconds and so drifts from the data: loop a whole number of seconds to avoid that"
+	}
+	return step
 }
 
 func (s *vitaStream) place(edits []stream.Edit, rule vita49, h *vitaHeader) (stream.Role, []stream.Edit) {

@@ -79,6 +79,9 @@ func bind(fd int, dst, local netip.Addr, port int, via *route.Interface) error {
 func (b *Backend) bindSource(fd int, path *send.Path) error {
 	addr, port := path.Src.Addr(), path.Src.Port()
 	try := func() error { return unix.Bind(fd, sockaddr(netip.AddrPortFrom(addr, port), path.Hop.Interface)) }
+	if b.options.SourcePort != 0 {
+		b.notifyOnce("unused port", "--src-port does not apply to sources that are kept or mapped; --bind FROM=TO:PORT sets their ports")
+	}
 	err := try()
 	if errors.Is(err, unix.EADDRNOTAVAIL) {
 		level, option := unix.SOL_IP, unix.IP_TRANSPARENT
