@@ -24,12 +24,12 @@ lint:
 	golangci-lint run
 
 # Measures the targets of docs/performance.md, as root on an idle machine. Options:
-#   ONLY=rate,pacing  ROUNDS=5  QUICK=1  SKA=PATH  PEERS='TEMPLATE;...'  OUT=build/bench  CHARTS=docs
+#   ONLY=rate,pacing  ROUNDS=5  QUICK=1  SKA=PATH  TCPREPLAY=PATH  PEERS='TEMPLATE;...'  OUT=build/bench  CHARTS=docs
 # `go run ./internal/testing/bench --help` lists the parts and explains the templates.
 bench: build
 	CGO_ENABLED=0 $(GO) build -o build/tools/bench ./internal/testing/bench
 	@exec build/tools/bench $(if $(QUICK),--quick) $(if $(ONLY),--only "$$ONLY") $(if $(ROUNDS),--rounds "$$ROUNDS") \
-		--ska "$$SKA" --peers "$$PEERS" $(if $(OUT),--out "$$OUT") --charts "$$CHARTS"
+		--ska "$$SKA" --tcpreplay "$$TCPREPLAY" --peers "$$PEERS" $(if $(OUT),--out "$$OUT") --charts "$$CHARTS"
 
 .PHONY: dist
 

@@ -92,6 +92,9 @@ type Config struct {
 	// These are for sockets.
 	BufferSize int // bytes; 0 is up to 4 MiB, by the speed of the link
 	NoGSO      bool
+	// NoSplice makes the kernel copy every payload, as NoGSO does too. Otherwise it is
+	// given large ones by reference, unless they are streamed or their counters advance.
+	NoSplice bool
 	// Regroup lets up to 1,024 packets that are due be sorted by destination, so
 	// that GSO can merge them. The order for each destination holds.
 	Regroup bool
@@ -107,6 +110,9 @@ type Config struct {
 	// is a pair of captured source and destination. CPUs pins thread i to CPUs[i].
 	Threads int
 	CPUs    []int
+	// Realtime gives those threads real-time priority while they pace, and no others. It
+	// needs CAP_SYS_NICE or an RLIMIT_RTPRIO of 1, and a CPU for each thread.
+	Realtime bool
 
 	// Memory caps the packet store, in bytes; by default, at what the host and
 	// the cgroup can spare. A larger source is streamed.
@@ -161,7 +167,7 @@ func (c *Config) egress() egress.Options {
 		Interface: c.Interface, Bind: c.Bind.Unmap(), SourcePort: c.SourcePort, TTL: c.TTL, TOS: c.TOS,
 		UseSource: c.UseSource, DestinationMAC: c.DestinationMAC,
 		BufferSize: c.BufferSize, Depth: c.Depth, Batch: c.Batch, Threads: c.Threads,
-		NoGSO: c.NoGSO, NoDirect: c.NoDirect, KeepGoing: c.KeepGoing, Notify: c.Notify,
+		NoGSO: c.NoGSO, NoSplice: c.NoSplice, NoDirect: c.NoDirect, KeepGoing: c.KeepGoing, Notify: c.Notify,
 	}
 	for _, m := range c.Map {
 		o.Map = append(o.Map, m.rule)

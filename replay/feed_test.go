@@ -168,6 +168,7 @@ func TestSocketLoopAllocatesNothing(t *testing.T) {
 		}
 	}
 	checkLoopAllocatesNothing(t, open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Regroup: true, Advance: []string{"u64le@0+100"}}))
+	checkLoopAllocatesNothing(t, open(t, &list{datagrams: capgen.Numbered(100, 1400)}, Config{Destination: datagrams[0].Dst})) // spliced
 
 	player := open(t, &list{datagrams: datagrams}, Config{UseDestination: true, Advance: []string{"u64le@0+100"}, KeepGoing: true,
 		FaultRules: []string{"share=10%,delay=1us,jitter=1us", "at=1us,for=1us,every=1ms,silence", "share=10%,corrupt=header", "u8@0=7,reorder"}})

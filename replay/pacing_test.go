@@ -181,6 +181,30 @@ func TestSlowSenderFallsShortButKeepsItsOwnSpeed(t *testing.T) {
 	}
 }
 
+func TestAdviceNamesWhyARunFellShort(t *testing.T) {
+	slow := func(_ uint64, packets int) time.Duration { return time.Duration(packets) * 100 * time.Microsecond }
+	stalling := func(before uint64, _ int) time.Duration { return time.Duration(before%100/99) * 4 * ms }
+	for _, c := range []struct {
+		takes   func(uint64, int) time.Duration
+		ports   int
+		regroup bool
+		pps     float64
+		want    string
+	}{
+		{slow, 8, false, 20e3, "--regroup"},
+		{slow, 8, true, 20e3, ""},
+		{slow, 1, false, 20e3, ""},
+		{slow, 8, false, 5e3, ""},
+		{stalling, 8, false, 20e3, "--cpu, try --realtime, or raise --catch-up"},
+	} {
+		player := open(t, &list{datagrams: dealt(80, 10, c.ports)}, Config{UseDestination: true, Regroup: c.regroup})
+		_, stats := playSlowly(t, player, Run{PPS: c.pps, Packets: 5000}, 1, c.takes)
+		if !strings.Contains(stats.Advice, c.want) || c.want == "" && stats.Advice != "" {
+			t.Errorf("%d ports at %v pps: the advice is %q, want %q", c.ports, c.pps, stats.Advice, c.want)
+		}
+	}
+}
+
 func TestSettingsThatMakeNoSense(t *testing.T) {
 	for _, c := range []struct {
 		Config

@@ -90,6 +90,9 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 			p.config.Notify(unused.Error())
 		}
 	}
+	if stats.FellShort() && !plan.CardPaces && stats.Underruns == 0 {
+		stats.Advice = p.advice(result)
+	}
 	return stats, cmp.Or(err, ctx.Err())
 }
 

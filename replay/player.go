@@ -84,6 +84,11 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
+	if c.Realtime {
+		if err := thread.CheckRealtime(c.Threads, c.CPUs); err != nil {
+			return err
+		}
+	}
 	if c.Unbuffered = c.Unbuffered && feed.IsPipe(source); c.Unbuffered {
 		c.Memory = cmp.Or(c.Memory, unbufferedMemory)
 	}
@@ -153,11 +158,14 @@ func (p *Player) connect(ctx context.Context) error {
 	return nil
 }
 
+// gainsByRegrouping holds for sockets with GSO, while each path has a destination of its own.
+func (p *Player) gainsByRegrouping() bool {
+	return p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault && !p.config.UseSource && len(p.config.SourceMap) == 0
+}
+
 func (p *Player) engineOptions() engine.Options {
-	// Only sockets with GSO gain by regrouping, and only while each path has a destination of its own.
-	regroup := p.config.Regroup && p.output.Mode == egress.Sockets && !p.output.Shaped && !p.output.ToDefault &&
-		!p.config.UseSource && len(p.config.SourceMap) == 0
-	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths, Regroup: regroup, CPUs: p.config.CPUs}
+	regroup := p.config.Regroup && p.gainsByRegrouping()
+	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths, Regroup: regroup, CPUs: p.config.CPUs, Realtime: p.config.Realtime}
 	if p.links != nil {
 		options.Link = p.links
 	}

@@ -114,6 +114,8 @@ type Stats struct {
 	// Only under hardware pacing can it be more.
 	Scheduled     time.Duration
 	HardwarePaced bool
+	// Advice names the flags that may help a run that fell short. Its wording may change.
+	Advice string
 	// Paused is the time for which Run.Pause halted it, which Elapsed leaves out.
 	Paused time.Duration
 

@@ -109,6 +109,8 @@ func warnOfRate(out *console, stats replay.Stats) {
 	}
 	if stats.HardwarePaced {
 		advice = "; the card kept the rate, and --sw-pacing keeps it in software"
+	} else if stats.Advice != "" {
+		advice = "; " + stats.Advice
 	}
 	out.warnf("the run was %.1f%% %s its asked rate: what should have taken %v took %v%s", math.Abs(100-100*stats.Scheduled.Seconds()/stats.Elapsed.Seconds()),
 		side, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond), advice)

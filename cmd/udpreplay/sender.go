@@ -70,6 +70,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(&value{set: s.setMode}, "mode", "use this `MODE` and no other: socket (default), ibv or xdp")
 	how.StringVar(&c.Peer, "rdma", "", "send frames over an RC QP to the recv --rdma at `ADDR:PORT`")
 	how.BoolVar(&c.NoGSO, "no-gso", false, "give the kernel one packet at a time (socket)")
+	how.BoolVar(&c.NoSplice, "no-splice", false, "let the kernel copy every payload (socket)")
 	how.BoolVar(&c.Regroup, "regroup", false, "sort due packets by destination, for GSO (socket)")
 	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "ask for a send buffer of this `SIZE` (socket)")
 	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
@@ -77,6 +78,7 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.BoolVar(&c.NoDirect, "no-direct", false, noDirectUsage)
 	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "deal the flows among `N` threads")
 	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the threads to the CPUs in `LIST`, such as 2,4-6")
+	how.BoolVar(&c.Realtime, "realtime", false, "give the threads real-time priority while they pace")
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
 
 	s.capture.define(flags)

@@ -17,6 +17,7 @@ type Report struct {
 	Ports   []Port `json:"ports"`
 
 	NetRaw               bool   `json:"cap_net_raw"`
+	Realtime             bool   `json:"realtime"`
 	MemoryBytes          int64  `json:"memory_bytes"`
 	MemlockBytes         *int64 `json:"memlock_bytes"` // nil if no limit binds
 	HugePages            bool   `json:"huge_pages"`    // the reserved pool can hold a slab
@@ -24,6 +25,7 @@ type Report struct {
 	SendBufferBytes      int    `json:"max_send_buffer_bytes"`
 	ReceiveBufferBytes   int    `json:"max_receive_buffer_bytes"`
 	GSO                  bool   `json:"gso"`
+	Splice               bool   `json:"splice"`
 	XDP                  bool   `json:"af_xdp"`
 
 	Checks []Check `json:"checks"`

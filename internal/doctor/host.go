@@ -17,12 +17,14 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send/socket"
 	"github.com/udpreplay/udpreplay/internal/send/xdp"
 	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/thread"
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
 const (
 	// liftMemlock also raises the hard limit, which `ulimit -l` cannot.
-	liftMemlock = "sudo prlimit --memlock=unlimited --pid $$  # for this shell"
+	liftMemlock   = "sudo prlimit --memlock=unlimited --pid $$  # for this shell"
+	allowRealtime = "sudo prlimit --rtprio=1 --pid $$  # for this shell"
 	// ampleSendBuffer holds about a millisecond at 100 Gb/s.
 	ampleSendBuffer = 16 << 20
 )
@@ -54,6 +56,13 @@ func (r *Report) examineProcess() {
 		raw.addf(Note, "", "held only in a user namespace, which a card may not accept")
 	default:
 		raw.okf("held")
+	}
+
+	if priority := r.topic(section, "real-time priority"); thread.CheckRealtime(1, nil) == nil {
+		r.Realtime = true
+		priority.okf("allowed, as --realtime")
+	} else {
+		priority.addf(Note, allowRealtime, "not allowed: --realtime needs it, for more even gaps on a busy host")
 	}
 
 	r.MemoryBytes = memory.Available()
@@ -98,6 +107,12 @@ func (r *Report) examineKernel(via *route.Interface) {
 	default:
 		r.GSO = true
 		gso.okf("available")
+	}
+
+	if r.Splice = r.GSO && socket.HaveSplice(); r.Splice {
+		r.topic(section, "splicing").okf("available")
+	} else {
+		r.topic(section, "splicing").addf(Note, "", "off: it needs GSO and Linux 6.5, and without it sockets send large packets more slowly")
 	}
 
 	switch sockets, err := r.topic(section, "AF_XDP"), xdp.Probe(); {

@@ -175,10 +175,14 @@ func (r *Router) openXDP(f *feed.Feed) (send.Backend, error) {
 func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err error) {
 	o := &r.options
 	out.Shaped = out.shaped()
+	var constant []byte
+	if !o.NoSplice {
+		constant = f.Constant()
+	}
 	out.sockets, err = socket.Open(socket.Options{
 		Paths: r.paths, Growing: f.OnePass, Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
-		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
+		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
 	})
 	return err
 }

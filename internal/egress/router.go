@@ -12,6 +12,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/frame"
 	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/send"
+	"github.com/udpreplay/udpreplay/internal/send/socket"
 	"github.com/udpreplay/udpreplay/internal/send/verbs"
 	"github.com/udpreplay/udpreplay/internal/send/xdp"
 	"github.com/udpreplay/udpreplay/internal/units"
@@ -64,6 +65,8 @@ func NewRouter(options Options, host Host) (_ *Router, err error) {
 func (r *Router) Storage() feed.Storage {
 	storage := feed.Storage{Depth: cmp.Or(r.options.Depth, verbs.DefaultDepth)}
 	switch r.decision.Mode {
+	case Sockets:
+		storage.Layout = socket.Layout
 	case Verbs, RDMA:
 		storage.Layout = verbs.Layout
 	case XDP:

@@ -127,7 +127,7 @@ func (w *worker) sendBatch() (sent bool, err error) {
 	}
 	if b.unused > 0 { // or a worker with few packets of its own would race ahead
 		w.run.team.report(w.index, w.played())
-		if err := w.useSpareTime(); err != nil || w.run.clock.WaitUntil(b.unused) < b.unused {
+		if err := w.useSpareTime(); err != nil || w.waitUntil(b.unused) < b.unused {
 			return false, err
 		}
 	}
@@ -150,7 +150,7 @@ func (w *worker) awaitDue() error {
 	case w.now >= w.deadline:
 		return nil
 	case due-w.now <= shortWait:
-		w.now = w.run.clock.WaitUntil(due)
+		w.now = w.waitUntil(due)
 	default:
 		w.now = w.run.clock.Now()
 	}
@@ -187,9 +187,12 @@ func (w *worker) awaitPacer(due int64) (int64, error) {
 			if err := w.useSpareTime(); err != nil {
 				return horizon, err
 			}
+			w.shareGap(wake - w.now)
 			w.batch.packets[w.batch.ready].Prefetch()
 		}
-		if w.now = w.run.clock.WaitUntil(wake); w.now < wake {
+		before := w.now
+		w.now = w.waitUntil(wake)
+		if w.waited += w.now - before; w.now < wake {
 			return horizon, nil
 		}
 	}

@@ -21,12 +21,13 @@ import (
 
 // Options are what an Engine keeps for all its runs.
 type Options struct {
-	Feed    *feed.Feed
-	Backend send.Backend // with every slab of the feed attached
-	Paths   *send.Paths
-	Link    Link  // if it is set, runs go on while it is down
-	Regroup bool  // sort the packets that are due by their paths
-	CPUs    []int // if there are any, thread i runs on CPUs[i]
+	Feed     *feed.Feed
+	Backend  send.Backend // with every slab of the feed attached
+	Paths    *send.Paths
+	Link     Link  // if it is set, runs go on while it is down
+	Regroup  bool  // sort the packets that are due by their paths
+	CPUs     []int // if there are any, thread i runs on CPUs[i]
+	Realtime bool  // threads that pace have real-time priority
 }
 
 // An Engine plays one feed through one back end. Only Progress may be called while
@@ -66,6 +67,7 @@ type Result struct {
 	// Scheduled is how long the packets that were played should have taken.
 	Elapsed, Scheduled time.Duration
 	Covered            time.Duration // the same, without the wait for delayed packets at the end
+	Spare              time.Duration // the least that any thread waited for the pacer
 	Faults             FaultCounts
 	Start, End         uint64 // the first place, and the one after the furthest that was played
 	Underruns          uint64 // times that packets were late because the feed was behind
@@ -143,9 +145,12 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 	gate, failures := make(chan struct{}), make([]error, len(workers))
 	ready.Add(len(workers))
 	for i, w := range workers {
-		w.join(r, len(workers))
+		if w.join(r, len(workers)); e.options.Realtime {
+			w.priority = thread.NewPriority()
+		}
 		done.Go(func() {
 			failures[i] = thread.Dedicate(e.options.CPUs, i)
+			r.cpus[i].Store(thread.CPU())
 			ready.Done()
 			if <-gate; r.clock != nil {
 				failures[i] = w.play()
@@ -158,6 +163,9 @@ func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
 		r.clock, r.lead, err = r.Begin(&r.stop)
 		_, r.virtual = r.clock.(*pace.VirtualClock)
 		r.realClock, _ = r.clock.(*pace.RealClock)
+		if r.realClock != nil {
+			r.realClock.RawSleeps = e.options.Realtime
+		}
 		e.clock.Store(r.realClock)
 	}
 	if r.Pause != nil && r.realClock != nil {

@@ -62,7 +62,7 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 		s.unsent = s.unsent.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
 	}
 	if !s.paced { // or the counters would race ahead
-		pace.Nap(int64(time.Millisecond))
+		pace.RawNap(int64(time.Millisecond))
 	}
 	return len(batch), nil
 }

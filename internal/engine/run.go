@@ -79,7 +79,8 @@ type run struct {
 
 	held   heldPackets   // nil unless packets are reordered
 	delays []*delayQueue // for each worker, if packets are delayed
-	team   *team         // nil unless several threads advance counters
+	cpus   workerCPUs
+	team   *team // nil unless several threads advance counters
 
 	stop      pace.Stop
 	clock     pace.Clock      // nil if the run is called off
@@ -101,6 +102,7 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 	if len(workers) == 0 {
 		return r, nil
 	}
+	r.cpus = make(workerCPUs, len(workers))
 	furthest := e.furthest()
 	r.start = furthest
 	for _, w := range workers {
@@ -151,8 +153,9 @@ func (r *run) result(workers []*worker) Result {
 	var began, ended, scheduled, overhang int64
 	for i, w := range workers {
 		if i == 0 {
-			began, scheduled = w.began, w.scheduled
+			began, scheduled, result.Spare = w.began, w.scheduled, time.Duration(w.waited)
 		}
+		result.Spare = min(result.Spare, time.Duration(w.waited))
 		began, ended, scheduled = min(began, w.began), max(ended, w.ended), min(scheduled, w.scheduled)
 		result.Underruns, overhang = result.Underruns+w.underruns, max(overhang, w.overhang)
 		if result.Abandoned += w.abandoned; w.outage != nil {

@@ -4,8 +4,6 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
-
-	"github.com/udpreplay/udpreplay/internal/pace"
 )
 
 // maxLead is how many places one worker of a team may be ahead of another.
@@ -76,6 +74,6 @@ func (w *worker) keepLevel() (limit int, err error) {
 		if err := w.useSpareTime(); err != nil || w.mustStop() {
 			return w.next, err
 		}
-		pace.Nap(napTime)
+		w.nap(napTime)
 	}
 }

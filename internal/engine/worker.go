@@ -58,6 +58,8 @@ type workerRun struct {
 	scratchTicket uint64
 	copied        bool // the batch being prepared has packets in that slab
 
+	cpuSharing
+
 	segment feed.Segment
 	// next is the index of the segment's first packet that is in no batch yet, and limit
 	// that of the first one after the segment or the run.
@@ -68,6 +70,7 @@ type workerRun struct {
 	began, ended int64
 	scheduled    int64 // when the first packet that was not played is due
 	overhang     int64 // how long after that the last delayed packet was due
+	waited       int64 // how long it had nothing that the pacer let it send
 	underruns    uint64
 	abandoned    uint64 // packets that a stopped run had begun, and had no time for
 }
@@ -109,7 +112,10 @@ func (w *worker) join(r *run, workers int) {
 
 // play sends the worker's part of the run, and returns when all of it has left.
 func (w *worker) play() (err error) {
-	w.began = w.run.clock.WaitUntil(0)
+	if w.beginSharing(); w.priority != nil {
+		defer w.priority.Release()
+	}
+	w.began = w.waitUntil(0)
 	if w.run.opens {
 		err = w.sendNow(w.feed.Counters.Opening, w.dealer, 0)
 	}
@@ -174,6 +180,9 @@ func (w *worker) mustStop() bool {
 	if w.waits || w.finishing || w.deadline != pace.Never {
 		w.now = w.run.clock.Now()
 	}
+	if w.now >= w.nextCheck {
+		w.checkCPU()
+	}
 	told := w.run.stop.IsSet() || w.now >= w.deadline
 	if told && w.finishing {
 		w.stopAt = min(w.stopAt, w.now+grace)
@@ -231,7 +240,7 @@ func (w *worker) awaitSegment() (ready, waited bool, err error) {
 		if err := w.useSpareTime(); err != nil || w.mustStop() {
 			return false, waited, err
 		}
-		if pace.Nap(nap); w.feed.Unbuffered { // its pipe may be silent for hours
+		if w.nap(nap); w.feed.Unbuffered { // its pipe may be silent for hours
 			nap = min(nap+nap/16, longestNap)
 		}
 	}

@@ -246,6 +246,19 @@ func (f *Feed) repeatInSlab(s *slab.Slab, depth int) (copies uint64) {
 // Slabs lists the slabs that hold packets.
 func (f *Feed) Slabs() []*slab.Slab { return f.Store.Slabs()[1+len(f.Scratch):] }
 
+// Constant is the memory whose payloads are never written again: none if slabs are
+// refilled or counters advance, and never the scratch slabs.
+func (f *Feed) Constant() []byte {
+	if f.Streamed || f.Counters != nil {
+		return nil
+	}
+	memory := f.Store.Memory()
+	for _, s := range f.Store.Slabs()[:1+len(f.Scratch)] {
+		memory = memory[len(s.Memory()):]
+	}
+	return memory
+}
+
 // Input counts what one pass leaves out, with the reasons. For a streamed pipe it
 // is complete only after the run.
 func (f *Feed) Input() pcap.Report { return f.first.input() }

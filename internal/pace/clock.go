@@ -39,10 +39,17 @@ func (s *Stop) IsSet() bool { return s.word.Load() != 0 }
 
 // sleep blocks the thread itself, since Go's timers are a millisecond coarse.
 // It may return early.
-func (s *Stop) sleep(ns int64) {
+func (s *Stop) sleep(ns int64, raw bool) {
 	timeout := unix.NsecToTimespec(ns)
+	if raw {
+		_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+		return
+	}
 	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
+
+// Sleeps reports whether a RealClock sleeps in a wait of so many ns.
+func Sleeps(ns int64) bool { return ns > spin }
 
 // Nap blocks the thread for about that many nanoseconds, without spinning.
 func Nap(ns int64) {
@@ -50,11 +57,20 @@ func Nap(ns int64) {
 	_ = unix.Nanosleep(&pause, nil) // a signal only makes it shorter
 }
 
+// RawNap is Nap for a real-time thread: it does not tell Go's scheduler. A thread that
+// returns from an ordinary system call may spin until the runtime's monitor has let go of
+// it, and the monitor cannot run while a real-time thread spins on its CPU.
+func RawNap(ns int64) {
+	pause := unix.NsecToTimespec(ns)
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&pause)), 0, 0)
+}
+
 // A RealClock is the monotonic clock, less the time for which it was frozen. It sleeps,
 // then spins. Any goroutine may use it.
 type RealClock struct {
-	Start time.Time // must have a monotonic reading
-	Stop  *Stop
+	Start     time.Time // must have a monotonic reading
+	Stop      *Stop
+	RawSleeps bool // as in RawNap
 	// state has the frozen bit, and above it the time at which it stands if that is set,
 	// and else how far it is behind.
 	state atomic.Int64
@@ -95,7 +111,12 @@ func (c *RealClock) Frozen() time.Duration {
 }
 
 // WaitUntil implements Clock.
-func (c *RealClock) WaitUntil(at int64) int64 {
+func (c *RealClock) WaitUntil(at int64) int64 { return c.wait(at, false) }
+
+// YieldUntil is like WaitUntil, but offers the CPU to other threads where that would spin.
+func (c *RealClock) YieldUntil(at int64) int64 { return c.wait(at, true) }
+
+func (c *RealClock) wait(at int64, yields bool) int64 {
 	for {
 		now := c.Now()
 		switch {
@@ -105,9 +126,11 @@ func (c *RealClock) WaitUntil(at int64) int64 {
 			c.Thaw()
 			return now
 		case c.state.Load()&frozen != 0:
-			c.Stop.sleep(int64(time.Millisecond))
+			c.Stop.sleep(int64(time.Millisecond), c.RawSleeps)
 		case at-now > spin:
-			c.Stop.sleep(at - now - spin)
+			c.Stop.sleep(at-now-spin, c.RawSleeps)
+		case yields:
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 		}
 	}
 }

@@ -63,7 +63,14 @@ type Layout struct {
 	// Boundary, if not 0, is a power of two. A frame that fits between two of its
 	// multiples crosses none, and the headers of a longer one cross none.
 	Boundary int
+	// Staggered leaves a small gap now and then. The kernel copies payloads that touch to
+	// places that touch, so without gaps the distance between the two, modulo a page, can
+	// stay the same for a whole run. At a distance near 0, AMD's Zen 3 and 4 copy very slowly.
+	Staggered bool
 }
+
+// With these, in bytes, the gaps of a 3 MiB pass spread that distance over the page.
+const staggerInterval, staggerGap = 256 << 10, 320
 
 // Footprint is the memory in bytes that packets with that much payload take,
 // when each has headroom bytes of headers and opaque bytes for the sender.
@@ -134,6 +141,9 @@ func (s *Slab) Append(headroom int, payload []byte) *Packet {
 	tail := 0
 	if headroom > 0 {
 		tail = max(s.layout.MinFrame-length, 0)
+	}
+	if s.layout.Staggered && start/staggerInterval != (start+length)/staggerInterval {
+		start += staggerGap
 	}
 	if boundary := s.layout.Boundary; boundary != 0 {
 		unbroken := length + tail

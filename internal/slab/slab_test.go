@@ -84,3 +84,19 @@ func TestPrefetchReadsOnlyThePayloadOnceALine(t *testing.T) {
 		}
 	}
 }
+
+// The kernel's copies touch, so their distance from the payloads grows by each gap.
+func TestStaggeredPayloadsKeepNoDistanceForLong(t *testing.T) {
+	for _, size := range []int{1400, 5192, 8192, 8264, 65507} {
+		_, slab := newSlab(t, Layout{Staggered: true})
+		payload, atDistance := make([]byte, size), map[int]int{}
+		for p := slab.Append(0, payload); p != nil; p = slab.Append(0, payload) {
+			atDistance[(len(slab.Frames())-slab.Len()*size)%4096/256]++
+		}
+		for distance, packets := range atDistance {
+			if packets > slab.Len()/6 {
+				t.Errorf("%d of %d payloads of %d bytes lie at about %d", packets, slab.Len(), size, 256*distance)
+			}
+		}
+	}
+}

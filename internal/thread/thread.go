@@ -1,9 +1,10 @@
-// Package thread gives a loop a thread and a CPU of its own.
+// Package thread gives a loop a thread, a CPU and a priority of its own.
 package thread
 
 import (
 	"fmt"
 	"runtime"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,4 +43,11 @@ func Dedicate(cpus []int, index int) error {
 		return fmt.Errorf("pin a thread to CPU %d: %w (is it online, and in this job's cpuset?)", cpus[index], err)
 	}
 	return nil
+}
+
+// CPU is the one on which the calling thread runs.
+func CPU() int32 {
+	var cpu int32
+	_, _, _ = unix.RawSyscall(unix.SYS_GETCPU, uintptr(unsafe.Pointer(&cpu)), 0, 0) // it fails only for a bad pointer
+	return cpu
 }

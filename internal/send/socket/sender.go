@@ -31,15 +31,18 @@ type message struct {
 	control unix.Cmsghdr
 	segment uint16 // the control message's data
 	_       [6]byte
-	packets int
-	bytes   int
+	extent
 }
+
+// An extent measures a message. Its pieces, the parts that lie in one page each, count only if it is spliced.
+type extent struct{ packets, bytes, pieces int }
 
 type sender struct {
 	backend *Backend
 	sockets []*socket // by class; nil where there is none yet
 	// sendmmsg is the system call, which tests replace to make it fail.
 	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
+	splicer   *splicer // nil if every payload is copied
 	completed send.Totals
 
 	segments   int // the most that a message may have
@@ -56,6 +59,9 @@ func newSender(backend *Backend) *sender {
 	s.singly = backend.options.Shaped
 	if backend.options.NoGSO {
 		s.largestGSO = 0
+	}
+	if len(backend.options.Constant) > 0 {
+		s.splicer = backend.openSplicer()
 	}
 	for i := range s.messages {
 		control := &s.messages[i].control
@@ -96,11 +102,17 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if s.refusal != 0 {
 		batch = batch[:1] // to learn whether it was GSO that the kernel refused
 	}
-	count := s.compose(batch, socket)
+	count, spliced := s.compose(batch, socket)
 	if s.singly {
 		count = 1
 	}
-	sent, errno := s.sendmmsg(socket.fd, s.headers[:count])
+	var sent int
+	var errno unix.Errno
+	if spliced {
+		sent, errno = s.spliceMessages(socket.fd, count)
+	} else {
+		sent, errno = s.sendmmsg(socket.fd, s.headers[:count])
+	}
 	if errno == unix.ENOBUFS || errno == 0 && sent < count {
 		s.feedback.Retried++
 	}
@@ -118,30 +130,36 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 }
 
 // compose makes messages from as much of the front of batch as one call on
-// that socket can take, and returns their number.
-func (s *sender) compose(batch []*slab.Packet, socket *socket) int {
-	count, vectors := 0, s.vectors[:]
-	for ; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
+// that socket can take. Either all of them are to be spliced, or none.
+func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
+	pieces := 0
+	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
 		header, message := &s.headers[count].header, &s.messages[count]
 		header.Name, header.Namelen = nil, 0
+		path := s.backend.options.Paths.At(batch[0].Path)
 		if !socket.connected {
-			path := s.backend.options.Paths.At(batch[0].Path)
 			if class(path) != socket.class {
 				break
 			}
 			header.Name, header.Namelen = (*byte)(unsafe.Pointer(&message.to)), putSockaddr(&message.to, path)
 		}
 		message.packets, message.bytes = s.mergeable(batch)
+		front := s.spliceable(batch[:message.packets], path)
+		if pieces += front.pieces; count > 0 && spliced != (front.packets > 0) || pieces > pipePieces {
+			break
+		} else if spliced = front.packets > 0; spliced {
+			message.extent = front
+		}
 		used := gather(vectors, batch[:message.packets])
 		header.Iov, header.Iovlen = &vectors[0], uint64(used)
 		header.Control, header.Controllen = nil, 0
-		if message.packets > 1 {
+		if message.packets > 1 || spliced { // without a segment size, the kernel would read a spliced payload for its checksum
 			message.segment = batch[0].Size
 			header.Control, header.Controllen = (*byte)(unsafe.Pointer(&message.control)), uint64(unix.CmsgSpace(2))
 		}
 		batch, vectors = batch[message.packets:], vectors[used:]
 	}
-	return count
+	return count, spliced
 }
 
 // mergeable measures the front of batch that can be one message. Segments share
@@ -179,7 +197,7 @@ func gather(vectors []unix.Iovec, packets []*slab.Packet) (used int) {
 	return used
 }
 
-// Poll implements send.Sender. The kernel has copied whatever it has taken.
+// Poll implements send.Sender. What the kernel has taken, it has copied, or else it is constant.
 func (*sender) Poll() (bool, error) { return true, nil }
 
 // Completed implements send.Sender.

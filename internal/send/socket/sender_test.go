@@ -28,7 +28,9 @@ type rig struct {
 	notices  string
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T) *rig { return newRigThat(t, false) }
+
+func newRigThat(t *testing.T, splices bool) *rig {
 	r := &rig{t: t}
 	var err error
 	r.receiver, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -39,10 +41,17 @@ func newRig(t *testing.T) *rig {
 	testenv.Must(t, err)
 	paths := new(send.Paths)
 	_, _ = paths.Add(send.Path{Flow: frame.Flow{Dst: r.receiver.LocalAddr().(*net.UDPAddr).AddrPort()}})
-	backend, err := Open(Options{Paths: paths, Threads: 1, Notify: func(n string) { r.notices += n }})
+	options := Options{Paths: paths, Threads: 1, Notify: func(n string) { r.notices += n }}
+	if splices {
+		options.Constant = r.slab.Memory()[:slab.HugePage/2]
+	}
+	backend, err := Open(options)
 	testenv.Must(t, err)
 	r.sender = backend.senders[0]
 	t.Cleanup(func() { _, _, _ = backend.Close(), store.Close(), r.receiver.Close() })
+	if splices {
+		needSplicer(t, r.sender)
+	}
 	return r
 }
 

@@ -1,5 +1,6 @@
 // Package socket sends through the kernel's UDP sockets: sendmmsg, with UDP
-// GSO over runs of equal size and destination, straight from the slabs.
+// GSO over runs of equal size and destination, straight from the slabs. Large
+// payloads that never change are spliced, which spares the kernel a copy.
 package socket
 
 import (
@@ -16,6 +17,9 @@ import (
 	"github.com/udpreplay/udpreplay/internal/units"
 )
 
+// Layout keeps the kernel's copies of the payloads fast.
+var Layout = slab.Layout{Staggered: true}
+
 // Options configure the sockets.
 type Options struct {
 	Paths *send.Paths
@@ -30,6 +34,8 @@ type Options struct {
 	TOS        int
 	BufferSize int // bytes; 0 chooses by the link
 	NoGSO      bool
+	// Constant is memory that is never written again, so that payloads in it may be spliced.
+	Constant []byte
 	// Shaped says that a queue on the way limits the rate, and so will refuse packets.
 	Shaped bool
 	// LinkBitsPerSecond is the speed of the slowest link, or 0 if that is unknown.
@@ -59,6 +65,9 @@ func Open(options Options) (*Backend, error) {
 	if !options.NoGSO && !HaveGSO() {
 		b.options.NoGSO = true
 		b.notifyOnce("gso", "GSO is off: this kernel lacks it (it came with Linux 4.18)")
+	}
+	if b.options.NoGSO || !HaveSplice() {
+		b.options.Constant = nil
 	}
 	for range options.Threads {
 		s := newSender(b)

@@ -155,11 +155,12 @@ func (s *sender) awaitRoom(errno unix.Errno, socket *socket, path *send.Path) er
 			path.Dst, send.Patience, errno))
 	}
 	// Only a full buffer can be waited for. A full queue tells nobody when it empties.
+	// The call is raw for the sake of real-time threads: see pace.RawNap.
 	file, timeout := unix.PollFd{Fd: int32(socket.fd), Events: unix.POLLOUT}, unix.Timespec{Nsec: 1e6}
 	if errno != unix.EAGAIN {
 		file.Events, timeout.Nsec = 0, 20e3
 	}
-	_, _, _ = unix.Syscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&file)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&file)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
 	if file.Revents&unix.POLLERR != 0 {
 		s.drainReports(socket)
 	}

@@ -152,7 +152,7 @@ func (s *sender) collect(overdue bool) error {
 		return s.settle(s.blame(fmt.Errorf("no send has completed for %v on %s, with %d in flight: look for pause frames, a stopped receiver or errors in dmesg",
 			stuck.Round(time.Second), s.backend.description, s.inFlight())))
 	case stuck > pollSpin:
-		pace.Nap(50e3)
+		pace.RawNap(50e3)
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// loopDatagrams is the length of the captures that loop, and of a pass of c/blast.c.
+// loopDatagrams is the length of the captures that loop, and what c/blast.c holds.
 const loopDatagrams = 2048
 
 // A capture is a file in the page cache, which lasts until its part ends.

@@ -55,7 +55,7 @@ func (c contender) with(flags string) contender {
 func (j job) values() map[string]string {
 	return map[string]string{
 		"{file}": j.capture.path, "{size}": strconv.Itoa(j.capture.size), "{passes}": strconv.Itoa(j.passes), "{pps}": strconv.Itoa(j.pps),
-		"{host}": receiver.Addr().String(), "{port}": strconv.Itoa(int(receiver.Port())), "{interface}": senderInterface,
+		"{datagrams}": strconv.Itoa(j.datagrams()), "{host}": receiver.Addr().String(), "{port}": strconv.Itoa(int(receiver.Port())), "{interface}": senderInterface,
 	}
 }
 
@@ -138,5 +138,5 @@ func skaAt(path string) []contender {
 }
 
 func bareLoop(name, path string, segments int) contender {
-	return contender{name, path, fmt.Sprint("[flat:] {host} {port} {size} {passes} ", segments)}
+	return contender{name, path, fmt.Sprint("[flat:] {host} {port} {size} {datagrams} ", segments)}
 }

@@ -28,6 +28,7 @@ var (
 
 const (
 	quickWarning    = "A quick trial of the harness: these figures mean nothing"
+	jumboMTU        = 9000
 	senderInterface = "near0"
 	destinations    = 8           // the receiving host has so many addresses, from receiver on
 	patience        = time.Minute // for any one process
@@ -52,7 +53,10 @@ type lab struct {
 
 func newRig(t *testing.T, s settings) *rig {
 	testenv.Program(t, "taskset", "util-linux")
-	r := &rig{settings: s, ours: udpreplayAt(s.udpreplay), tcpreplay: tcpreplayAt(testenv.Program(t, "tcpreplay", "tcpreplay"))}
+	if s.tcpreplayPath == "" {
+		s.tcpreplayPath = testenv.Program(t, "tcpreplay", "tcpreplay")
+	}
+	r := &rig{settings: s, ours: udpreplayAt(s.udpreplay), tcpreplay: tcpreplayAt(s.tcpreplayPath)}
 	r.peers = []contender{r.tcpreplay}
 	if s.ska != "" {
 		r.peers = append(r.peers, skaAt(s.ska)...)
@@ -115,7 +119,7 @@ func firstLine(text string) string {
 }
 
 func newLab(t *testing.T, r *rig) *lab {
-	l := &lab{rig: r, t: t, link: testenv.NewLink(t, 0, 9000)}
+	l := &lab{rig: r, t: t, link: testenv.NewLink(t, 0, jumboMTU)}
 	near, err := netlink.LinkByName(l.link.Near.Name)
 	testenv.Must(t, err)
 	// The far namespace takes the pair with it, but too late for the next part.
@@ -132,6 +136,30 @@ func newLab(t *testing.T, r *rig) *lab {
 		}))
 	}
 	return l
+}
+
+func (l *lab) setMTU(mtu int) {
+	set := func(name string) {
+		link, err := netlink.LinkByName(name)
+		testenv.Must(l.t, err)
+		testenv.Must(l.t, netlink.LinkSetMTU(link, mtu))
+	}
+	set(l.link.Near.Name)
+	l.link.AtFar(func() { set(l.link.Far.Name) })
+}
+
+// fieldFor sets the link's MTU to the usual one for payloads of that size, and adds
+// tcpreplay's AF_XDP mode if it has one. That sends no jumbo frames.
+func (l *lab) fieldFor(kind string, size int) []contender {
+	if size > 1472 {
+		l.setMTU(jumboMTU)
+		return l.field(kind)
+	}
+	l.setMTU(1500)
+	if help, _ := exec.Command(l.tcpreplay.program, "--help").CombinedOutput(); strings.Contains(string(help), "--xdp") {
+		return append(l.field(kind), l.tcpreplay.with("--xdp"))
+	}
+	return l.field(kind)
 }
 
 func destination(n int) netip.AddrPort {

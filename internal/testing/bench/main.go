@@ -28,6 +28,7 @@ type part struct {
 
 var parts = []part{
 	{"rate", measureRate},
+	{"jumbo", measureJumbo},
 	{"destinations", measureDestinations},
 	{"pacing", measurePacing},
 	{"accuracy", measureAccuracy},
@@ -48,6 +49,7 @@ var parts = []part{
 
 type settings struct {
 	udpreplay, ska string
+	tcpreplayPath  string
 	peers          []contender // those given by templates
 	only           []string
 	rounds         int
@@ -83,6 +85,7 @@ func parseSettings(args []string) (s settings, err error) {
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	flags.StringVar(&s.udpreplay, "udpreplay", "./udpreplay", "the `PATH` of the program to measure")
 	flags.StringVar(&s.ska, "ska", "", "the `PATH` of ska-sa/udpreplay")
+	flags.StringVar(&s.tcpreplayPath, "tcpreplay", "", "the `PATH` of tcpreplay (default the installed one)")
 	peers := flags.String("peers", "", peersHelp)
 	flags.StringSliceVar(&s.only, "only", names, "the `PARTS` to run")
 	flags.IntVar(&s.rounds, "rounds", 0, "run each contender `N` times (default 5, or 1 with --quick)")

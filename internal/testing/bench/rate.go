@@ -45,7 +45,7 @@ func measureRate(l *lab) {
 	blast := l.compiled("blast")
 	var groups []group
 	for _, size := range []int{64, 1400, 8192} {
-		field := append(l.field(flat), bareLoop("bare sendmmsg loop", blast, 1), bareLoop(bareGSO, blast, 64))
+		field := append(l.fieldFor(flat, size), bareLoop("bare sendmmsg loop", blast, 1), bareLoop(bareGSO, blast, 64))
 		if size == 64 { // larger payloads fill a buffer before 64 segments do
 			field = append(field, bareLoop(bareGSO+", 128 segments", blast, 128))
 		}
@@ -56,22 +56,46 @@ func measureRate(l *lab) {
 		if size == 8192 {
 			lead = 2
 		}
-		l.report.target(what, rates.ratio(l.tcpreplay.name), " × tcpreplay", atLeast(lead))
-		l.report.target(what, rates.ratio(bareGSO), " × the "+bareGSO, atLeast(0.9))
+		l.report.target(what, rates.pairedRatio(0, l.tcpreplay.name), " × tcpreplay", atLeast(lead))
+		l.report.target(what, rates.pairedRatio(0, bareGSO), " × the "+bareGSO, atLeast(0.9))
 		groups = append(groups, group{fmt.Sprintf("%d bytes", size), rates})
 	}
 	l.drawRates(groups)
 }
 
+// measureJumbo takes the sizes that telescopes send. The count decides where in their pages
+// the payloads of each pass lie, beside the kernel's copies of them.
+func measureJumbo(l *lab) {
+	advancing := l.ours.with("--advance u64le@0")
+	field := []contender{l.ours, advancing, bareLoop(bareGSO, l.compiled("blast"), 64), l.tcpreplay}
+	for _, size := range []int{5192, 8232, 8264} {
+		for _, count := range []int{loopDatagrams, loopDatagrams - 1} {
+			what := fmt.Sprintf("Delivered rate, %d packets of %d bytes", count, size)
+			rates := l.flatOut(what, field, job{kind: flat, capture: l.numbered(count, size, 1, steady(1e6))}, probe{})
+			l.report.figure(what+" (Mpps)", rates)
+			l.report.target(what, rates.pairedRatio(0, bareGSO), " × the "+bareGSO, atLeast(1.25))
+			if size == 8264 {
+				l.report.target(what, rates.pairedRatio(0, l.tcpreplay.name), " × tcpreplay", atLeast(3.3))
+			}
+			l.report.target(what+", `--advance`", rates.pairedRatio(1, bareGSO), " × the "+bareGSO, atLeast(0.9))
+		}
+	}
+}
+
 func measureDestinations(l *lab) {
-	const what = "Eight destinations in turn, 1400 bytes"
 	regroup, xdp := l.ours.with("--regroup"), l.ours.with("--mode xdp")
-	field := slices.Insert(l.field(spread), 1, regroup, xdp)
-	rates := l.flatOut(what, field, job{kind: spread, capture: l.loop(1400, destinations)}, probe{})
-	l.report.figure(what+" (Mpps)", rates)
-	peer := rates.median(l.tcpreplay.name)
-	l.report.target(what+", `--regroup`", rates.median(regroup.name)/peer, " × tcpreplay", atLeast(2.5))
-	l.report.target(what+", `--mode xdp`", rates.median(xdp.name)/peer, " × tcpreplay", atLeast(1.1))
+	for _, size := range []int{1400, 8264} {
+		what := fmt.Sprintf("Eight destinations in turn, %d bytes", size)
+		field := slices.Insert(l.fieldFor(spread, size), 1, regroup, xdp)
+		rates := l.flatOut(what, field, job{kind: spread, capture: l.loop(size, destinations)}, probe{})
+		l.report.figure(what+" (Mpps)", rates)
+		l.report.target(what+", `--regroup`", rates.pairedRatio(1, l.tcpreplay.name), " × tcpreplay", atLeast(2.5))
+		if size == 1400 {
+			l.report.target(what+", `--mode xdp`", rates.pairedRatio(2, l.tcpreplay.name), " × tcpreplay", atLeast(1.1))
+		} else {
+			l.report.target(what, rates.pairedRatio(0, l.tcpreplay.name), " × tcpreplay", atLeast(1.3))
+		}
+	}
 }
 
 func measureAdvance(l *lab) {
@@ -84,10 +108,10 @@ func measureAdvance(l *lab) {
 	if file.size != size {
 		l.t.Fatalf("the payloads have %d bytes, not %d", file.size, size)
 	}
-	advancing := l.ours.with("--advance spead")
-	rates := l.flatOut(what, []contender{l.ours, advancing}, job{kind: flat, capture: file}, probe{})
+	copying, advancing := l.ours.with("--no-splice"), l.ours.with("--advance spead")
+	rates := l.flatOut(what, []contender{copying, advancing}, job{kind: flat, capture: file}, probe{})
 	l.report.figure(what+" (Mpps)", rates)
-	l.report.target("Cost of `--advance spead`, 8192 bytes", 100*(1-1/rates.ratio(advancing.name)), "% of the rate", atMost(10))
+	l.report.target("Cost of `--advance spead`, 8192 bytes", 100*(1-1/rates.ratio(advancing.name)), "% of the rate with `--no-splice`", atMost(10))
 }
 
 // measureRecv runs long enough that the socket's buffer is a small part of what is sent.

@@ -35,7 +35,7 @@ func (l *lab) steadyJob(pps int, length time.Duration) job {
 }
 
 func measurePacing(l *lab) {
-	length := l.length(700 * time.Millisecond)
+	length, realtime := l.length(time.Second), l.ours.with("--realtime")
 	recordedTimes, datagrams := irregular(length)
 	var medians []group
 	for _, c := range []struct {
@@ -43,17 +43,21 @@ func measurePacing(l *lab) {
 		due  schedule
 		job  job
 	}{
-		{"10k pps", steady(10_000), l.steadyJob(10_000, length)},
+		{"10k pps", steady(10_000), l.steadyJob(10_000, 3*length)},
 		{"100k pps", steady(100_000), l.steadyJob(100_000, length)},
 		{"recorded times", recordedTimes, job{kind: recorded, passes: 1, capture: l.numbered(datagrams, pacedSize, 1, recordedTimes)}},
 	} {
 		what := "gap error at " + c.name
-		results := l.compare("The "+what, l.field(c.job.kind), c.job, probe{times: true}, func(d delivery) []float64 {
+		results := l.compare("The "+what, slices.Insert(l.field(c.job.kind), 1, realtime), c.job, probe{times: true}, func(d delivery) []float64 {
 			errors := gapErrors(d.arrivals, c.due)
-			return []float64{quantile(errors, 0.5), quantile(errors, 0.99)}
+			return []float64{quantile(errors, 0.5), quantile(errors, 0.99), quantile(errors, 0.999)}
 		})
 		l.report.figure("Median "+what+" (µs)", results[0])
 		l.report.figure("99th percentile of the "+what+" (µs)", results[1])
+		l.report.figure("99.9th percentile of the "+what+" (µs)", results[2])
+		if c.job.pps == 10_000 {
+			l.report.target("99.9th percentile of the "+what+", `--realtime`", results[2].pairedRatio(1, l.tcpreplay.name), " × tcpreplay's", atMost(1))
+		}
 		l.report.target("Median "+what, results[0].ratio(l.tcpreplay.name), " × tcpreplay's", atMost(0.5))
 		medians = append(medians, group{c.name, results[0]})
 	}

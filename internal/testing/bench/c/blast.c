@@ -1,6 +1,6 @@
-// blast HOST PORT SIZE PASSES SEGMENTS: a bare send loop, the reference for what
-// the kernel allows. SEGMENTS 1 is plain sendmmsg; more uses UDP GSO. A pass is
-// 2,048 datagrams and walks as much memory as a capture of them, so that the
+// blast HOST PORT SIZE COUNT SEGMENTS: a bare send loop, the reference for what
+// the kernel allows when it copies. SEGMENTS 1 is plain sendmmsg; more uses UDP
+// GSO. It walks as much memory as a capture of 2,048 datagrams, so that the
 // caches help it no more than they help a replayer.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
@@ -15,7 +15,7 @@ enum { BATCH = 16, DATAGRAMS = 2048, MOST_BYTES = 65507 };
 int main(int argc, char **argv)
 {
 	if (argc != 6)
-		return fputs("usage: blast HOST PORT SIZE PASSES SEGMENTS\n", stderr), 2;
+		return fputs("usage: blast HOST PORT SIZE COUNT SEGMENTS\n", stderr), 2;
 	struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(atoi(argv[2])), .sin_addr = {inet_addr(argv[1])}};
 	int fd = socket(AF_INET, SOCK_DGRAM, 0), size = atoi(argv[3]), segments = atoi(argv[5]);
 	if (connect(fd, (void *)&address, sizeof address))
@@ -29,7 +29,7 @@ int main(int argc, char **argv)
 	char *data = memset(malloc(run * runs), 1, run * runs);
 	struct mmsghdr messages[BATCH];
 	struct iovec vectors[BATCH];
-	for (size_t left = atol(argv[4]) * DATAGRAMS * size; left > 0;) {
+	for (size_t left = atol(argv[4]) * size; left > 0;) {
 		int count = 0;
 		for (size_t rest = left; count < BATCH && rest > 0; rest -= vectors[count++].iov_len) {
 			vectors[count] = (struct iovec){data + next++ % runs * run, rest < run ? rest : run};
