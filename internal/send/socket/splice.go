@@ -109,6 +109,10 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 	if front.bytes < minSplicedMessage || 2*front.packets < len(run) { // or scattered payloads would need many more messages
 		return extent{}
 	}
+	// Without checksum offload, many kernels sum a lone datagram wrongly if its first piece has an odd length.
+	if front.packets == 1 && uintptr(unsafe.Pointer(run[0].Data()))&1 != 0 {
+		return extent{}
+	}
 	return front
 }
 

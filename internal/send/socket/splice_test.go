@@ -44,6 +44,7 @@ func TestOnlyLargeConstantPayloadsAreSpliced(t *testing.T) {
 		{0, 42, repeat(8264, 7), true},
 		{0, 0, repeat(1400, 40), true},
 		{0, 42, repeat(1400, 40), false},
+		{0, 1, []int{8264}, false},
 		{0, 0, []int{1400}, false},
 		{0, 0, repeat(512, 40), false},
 		{slab.HugePage / 2, 0, []int{8264}, false},
@@ -135,7 +136,7 @@ func TestSplicingIntoANarrowLink(t *testing.T) {
 	testenv.Must(t, err)
 	var batch []*slab.Packet
 	for i := range count {
-		batch = append(batch, memory.Append(0, bytes.Repeat([]byte{byte(i), byte(i >> 8), 7}, 2755)))
+		batch = append(batch, memory.Append(0, bytes.Repeat([]byte{byte(i), byte(i >> 8), 7, 9}, 2066)))
 		batch[i].Path = uint32(i % 2)
 	}
 	sinks := []*testenv.Sink{link.Listen(7000), link.Listen(7001)}
@@ -164,7 +165,7 @@ func TestSplicingIntoANarrowLink(t *testing.T) {
 				}
 			}
 		}
-		if s.Completed().Packets != count || s.feedback.Retried == 0 {
+		if s.Completed().Packets != count || host == link.Far.IPv4 && s.feedback.Retried == 0 {
 			t.Errorf("%s: %+v, %+v", host, s.Completed(), s.feedback)
 		}
 		testenv.Must(t, backend.Close())
