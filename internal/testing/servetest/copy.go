@@ -16,6 +16,7 @@ const chunk = 256 << 10 // the most data in one message
 
 var copyTests = []test{
 	{"sizes and names", sizesAndNames},
+	{"permissions carry over", permissionsCarryOver},
 	{"paths read as in scp", pathsAsInScp},
 	{"nothing leaves the root", nothingLeavesTheRoot},
 	{"replacing needs force", replacingNeedsForce},
@@ -32,11 +33,6 @@ func sizesAndNames(s *Site) {
 	for i, name := range names {
 		contents = append(contents, s.Source(name, sizes[i]))
 	}
-	s.must(os.Chmod(filepath.Join(s.sources, "one byte"), 0o600))
-	s.must(os.WriteFile(filepath.Join(s.root, partialOf("one byte")), []byte("of a public file"), 0o644))
-	s.must(os.Chmod(filepath.Join(s.sources, "many windows"), 0o644))
-	s.must(os.Chmod(filepath.Join(s.sources, "empty"), 0o644))
-	s.must(os.WriteFile(filepath.Join(s.root, partialOf("many windows")), []byte("of a private file"), 0o600))
 	s.Serve()
 	sent, summary := s.Lines(s.copy(append(names, "")...).Expect(0))
 	s.Server.Signal(syscall.SIGINT)
@@ -60,12 +56,23 @@ func sizesAndNames(s *Site) {
 		s.Errorf("the summaries are %+v and %+v", summary, served)
 	}
 	s.expectEntries(s.root, names...)
-	if info, err := os.Stat(filepath.Join(s.root, "one byte")); err != nil || info.Mode() != 0o600 {
+}
+
+func permissionsCarryOver(s *Site) {
+	for name, mode := range map[string]os.FileMode{"private": 0o600, "public": 0o644, "fresh": 0o644} {
+		s.Source(name, 1)
+		s.must(os.Chmod(filepath.Join(s.sources, name), mode))
+	}
+	s.must(os.WriteFile(filepath.Join(s.root, partialOf("private")), []byte("of a public file"), 0o644))
+	s.must(os.WriteFile(filepath.Join(s.root, partialOf("public")), []byte("of a private file"), 0o600))
+	s.Serve()
+	s.copy("private", "public", "fresh", "").Expect(0)
+	if info, err := os.Stat(filepath.Join(s.root, "private")); err != nil || info.Mode() != 0o600 {
 		s.Errorf("a private file became %v, %v", info, err)
 	}
-	fresh, err := os.Stat(filepath.Join(s.root, "empty"))
+	fresh, err := os.Stat(filepath.Join(s.root, "fresh"))
 	s.must(err)
-	if info, err := os.Stat(filepath.Join(s.root, "many windows")); err != nil || info.Mode() != fresh.Mode() {
+	if info, err := os.Stat(filepath.Join(s.root, "public")); err != nil || info.Mode() != fresh.Mode() {
 		s.Errorf("over a private partial file, a file of mode %v became %v, %v", fresh.Mode(), info, err)
 	}
 }
