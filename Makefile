@@ -23,7 +23,7 @@ lint:
 	GOARCH=arm64 $(GO) vet ./...
 	golangci-lint run
 
-# Measures the targets of docs/performance.md, as root on an idle machine. Options:
+# Measures the figures of docs/performance.md, as root on an idle machine. Options:
 #   ONLY=rate,pacing  ROUNDS=5  QUICK=1  SKA=PATH  TCPREPLAY=PATH  PEERS='TEMPLATE;...'  OUT=build/bench  CHARTS=docs
 # `go run ./internal/testing/bench --help` lists the parts and explains the templates.
 bench: build
@@ -37,7 +37,11 @@ bench: build
 dist:
 	GO="$(GO)" GO_LDFLAGS="$(GO_LDFLAGS)" scripts/dist
 
-.PHONY: promise
+.PHONY: docs promise
+
+# Writes the list of flags and exit statuses.
+docs:
+	$(GO) test -count=1 ./cmd/udpreplay -run TestCommandReferenceIsCurrent -rewrite
 
 # Adds what is new to docs/promise.txt. It removes nothing.
 promise:

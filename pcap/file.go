@@ -177,7 +177,7 @@ func (r *reader) conclude(err error) error {
 		if !r.options.Salvage {
 			return fmt.Errorf("%s is damaged at %s: %s; --salvage takes the %s before it", r.file.Name, position(end.offset), end.cause, records)
 		}
-		r.warnf("is damaged at %s: %s; all after %s is left out", position(end.offset), end.cause, records)
+		r.warnf("is damaged at %s: %s; everything after %s is left out", position(end.offset), end.cause, records)
 		r.skipped[lostToDamage]++
 		return nil
 	}

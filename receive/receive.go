@@ -195,7 +195,7 @@ func (r *Receiver) String() string { return r.input.description }
 // takes what is still queued. The Result is true after an error too.
 func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 	if r.used {
-		return Result{}, errors.New("a receiver makes only one run, and none after Close")
+		return Result{}, errors.New("a receiver can run only once, and not after Close")
 	}
 	r.used = true
 	if r.recording != nil {

@@ -41,7 +41,7 @@ func needRate(rules []fault.Rule) bool {
 func (p *Player) checkTargets() error {
 	for i := 0; i < len(p.faults) && !p.feed.OnePass; i++ {
 		if p.feed.Targeted(i) == 0 {
-			return fmt.Errorf("the fault %s aims at no packet: `udpreplay info` lists the flows and sources", p.faults[i].Text)
+			return fmt.Errorf("the fault %s matches no packet: `udpreplay info` lists the flows and sources", p.faults[i].Text)
 		}
 	}
 	return nil
@@ -67,7 +67,7 @@ func (p *Player) delayMemory(run *Run, rate rate) (int64, error) {
 		}
 	}
 	if needed := waiting * float64(engine.DelayBytes(p.feed)); needed > float64(spare) {
-		return 0, fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: shorten the delay, or aim it at fewer packets",
+		return 0, fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: shorten the delay, or apply it to fewer packets",
 			units.Size(int64(min(needed, 1<<62))), units.Size(spare))
 	}
 	return spare, nil

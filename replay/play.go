@@ -136,7 +136,7 @@ func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 			return plan, p.onlyOnePass()
 		}
 		if run.Faults.Reorder > 0 {
-			p.config.Notify("the end of a flow cannot be foreseen in this pipe: if --reorder holds back a flow's last packet, that is sent when the run ends")
+			p.config.Notify("this pipe is not read ahead: if --reorder holds back a flow's last packet, that is sent when the run ends")
 		}
 		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
 	}

@@ -124,7 +124,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	if played := time.Duration(schedule.Due(uint64(min(float64(times.LongestGap)*timing.Stretch*float64(timing.PerNanosecond), pace.Never)))); played >= longGap {
 		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
 	} else if p.feed.OnePass && !p.feed.Unbuffered && p.config.MaxGap == 0 {
-		notify("a long gap later in this pipe cannot be announced; --max-gap caps it")
+		notify("this pipe is not read ahead, so there is no warning of long gaps; --max-gap limits them")
 	}
 	return nil
 }

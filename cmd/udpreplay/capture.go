@@ -26,18 +26,18 @@ var captureFlagNames = []string{"match", "from", "until", "merge", "dedup", "dec
 func (c *captureFlags) define(flags *flagSet) {
 	c.flags = flags
 	input := flags.group("Input")
-	input.Var(&value{set: c.addMatch}, "match", "take only this `FLOW`: src= or dst=, then ADDR[/BITS][:PORT[-PORT]]; or a field of the payload, as in engine=3; != negates; repeatable")
-	input.Var(parsed(&c.options.From, parseTimeBound), "from", "begin at this `TIME` in the capture: an offset such as 90s, a date and time, or a time of day in UTC")
-	input.Var(parsed(&c.options.Until, parseTimeBound), "until", "end before this `TIME` in the capture")
+	input.Var(&value{set: c.addMatch}, "match", "take only packets that match `FILTER`; such as dst=:7148, src!=10.0.0.0/8 or engine=3; repeatable")
+	input.Var(parsed(&c.options.From, parseTimeBound), "from", "start at `TIME` in the capture: an offset (90s), a date and time, or a UTC time of day")
+	input.Var(parsed(&c.options.Until, parseTimeBound), "until", "stop before `TIME` in the capture")
 	input.BoolVar(&c.options.Merge, "merge", false, "interleave the captures by time")
-	input.BoolVar(&c.options.Dedup, "dedup", false, "leave out the copies of packets that were captured more than once")
+	input.BoolVar(&c.options.Dedup, "dedup", false, "drop extra copies of packets that were captured twice")
 	input.BoolVar(&c.options.Decap, "decap", false, "take the datagrams inside VXLAN, Geneve and TZSP")
-	input.BoolVar(&c.options.Pad, "pad", false, "fill datagrams that the snaplen cut with zeros")
-	input.Var(countValue(&c.options.Skip), "skip", "leave out the first `N` datagrams that match")
+	input.BoolVar(&c.options.Pad, "pad", false, "pad truncated datagrams with zeros to their true length")
+	input.Var(countValue(&c.options.Skip), "skip", "skip the first `N` matching datagrams")
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
-	input.BoolVar(&c.options.Salvage, "salvage", false, "take what comes before the damage in a damaged file")
-	input.Var(parsed(&c.options.Split, format.ParseSplit), "split", "cut apart datagrams that offload merged, by `RULE`: "+strings.Join(format.SplitNames(), ", ")+" or a size")
-	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone", "copy each datagram for each value of `FIELD=RANGE`, such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; the fields are "+
+	input.BoolVar(&c.options.Salvage, "salvage", false, "read a damaged file as far as the damage")
+	input.Var(parsed(&c.options.Split, format.ParseSplit), "split", "split datagrams that GSO or GRO merged, by `RULE`: "+strings.Join(format.SplitNames(), ", ")+" or a size")
+	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone", "turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; the fields are "+
 		strings.Join(format.SourceFieldNames(), ", ")+", or one such as u16be@8; repeatable")
 }
 
@@ -89,7 +89,7 @@ func (c *captureFlags) redirects() bool {
 
 // ruleChoices ends the help of a flag that takes rules for counters.
 func ruleChoices() string {
-	return strings.Join(format.Names(), ", ") + ", or one such as u64be@0; repeatable"
+	return strings.Join(format.Names(), ", ") + ", or a counter such as u64be@0; repeatable"
 }
 
 func (c *captureFlags) open(paths []string) (source.Source, error) {
@@ -97,7 +97,7 @@ func (c *captureFlags) open(paths []string) (source.Source, error) {
 		return nil, usagef("--clone: %w", err)
 	}
 	if c.windowIsEmpty() {
-		return nil, usagef("--until must be later than --from, and than the capture's start")
+		return nil, usagef("--until must be later than both --from and the capture's start")
 	}
 	return source.Open(c.options, paths...)
 }

@@ -26,6 +26,7 @@ var vocabulary = map[string][]string{
 	"MODE":   {"socket", "ibv", "xdp"},
 	"UNIT":   {"packet", "flow", "packets", "heaps", "bytes"},
 	"RULE":   format.Names(),
+	"CLOCK":  {"nic", "software"},
 	"DATA":   {"noise", "zeros"},
 	"LAYOUT": {"newer", "older", "real", "complex", "legacy", "vtp"},
 }

@@ -18,10 +18,10 @@ type doctorSummary struct {
 func doctorCommand() *command {
 	return &command{
 		name:     "doctor",
-		summary:  "Show what keeps this host from line rate, and how to mend it.",
+		summary:  "Show what keeps this host from line rate, and how to fix it.",
 		examples: []string{"udpreplay doctor", "udpreplay doctor -i eth2 --json"},
 		define: func(flags *flagSet) action {
-			name := flags.group("Scope").StringP("interface", "i", "", "look only at the interface `NAME` and its RDMA port")
+			name := flags.group("Scope").StringP("interface", "i", "", "check only interface `NAME` and its RDMA port")
 			return func(_ context.Context, out *console, operands []string) error {
 				if len(operands) > 0 {
 					return usagef("doctor takes only flags: name an interface with --interface")

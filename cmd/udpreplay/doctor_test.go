@@ -153,6 +153,29 @@ func TestDoctorBlamesAMemlockLimitOfZero(t *testing.T) {
 	}, "WARN raw-packet QP create a completion queue on mlx5_0: operation not permitted fix: sudo prlimit")
 }
 
+func TestDoctorWithoutSysDoesNotKnowOfHugePages(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.Must(t, syscall.Mount("tmpfs", "/sys", "tmpfs", 0, ""))
+	for _, want := range []string{"unknown", "never"} {
+		report := expectDoctor(t, func(flags ...string) *exec.Cmd {
+			cmd := testenv.Udpreplay(t, append([]string{"doctor"}, flags...)...)
+			cmd.Env = append(os.Environ(), fakeverbs.NoLibrary(t))
+			return cmd
+		})
+		for _, check := range report.Checks {
+			if off := strings.Contains(check.Detail, "transparent ones are off"); check.Name == "huge pages" && off != (want == "never" && !report.HugePages) {
+				t.Errorf("where they are %s, it says %q", want, check.Detail)
+			}
+		}
+		if report.TransparentHugePages != want {
+			t.Errorf("transparent_huge_pages is %q, want %q", report.TransparentHugePages, want)
+		}
+		testenv.Must(t, os.MkdirAll("/sys/kernel/mm", 0o755)) // as a kernel that was built without them has
+	}
+}
+
 func TestDoctorSeesMulticastLoopbackAndAProviderThatDiffers(t *testing.T) {
 	if isolatedLink(t) == nil {
 		return

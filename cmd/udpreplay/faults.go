@@ -18,11 +18,11 @@ func (s *senderFlags) defineFaults(flags *flagSet) {
 	faults.Var(repeated(&s.config.FaultRules, func(text string) (string, error) {
 		_, err := fault.Parse(text)
 		return text, err
-	}), "fault", "make this `FAULT`: any of at=, for=, every=, share= and a target as for --match, and then silence, drop=, duplicate=, reorder=, delay=, jitter= or corrupt=header, payload or truncate; repeatable")
-	faults.Var(shareValue(&s.shorthands.Drop), "drop", "leave out this `SHARE` of the packets, such as 0.1%")
+	}), "fault", "inject a `FAULT`, such as at=60s,for=5s,engine=3,silence; the actions are silence, drop=, duplicate=, reorder=, delay=, jitter= and corrupt=; repeatable")
+	faults.Var(shareValue(&s.shorthands.Drop), "drop", "drop this `SHARE` of the packets, such as 0.1%")
 	faults.Var(shareValue(&s.shorthands.Duplicate), "duplicate", "send this `SHARE` twice")
 	faults.Var(shareValue(&s.shorthands.Reorder), "reorder", "send this `SHARE` after the next packet of its flow")
-	faults.Var(countValue(&s.run.Faults.Seed), "seed", "choose those packets by the number `N` (default 0)")
+	faults.Var(countValue(&s.run.Faults.Seed), "seed", "random seed `N` for faults (default 0)")
 }
 
 // resolveFaults writes out the flags that are short for --fault.
@@ -76,7 +76,7 @@ func parseRamp(text string) (points []replay.RampPoint, _ error) {
 		at, timeErr := units.ParseDuration(when)
 		factor, factorErr := units.ParseRate(number)
 		if timeErr != nil || factorErr != nil {
-			return nil, fmt.Errorf("%q is no TIME:SHARE, as in 0s:50%%,60s:100%%", part)
+			return nil, fmt.Errorf("%q is not TIME:SHARE, as in 0s:50%%,60s:100%%", part)
 		}
 		if isPercent {
 			factor /= 100

@@ -2,16 +2,12 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 )
-
-const helpWidth = 100 // columns
 
 // A flagSet holds a command's flags in the groups in which help shows them.
 type flagSet struct {
@@ -30,9 +26,9 @@ func (c *command) flags(out *console) (*flagSet, action) {
 	flags := &flagSet{all: pflag.NewFlagSet(c.title(), pflag.ContinueOnError)}
 	act := c.define(flags)
 	output := flags.group("Output")
-	output.VarPF(jsonValue{out}, "json", "", "print JSON objects, one a line, the summary last; --json=events adds ready and error objects").NoOptDefVal = "true"
+	output.VarPF(jsonValue{out}, "json", "", "print results as JSON lines; --json=events adds ready and error objects").NoOptDefVal = "true"
 	output.BoolVarP(&out.quiet, "quiet", "q", false, "print only results, warnings and errors")
-	output.BoolVarP(&flags.help, "help", "h", false, "print this help")
+	output.BoolVarP(&flags.help, "help", "h", false, "print help: -h for the common flags, --help for all")
 	flags.all.SetOutput(io.Discard)
 	for _, group := range flags.groups {
 		flags.all.AddFlagSet(group.FlagSet)
@@ -101,49 +97,4 @@ func (o option) synopsis() string {
 		return long
 	}
 	return "-" + o.shorthand + ", " + long
-}
-
-// usage is the command line in brief.
-func (c *command) usage() string { return strings.TrimSpace(c.title() + " [flags] " + c.operands) }
-
-func (c *command) helpText(flags *flagSet) string {
-	var text strings.Builder
-	fmt.Fprintf(&text, "%s\n\nUsage: %s\n", c.summary, c.usage())
-	if c.name == "" {
-		text.WriteString("       udpreplay COMMAND [flags] ...\n\nCommands:\n")
-		for _, sub := range subcommands() {
-			fmt.Fprintf(&text, "  %-7s %s\n", sub.name, sub.summary)
-		}
-	}
-	width := 0
-	for _, group := range flags.groups {
-		for _, o := range group.options() {
-			width = max(width, len(o.synopsis()))
-		}
-	}
-	text.WriteString("\n")
-	for _, group := range flags.groups {
-		fmt.Fprintf(&text, "%s:\n", group.title)
-		for _, o := range group.options() {
-			text.WriteString(hanging(fmt.Sprintf("  %-*s  ", width, o.synopsis()), o.usage))
-		}
-	}
-	fmt.Fprintf(&text, "\nExamples:\n  %s\n", strings.Join(c.examples, "\n  "))
-	return text.String()
-}
-
-// hanging puts text after lead, and wraps it into lines that start below its own start.
-func hanging(lead, text string) string {
-	lines, line := "", lead
-	for i, word := range strings.Fields(text) {
-		switch {
-		case i == 0:
-		case utf8.RuneCountInString(line+word) >= helpWidth:
-			lines, line = lines+line+"\n", strings.Repeat(" ", len(lead))
-		default:
-			line += " "
-		}
-		line += word
-	}
-	return lines + line + "\n"
 }

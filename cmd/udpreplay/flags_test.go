@@ -3,12 +3,14 @@ package main
 import (
 	"strings"
 	"testing"
+
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 func TestHelpShowsEveryFlagInOneColumn(t *testing.T) {
 	for _, cmd := range append(subcommands(), replayCommand()) {
 		flags, _ := cmd.flags(new(console))
-		help := cmd.helpText(flags)
+		help := cmd.helpText(flags, true)
 		columns := map[int]bool{}
 		for _, group := range flags.groups {
 			for _, o := range group.options() {
@@ -21,6 +23,28 @@ func TestHelpShowsEveryFlagInOneColumn(t *testing.T) {
 		}
 		if len(columns) != 1 || strings.Contains(help, "true|false") {
 			t.Errorf("%s: the flags are not aligned and plain:\n%s", cmd.title(), help)
+		}
+	}
+}
+
+func TestShortHelpFitsAScreen(t *testing.T) {
+	for _, p := range pages() {
+		ask := func(flag string) string {
+			return testenv.Run(t, testenv.Udpreplay(t, strings.Fields(p.name+" "+flag)...)).Expect(0).Stdout
+		}
+		short, long := ask("-h"), ask("--help")
+		if lines := strings.Count(short, "\n"); lines > 35 || !strings.Contains(short, p.examples[0]) {
+			t.Errorf("%s -h has %d lines, or no example:\n%s", p.title(), lines, short)
+		}
+		for _, name := range p.common {
+			if !strings.Contains(short, " --"+name+" ") {
+				t.Errorf("%s -h lacks --%s", p.title(), name)
+			}
+		}
+		for _, o := range p.options() {
+			if !strings.Contains(long, "\n  "+o.synopsis()+" ") {
+				t.Errorf("%s --help lacks --%s", p.title(), o.name)
+			}
 		}
 	}
 }

@@ -18,7 +18,8 @@ func genCommand() *command {
 	return &command{
 		name:     "gen",
 		operands: strings.Join(generatorNames(), "|") + " DESTINATION...",
-		summary:  "Make a capture of a telescope's stream from its description. It sends nothing.",
+		summary:  "Generate a capture of a telescope's stream. It sends nothing.",
+		common:   []string{"antennas", "channels", "sample-rate", "bits", "steps", "duration", "data", "write", "force"},
 		examples: []string{
 			"udpreplay gen feng --antennas 64 --steps 4 --write array.pcap 239.9.0.0+15:7148",
 			"udpreplay gen vdif --data tone=8M --duration 100ms --write tone.pcap localhost:7148",
@@ -48,7 +49,7 @@ type genFlags struct {
 }
 
 func (g *genFlags) define() {
-	parameters := g.group("Interface (each format takes those that it has a default for)")
+	parameters := g.group("Stream (in brackets: the formats that take the flag, and their defaults)")
 	for _, p := range generate.Parameters {
 		if usage := p.Usage + " (" + defaultsOf(p) + ")"; p.IsSwitch() {
 			parameters.Bool(p.Name, false, usage)
@@ -59,14 +60,14 @@ func (g *genFlags) define() {
 
 	length := g.group("Length")
 	length.Var(countValue(&g.description.Steps), "steps", "make `N` timestamps or frames of each source (default: a few MB)")
-	length.Var(durationValue(&g.description.Duration), "duration", "make as many as last this `TIME`")
+	length.Var(durationValue(&g.description.Duration), "duration", "make a capture that lasts `TIME`")
 
 	data := g.group("Samples")
-	data.Var(&value{set: g.data.Parse}, "data", "fill in this `DATA`: noise (the default), zeros or tone=HZ")
-	data.Var(countValue(&g.data.Seed), "seed", "choose the noise by the number `N` (default 0)")
+	data.Var(&value{set: g.data.Parse}, "data", "sample `DATA`: noise (default), zeros or tone=HZ")
+	data.Var(countValue(&g.data.Seed), "seed", "random seed `N` for the noise (default 0)")
 
 	output := g.group("Output")
-	output.StringVar(&g.file, "write", "", "write the pcap to `FILE`, and not to standard output")
+	output.StringVar(&g.file, "write", "", "write the pcap to `FILE` instead of standard output")
 	output.BoolVar(&g.overwrite, "force", false, "let --write replace a file")
 }
 
@@ -96,7 +97,7 @@ func (g *genFlags) validate(out *console, operands []string) error {
 	case g.toStdout() && out.json:
 		return usagef("--json needs --write FILE: standard output holds the capture")
 	case g.toStdout() && terminalWidth(out.stdout) > 0:
-		return usagef("give --write FILE, or a pipe: a capture is not for a terminal")
+		return usagef("give --write FILE, or a pipe: a capture cannot be written to a terminal")
 	case g.toStdout():
 		return g.exclusive("steps", "duration")
 	}
@@ -147,7 +148,7 @@ func (g *genFlags) run(ctx context.Context, out *console, operands []string) err
 		return err
 	}
 	if asked := g.description.Steps; asked != 0 && asked != stream.Steps {
-		out.warnf("making %d steps and not %d, so that each group keeps its turn from pass to pass", stream.Steps, asked)
+		out.warnf("making %d steps instead of %d, so that the groups stay in rotation when the capture loops", stream.Steps, asked)
 	}
 	if stream.Tone != g.data.Tone {
 		out.noticef("the tone is at %.10g Hz, which gives whole cycles in each pass", stream.Tone)

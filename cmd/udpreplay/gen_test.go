@@ -95,7 +95,7 @@ func TestGenRefusesWhatCannotFit(t *testing.T) {
 		"feng --antennas 4096 239.9.0.0+4:7148": "20480 sources",
 		"feng --spectra 4096 --data-size 65504 1": "UDP carries at most 65507",
 		"feng --steps 2e8 7148":                   "48 bits",
-		"feng --data tone=1M 7148":                "no time series",
+		"feng --data tone=1M 7148":                "not a time series",
 		"feng --sample-rate 0 7148":               "--sample-rate: want a frequency",
 		"vdif --data tone=32M 7148":               "between 0 and 32000000 Hz",
 		"vdif --data tone=1 7148":                 "too short for one cycle",

@@ -17,9 +17,10 @@ import (
 
 // A command is the replay itself, or a subcommand.
 type command struct {
-	name     string // empty for the replay
-	operands string // what follows the flags in the usage line
-	summary  string // one line
+	name     string   // empty for the replay
+	operands string   // what follows the flags in the usage line
+	summary  string   // one line
+	common   []string // the flags that -h shows; nil for all
 	examples []string
 	// define declares the flags, and returns the function that runs with their values.
 	define func(flags *flagSet) action
@@ -63,7 +64,7 @@ func run(ctx context.Context, out *console, args []string) error {
 	err := flags.parse(args)
 	switch {
 	case err == nil && flags.help, errors.Is(err, pflag.ErrHelp):
-		out.write(out.stdout, cmd.helpText(flags))
+		out.write(out.stdout, cmd.helpText(flags, askedForAllHelp(args)))
 		return out.failure()
 	case err != nil:
 		if err = (usageError{err}); askedForEvents(args) {

@@ -61,31 +61,14 @@ func manPage(date time.Time) string {
 		}
 		man.WriteString(".fi\n")
 	}
-	fmt.Fprintf(&man, manEnding, exitFailed, exitUsage, exitFellShort, exitSignalled, roff(version()))
+	fmt.Fprintf(&man, ".SH VALUES\n%s\n.SH EXIT STATUS\n", roff(valueForms))
+	for _, exit := range exitStatuses {
+		fmt.Fprintf(&man, ".TP\n%s\n%s\n", exit.status, roff(exit.meaning))
+	}
+	fmt.Fprintf(&man, ".SH VERSION\n%s\n.SH SEE ALSO\n", roff(version()))
+	man.WriteString("The manual, which starts at README.md: in /usr/share/doc/udpreplay, or beside the program in an archive.\n")
 	return man.String()
 }
 
-const manEnding = `.SH VALUES
-Rates read 1e6, 2.5M or 100k; sizes 64MiB; times 10ms; IPv6 endpoints [::1]:7148.
-A capture that is named like a command or a number is given as ./name.
-.SH EXIT STATUS
-.TP
-0
-Done.
-.TP
-%d
-Failed.
-.TP
-%d
-Wrong usage.
-.TP
-%d
-It ran, but a check that was asked for fell short.
-.TP
-%d + N
-Signal N ended a run that had an end of its own.
-.SH VERSION
-%s
-.SH SEE ALSO
-The manual, which starts at README.md: in /usr/share/doc/udpreplay, or beside the program in an archive.
-`
+const valueForms = "Write rates as 1e6, 2.5M or 100k, sizes as 64MiB or 2GB, and times as 10ms, 1m30s or plain seconds. " +
+	"Write a file that is named like a command or a number as ./name."

@@ -18,7 +18,7 @@ import (
 const (
 	scrapeTimeout    = 10 * time.Second
 	shortestInterval = 10 * time.Millisecond
-	metricsUsage     = "serve Prometheus at `[HOST:]PORT`; a bare port is on loopback"
+	metricsUsage     = "serve Prometheus metrics at `[HOST:]PORT`; a bare port means loopback"
 )
 
 func listenForMetrics(ctx context.Context, text string) (net.Listener, error) {

@@ -78,7 +78,7 @@ func (f *pingFlags) check(operands []string) error {
 	_, notAddress := netip.ParseAddr(strings.Trim(operands[0], "[]"))
 	switch longest := peerPatience / 2; {
 	case notAddress != nil && strings.Contains(operands[0], ":"):
-		return usagef("%s is no host (a port goes in --port)", operands[0])
+		return usagef("%s is not a host (a port goes in --port)", operands[0])
 	case f.Size < ping.SmallestSize:
 		return usagef("--size must be %d or more", ping.SmallestSize)
 	case f.Size*f.Batch > rc.LargestWindow:

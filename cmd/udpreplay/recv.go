@@ -46,6 +46,7 @@ func recvCommand() *command {
 		name:     "recv",
 		operands: "[HOST:]PORT...",
 		summary:  "Receive UDP, count it, and check what was lost.",
+		common:   []string{"interface", "ibv", "count", "duration", "idle", "expect", "repeat", "sequence", "max-silence", "strict", "write", "metrics", "json"},
 		examples: []string{
 			"udpreplay recv 8888",
 			"udpreplay recv -i eth2 --ibv --idle 1s 239.1.0.0+7:7148",
@@ -63,52 +64,52 @@ func recvCommand() *command {
 
 func (f *recvFlags) define() {
 	listen := f.group("Listening")
-	listen.StringVarP(&f.config.Interface, "interface", "i", "", "join groups, and take raw frames, on the interface `NAME`")
+	listen.StringVarP(&f.config.Interface, "interface", "i", "", "receive multicast and raw frames on interface `NAME`")
 	listen.Var(addressValue(&f.bind), "bind", "use the interface that has `ADDR`, and listen there for a bare PORT")
 	listen.Var(parsed(&f.mode, func(mode string) (string, error) {
 		if mode != "socket" && mode != "ibv" {
 			return "", errors.New("want socket or ibv")
 		}
 		return mode, nil
-	}), "mode", "`MODE` is socket (the default), or ibv, which never falls back")
-	listen.BoolVar(&f.tryVerbs, "ibv", false, "use a raw-packet QP if one can be had, else sockets")
-	listen.StringVar(&f.rdma, "rdma", "", "wait at `ADDR:PORT` for one udpreplay --rdma, and take all its frames")
+	}), "mode", "use only this `MODE`: socket (default) or ibv")
+	listen.BoolVar(&f.tryVerbs, "ibv", false, "use a raw-packet queue pair, or fall back to sockets")
+	listen.StringVar(&f.rdma, "rdma", "", "receive from one --rdma sender, which connects to `ADDR:PORT`")
 	listen.BoolVar(&f.config.GRO, "gro", false, "let the kernel merge datagrams: faster, but drops and gaps are approximate")
-	listen.Var(sizeValue(&f.config.BufferSize, math.MaxInt32/2+1), "buffer-size", "`SIZE` of each socket's buffer (default 128MiB, or what is allowed)")
-	listen.Var(intValue(&f.config.Depth, 1, math.MaxInt32), "depth", "`N` receive slots, for verbs (default 4096; with --rdma, what fits 4MiB)")
+	listen.Var(sizeValue(&f.config.BufferSize, math.MaxInt32/2+1), "buffer-size", "`SIZE` of each socket's receive buffer (default 128MiB)")
+	listen.Var(intValue(&f.config.Depth, 1, math.MaxInt32), "depth", "post `N` receive buffers (verbs; default 4096, or 4MiB of them with --rdma)")
 	listen.BoolVar(&f.config.NoDirect, "no-direct", false, noDirectUsage)
 	listen.Var(parsed(&f.config.SoftwareClock, func(clock string) (bool, error) {
 		if clock != "nic" && clock != "software" {
 			return false, errors.New("want nic or software")
 		}
 		return clock == "software", nil
-	}), "clock", "stamp frames by this `CLOCK`: nic (the default), or software, which is faster with --no-direct (verbs)")
-	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu", "pin the receiving thread to the first CPU in `LIST`, and the recording thread to any second")
+	}), "clock", "timestamp frames by `CLOCK`: nic (default) or software (verbs)")
+	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu", "pin the receiving thread to the first CPU in `LIST`, and the recording thread to the second")
 
 	ending := f.group("Ending")
-	ending.Var(countValue(&f.limits.Packets), "count", "end after `N` packets")
-	ending.Var(durationValue(&f.limits.Duration), "duration", "end after this `TIME`; exit 3 if nothing came")
-	ending.Var(durationValue(&f.limits.Idle), "idle", "end after a silence of this `TIME`, once a packet has come")
+	ending.Var(countValue(&f.limits.Packets), "count", "stop after `N` packets")
+	ending.Var(durationValue(&f.limits.Duration), "duration", "stop after `TIME`; exit 3 if nothing arrived")
+	ending.Var(durationValue(&f.limits.Idle), "idle", "stop `TIME` after the last packet")
 
 	checks := f.group("Checks (exit 3 on any finding)")
 	checks.StringArrayVar(&f.expect, "expect", nil, "compare the payloads with those of a `CAPTURE`; repeatable")
-	checks.Var(countValue(&f.config.Repeat), "repeat", "expect it `N` times (default 1; 0 is endless)")
+	checks.Var(countValue(&f.config.Repeat), "repeat", "expect the capture `N` times (default 1; 0 is endless)")
 	checks.Var(repeated(&f.config.Sequence, func(text string) (string, error) {
 		_, err := format.ParseRule(text)
 		return text, err
-	}), "sequence", "find loss by the counters of a `RULE`: "+ruleChoices())
-	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "let no source be silent for this `TIME` while others send")
-	checks.Var(intValue(&f.config.MinSources, 1, stream.MaxSubstreams), "sources", "expect at least `N` sources")
-	checks.BoolVar(&f.config.Strict, "strict", false, "let this host drop no packet")
+	}), "sequence", "find loss by the payload's counters, read by `RULE`; one of "+ruleChoices())
+	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "fail if a source is silent for `TIME` while others send")
+	checks.Var(intValue(&f.config.MinSources, 1, stream.MaxSubstreams), "sources", "fail if fewer than `N` sources appear")
+	checks.BoolVar(&f.config.Strict, "strict", false, "fail if this host drops a packet")
 	f.capture.define(f.flagSet)
 
 	output := f.group("Output")
 	output.StringVar(&f.config.File, "write", "", "record the datagrams in a pcap `FILE`, or - for standard output")
-	output.Var(sizeValue(&f.config.RotateBytes, math.MaxInt64), "rotate", "cut it into numbered files of at most this `SIZE`")
-	output.Var(intValue(&f.config.KeepFiles, 1, math.MaxInt32), "keep", "keep only the latest `N` of those")
+	output.Var(sizeValue(&f.config.RotateBytes, math.MaxInt64), "rotate", "split the recording into numbered files of at most `SIZE`")
+	output.Var(intValue(&f.config.KeepFiles, 1, math.MaxInt32), "keep", "keep only the latest `N` files")
 	output.BoolVar(&f.config.Overwrite, "force", false, "let --write replace a file")
 	output.StringVar(&f.metrics, "metrics", "", metricsUsage)
-	output.Var(durationValue(&f.interval), "interval", "print the figures after each `TIME` (default 1s)")
+	output.Var(durationValue(&f.interval), "interval", "print a line of figures every `TIME` (default 1s)")
 }
 
 func (f *recvFlags) validate(operands []string) error {

@@ -21,6 +21,7 @@ func replayCommand() *command {
 	return &command{
 		operands: "CAPTURE... | SIZE",
 		summary:  "Replay the UDP datagrams of captures, or generate payloads of SIZE bytes, at a chosen rate.",
+		common:   []string{"pps", "mbps", "use-timestamps", "repeat", "duration", "host", "port", "use-destination", "interface", "ibv", "advance", "json"},
 		examples: []string{
 			"udpreplay --ibv --pps 1e6 capture.pcap",
 			"udpreplay --host 239.1.0.1 --port 7148 -i eth2 --mbps 5k --duration 1m capture.pcap",
@@ -46,34 +47,34 @@ type replayFlags struct {
 func (r *replayFlags) define(flags *flagSet) {
 	run := &r.run
 	rate := flags.group("Rate")
-	rate.Var(rateValue(&run.PPS), "pps", "send `RATE` packets a second (default 0: flat out)")
-	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` million bits of payload a second")
+	rate.Var(rateValue(&run.PPS), "pps", "send `RATE` packets a second (default: as fast as possible)")
+	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` Mb/s of UDP payload")
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
 	rate.Var(rateValue(&run.Speed), "speed", "follow the captured times `FACTOR` times as fast")
-	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "scale the rate linearly between these `POINTS`, such as 0s:50%,60s:100%")
-	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten longer captured gaps to this `TIME`")
+	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "vary the rate linearly between `POINTS`, such as 0s:50%,60s:100%")
+	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten captured gaps to at most `TIME`")
 
 	length := flags.group("Length")
-	length.Var(countValue(&run.Repeat), "repeat", "play `N` passes, or generate N packets (0: endless)")
+	length.Var(countValue(&run.Repeat), "repeat", "play the capture `N` times, or generate N packets (0: endless)")
 	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
-	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "be silent for `TIME` between passes")
+	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "wait `TIME` between passes")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
-	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "go on while the link is down, and count what cannot be sent (socket, ibv)")
+	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "keep going while the link is down, and count the unsent packets (socket, ibv)")
 
 	r.senderFlags.define(flags)
-	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send the packets of a pipe as they come, in one pass")
+	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send packets from a pipe as they arrive")
 
 	hosts := flags.group("Several hosts")
-	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only part `I/N` of the run; auto asks Slurm or MPI")
-	hosts.Var(parsed(&r.shardByFlow, parseShardBy), "shard-by", "deal by this `UNIT`: packet (default) or flow")
-	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at this `TIME`: RFC 3339, or @SECONDS")
+	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only shard `I/N`, counted from 0; auto asks Slurm or MPI")
+	hosts.Var(parsed(&r.shardByFlow, parseShardBy), "shard-by", "divide the shards by `UNIT`: packet (default) or flow")
+	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at `TIME`: 2027-01-01T00:00:00Z or @1798761600.5")
 
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
-	output.Var(durationValue(&r.interval), "interval", "print the rate and the lag after each `TIME`")
+	output.Var(durationValue(&r.interval), "interval", "print the rate and the lag every `TIME`")
 	output.StringVar(&r.metrics, "metrics", "", metricsUsage)
-	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed, or UDP was skipped or lost")
+	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed, or UDP packets were skipped or lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
 
@@ -253,7 +254,7 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 	case r.strict && stats.InterfaceDrops > 0:
 		return shortfallf("--strict: this host's interface dropped packets")
 	case r.strict && stats.NoNeighbour:
-		return shortfallf("--strict: a next hop did not answer, and the kernel discards packets for such a one")
+		return shortfallf("--strict: a next hop did not answer, so the kernel discarded its packets")
 	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):
 		return shortfallf("--strict: some UDP packets could not be replayed")
 	}

@@ -21,7 +21,7 @@ const (
 	// mostAddresses limits --addresses, so that a mistyped number cannot fill the memory.
 	mostAddresses = 1 << 20
 
-	noDirectUsage = "use libibverbs calls, and not the card's queues directly (ibv)"
+	noDirectUsage = "call libibverbs instead of using the card's queues directly (ibv)"
 )
 
 // senderFlags say what is sent, where to and how. A replay and a sweep share them.
@@ -45,44 +45,44 @@ func (s *senderFlags) define(flags *flagSet) {
 	c := &s.config
 
 	rate := flags.group("Rate")
-	rate.Var(countValue(&s.run.Burst), "burst", "send `N` packets back to back, at the same mean rate")
+	rate.Var(countValue(&s.run.Burst), "burst", "send bursts of `N` packets, at the same mean rate")
 	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
-	rate.BoolVar(&s.softPacing, "sw-pacing", false, "never let the NIC keep the rate")
-	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "fail unless the NIC keeps the rate")
-	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit bursts to this `SIZE` when the NIC keeps the rate")
+	rate.BoolVar(&s.softPacing, "sw-pacing", false, "always pace in software")
+	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "pace with the NIC's rate limiter, or fail")
+	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit the bursts of the NIC's rate limiter to `SIZE`")
 
 	where := flags.group("Destination")
-	where.StringVar(&s.host, "host", defaultHost, "send everything to this `HOST`, or to a range such as 239.9.0.0+15")
-	where.StringVar(&s.port, "port", defaultPort, "and to this `PORT` or service")
+	where.StringVar(&s.host, "host", defaultHost, "send to `HOST`, or a range such as 239.9.0.0+15")
+	where.StringVar(&s.port, "port", defaultPort, "send to `PORT`, a number or a service name")
 	where.BoolVar(&c.UseDestination, "use-destination", false, "send to the captured destinations")
-	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations, `FROM=TO`; repeatable")
-	where.Var(intValue(&s.addresses, 1, mostAddresses), "addresses", "deal generated packets over `N` addresses from --host on")
-	where.StringVarP(&c.Interface, "interface", "i", "", "leave by the interface `NAME`")
-	where.Var(&value{set: s.addBind}, "bind", "send from this local `ADDR`; or, as FROM=TO, from TO for each captured source in FROM; repeatable")
-	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from this `PORT`")
+	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations by the rule `FROM=TO`; repeatable")
+	where.Var(intValue(&s.addresses, 1, mostAddresses), "addresses", "spread generated packets over `N` addresses, starting at --host")
+	where.StringVarP(&c.Interface, "interface", "i", "", "send on interface `NAME`")
+	where.Var(&value{set: s.addBind}, "bind", "send from local address `ADDR`, or map captured sources to local ones with FROM=TO; repeatable")
+	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from `PORT`")
 	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port")
 	where.Var(parsed(&c.DestinationMAC, parseMAC), "dst-mac", "send frames to this `MAC` address (ibv, xdp)")
-	where.Var(intValue(&c.TTL, 0, 255), "ttl", "set the time to live of multicast to `N` (default 1)")
+	where.Var(intValue(&c.TTL, 0, 255), "ttl", "set the multicast TTL to `N` (default 1)")
 	where.Var(intValue(&c.TOS, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
 
 	how := flags.group("Back end")
-	how.BoolVar(&s.ibv, "ibv", false, "use a raw-packet QP where possible, and else sockets")
-	how.Var(&value{set: s.setMode}, "mode", "use this `MODE` and no other: socket (default), ibv or xdp")
-	how.StringVar(&c.Peer, "rdma", "", "send frames over an RC QP to the recv --rdma at `ADDR:PORT`")
+	how.BoolVar(&s.ibv, "ibv", false, "use a raw-packet queue pair, or fall back to sockets")
+	how.Var(&value{set: s.setMode}, "mode", "use only this `MODE`: socket (default), ibv or xdp")
+	how.StringVar(&c.Peer, "rdma", "", "send over a reliable queue pair to recv --rdma at `ADDR:PORT`")
 	how.BoolVar(&c.NoGSO, "no-gso", false, "give the kernel one packet at a time (socket)")
 	how.BoolVar(&c.NoSplice, "no-splice", false, "let the kernel copy every payload (socket)")
-	how.BoolVar(&c.Regroup, "regroup", false, "sort due packets by destination, for GSO (socket)")
-	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "ask for a send buffer of this `SIZE` (socket)")
+	how.BoolVar(&c.Regroup, "regroup", false, "batch packets by destination, which is faster (socket)")
+	how.Var(sizeValue(&c.BufferSize, math.MaxInt32/2), "buffer-size", "`SIZE` of the send buffer (socket)")
 	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
-	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post chains of `N` frames (verbs; default 16)")
+	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post `N` frames at a time (verbs; default 16)")
 	how.BoolVar(&c.NoDirect, "no-direct", false, noDirectUsage)
-	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "deal the flows among `N` threads")
-	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the threads to the CPUs in `LIST`, such as 2,4-6")
-	how.BoolVar(&c.Realtime, "realtime", false, "give the threads real-time priority while they pace")
+	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "divide the flows among `N` threads")
+	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the sending threads to the CPUs in `LIST`, such as 2,4-6")
+	how.BoolVar(&c.Realtime, "realtime", false, "give the sending threads real-time priority while they pace")
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
 
 	s.capture.define(flags)
-	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue counters by `RULE`: "+ruleChoices())
+	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue the payload's counters from pass to pass, by `RULE`; one of "+ruleChoices())
 
 	s.defineFaults(flags)
 }
@@ -188,7 +188,7 @@ func (s *senderFlags) checkCombinations() error {
 	case s.ibv && f.given("mode") && c.Mode != replay.ModeVerbs:
 		return usagef("--ibv cannot be combined with another --mode")
 	case !frames && f.given("dst-mac") && !f.given("rdma", "write"):
-		return usagef("--dst-mac needs frames: add --ibv, --mode ibv or --mode xdp")
+		return usagef("--dst-mac needs a back end that sends raw frames: add --ibv, --mode ibv or --mode xdp")
 	case f.given("use-destination") && f.given("host"):
 		return usagef("--use-destination cannot be combined with --host: --map '*=%s' sends there, to the captured ports", s.host)
 	case s.hardwarePacing && !s.ibv && c.Mode != replay.ModeVerbs:

@@ -90,7 +90,7 @@ type storedSummary struct {
 
 func (f *serveFlags) run(ctx context.Context, out *console, operands []string) error {
 	if len(operands) > 0 {
-		return usagef("serve takes only flags, and %s is none", operands[0])
+		return usagef("serve takes only flags, not %s", operands[0])
 	}
 	if !f.listen.IP.IsLoopback() && f.tokenFile == "" {
 		return usagef("%v is not a loopback address, so it needs --token-file", f.listen)

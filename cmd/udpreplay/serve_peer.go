@@ -30,8 +30,8 @@ type peerFlags struct {
 }
 
 func (p *peerFlags) define(group *pflag.FlagSet) {
-	group.Var(parsed(&p.mode, parsePeerMode), "mode", "force `MODE`: ibv (an RDMA queue pair) or socket (TCP); by default verbs are tried first")
-	group.StringVar(&p.tokenFile, "token-file", "", "prove the secret in `FILE`, which must be the same at both ends")
+	group.Var(parsed(&p.mode, parsePeerMode), "mode", "use only this `MODE`: ibv (RDMA) or socket (TCP); by default RDMA is tried first")
+	group.StringVar(&p.tokenFile, "token-file", "", "authenticate with the secret in `FILE`, the same at both ends")
 	group.Var(intValue(&p.tos, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
 }
 
@@ -43,7 +43,7 @@ func (p *peerFlags) options(token []byte) rc.Options {
 func (p *peerFlags) defineClient(flags *flagSet) {
 	group := flags.group("Connection")
 	p.port = servePort
-	group.Var(intValue(&p.port, 1, math.MaxUint16), "port", "the server's TCP port `N` (default 10470)")
+	group.Var(intValue(&p.port, 1, math.MaxUint16), "port", "connect to TCP port `N` (default 10470)")
 	p.define(group)
 }
 

@@ -30,7 +30,7 @@ func parseShard(text string) (replay.Shard, error) {
 			}
 			shard, err := parseShard(rank + "/" + size)
 			if err != nil {
-				err = fmt.Errorf("%s=%s and %s=%s name no shard", names[0], rank, names[1], size)
+				err = fmt.Errorf("%s=%s and %s=%s are not a valid shard", names[0], rank, names[1], size)
 			}
 			return shard, err
 		}

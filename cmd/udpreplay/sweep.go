@@ -21,6 +21,8 @@ func sweepCommand() *command {
 		name:     "sweep",
 		operands: "CAPTURE... | SIZE",
 		summary:  "Find the highest rate that a receiver takes without loss.",
+		common: []string{"max-pps", "max-mbps", "max-speed", "trial", "counter-url", "metric", "counter-cmd", "loss-metric",
+			"host", "port", "use-destination", "interface", "ibv", "advance", "report", "require-pps"},
 		examples: []string{
 			"udpreplay sweep --counter-url http://localhost:9100/metrics --metric udpreplay_recv_packets_total 1400",
 			"udpreplay sweep --host rx --port 7148 --max-mbps 40k --counter-cmd 'ssh rx cat /run/packets' capture.pcap",
@@ -63,7 +65,7 @@ func (s *sweepFlags) fitToContents(contents replay.Contents) error {
 	case contents.PPS == 0 && s.plan.Unit == sweep.Speed:
 		return usagef("these packets have no rate of their own: use --min-pps and --max-pps")
 	case contents.Heaps == 0 && s.rig.CounterUnit.IsHeaps():
-		return usagef("these packets are no SPEAD heaps: give --counter-unit a number of packets")
+		return usagef("these packets are not SPEAD: give --counter-unit a number of packets")
 	}
 	megabitsEach, goalPPS := float64(contents.Bytes)/float64(contents.Packets)*8/1e6, s.required.PPS
 	if s.required.Mbps > 0 {

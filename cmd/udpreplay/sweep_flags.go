@@ -35,34 +35,34 @@ type sweepFlags struct {
 
 func (s *sweepFlags) define(flags *flagSet) {
 	search := flags.group("Search")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-pps", "lowest `RATE` to try (default: 100 packets a trial)")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-pps", "highest `RATE` to try (default: flat out)")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-mbps", "lowest `RATE` to try, in million bits of payload a second")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-mbps", "highest `RATE` to try, in million bits of payload a second")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-speed", "lowest `FACTOR` of the stream's own rate to try, at its own times")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-speed", "highest `FACTOR` of the stream's own rate to try")
-	search.Var(durationValue(&s.rig.Length), "trial", "send for this `TIME` at each rate (default 5s)")
-	search.Var(durationValue(&s.rig.Warmup), "warmup", "first send for this `TIME`, uncounted (default 0; with a loss counter, a fifth of a trial)")
-	search.Var(shareValue(&s.plan.Precision), "precision", "narrow the answer to this `SHARE` (default 1%)")
+	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-pps", "lowest `RATE` to try, in packets a second")
+	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-pps", "highest `RATE` to try, in packets a second (default: as fast as possible)")
+	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-mbps", "lowest `RATE`, in Mb/s of payload")
+	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-mbps", "highest `RATE`, in Mb/s of payload")
+	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-speed", "lowest rate, as a `FACTOR` of the stream's own")
+	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-speed", "highest rate, as a `FACTOR` of the stream's own")
+	search.Var(durationValue(&s.rig.Length), "trial", "send for `TIME` at each rate (default 5s)")
+	search.Var(durationValue(&s.rig.Warmup), "warmup", "send for `TIME` before counting starts (default 0; with a loss counter, a fifth of a trial)")
+	search.Var(shareValue(&s.plan.Precision), "precision", "find the rate to within this `SHARE` (default 1%)")
 	search.Var(shareValue(&s.plan.MaxLoss), "max-loss", "let a trial lose this `SHARE` of its packets (default 0)")
 
 	counter := flags.group("The receiver's counters")
-	counter.Var(parsed(&s.counterURL, sweep.ParseURL), "counter-url", "read them from the Prometheus page at `URL`")
-	counter.Var(parsed(&s.metric, sweep.ParseSelector), "metric", "what it took is the sum of the series `NAME` or NAME{LABEL=\"VALUE\"}")
-	counter.StringVar(&s.counterCommand, "counter-cmd", "", "or is what the shell command `CMD` prints")
-	counter.Var(parsed(&s.rig.CounterUnit, sweep.ParseCounterUnit), "counter-unit", "that counts this `UNIT`: packets (default), heaps, bytes, or a number of packets")
-	counter.Var(repeated(&s.lossMetrics, sweep.ParseSelector), "loss-metric", "judge by the series `NAME`, which counts loss and must not rise; repeatable")
-	counter.StringVar(&s.lossCommand, "loss-cmd", "", "or by what the shell command `CMD` prints")
-	counter.Var(durationValue(&s.rig.Settle), "settle", "read them this `TIME` after a trial (default 250ms)")
-	counter.Var(durationValue(&s.rig.Timeout), "counter-timeout", "fail if a reading takes this `TIME` (default 10s)")
+	counter.Var(parsed(&s.counterURL, sweep.ParseURL), "counter-url", "read the counters from the Prometheus page at `URL`")
+	counter.Var(parsed(&s.metric, sweep.ParseSelector), "metric", "`NAME` of the metric that counts what was received; labels may follow")
+	counter.StringVar(&s.counterCommand, "counter-cmd", "", "get that count from the shell command `CMD` instead")
+	counter.Var(parsed(&s.rig.CounterUnit, sweep.ParseCounterUnit), "counter-unit", "the `UNIT` of that count: packets (default), heaps, bytes, or a number of packets")
+	counter.Var(repeated(&s.lossMetrics, sweep.ParseSelector), "loss-metric", "`NAME` of a metric that counts loss, and must not rise; repeatable")
+	counter.StringVar(&s.lossCommand, "loss-cmd", "", "get the loss count from the shell command `CMD` instead")
+	counter.Var(durationValue(&s.rig.Settle), "settle", "read the counters `TIME` after a trial (default 250ms)")
+	counter.Var(durationValue(&s.rig.Timeout), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
 
 	s.senderFlags.define(flags)
 
 	output := flags.group("Output")
-	output.StringVar(&s.plot, "plot", "", "draw the trials in the SVG `FILE`")
-	output.StringVar(&s.report, "report", "", "write the verdict, the trials and the set-up to the HTML `FILE`")
-	output.Var(parsed(&s.required.PPS, parsePositiveRate), "require-pps", "exit 3 if the answer is below this `RATE`")
-	output.Var(parsed(&s.required.Mbps, parsePositiveRate), "require-mbps", "exit 3 if it is below this `RATE`, in million bits of payload a second")
+	output.StringVar(&s.plot, "plot", "", "plot the trials in the SVG `FILE`")
+	output.StringVar(&s.report, "report", "", "write a report to the HTML `FILE`")
+	output.Var(parsed(&s.required.PPS, parsePositiveRate), "require-pps", "exit 3 if the result is below `RATE` packets a second")
+	output.Var(parsed(&s.required.Mbps, parsePositiveRate), "require-mbps", "exit 3 if the result is below `RATE` Mb/s of payload")
 }
 
 func parsePositiveRate(text string) (float64, error) {
@@ -80,9 +80,9 @@ func (s *sweepFlags) resolveCounters() error {
 	f := s.flags
 	switch {
 	case f.given("metric") == f.given("counter-cmd") && !f.given("counter-url"), f.given("metric") && f.given("counter-cmd"):
-		return usagef("say where the receiver's total of packets is: either --counter-url with --metric, or --counter-cmd")
+		return usagef("say how to read the receiver's packet count: either --counter-url with --metric, or --counter-cmd")
 	case f.given("counter-url") != f.given("metric", "loss-metric"), !f.given("metric", "counter-cmd"):
-		return usagef("--counter-url and --metric go together, and --loss-metric needs that page too")
+		return usagef("--counter-url and --metric need each other, and --loss-metric needs both")
 	case f.given("counter-cmd") && strings.TrimSpace(s.counterCommand) == "":
 		return usagef("--counter-cmd is empty")
 	case f.given("loss-cmd") && strings.TrimSpace(s.lossCommand) == "":

@@ -25,7 +25,7 @@ func (t *trialSender) send(ctx context.Context, rate float64, length time.Durati
 		if !t.began {
 			t.out.noticef("first trial: %s", description)
 			if t.shorthands.Drop+t.shorthands.Duplicate > 0 || t.flags.given("fault") {
-				t.out.warnf("loss is judged by what leaves: packets dropped on purpose are not missed, and the counter must count doubled ones twice")
+				t.out.warnf("loss is measured against what was sent: packets dropped on purpose do not count as lost, and the counter must count duplicates twice")
 			}
 		}
 		t.began = true

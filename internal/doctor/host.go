@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -131,15 +132,26 @@ func (r *Report) examineHugePages(pages topic) {
 	_, chosen, _ := strings.Cut(readText(setting), "[")
 	chosen, _, _ = strings.Cut(chosen, "]")
 	r.HugePages, r.TransparentHugePages = slab.HugePagesReserved(slab.DefaultSize), cmp.Or(chosen, "never")
+	// A kernel without them lacks only their own folder.
+	if chosen == "" && (!exists("/sys/kernel/mm") || exists(filepath.Dir(setting))) {
+		r.TransparentHugePages = "unknown"
+	}
 	switch {
 	case r.HugePages:
 		pages.okf("reserved ones are free")
+	case r.TransparentHugePages == "unknown":
+		pages.addf(Note, "", "too few are reserved, and /sys does not show whether transparent ones are on")
 	case r.TransparentHugePages != "never":
 		pages.okf("transparent ones (%s)", chosen)
 	default:
 		pages.addf(Warn, fmt.Sprintf("sudo sysctl -w vm.nr_hugepages=%d  # 1 GiB; cover your capture", 1<<30/slab.HugePage),
 			"none: too few are reserved, and transparent ones are off")
 	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // largestBuffer asks a socket for all that it can have. With CAP_NET_ADMIN,

@@ -113,7 +113,7 @@ func TestEachFlowFindsItsWayOut(t *testing.T) {
 		"no card, source kept":   {Options{Mode: PreferVerbs, UseSource: true}, 0, "", "error: cannot use verbs (with --mode socket, sockets keep"},
 		"never by the office":    {prefer, 1, "10.4.0.2", "frame from 10.2.0.1:5000 to 10.4.0.2:7148"},
 		"asked for the office":   {captured, 1, "10.2.0.2 10.4.0.2 10.2.0.3", "for one of test port 1 (card0); socket to 10.2.0.2:7148; socket to 10.4.0.2:7148; socket to 10.2.0.3:7148"},
-		"which card":             {prefer, 2, "239.1.0.1", "error: no route decides by which port"},
+		"which card":             {prefer, 2, "239.1.0.1", "error: no route selects a port"},
 		"that card":              {Options{Mode: Verbs, Interface: "card1"}, 2, "239.1.0.1", "frame from 10.3.0.1:5000"},
 		"both cards":             {prefer, 2, "10.2.0.2 10.3.0.2", "error: the routes leave by both card0 and card1"},
 		"both cards, asked":      {captured, 2, "10.2.0.2 10.3.0.2", "socket to 10.2.0.2:7148; socket to 10.3.0.2:7148"},

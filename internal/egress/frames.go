@@ -106,7 +106,7 @@ func (f *framer) routeByPort(dst netip.Addr, usual route.Route, noRoute error) (
 		}
 	}
 	if len(f.ports) > 1 {
-		return usual, fmt.Errorf("no route decides by which port to send to %s: pass --interface for one of %s", dst, route.PortNames(f.ports))
+		return usual, fmt.Errorf("no route selects a port for %s: pass --interface for one of %s", dst, route.PortNames(f.ports))
 	}
 	via, err := f.ByName(f.ports[0].Interfaces[0])
 	if err != nil {

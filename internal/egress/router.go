@@ -190,7 +190,7 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 		return path, n.checkBind(addr)
 	}
 	if r.options.noDestination() {
-		return path, fmt.Errorf("the capture goes on to %s after sockets were chosen for its loopback start: pass --use-destination to let it out", dst)
+		return path, fmt.Errorf("the capture starts with loopback packets, for which sockets were chosen, but later goes to %s: pass --use-destination to allow that", dst)
 	}
 	via, err := n.interfaceAt(found.Hop.Interface)
 	if err != nil {
@@ -200,7 +200,7 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 	case src.IsLoopback():
 		return path, fmt.Errorf("the source %s is a loopback address, which cannot send to %s: give it another with --bind FROM=TO", src, addr)
 	case src.Is4() && !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() && !path.Pinned: // the kernel would choose by the source, or refuse
-		return path, fmt.Errorf("a socket that sends from %s to %s must be told its interface: pass --interface %s", src, addr, via.Name)
+		return path, fmt.Errorf("a socket that sends from %s to %s needs an interface: pass --interface %s", src, addr, via.Name)
 	}
 	path.MTU, path.NeedsNeighbour = min(via.MTU, cmp.Or(found.MTU, via.MTU)), found.Kind == route.Unicast && via.MAC != frame.MAC{}
 	return path, cmp.Or(checkUp(via), n.checkBind(addr))

@@ -63,7 +63,7 @@ func parsePorts(text string) (first, last uint16, err error) {
 	low, lowErr := strconv.ParseUint(from, 10, 16)
 	high, highErr := strconv.ParseUint(to, 10, 16)
 	if lowErr != nil || highErr != nil || low > high {
-		return 0, 0, fmt.Errorf("%q is no port: want a number up to %d, or a rising range like 7148-7151", text, math.MaxUint16)
+		return 0, 0, fmt.Errorf("%q is not a port: want a number up to %d, or a rising range like 7148-7151", text, math.MaxUint16)
 	}
 	return uint16(low), uint16(high), nil
 }

@@ -125,7 +125,7 @@ func (q *delayQueue) pop() {
 	q.waiting = q.waiting[:last]
 }
 
-var errDelaysFull = errors.New("the delayed packets have filled the memory that this host can spare: shorten the delay, or aim it at fewer packets")
+var errDelaysFull = errors.New("the delayed packets have filled the memory that this host can spare: shorten the delay, or apply it to fewer packets")
 
 // delay puts off the worker's next packet.
 func (w *worker) delay(packet *slab.Packet, o origin, c choice, due int64) error {

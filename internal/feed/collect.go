@@ -75,7 +75,7 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 	switch c.clock = plan.Clock(); {
 	case !c.clock.Live():
 	case c.maxGap > 0 || c.noSeam:
-		return nil, errors.New("a stream that is stamped with the present keeps to its own times: leave out --max-gap and --loop-gap")
+		return nil, errors.New("live timestamps cannot be combined with --max-gap or --loop-gap")
 	case nanosecondsOf(c.clock.Seconds(c.clock.Ticks)) > longestPeriod:
 		return nil, errors.New("at that rate one pass would last for years: check the rule")
 	default:

@@ -146,7 +146,7 @@ func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
 		}
 	}
 	if !(lead.covered() > 0 && lead.covered()*lead.perSecond < 1<<62) {
-		return nil, errors.New("the timestamps show no step: a stream needs two packets whose times differ")
+		return nil, errors.New("the timestamps show no step: a stream needs two packets with different times")
 	}
 	for longest, i := lead.covered(), 0; i < len(data) && even; i++ {
 		if s := data[i]; s.covered() < lead.covered() && 4*s.covered() > 3*longest {

@@ -19,20 +19,20 @@ type Parameter struct {
 
 // Parameters lists those of all formats. Each format takes the ones that it has defaults for.
 var Parameters = []Parameter{
-	{"antennas", "stand in for `N` antennas or stations"},
-	{"polarisations", "send `N` polarisations of each"},
-	{"data-threads", "send `N` threads of each station"},
-	{"beams", "send `N` beams"},
-	{"channels", "the band has `N` channels"},
-	{"channels-per-group", "`N` of them go together"},
-	{"first-channel", "begin at channel `N`"},
-	{"spectra", "a heap holds `N` spectra"},
-	{"samples", "a packet holds `N` samples of time"},
-	{"sample-rate", "the sample rate in `HZ`, perhaps as a fraction"},
-	{"bits", "a sample, or each part of a complex one, has `N` bits"},
-	{"data-size", "a packet holds at most `N` bytes of samples"},
-	{"layout", "use this `LAYOUT`: newer or older for station; real, complex, legacy or vtp for vdif"},
-	{"descriptors", "begin with SPEAD descriptors, which come round in each pass"},
+	{"antennas", "`N` antennas or stations"},
+	{"polarisations", "`N` polarisations"},
+	{"data-threads", "`N` threads per station"},
+	{"beams", "`N` beams"},
+	{"channels", "`N` channels in the band"},
+	{"channels-per-group", "`N` channels per heap or packet"},
+	{"first-channel", "start at channel `N`"},
+	{"spectra", "`N` spectra per heap"},
+	{"samples", "`N` time samples per packet"},
+	{"sample-rate", "sample rate in `HZ`, which may be a fraction"},
+	{"bits", "`N` bits per sample, or per part of a complex one"},
+	{"data-size", "at most `N` bytes of samples per packet"},
+	{"layout", "header `LAYOUT`: newer or older for station; real, complex, legacy or vtp for vdif"},
+	{"descriptors", "start with SPEAD descriptors"},
 }
 
 // IsSwitch reports whether the parameter takes no value.

@@ -60,7 +60,7 @@ func newSamples(plan *Plan, data Data) (_ *Samples, tone float64, _ error) {
 		return s, 0, nil
 	}
 	if plan.SampleRate == nil {
-		return nil, 0, errors.New("these samples are spectra and no time series, so they cannot hold a tone: use noise or zeros")
+		return nil, 0, errors.New("these samples are spectra, not a time series, so they cannot hold a tone: use noise or zeros")
 	}
 	rate, _ := plan.SampleRate.Float64()
 	lowest := 0.0

@@ -139,7 +139,7 @@ func (s *signedTerms) check() error {
 	case t.Transports&overVerbs != 0:
 		return t.Endpoint.check()
 	case t.Endpoint != endpoint{}:
-		return errors.New("a queue pair is named, but verbs are not")
+		return errors.New("the terms describe a queue pair, but do not offer verbs")
 	}
 	return nil
 }
@@ -152,11 +152,11 @@ func (e *endpoint) check() error {
 	case e.NeedsGID > 1, gid.IsUnspecified(), gid.IsMulticast(),
 		e.Addressing == infiniBand && (e.LID == 0 || e.LID >= firstMulticastLID),
 		e.Addressing != infiniBand && (e.LID != 0 || e.NeedsGID == 0):
-		return fmt.Errorf("LID %d with GID %v is no %v address", e.LID, gid, e.Addressing)
+		return fmt.Errorf("LID %d with GID %v is not a valid %v address", e.LID, gid, e.Addressing)
 	case e.MTU < 256 || e.MTU > 4096 || e.MTU&(e.MTU-1) != 0:
 		return fmt.Errorf("%d is no verbs MTU", e.MTU)
 	case e.QPN < 2 || e.QPN >= mask24: // the others are for management and multicast
-		return fmt.Errorf("%d is no RC queue pair's number", e.QPN)
+		return fmt.Errorf("%d is not a valid RC queue pair number", e.QPN)
 	case e.PSN > mask24:
 		return fmt.Errorf("PSN %d has more than 24 bits", e.PSN)
 	}

@@ -86,7 +86,7 @@ func (s *fieldSurvey) observe(payload []byte, source *format.SourceField) error 
 		s.values, s.most = map[uint64]bool{}, field.Most()
 	}
 	if s.values[field.Get(payload)], s.most = true, min(s.most, field.Most()); len(s.values) > stream.MaxSubstreams {
-		return fmt.Errorf("%s has more than %d values in the capture, so it cannot be what tells its sources apart", source.Name, stream.MaxSubstreams)
+		return fmt.Errorf("%s has more than %d values in the capture, which is too many for a field that identifies sources", source.Name, stream.MaxSubstreams)
 	}
 	return nil
 }

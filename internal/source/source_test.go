@@ -224,9 +224,9 @@ func TestWrongClonesAreRefused(t *testing.T) {
 	heaps := streamgen.SPEAD{Engines: 2}.Datagrams(2)
 	for texts, advice := range map[string]string{
 		"engine":                         "want FIELD=VALUES",
-		"engine=":                        "no number or rising range",
-		"engine=5-3":                     "no number or rising range",
-		"engine=0-8/0":                   "no number or rising range",
+		"engine=":                        "not a number or a rising range",
+		"engine=5-3":                     "not a number or a rising range",
+		"engine=0-8/0":                   "not a number or a rising range",
 		"engine=0-0xffffffffffffffff":    "more than 1048576 values",
 		"engine=0-2047/2 u8@80=0-2047":   "more than 1048576 copies",
 		"engine=0,2,0":                   "named twice",

@@ -26,7 +26,7 @@ func parseRange(text string) (valueRange, error) {
 	last, lastErr := stream.ParseNumber(to)
 	stride, strideErr := stream.ParseNumber(strideText)
 	if firstErr != nil || lastErr != nil || strideErr != nil || last < first || stride == 0 || hasStride && !isRange {
-		return valueRange{}, fmt.Errorf("%q is no number or rising range: want one like 3, 0-63 or 0-240/16", text)
+		return valueRange{}, fmt.Errorf("%q is not a number or a rising range: want one like 3, 0-63 or 0-240/16", text)
 	}
 	return valueRange{first, last, stride}, nil
 }

@@ -40,7 +40,7 @@ type Clock struct {
 }
 
 // ErrClocksDiffer says that a stream cannot be stamped with the present.
-var ErrClocksDiffer = errors.New("the sources do not cover the same times, so they cannot all be stamped with the present; pick those that run together with --match")
+var ErrClocksDiffer = errors.New("the sources do not cover the same times, so they cannot all get live timestamps; pick those that run together with --match")
 
 // Fraction returns a/b.
 func Fraction(a, b uint64) *big.Rat {

@@ -133,7 +133,7 @@ func (s *search) try(ctx context.Context, rate float64, confirms bool) (fastest 
 	}
 	for attempt := range most {
 		if len(s.trials) == MaxTrials {
-			return Trial{}, fmt.Errorf("no rate held twice in %d trials: allow a coarser --precision, or some --max-loss", MaxTrials)
+			return Trial{}, fmt.Errorf("no rate passed twice in %d trials: allow a coarser --precision, or some --max-loss", MaxTrials)
 		}
 		trial, err := s.measure(ctx, rate)
 		if err != nil {
@@ -168,7 +168,7 @@ func (s *search) judge(t Trial) (Verdict, error) {
 	case t.Loss() > s.MaxLoss: // foreign packets or a slow sender could only have lessened it
 		return Lossy, nil
 	case t.Foreign > foreignPackets && float64(t.Foreign) > foreignShare*float64(t.Sent.Packets):
-		return "", fmt.Errorf("the counter rose by %d for %s sent, and some %d of those are not this trial's, which would hide loss: count only this stream's packets, each once, give --counter-unit, or raise --settle if the counter lags",
+		return "", fmt.Errorf("the counter rose by %d for %s sent, and about %d of those came from elsewhere, which would hide loss: count only this stream's packets, each once, give --counter-unit, or raise --settle if the counter lags",
 			t.Counted, units.Count(t.Sent.Packets, "packet"), t.Foreign)
 	case t.Asked == 0 || t.Sent.FellShort():
 		return Short, nil

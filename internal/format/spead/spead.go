@@ -61,7 +61,7 @@ func Parse(options string) (stream.Format, error) {
 	case s.hasStart && s.live() || s.now && s.sync != nil:
 		err = errors.New("start, sync and now each set the first timestamp: give only one")
 	case s.item <= counterItem && (s.rate != nil || s.stamps()):
-		err = errors.New("rate, start, sync and now need a timestamp, and item= names none")
+		err = errors.New("rate, start, sync and now need a timestamp, but item= does not name one")
 	}
 	return s, err
 }
