@@ -46,7 +46,7 @@ func (r *Receiver) announceSilences() {
 			r.config.Notify(fmt.Sprintf("and so are %s", units.Count(len(silences)-i, "more source")))
 			break
 		}
-		r.config.Notify(fmt.Sprintf("%s is silent since %s", s.Source, s.From.UTC().Format(time.RFC3339Nano)))
+		r.config.Notify(fmt.Sprintf("%s has been silent since %s", s.Source, s.From.UTC().Format(time.RFC3339Nano)))
 	}
 }
 

@@ -63,7 +63,7 @@ func (r Result) Explanation() string {
 	if r.Limit == BySender && slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Short && t.Sent.InterfaceDrops > 0 }) {
 		text += " This host's interface dropped packets, so loss in those trials is not held against the receiver."
 	} else if r.Limit == BySender && r.stalled() {
-		text += " It fell short of rates well below its best, as on a busy host: try --cpu, or a longer --trial."
+		text += " It fell short of rates well below its best, as on a busy host: try --cpu, --realtime, a higher --catch-up or a longer --trial."
 	}
 	if foreign := r.Foreign(); foreign > 0 {
 		text += fmt.Sprintf(" The counter also took in other traffic, up to %s a trial, which may hide as much loss.", units.Count(foreign, "packet"))
