@@ -34,9 +34,9 @@ func TestInfoOfTheSampleIsAsTheManualShows(t *testing.T) {
 	cmd.Dir = testenv.Root()
 	result := testenv.Run(t, cmd).Expect(0)
 	expectInInfo(t, result, "150, of 100 bytes each", "800 kb/s, 1 kpps", "127.0.0.1:8888")
-	manual, err := os.ReadFile(testenv.Root() + "/docs/captures.md")
+	manual, err := os.ReadFile(testenv.Root() + "/docs/reference/captures.md")
 	if err != nil || !strings.Contains(string(manual), result.Stdout) {
-		t.Errorf("docs/captures.md (%v) does not show\n%s", err, result.Stdout)
+		t.Errorf("docs/reference/captures.md (%v) does not show\n%s", err, result.Stdout)
 	}
 }
 

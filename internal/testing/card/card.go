@@ -1,7 +1,7 @@
 // Package card gives tests an emulated ConnectX card below the installed
 // libibverbs and mlx5 provider, which run unchanged. A preloaded library, built
 // from the C files in testdata, answers them as the kernel would, and one of its
-// threads plays the card. See docs/verbs-testing.md.
+// threads plays the card. See docs/contributing/verbs-testing.md.
 //
 // A package that uses it calls testenv.Main from its TestMain, and a test runs
 // in a namespace, through testenv.Isolate or Isolate.

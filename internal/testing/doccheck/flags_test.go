@@ -1,6 +1,7 @@
 package doccheck
 
 import (
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -55,6 +56,22 @@ func TestFlagsExist(t *testing.T) {
 	for _, help := range helps {
 		if unknown := unknownFlags(helps, help.Examples); len(unknown) > 0 {
 			t.Errorf("an example in the help: udpreplay has no %s", strings.Join(unknown, ", "))
+		}
+	}
+}
+
+func TestFlagsInProseExist(t *testing.T) {
+	var known []string
+	for _, help := range testenv.Helps(t) {
+		for _, f := range help.Flags {
+			known = append(known, f.Name)
+		}
+	}
+	for _, p := range pages(t) {
+		for _, found := range regexp.MustCompile("[^\\w`]`--([a-z-]+)").FindAllStringSubmatch(p.prose, -1) {
+			if !slices.Contains(known, found[1]) && filepath.Base(p.name) != "migrating.md" { // that has other programs' flags
+				t.Errorf("%s: no command has --%s", p.name, found[1])
+			}
 		}
 	}
 }

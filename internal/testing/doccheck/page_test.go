@@ -29,11 +29,13 @@ type block struct {
 func (b block) marked(word string) bool { return len(b.mark) > 0 && b.mark[0] == word }
 
 func pages(t *testing.T) (pages []page) {
-	for _, pattern := range []string{"*.md", "docs/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md"} {
 		paths, err := filepath.Glob(filepath.Join(testenv.Root(), pattern))
 		testenv.Must(t, err)
 		for _, path := range paths {
-			pages = append(pages, readPage(t, filepath.Join(filepath.Dir(pattern), filepath.Base(path))))
+			name, err := filepath.Rel(testenv.Root(), path)
+			testenv.Must(t, err)
+			pages = append(pages, readPage(t, name))
 		}
 	}
 	if len(pages) == 0 {

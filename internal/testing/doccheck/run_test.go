@@ -27,7 +27,7 @@ import (
 )
 
 const (
-	patience = 90 * time.Second // for one block
+	patience = 6 * time.Minute // for one block; a sweep may take 200 trials
 	cardName = "eth2"
 )
 
@@ -125,17 +125,25 @@ func (b block) run(t *testing.T, folder string) error {
 func scratch(t *testing.T) string {
 	folder := t.TempDir()
 	testenv.Must(t, os.CopyFS(filepath.Join(folder, "testdata"), os.DirFS(filepath.Join(testenv.Root(), "testdata"))))
-	write := func(name string, firstGroup [4]byte, datagrams []pcap.Datagram) {
+	write := func(name, source string, datagrams []pcap.Datagram, destinations ...string) {
 		firstPort := datagrams[0].Dst.Port()
 		for i := range datagrams {
-			d, group := &datagrams[i], firstGroup
-			group[3] += byte(d.Dst.Port() - firstPort) // the generators deal over ports
-			d.Src, d.Dst = netip.MustParseAddrPort("10.9.0.1:40000"), netip.AddrPortFrom(netip.AddrFrom4(group), 7148)
+			d := &datagrams[i] // the generators deal over ports
+			d.Src, d.Dst = netip.MustParseAddrPort(source), netip.MustParseAddrPort(destinations[d.Dst.Port()-firstPort])
 		}
 		testenv.Must(t, os.WriteFile(filepath.Join(folder, name), capgen.Plain.Bytes(capgen.Records(datagrams)...), 0o644))
 	}
-	write("capture.pcap", [4]byte{239, 1, 0, 1}, capgen.Numbered(150, 100))
-	write("spead.pcap", [4]byte{239, 9, 0, 1}, streamgen.SPEAD{Groups: 4, PacketsPerHeap: 4, DataSize: 1024, Start: true, Stop: true}.Datagrams(32))
+	const sender = "10.9.0.1:40000"
+	write("capture.pcap", sender, capgen.Numbered(150, 100), "239.1.0.1:7148")
+	write("spead.pcap", sender, streamgen.SPEAD{Groups: 4, PacketsPerHeap: 4, DataSize: 1024, Start: true, Stop: true}.Datagrams(32),
+		"239.9.0.1:7148", "239.9.0.2:7148", "239.9.0.3:7148", "239.9.0.4:7148")
+	write("video.pcap", sender, streamgen.RTP{DataSize: 160}.Datagrams(20), "239.3.0.1:5004")
+	write("feed.pcap", sender, streamgen.Messages{First: 1, Counts: []uint16{1, 5, 2}}.Datagrams(10), "239.2.0.1:26400")
+	lidar := capgen.Numbered(120, 100)
+	for i := 9; i < len(lidar); i += 10 {
+		lidar[i].Dst = netip.AddrPortFrom(lidar[i].Dst.Addr(), lidar[i].Dst.Port()+1)
+	}
+	write("lidar.pcap", "192.168.1.201:2368", lidar, "255.255.255.255:2368", "255.255.255.255:8308")
 	testenv.Must(t, os.Symlink(testenv.Binary(t), filepath.Join(folder, "udpreplay")))
 	return folder
 }
@@ -206,7 +214,7 @@ func TestBlocksPassAndFail(t *testing.T) {
 
 func TestThePytestFixtureWorks(t *testing.T) {
 	pytest, folder := testenv.Program(t, "pytest-3", "python3-pytest"), scratch(t)
-	blocks := readPage(t, "docs/soak.md").blocks
+	blocks := readPage(t, "docs/guides/ci.md").blocks
 	source := blocks[slices.IndexFunc(blocks, func(b block) bool { return b.marked("pytest") })].text
 	testenv.Must(t, os.WriteFile(filepath.Join(folder, "test_manual.py"), []byte(source), 0o644))
 	cmd := exec.Command(pytest, "-q", "test_manual.py")

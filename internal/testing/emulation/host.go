@@ -1,6 +1,6 @@
 // Package emulation is what the emulated card and the replacement libibverbs
 // have in common: how a process is made to use one, and what it reports.
-// See docs/verbs-testing.md.
+// See docs/contributing/verbs-testing.md.
 package emulation
 
 import (

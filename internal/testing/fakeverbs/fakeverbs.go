@@ -1,7 +1,7 @@
 // Package fakeverbs gives tests what package card cannot be: reliable queue
 // pairs, and the devices of other vendors. It is a strict libibverbs.so.1, built
 // from the C files in testdata, which the unchanged program loads in place of
-// the real one. See docs/verbs-testing.md.
+// the real one. See docs/contributing/verbs-testing.md.
 //
 // A package that uses it calls testenv.Main from its TestMain.
 package fakeverbs

@@ -1,4 +1,4 @@
-// A strict libibverbs for tests. docs/verbs-testing.md says what it does.
+// A strict libibverbs for tests. docs/contributing/verbs-testing.md says what it does.
 //
 // One lock guards everything. Exported calls and provider operations take it
 // with LOCKED; all other functions expect it to be held. Destroyed objects are
