@@ -167,7 +167,7 @@ func (c *Config) egress() egress.Options {
 		Interface: c.Interface, Bind: c.Bind.Unmap(), SourcePort: c.SourcePort, TTL: c.TTL, TOS: c.TOS,
 		UseSource: c.UseSource, DestinationMAC: c.DestinationMAC,
 		BufferSize: c.BufferSize, Depth: c.Depth, Batch: c.Batch, Threads: c.Threads,
-		NoGSO: c.NoGSO, NoSplice: c.NoSplice, NoDirect: c.NoDirect, KeepGoing: c.KeepGoing, Notify: c.Notify,
+		NoGSO: c.NoGSO, NoSplice: c.NoSplice, NoDirect: c.NoDirect, KeepGoing: c.KeepGoing, Regroup: c.Regroup, Notify: c.Notify,
 	}
 	for _, m := range c.Map {
 		o.Map = append(o.Map, m.rule)

@@ -56,8 +56,8 @@ type Options struct {
 	SourceMap            []Rule
 	DestinationMAC       net.HardwareAddr
 
-	BufferSize, Depth, Batch, Threads    int
-	NoGSO, NoSplice, NoDirect, KeepGoing bool
+	BufferSize, Depth, Batch, Threads             int
+	NoGSO, NoSplice, NoDirect, KeepGoing, Regroup bool
 
 	Notify func(string)
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/send/socket"
 	"github.com/udpreplay/udpreplay/internal/send/verbs"
 	"github.com/udpreplay/udpreplay/internal/send/xdp"
+	"github.com/udpreplay/udpreplay/internal/slab"
 )
 
 // An Output is an open back end, with what only some back ends can do.
@@ -179,10 +180,15 @@ func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err err
 	if !o.NoSplice {
 		constant = f.Constant()
 	}
+	var inOrder []*slab.Slab
+	if !f.Streamed && !o.Regroup {
+		inOrder = f.Slabs()
+	}
 	out.sockets, err = socket.Open(socket.Options{
 		Paths: r.paths, Growing: f.OnePass, Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
-		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
+		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, InOrder: inOrder,
+		Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
 	})
 	return err
 }

@@ -121,12 +121,19 @@ func ReservePort(port int) (reserved int, release io.Closer, err error) {
 	if err := bind(fd, like, like, port, nil); err != nil {
 		return 0, nil, errors.Join(err, file.Close())
 	}
+	if reserved, err = localPort(fd); err != nil {
+		return 0, nil, errors.Join(fmt.Errorf("reserve a source port: %w", err), file.Close())
+	}
+	return reserved, file, nil
+}
+
+func localPort(fd int) (int, error) {
 	switch name, err := unix.Getsockname(fd); name := name.(type) {
 	case *unix.SockaddrInet4:
-		return name.Port, file, nil
+		return name.Port, nil
 	case *unix.SockaddrInet6:
-		return name.Port, file, nil
+		return name.Port, nil
 	default:
-		return 0, nil, errors.Join(fmt.Errorf("reserve a source port: %w", err), file.Close())
+		return 0, err
 	}
 }

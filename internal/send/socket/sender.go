@@ -27,6 +27,7 @@ type mmsghdr struct {
 
 // A message is what a header points to, and what it stands for.
 type message struct {
+	socket  *socket
 	to      unix.RawSockaddrInet6
 	control unix.Cmsghdr
 	segment uint16 // the control message's data
@@ -39,7 +40,7 @@ type extent struct{ packets, bytes, pieces int }
 
 type sender struct {
 	backend *Backend
-	sockets []*socket // by class; nil where there is none yet
+	sockets []*socket // by Backend.slot; nil where there is none yet
 	// sendmmsg is the system call, which tests replace to make it fail.
 	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
 	splicer   *splicer // nil if every payload is copied
@@ -78,13 +79,14 @@ func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
 	return int(n), errno
 }
 
-func (s *sender) socketFor(path *send.Path) (_ *socket, err error) {
-	for class(path) >= len(s.sockets) {
+func (s *sender) socketFor(path *send.Path, index uint32) (_ *socket, err error) {
+	place := s.backend.slot(path, index)
+	for place >= len(s.sockets) {
 		s.sockets = append(s.sockets, nil)
 	}
-	slot := &s.sockets[class(path)]
+	slot := &s.sockets[place]
 	if *slot == nil {
-		*slot, err = s.backend.open(path)
+		*slot, err = s.backend.open(path, 0)
 	}
 	return *slot, err
 }
@@ -92,7 +94,7 @@ func (s *sender) socketFor(path *send.Path) (_ *socket, err error) {
 // Send implements send.Sender.
 func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	path := s.backend.options.Paths.At(batch[0].Path)
-	socket, err := s.socketFor(path)
+	socket, err := s.socketFor(path, batch[0].Path)
 	if err != nil {
 		return 0, err
 	}
@@ -109,7 +111,7 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	var sent int
 	var errno unix.Errno
 	if spliced {
-		sent, errno = s.spliceMessages(socket.fd, count)
+		sent, errno = s.spliceMessages(count)
 	} else {
 		sent, errno = s.sendmmsg(socket.fd, s.headers[:count])
 	}
@@ -129,15 +131,19 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	return taken, nil
 }
 
-// compose makes messages from as much of the front of batch as one call on
-// that socket can take. Either all of them are to be spliced, or none.
+// compose makes messages from as much of the front of batch as one call can take. Either all of
+// them are to be spliced, or none. The first is for that socket, and so are the others unless they are spliced.
 func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
 	pieces := 0
 	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
 		header, message := &s.headers[count].header, &s.messages[count]
 		header.Name, header.Namelen = nil, 0
 		path := s.backend.options.Paths.At(batch[0].Path)
-		if !socket.connected {
+		if message.socket = socket; s.backend.shares != nil {
+			if message.socket = s.sockets[batch[0].Path]; message.socket != socket && !spliced {
+				break
+			}
+		} else if !socket.connected {
 			if class(path) != socket.class {
 				break
 			}

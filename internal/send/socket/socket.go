@@ -4,6 +4,7 @@
 package socket
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -36,6 +37,8 @@ type Options struct {
 	NoGSO      bool
 	// Constant is memory that is never written again, so that payloads in it may be spliced.
 	Constant []byte
+	// InOrder holds all packets, if they are known and are sent in this order.
+	InOrder []*slab.Slab
 	// Shaped says that a queue on the way limits the rate, and so will refuse packets.
 	Shaped bool
 	// LinkBitsPerSecond is the speed of the slowest link, or 0 if that is unknown.
@@ -48,6 +51,7 @@ type Options struct {
 type Backend struct {
 	options Options
 	senders []*sender
+	shares  []float64 // of each path in the bytes; nil unless each has its own socket
 
 	// kept has the sockets of the sources that are kept, by class. Threads share them, as each holds its port.
 	kept    map[int]socket
@@ -69,19 +73,30 @@ func Open(options Options) (*Backend, error) {
 	if b.options.NoGSO || !HaveSplice() {
 		b.options.Constant = nil
 	}
+	b.shares = b.options.pathShares()
 	for range options.Threads {
 		s := newSender(b)
 		b.senders = append(b.senders, s)
-		for path := range options.Paths.All() {
-			if path.Template != nil {
-				continue // another back end sends it
-			}
-			if _, err := s.socketFor(path); err != nil {
-				return nil, errors.Join(err, b.Close())
-			}
+		if err := s.openSockets(); err != nil {
+			return nil, errors.Join(err, b.Close())
 		}
 	}
 	return b, nil
+}
+
+func (s *sender) openSockets() error {
+	if shares := s.backend.shares; shares != nil {
+		return s.openConnected(shares)
+	}
+	paths := s.backend.options.Paths
+	for index := range uint32(paths.Len()) {
+		if path := paths.At(index); path.Template == nil { // or else another back end sends it
+			if _, err := s.socketFor(path, index); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // HaveGSO reports whether the kernel knows UDP_SEGMENT. One that does not would
@@ -162,10 +177,10 @@ func (b *Backend) notifyOnce(topic, text string) {
 	}
 }
 
-// A socket serves the paths of one class.
+// A socket serves the paths of one class, or only one path.
 type socket struct {
 	fd, class int
-	connected bool // to the only path, which saves a route lookup for each message
+	connected bool // to its only path, which saves a route lookup for each message
 	// usualBuffer is 0 unless the buffer has been made smaller than that.
 	usualBuffer int
 }
@@ -183,8 +198,8 @@ type option struct {
 	value         int
 }
 
-// open makes a socket for all paths of path's class.
-func (b *Backend) open(path *send.Path) (*socket, error) {
+// open makes a socket for path. sharedPort is 0, or the port of an earlier socket that this one binds to as well.
+func (b *Backend) open(path *send.Path, sharedPort int) (*socket, error) {
 	dst, o := path.Dst.Addr(), &b.options
 	b.opening.Lock()
 	defer b.opening.Unlock()
@@ -200,7 +215,11 @@ func (b *Backend) open(path *send.Path) (*socket, error) {
 	b.mu.Lock()
 	b.files = append(b.files, fd)
 	b.mu.Unlock()
-	for _, option := range b.socketOptions(path) {
+	options := b.socketOptions(path)
+	if sharedPort != 0 {
+		options = append(options, option{"SO_REUSEADDR", unix.SOL_SOCKET, unix.SO_REUSEADDR, 1})
+	}
+	for _, option := range options {
 		if err := unix.SetsockoptInt(fd, option.level, option.number, option.value); err != nil {
 			return nil, fmt.Errorf("set %s on a socket: %w", option.name, err)
 		}
@@ -214,12 +233,12 @@ func (b *Backend) open(path *send.Path) (*socket, error) {
 	if path.Source > 0 {
 		err = b.bindSource(fd, path)
 	} else {
-		err = bind(fd, dst, o.Bind, o.SourcePort, o.Interface)
+		err = bind(fd, dst, o.Bind, cmp.Or(sharedPort, o.SourcePort), o.Interface)
 	}
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{fd: fd, class: class(path), connected: o.Paths.Len() == 1 && !o.Growing}
+	s := &socket{fd: fd, class: class(path), connected: o.Paths.Len() == 1 && !o.Growing || b.shares != nil}
 	if s.connected {
 		if err := unix.Connect(fd, sockaddr(path.Dst, path.Hop.Interface)); err != nil {
 			return nil, fmt.Errorf("send to %s: %w", path.Dst, err)

@@ -117,7 +117,7 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 }
 
 // spliceMessages is like sendmmsg, for the first count messages.
-func (s *sender) spliceMessages(fd, count int) (int, unix.Errno) {
+func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 	pipe, vectors, bytes := s.splicer, uint64(0), 0
 	for i := range count {
 		vectors, bytes = vectors+s.headers[i].header.Iovlen, bytes+s.messages[i].bytes
@@ -125,10 +125,10 @@ func (s *sender) spliceMessages(fd, count int) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe.to), uintptr(unsafe.Pointer(&s.vectors)), uintptr(vectors), unix.SPLICE_F_NONBLOCK, 0, 0)
 	if int(n) != bytes {
 		s.stopSplicing(cmp.Or(errno, unix.ENOSPC))
-		return s.sendmmsg(fd, s.headers[:count])
+		return s.sendmmsg(s.messages[0].socket.fd, s.headers[:1])
 	}
 	for i := range count {
-		switch errno := s.spliceMessage(fd, i); {
+		switch errno := s.spliceMessage(i); {
 		case errno != 0:
 			if pipe.empty(); i == 0 {
 				return -1, errno
@@ -142,7 +142,17 @@ func (s *sender) spliceMessages(fd, count int) (int, unix.Errno) {
 }
 
 // spliceMessage sends message i, which is at the front of the pipe.
-func (s *sender) spliceMessage(fd, i int) unix.Errno {
+func (s *sender) spliceMessage(i int) unix.Errno {
+	socket := s.messages[i].socket
+	fd := socket.fd
+	if socket.connected && s.messages[i].packets == 1 {
+		errno := s.splicer.splice(s.splicer.from, fd, s.messages[i].bytes)
+		if errno == 0 || errno == unix.EAGAIN || errno == unix.ENOBUFS {
+			return errno
+		}
+		// That may be an earlier packet's ICMP error. If not, the longer way finds the cause.
+		s.drainReports(socket)
+	}
 	// splice takes no address or segment size, so an empty send with MSG_MORE opens the message.
 	opening := s.headers[i].header
 	opening.Iovlen = 0
