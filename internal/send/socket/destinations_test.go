@@ -68,18 +68,23 @@ func TestASocketForEachDestinationActsLikeOne(t *testing.T) {
 	notices := ""
 	options.Notify = func(n string) { notices += n }
 	for _, path := range []uint32{1, 2} {
-		batch[4+path] = options.InOrder[0].Append(0, []byte("too small to splice"))
-		batch[4+path].Path = path
+		batch[12+path] = options.InOrder[0].Append(0, []byte("too small to splice"))
+		batch[12+path].Path = path
 	}
 	backend, err := Open(options)
 	testenv.Must(t, err)
 	defer backend.Close()
 	s := backend.senders[0]
 	needSplicer(t, s)
-	for rest := batch; len(rest) > 0; {
-		n, err := s.Send(rest)
-		testenv.Must(t, err)
-		rest = rest[n:]
+	for _, rest := range [][]*slab.Packet{batch[:12], batch[12:]} {
+		for len(rest) > 0 {
+			n, err := s.Send(rest)
+			testenv.Must(t, err)
+			rest = rest[n:]
+		}
+		if s.splicer == nil || !strings.Contains(notices, "nothing listens") {
+			t.Errorf("it said %q", notices)
+		}
 	}
 
 	sources := map[netip.AddrPort]bool{}
@@ -96,9 +101,6 @@ func TestASocketForEachDestinationActsLikeOne(t *testing.T) {
 	}
 	if unheard := testenv.UnheardDatagrams(t); unheard != 4 || s.Completed().Packets != 16 {
 		t.Errorf("%d reached the closed port, and it counted %+v", unheard, s.Completed())
-	}
-	if s.splicer == nil || !strings.Contains(notices, "nothing listens") {
-		t.Errorf("it said %q", notices)
 	}
 
 	options.InOrder = nil

@@ -11,7 +11,8 @@ import (
 )
 
 var (
-	quoted = regexp.MustCompile(`"[^"\n]*"`)
+	// quoted also takes a command substitution, whose flags are another program's.
+	quoted = regexp.MustCompile(`"[^"\n]*"|\$\([^()\n]*\)`)
 	// invocation runs from the program's name to the end of that command.
 	invocation = regexp.MustCompile(`(?m)(?:^|[\s('])(\S*/)?udpreplay[ \t]+((?:'[^'\n]*'|[^'|;&#)\n])*)`)
 	word       = regexp.MustCompile(`(?:'[^']*'|[^\s\[\]])+`)
