@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/udpreplay/udpreplay/internal/route"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
@@ -131,6 +134,11 @@ func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
 			set(netlink.LinkSetDown)
 			url := regexp.MustCompile(`http://\S+`).FindString(sender.Await("near0 went down at"))
 			eventually(t, func() bool { return !strings.Contains(scrape(t, url), "udpreplay_send_unsent_total 0\n") })
+			if end == "far" {
+				// This ARP request is lost, and the kernel repeats it only after a second.
+				_, err := route.Neighbours(t.Context(), 0, route.Hop{Interface: nearIndex(t), Addr: netip.MustParseAddr(link.Far.IPv4)})
+				testenv.Must(t, err)
+			}
 			set(netlink.LinkSetUp)
 			sender.Await("near0 is back at")
 			eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })
@@ -143,6 +151,46 @@ func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
 			}
 		})
 	}
+}
+
+func nearIndex(t *testing.T) int {
+	near, err := netlink.LinkByName("near0")
+	testenv.Must(t, err)
+	return near.Attrs().Index
+}
+
+func TestKeepGoingReportsANeighbourThatReturnsLate(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	link := testenv.NewLink(t, 0, 1500)
+	setFar := func(change func(netlink.Link) error) {
+		link.AtFar(func() {
+			device, err := netlink.LinkByName(link.Far.Name)
+			testenv.Must(t, err)
+			testenv.Must(t, change(device))
+		})
+	}
+	var r recvRun
+	link.AtFar(func() { r = startRecv(t, recvCmd(t, "--sequence=u64be@0+1", "--interval=20ms", "7148")) })
+	// At this rate hardly any packet waits for the address, so the kernel itself reports nothing.
+	sender := testenv.Start(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port=7148", "--keep-going", "--json", "--pps=5", "--duration=1m", "--advance=u64be@0+1", "64"))
+	eventually(t, func() bool { return regexp.MustCompile(`"packets":[1-9]`).MatchString(r.Await("")) })
+	setFar(netlink.LinkSetDown)
+	sender.Await("near0 went down at")
+	setFar(netlink.LinkSetARPOff)
+	testenv.Must(t, netlink.NeighSet(&netlink.Neigh{LinkIndex: nearIndex(t), IP: net.ParseIP(link.Far.IPv4), State: netlink.NUD_FAILED}))
+	setFar(netlink.LinkSetUp)
+	sender.Await(link.Far.IPv4 + " still does not answer")
+	sender.Await("near0 is back at")
+	setFar(netlink.LinkSetARPOn)
+	eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })
+	sender.Signal(syscall.SIGINT)
+	var sent replaySummary
+	if sender.Wait().Summary(&sent); !sent.NoNeighbour {
+		t.Errorf("sent %+v", sent)
+	}
+	r.stop(3)
 }
 
 func TestJSONEventsComeOnlyOnRequest(t *testing.T) {

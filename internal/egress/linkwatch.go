@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"fmt"
 	"net"
 	"sync"
@@ -14,6 +15,11 @@ const (
 	linkLookInterval = 2 * time.Millisecond
 	// linkSettleTime lets the kernel start a link's queue again before it is used.
 	linkSettleTime = 50 * time.Millisecond
+	// The kernel forgets a link's neighbours when it goes down, repeats a lost request only after
+	// a second, and keeps few packets meanwhile. So a link is back only once its next hops
+	// answer, or after hopWaitLimit.
+	hopWaitLimit   = 3 * time.Second
+	hopAskInterval = 250 * time.Millisecond
 )
 
 // A LinkWatch looks often at the interfaces by which packets leave. They count as down
@@ -57,18 +63,20 @@ func (o *Output) WatchLinks() (*LinkWatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	w, done := new(LinkWatch), make(chan struct{})
+	w := new(LinkWatch)
+	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
-	watching.Go(func() { w.watch(probe, o.network.options.Notify, done) })
+	watching.Go(func() { w.watch(ctx, probe, o) })
 	w.stop = sync.OnceFunc(func() {
-		close(done)
+		cancel()
 		watching.Wait()
 		probe.Close()
 	})
 	return w, nil
 }
 
-func (w *LinkWatch) watch(probe *route.CarrierProbe, notify func(string), done <-chan struct{}) {
+func (w *LinkWatch) watch(ctx context.Context, probe *route.CarrierProbe, o *Output) {
+	notify := o.network.options.Notify
 	ticker := time.NewTicker(linkLookInterval)
 	defer ticker.Stop()
 	var (
@@ -85,11 +93,19 @@ func (w *LinkWatch) watch(probe *route.CarrierProbe, notify func(string), done <
 		case !w.down.Load():
 			w.looks.Add(1)
 		case now.Sub(lastDown) >= linkSettleTime:
+			silent := o.silentHops(ctx, hopAskInterval)
+			if now = time.Now(); ctx.Err() != nil || len(silent) > 0 && now.Sub(lastDown) < hopWaitLimit {
+				break
+			}
+			if len(silent) > 0 {
+				o.resumedUnanswered.Store(true)
+				notify(fmt.Sprintf("%s still does not answer: until it does, the kernel discards what is sent to it", silent[0].Addr))
+			}
 			w.down.Store(false)
 			notify(fmt.Sprintf("%s is back at %s, after %v", name, now.UTC().Format(time.RFC3339Nano), now.Sub(wentDown).Round(time.Millisecond)))
 		}
 		select {
-		case <-done:
+		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}

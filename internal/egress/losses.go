@@ -98,7 +98,7 @@ func (o *Output) WatchLosses(ctx context.Context) func() Losses {
 	return func() Losses {
 		feedback := o.sockets.TakeFeedback()
 		losses := Losses{NothingListens: feedback.NothingListens,
-			NoNeighbour: silentBefore || feedback.NoNeighbour || route.AnyUnanswered(o.hops())}
+			NoNeighbour: o.resumedUnanswered.Swap(false) || silentBefore || feedback.NoNeighbour || route.AnyUnanswered(o.hops())}
 		// A device may count a drop below it as its own too, so layers are not added up.
 		for i, drops := range dropsByLayer(layers) {
 			if explained := before[i] + feedback.Retried; drops > explained {

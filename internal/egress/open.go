@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/feed"
@@ -34,6 +35,8 @@ type Output struct {
 	queues  *verbs.Backend
 	sockets *socket.Backend
 	network *network
+	// resumedUnanswered says that sending went on after an outage while a next hop was silent.
+	resumedUnanswered atomic.Bool
 }
 
 // Abandon keeps a connected receiver from taking a failed run for a finished one.
