@@ -69,10 +69,14 @@ func (b block) script() string {
 	return script + "await_ends\n"
 }
 
+// measured is the part of the summary line that depends on how busy the host is.
+var measured = regexp.MustCompile(`packets in [-+.e\d]+s = [-+.e\d]+Gbps`)
+
 // unprinted returns the first line of output that the block shows and printed lacks.
 func (b block) unprinted(printed string) string {
+	untimed := func(text string) string { return measured.ReplaceAllString(text, "packets in some time") }
 	for line := range strings.Lines(joined(b.text)) {
-		if !strings.HasPrefix(line, "$ ") && line != "...\n" && !strings.Contains("\n"+printed, "\n"+line) {
+		if !strings.HasPrefix(line, "$ ") && line != "...\n" && !strings.Contains("\n"+untimed(printed), "\n"+untimed(line)) {
 			return line
 		}
 	}
@@ -202,6 +206,8 @@ func TestBlocksPassAndFail(t *testing.T) {
 		{"run verbs", "udpreplay --ibv testdata/sample.pcap", false},
 		{"run prints", "$ echo one; echo two\n...\ntwo", true},
 		{"run prints", "$ echo one two\ntwo", false},
+		{"run prints", "$ udpreplay capture.pcap\nTransmitted 15000 bytes / 150 packets in 99s = 1Gbps", true},
+		{"run prints", "$ udpreplay capture.pcap\nTransmitted 15000 bytes / 151 packets in 99s = 1Gbps", false},
 		{"run", "false 2>log &\nwait $! || true", true},
 		{"run vrebs", "true", false},
 	} {
