@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // A Device is an open RDMA device.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // An Event is something that happened to a device, or to a port or queue of it.

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // lib holds the addresses of the library's functions once load has succeeded.

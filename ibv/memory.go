@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // A PD is a protection domain: its QPs can use its memory regions and no others.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // QPConfig describes a queue pair.

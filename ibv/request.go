@@ -3,7 +3,7 @@ package ibv
 import (
 	"unsafe"
 
-	"github.com/udpreplay/udpreplay/internal/clib"
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
 // The sizes of requests, for callers that lay them out. Both align to 8 bytes.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // maxRecord is the longest record or block. A longer one is damage.

@@ -1,6 +1,6 @@
 package pcap
 
-import "github.com/udpreplay/udpreplay/internal/endpoint"
+import "github.com/udpreplay/udpreplay/internal/packet/endpoint"
 
 // A Match chooses datagrams by their source or by their destination. The zero
 // Match holds for every source.

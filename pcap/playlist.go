@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A playlist is the files of a capture, in the order in which they are read.

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A Report says what a Read met besides datagrams.

@@ -7,10 +7,10 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/recv/expect"
-	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/rx/expect"
+	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
 // A check judges what arrives. Nothing else may call it while Add runs.

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
-	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/recv/socket"
-	"github.com/udpreplay/udpreplay/internal/recv/verbs"
-	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
+	"github.com/udpreplay/udpreplay/internal/rx/recv"
+	"github.com/udpreplay/udpreplay/internal/rx/recv/socket"
+	"github.com/udpreplay/udpreplay/internal/rx/recv/verbs"
 )
 
 // An input is an open back end, with what is known about it.

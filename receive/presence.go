@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/source"
-	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
 // namedSources is how many a message names.

@@ -15,11 +15,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/record"
-	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/thread"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/thread"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/record"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/rx/recv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

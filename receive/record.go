@@ -6,10 +6,10 @@ import (
 	"math"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/memory"
-	"github.com/udpreplay/udpreplay/internal/record"
-	"github.com/udpreplay/udpreplay/internal/recv"
-	"github.com/udpreplay/udpreplay/internal/thread"
+	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/base/thread"
+	"github.com/udpreplay/udpreplay/internal/packet/record"
+	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
 // mostBuffered limits the memory in which a recording waits for a slow file, in bytes.

@@ -8,11 +8,11 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/egress"
-	"github.com/udpreplay/udpreplay/internal/endpoint"
-	"github.com/udpreplay/udpreplay/internal/fault"
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/stream"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
 )
 
 // describe says what goes where, through what, and at what rate.

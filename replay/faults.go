@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/fault"
-	"github.com/udpreplay/udpreplay/internal/memory"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
 
 // A FaultStart says that a fault with a time has begun to apply.

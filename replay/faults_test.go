@@ -15,12 +15,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/loss"
-	"github.com/udpreplay/udpreplay/internal/send"
-	"github.com/udpreplay/udpreplay/internal/slab"
+	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -8,8 +8,8 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/loss"
-	"github.com/udpreplay/udpreplay/internal/splitmix"
+	"github.com/udpreplay/udpreplay/internal/base/splitmix"
+	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"

@@ -8,12 +8,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/egress"
-	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/send"
-	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/egress"
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/frame"
-	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
 // startLead gives the threads time to reach their first wait.

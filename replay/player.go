@@ -6,14 +6,14 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/udpreplay/udpreplay/internal/egress"
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/fault"
-	"github.com/udpreplay/udpreplay/internal/feed"
-	"github.com/udpreplay/udpreplay/internal/memory"
-	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/thread"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/base/thread"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

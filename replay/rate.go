@@ -7,12 +7,12 @@ import (
 	"math/big"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/feed"
-	"github.com/udpreplay/udpreplay/internal/pace"
-	"github.com/udpreplay/udpreplay/internal/send"
-	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
 )
 
 // longGap is the shortest silence that is announced before a run.

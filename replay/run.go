@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/engine"
-	"github.com/udpreplay/udpreplay/internal/fault"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
 
 // DefaultCatchUp is the speed at which a run makes up for a stall.

@@ -14,9 +14,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

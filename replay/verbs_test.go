@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/pace"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

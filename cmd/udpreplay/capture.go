@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/source"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/udpreplay/udpreplay/internal/format"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
 )
 
 // An offer is what a shell can suggest for a value.

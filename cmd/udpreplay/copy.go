@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/stage"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
+	"github.com/udpreplay/udpreplay/internal/remote/stage"
 )
 
 type copyFlags struct {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

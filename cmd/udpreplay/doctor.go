@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/doctor"
-	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
 )
 
 type doctorSummary struct {

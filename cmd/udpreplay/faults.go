@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/fault"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

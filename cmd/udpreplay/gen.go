@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/generate"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/generate"
 )
 
 func genCommand() *command {

@@ -13,9 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/generate"
-	"github.com/udpreplay/udpreplay/internal/record"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/record"
+	"github.com/udpreplay/udpreplay/internal/payload/generate"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/survey"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/survey"
 )
 
 const infoChartRows = 4

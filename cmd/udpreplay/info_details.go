@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/source"
-	"github.com/udpreplay/udpreplay/internal/stream"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
 // listedParts is how much of a list the page shows. The JSON has all.

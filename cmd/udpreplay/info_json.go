@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/survey"
+	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

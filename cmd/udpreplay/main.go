@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/udpreplay/udpreplay/internal/memory"
+	"github.com/udpreplay/udpreplay/internal/base/memory"
 )
 
 // A command is the replay itself, or a subcommand.

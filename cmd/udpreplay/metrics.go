@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/ping"
-	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
+	"github.com/udpreplay/udpreplay/internal/remote/ping"
 )
 
 const histogramBarWidth = 40 // columns

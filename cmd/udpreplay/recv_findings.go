@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/loss"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/receive"
 )
 

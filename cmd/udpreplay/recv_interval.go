@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/receive"
 )
 

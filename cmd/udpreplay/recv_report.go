@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/loss"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/receive"
 )
 

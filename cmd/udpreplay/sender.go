@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

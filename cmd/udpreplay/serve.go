@@ -13,11 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/endpoint"
-	"github.com/udpreplay/udpreplay/internal/rc"
-	"github.com/udpreplay/udpreplay/internal/serve"
-	"github.com/udpreplay/udpreplay/internal/stage"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
+	"github.com/udpreplay/udpreplay/internal/remote/serve"
+	"github.com/udpreplay/udpreplay/internal/remote/stage"
 )
 
 const (

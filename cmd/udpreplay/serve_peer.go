@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/udpreplay/udpreplay/internal/rc"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
 )
 
 const (

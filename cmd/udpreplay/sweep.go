@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/fault"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/internal/units"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

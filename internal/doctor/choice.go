@@ -4,9 +4,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/egress"
-	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
 )
 
 // A Choice is what --ibv would do with packets for another host.

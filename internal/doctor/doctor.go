@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/route"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
 )
 
 // A Report holds the facts for scripts, and the checks that judge them for people.

@@ -12,14 +12,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/memory"
-	receiver "github.com/udpreplay/udpreplay/internal/recv/socket"
-	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/send/socket"
-	"github.com/udpreplay/udpreplay/internal/send/xdp"
-	"github.com/udpreplay/udpreplay/internal/slab"
-	"github.com/udpreplay/udpreplay/internal/thread"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/base/thread"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
+	receiver "github.com/udpreplay/udpreplay/internal/rx/recv/socket"
+	"github.com/udpreplay/udpreplay/internal/tx/send/socket"
+	"github.com/udpreplay/udpreplay/internal/tx/send/xdp"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
 const (

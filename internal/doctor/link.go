@@ -3,8 +3,8 @@ package doctor
 import (
 	"fmt"
 
-	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
 )
 
 // jumboMTU is what the streams of most telescopes need.

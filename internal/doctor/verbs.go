@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/mlx5"
-	"github.com/udpreplay/udpreplay/internal/route"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
+	"github.com/udpreplay/udpreplay/internal/rdma/mlx5"
 )
 
 // A Port is a port of an RDMA device.

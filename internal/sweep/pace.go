@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // With a loss counter, the ordinary counter only has to keep pace with what is sent.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/udpreplay/udpreplay/internal/chart"
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/sweep/chart"
 )
 
 // plotReach is how many times the answer the plot's axis may span. A flat-out

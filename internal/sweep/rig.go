@@ -7,7 +7,7 @@ import (
 	"math"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 const (

@@ -5,7 +5,7 @@ package sweep
 import (
 	"strconv"
 
-	"github.com/udpreplay/udpreplay/internal/units"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/replay"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/udpreplay/udpreplay/internal/chart"
+	"github.com/udpreplay/udpreplay/internal/sweep/chart"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/ibv"
-	"github.com/udpreplay/udpreplay/internal/rc"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/slab"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/format"
-	"github.com/udpreplay/udpreplay/internal/generate"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/generate"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

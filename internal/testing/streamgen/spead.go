@@ -3,7 +3,7 @@ package streamgen
 import (
 	"cmp"
 
-	"github.com/udpreplay/udpreplay/internal/format/spead"
+	"github.com/udpreplay/udpreplay/internal/payload/format/spead"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 

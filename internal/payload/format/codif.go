@@ -1,0 +1,152 @@
+package format
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+const codifHeaderSize, codifSync = 64, 0xFEEDCAFE
+
+// codif is the CSIRO Oversampled Data Interchange Format. Its frame numbers
+// return to 0 after a period of whole seconds.
+type codif struct {
+	frames, period uint64 // these overrule the header
+	now            bool   // stamp it with the present
+}
+
+func parseCODIF(options string) (stream.Format, error) {
+	var c codif
+	err := stream.Options{"frames": stream.Positive(&c.frames, 1<<30), "period": stream.Positive(&c.period, math.MaxUint16),
+		"now": stream.Switch(&c.now)}.Parse(options)
+	return c, err
+}
+
+func (codif) String() string { return "CODIF" }
+
+func (codif) Recognises(payload []byte) bool {
+	return len(payload) >= codifHeaderSize && binary.LittleEndian.Uint32(payload[40:]) == codifSync
+}
+
+func codifDataBytes(payload []byte) uint64 {
+	return 8 * uint64(binary.LittleEndian.Uint32(payload[28:]))
+}
+
+func (c codif) Read(payload []byte) (stream.Header, bool) {
+	if !c.Recognises(payload) {
+		return stream.Header{}, false
+	}
+	u16 := func(offset int) uint64 { return uint64(binary.LittleEndian.Uint16(payload[offset:])) }
+	thread, group, secondary, station := u16(16), u16(18), u16(20), u16(22)
+	h := stream.Header{
+		ID: stream.Identity{station<<16 | thread, secondary},
+		// Some senders number a thread's frames across its groups.
+		Group: uint16(group),
+		Count: binary.LittleEndian.Uint64(payload), Bits: 64,
+		Rate: stream.FrameRate{Frames: c.frames, Seconds: cmp.Or(c.period, u16(14))},
+	}
+	if perFrame, perPeriod := codifSamples(payload), binary.LittleEndian.Uint64(payload[32:]); c.frames == 0 &&
+		perFrame != 0 && perPeriod%perFrame == 0 && perPeriod/perFrame <= math.MaxUint32 {
+		h.Rate.Frames = perPeriod / perFrame
+	}
+	return h, true
+}
+
+// codifSamples is how many samples of time a frame holds, or 0 if its header does not say.
+func codifSamples(payload []byte) uint64 {
+	sampleBits := uint64(payload[9]) * uint64(binary.LittleEndian.Uint16(payload[24:]))
+	if isComplex := payload[10]&4 != 0; isComplex {
+		sampleBits *= 2
+	}
+	if sampleBits == 0 {
+		return 0
+	}
+	return 8 * codifDataBytes(payload) / sampleBits
+}
+
+func (c codif) ReadTime(payload []byte) (stream.Header, bool) { return c.Read(payload) }
+
+func (codif) SourceFields() []string { return []string{"station", "thread"} }
+
+func (c codif) SourceField(payload []byte, name string) (stream.Field, bool) {
+	field := stream.Field{Offset: 16, Width: 2, LittleEndian: true}
+	if name == "station" {
+		field.Offset = 22
+	}
+	return field, c.Recognises(payload)
+}
+
+func (c codif) HeaderSize(payload []byte) int {
+	if !c.Recognises(payload) {
+		return 0
+	}
+	return codifHeaderSize
+}
+
+func (codif) Describe(payload []byte, details *stream.Details) {
+	details.SamplesPerCount = float64(codifSamples(payload))
+}
+
+func (codif) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
+	return append(fields, stream.Range{From: 0, To: 8})
+}
+
+func (c codif) FirstLength(payload []byte) int {
+	if c.Recognises(payload) {
+		if length := codifHeaderSize + codifDataBytes(payload); length < uint64(len(payload)) && c.Recognises(payload[length:]) {
+			return int(length)
+		}
+	}
+	return len(payload)
+}
+
+func (codif) Numbering() stream.Numbering {
+	return stream.Numbering{Step: 1, FrameBits: 32, RateOption: "codif:frames=N,period=SECONDS", Label: stationAndThread}
+}
+
+var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+	frame, seconds := e.Carry(uint64(binary.LittleEndian.Uint32(field)), passes)
+	binary.LittleEndian.PutUint32(field, uint32(frame))
+	stream.AddLittleEndian(field[4:], seconds)
+}}
+
+var codifLayout = timeLayout{codifTime, stream.Field{Offset: 4, Width: 4, LittleEndian: true}, stream.Field{Offset: 8, Width: 1}}
+
+func (c codif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
+func (c codif) NewPlanner() stream.RulePlanner {
+	return &codifPlanner{stream.NewFramePlanner(c), c.now}
+}
+
+type codifPlanner struct {
+	stream.FramePlanner
+	now bool
+}
+
+func (p *codifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
+	h, ok := p.Format.Read(d.Payload)
+	if ok {
+		p.Table.Observe(d, &h)
+	}
+	return ok
+}
+
+func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+	threads, err := p.Threads()
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range threads {
+		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span)}
+		t.Step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.Frames(), "frame"), t.Rate.Frames, t.Rate.Seconds)
+	}
+	plan := p.Finish(threads, meter)
+	if p.now {
+		err = codifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+	}
+	return plan, err
+}

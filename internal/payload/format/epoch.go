@@ -1,0 +1,47 @@
+package format
+
+import (
+	"math/big"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+)
+
+// halfYear gives the latest epoch of VDIF and CODIF, which count half-years since 2000,
+// and the time at which it began. VDIF's field holds no more than 63.
+func halfYear(at time.Time) (epoch uint8, began time.Time) {
+	year, month, _ := at.UTC().Date()
+	halves := min(max(2*(year-2000)+int(month-1)/6, 0), 63)
+	return uint8(halves), time.Date(2000, time.Month(1+6*halves), 1, 0, 0, 0, 0, time.UTC)
+}
+
+// A timeLayout says where a header has its time.
+type timeLayout struct {
+	frames         *stream.Encoding // adds to the frame number, and carries into the seconds
+	seconds, epoch stream.Field     // from the start of the header
+}
+
+// stampPresent makes a plan stamp its threads with the present, counted from the latest
+// epoch. No leap second can lie between the two.
+func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Thread, clock *stream.Clock) error {
+	seconds, ticks, err := p.FirstPeriod(threads)
+	if err != nil {
+		return err
+	}
+	var epoch uint8
+	clock.Stamped, clock.First = true, ticks
+	clock.Epoch = func(start time.Time) *big.Rat {
+		var began time.Time
+		epoch, began = halfYear(start)
+		return big.NewRat(began.Unix(), 1)
+	}
+	restart := &stream.Encoding{Add: func(_ *stream.Edit, header []byte, _ uint64) {
+		l.seconds.Add(header, -seconds)
+		l.epoch.Set(header, uint64(epoch))
+	}}
+	for _, t := range threads {
+		t.Edits = append(t.Edits, t.TimeEdit(l.frames, clock.Unit).On(stream.EachUnit),
+			stream.Edit{When: stream.Once, Encoding: restart, Offset: int32(t.Substreams[0].Start), Width: int32(l.epoch.End())})
+	}
+	return nil
+}

@@ -1,0 +1,256 @@
+package spead
+
+import (
+	"encoding/binary"
+	"iter"
+	"net/netip"
+
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// A heap is remembered until heapMemory newer ones have begun.
+const (
+	heapMemoryBits = 14
+	heapMemory     = 1 << heapMemoryBits
+)
+
+const (
+	recentFlowBits = 12
+	golden         = 0x9E3779B97F4A7C15 // for multiplicative hashing
+)
+
+// A heapKey is how a receiver tells heaps apart. The port is 0, so that a heap
+// may come from several sockets, unless another socket has the counter in use.
+type heapKey struct {
+	counter  uint64
+	hostFlow uint32
+	port     uint16
+}
+
+// A heapLink is a heapKey, with the next heap of its hash chain in the spare bytes.
+type heapLink struct {
+	counter    uint64
+	hostFlow   uint32
+	port, next uint16
+}
+
+// An assembler sorts packets into heaps, without keeping their data. It has a
+// hash table of its own because a map allocates as keys come and go.
+type assembler struct {
+	retire func(*heap) // is given each heap as it is forgotten, oldest first
+
+	heaps  [heapMemory]heap // a ring
+	opened uint64
+	// The hash table lies apart from the heaps, so that it stays in the cache. It
+	// names a heap by its place in the ring plus 1.
+	buckets  [heapMemory]uint16
+	chains   [heapMemory]heapLink
+	portKeys bool // some heap has had a port in its key
+
+	senders      []*sender
+	flows, timed map[stream.Key]*sender
+	hostFlows    map[frame.Flow]uint32
+	recentFlows  [1 << recentFlowBits]*sender // a lookup in flows would cost as much as all the rest
+	overflow     uint64                       // packets beyond stream.MaxSubstreams
+}
+
+func newAssembler(retire func(*heap)) *assembler {
+	a := &assembler{retire: retire, flows: map[stream.Key]*sender{}, timed: map[stream.Key]*sender{}, hostFlows: map[frame.Flow]uint32{}}
+	for i := range a.heaps {
+		a.heaps[i].pieces = a.heaps[i].room[:0]
+	}
+	return a
+}
+
+// withoutSourcePort leaves out the sender's port.
+func withoutSourcePort(flow frame.Flow) frame.Flow {
+	return frame.Flow{Src: netip.AddrPortFrom(flow.Src.Addr(), 0), Dst: flow.Dst}
+}
+
+// add takes a packet. It returns the heap if this packet was the first to give
+// its timestamp.
+func (a *assembler) add(index uint64, d *pcap.Datagram, p *packet) (stamped *heap) {
+	flow := a.flowOf(d)
+	if flow == nil {
+		return nil
+	}
+	h := flow.current
+	if h == nil || !h.linked || h.key.counter != p.counter || h.flow != flow || h.differs(p) {
+		h = a.heapFor(index, flow, p)
+		flow.current = h
+	}
+	duplicate := h.has(p.data)
+	h.packets++
+	h.last = index
+	h.bare = h.bare || p.timeAt == 0
+	h.manyPorts = h.manyPorts || flow != h.flow
+	if duplicate {
+		h.duplicated++
+		return nil
+	}
+	inOrder := h.take(p.data)
+	if !inOrder {
+		h.reordered++
+	} else if h.owner.timed && stream.Difference(h.owner.latest.timestamp, h.timestamp, h.bits) > 0 {
+		h.overtaken++
+	}
+	h.role = max(h.role, p.role)
+	if p.hasHeapLength {
+		h.length, h.hasLength = p.heapLength, true
+	}
+	if p.timeAt != 0 && !h.owner.timed && h.role == stream.Body {
+		if owner := a.findSender(a.timed, stream.Key{Flow: h.flow.key.Flow, ID: p.id}); owner != nil {
+			owner.timed, h.timestamp, stamped = true, p.timestamp, h
+			h.belongTo(owner)
+		}
+	}
+	if h.role == stream.Closing {
+		return nil
+	}
+	for _, t := range [...]*sender{h.flow, h.owner} {
+		t.interleaves = t.interleaves || t.latest != h
+		if h.whole() {
+			t.wholeAt = max(t.wholeAt, h.first+1)
+		}
+	}
+	return stamped
+}
+
+func (a *assembler) flowOf(d *pcap.Datagram) *sender {
+	ends := uint64(addressEnd(d.Src.Addr()))<<48 | uint64(addressEnd(d.Dst.Addr()))<<32 | uint64(d.Src.Port())<<16 | uint64(d.Dst.Port())
+	recent := &a.recentFlows[(ends^ends>>29)*golden>>(64-recentFlowBits)]
+	if r := *recent; r != nil && r.key.Src == d.Src && r.key.Dst == d.Dst {
+		return r
+	}
+	r := a.findSender(a.flows, stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}})
+	if r != nil && r.hostFlow == 0 {
+		key := withoutSourcePort(r.key.Flow)
+		if a.hostFlows[key] == 0 {
+			a.hostFlows[key] = uint32(len(a.hostFlows) + 1)
+		}
+		r.hostFlow = a.hostFlows[key]
+	}
+	*recent = r
+	return r
+}
+
+// addressEnd is the last two bytes of an address.
+func addressEnd(addr netip.Addr) uint16 {
+	if addr.Is4() { // As16 makes the processor wait for its own stores
+		bytes := addr.As4()
+		return binary.BigEndian.Uint16(bytes[2:])
+	}
+	bytes := addr.As16()
+	return binary.BigEndian.Uint16(bytes[14:])
+}
+
+func (a *assembler) findSender(table map[stream.Key]*sender, key stream.Key) *sender {
+	t := table[key]
+	if t == nil {
+		if len(table) == stream.MaxSubstreams {
+			a.overflow++
+			return nil
+		}
+		t = &sender{key: key, index: len(a.senders)}
+		table[key], a.senders = t, append(a.senders, t)
+	}
+	return t
+}
+
+func (a *assembler) heapFor(index uint64, flow *sender, p *packet) *heap {
+	key := heapKey{p.counter, flow.hostFlow, flow.key.Src.Port()}
+	var h *heap
+	if a.portKeys || key.port == 0 {
+		h = a.find(key)
+	}
+	if h == nil {
+		shared := heapKey{p.counter, flow.hostFlow, 0}
+		if h = a.find(shared); h != nil && h.flow != flow && (h.has(p.data) || h.differs(p)) {
+			h = nil
+		} else {
+			key = shared
+		}
+	}
+	if h == nil || h.differs(p) {
+		h = a.open(key)
+		h.first, h.flow, h.owner, h.bits = index, flow, flow, p.bits
+		if p.role != stream.Closing {
+			h.belongTo(flow)
+		}
+	}
+	return h
+}
+
+// differs reports whether the packet is of another heap with the same counter.
+func (h *heap) differs(p *packet) bool {
+	return p.timeAt != 0 && h.owner.timed && (p.timestamp != h.timestamp || p.id != h.owner.key.ID && p.id != stream.Identity{})
+}
+
+func (a *assembler) bucket(key heapKey) *uint16 {
+	return &a.buckets[(key.counter+uint64(key.port)<<48+uint64(key.hostFlow)*0x1000193)*golden>>(64-heapMemoryBits)]
+}
+
+// seek returns the link that names the key's heap, or else the 0 at the end of its chain.
+func (a *assembler) seek(key heapKey) *uint16 {
+	at := a.bucket(key)
+	for *at != 0 {
+		chained := &a.chains[*at-1]
+		if (heapKey{chained.counter, chained.hostFlow, chained.port}) == key {
+			break
+		}
+		at = &chained.next
+	}
+	return at
+}
+
+func (a *assembler) find(key heapKey) *heap {
+	if at := a.seek(key); *at != 0 {
+		return &a.heaps[*at-1]
+	}
+	return nil
+}
+
+func (a *assembler) unlink(key heapKey) {
+	if at := a.seek(key); *at != 0 {
+		a.heaps[*at-1].linked = false
+		*at = a.chains[*at-1].next
+	}
+}
+
+func (a *assembler) open(key heapKey) *heap {
+	place := a.opened % heapMemory
+	h := &a.heaps[place]
+	if a.opened >= heapMemory {
+		if a.retire(h); h.linked {
+			a.unlink(h.key)
+		}
+	}
+	a.unlink(key)
+	a.opened++
+	bucket := a.bucket(key)
+	*h = heap{key: key, linked: true, pieces: h.pieces[:0]}
+	a.chains[place], *bucket = heapLink{key.counter, key.hostFlow, key.port, *bucket}, uint16(place+1)
+	a.portKeys = a.portKeys || key.port != 0
+	return h
+}
+
+// remembered yields the heaps that have not been retired, oldest first.
+func (a *assembler) remembered() iter.Seq[*heap] {
+	return func(yield func(*heap) bool) {
+		for i := stream.Excess(a.opened, heapMemory); i < a.opened; i++ {
+			if !yield(&a.heaps[i%heapMemory]) {
+				return
+			}
+		}
+	}
+}
+
+// element returns (*list)[i], and makes the list long enough for that.
+func element[T any](list *[]T, i int) *T {
+	if short := i + 1 - len(*list); short > 0 {
+		*list = append(*list, make([]T, short)...)
+	}
+	return &(*list)[i]
+}

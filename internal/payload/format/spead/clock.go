@@ -1,0 +1,129 @@
+package spead
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// timing is what a rule says of the stream's time.
+type timing struct {
+	rate     *big.Rat // timestamps a second
+	sync     *big.Rat // the instant of timestamp 0, in Unix seconds
+	now      bool     // like sync, for packets that carry their sync time
+	start    uint64   // the first timestamp
+	hasStart bool
+}
+
+func (t *timing) live() bool   { return t.sync != nil || t.now }
+func (t *timing) stamps() bool { return t.live() || t.hasStart }
+
+func (t *timing) parseSync(text string) error {
+	var ok bool
+	if t.sync, ok = units.ParseExact(text); !ok || t.sync.Cmp(big.NewRat(1<<40, 1)) > 0 {
+		return errors.New("want the time of timestamp 0 in Unix seconds, such as 1790000000 or 1790000000.25")
+	}
+	return nil
+}
+
+func (t *timing) parseStart(text string) (err error) {
+	if t.start, err = stream.ParseNumber(text); err != nil {
+		return errors.New("want a whole number of 0 or more")
+	}
+	t.hasStart = true
+	return nil
+}
+
+// setFirst gives the clock the rule's start, or for a live stream the given phase.
+func (t *timing) setFirst(clock *stream.Clock, phase uint64, together bool) error {
+	switch {
+	case t.live() && !together:
+		return stream.ErrClocksDiffer
+	case t.start>>clock.Bits != 0:
+		return fmt.Errorf("start=%d does not fit in %d bits", t.start, clock.Bits)
+	case t.live():
+		clock.First = phase
+	default:
+		clock.First = t.start
+	}
+	clock.Stamped = true
+	return nil
+}
+
+// ReadTime takes a timestamp only from a heap's first packet, and the heap counter of a packet that has none.
+func (s format) ReadTime(payload []byte) (stream.Header, bool) {
+	var p packet
+	switch {
+	case !s.read(payload, &p):
+		return stations{}.Read(payload)
+	case p.timeAt != 0 && s.item != counterItem:
+		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == stream.Body && p.data.From == 0
+	}
+	return stream.Header{Group: 1, Count: p.counter, Bits: p.bits, Ordinal: true}, p.role == stream.Body
+}
+
+// counterClock is for heaps that have no timestamps.
+func (p *planner) counterClock(kept []*heapSeries, meter *stream.Meter) (*stream.Clock, error) {
+	if p.rule.rate != nil || p.rule.stamps() {
+		return nil, fmt.Errorf("no heap has an immediate item %#x, so there is no time to set; name the timestamp with spead:item=ID", p.rule.item)
+	}
+	steps := map[frame.Flow]uint64{}
+	for _, l := range kept {
+		steps[l.key.Flow] = l.step
+	}
+	return &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key.Flow] })}, nil
+}
+
+// timestampClock also gives the plan the edits that stamp the stream.
+func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (*stream.Clock, error) {
+	var extents []*stream.Extent
+	for _, s := range sources {
+		extents = append(extents, &p.seriesOf(s.Substreams[0]).window.Extent)
+	}
+	rule, windows, shared, lead := p.rule, p.result.windows, stream.Share(extents), p.seriesOf(sources[0].Substreams[0]).window
+	captured := stream.LowBits(lead.reference+uint64(shared.First), lead.bits)
+	clock := &stream.Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit, First: captured, Bits: lead.bits}
+	// A source that deals its timestamps over groups moves by whole rounds.
+	if round := lead.Stride * uint64(len(sources[0].Substreams)); round%clock.Unit == 0 && clock.Ticks%round == 0 {
+		clock.Unit = round
+	}
+	clock.Measured = meter.Time(func(key stream.Key, _ bool) uint64 {
+		if w := windows[key]; w != nil && w.Span == shared.Ticks {
+			return w.Span
+		}
+		return 0
+	})
+	clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
+		var pkt packet
+		if !rule.read(d.Payload, &pkt) || pkt.timeAt == 0 {
+			return 0, false
+		}
+		w := windows[stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: pkt.id}]
+		if w == nil {
+			return 0, false
+		}
+		return shared.Since(&w.Extent, w.tick(pkt.timestamp))
+	}
+	if rule.rate != nil {
+		clock.Tick = new(big.Rat).Inv(rule.rate)
+	}
+	switch {
+	case !rule.stamps():
+		return clock, nil
+	case rule.now || rule.live() && rule.rate == nil:
+		return nil, errors.New("these packets do not say what time their timestamps count: pass spead:rate=HZ,sync=UNIX")
+	}
+	if err := rule.setFirst(clock, captured%clock.Unit/clock.Step*clock.Step, shared.Together); err != nil {
+		return nil, err
+	}
+	if p.result.once = clock.First - captured; rule.live() {
+		p.result.unit, clock.Epoch = clock.Unit, func(time.Time) *big.Rat { return rule.sync }
+	}
+	return clock, nil
+}

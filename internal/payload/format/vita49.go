@@ -1,0 +1,196 @@
+package format
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// vita49 is the VITA Radio Transport, of which DIFI is a profile.
+type vita49 struct {
+	rate uint64 // of timestamps that count samples, in Hz; 0 if it is not known
+}
+
+// The kinds of a timestamp's fraction.
+const (
+	noFraction = iota
+	samplesInSecond
+	picoseconds
+	freeRunning
+)
+
+func parseVITA49(options string) (stream.Format, error) {
+	var v vita49
+	err := stream.Options{"rate": stream.Positive(&v.rate, 1e12)}.Parse(options)
+	return v, err
+}
+
+func (vita49) String() string { return "VITA 49" }
+
+// A vitaHeader is a packet's prologue.
+type vitaHeader struct {
+	kind, count, fractionKind uint8
+	hasSeconds                bool
+	streamID                  uint32
+	timeAt, size              int // in bytes
+	seconds                   uint32
+	fraction                  uint64
+}
+
+func readVITA(payload []byte) (h vitaHeader, ok bool) {
+	if len(payload) < 8 || payload[0]>>4 > 7 || 4*int(binary.BigEndian.Uint16(payload[2:])) != len(payload) {
+		return h, false
+	}
+	h = vitaHeader{kind: payload[0] >> 4, hasSeconds: payload[1]>>6 != 0, fractionKind: payload[1] >> 4 & 3, count: payload[1] & 15, timeAt: 4}
+	if h.hasStreamID() {
+		h.streamID, h.timeAt = binary.BigEndian.Uint32(payload[4:]), 8
+	}
+	if hasClass := payload[0]&8 != 0; hasClass {
+		h.timeAt += 8
+	}
+	if h.size = h.timeAt; h.hasSeconds {
+		if h.size += 4; h.size <= len(payload) {
+			h.seconds = binary.BigEndian.Uint32(payload[h.timeAt:])
+		}
+	}
+	if h.fractionKind != noFraction {
+		if h.size += 8; h.size <= len(payload) {
+			h.fraction = binary.BigEndian.Uint64(payload[h.size-8:])
+		}
+	}
+	return h, h.size <= len(payload)
+}
+
+func (h *vitaHeader) hasStreamID() bool { return h.kind != 0 && h.kind != 2 }
+func (h *vitaHeader) isData() bool      { return h.kind < 4 }
+
+// carries reports whether the fraction returns to 0 at each second.
+func (h *vitaHeader) carries() bool { return h.hasSeconds && h.fractionKind != freeRunning }
+
+// identity tells streams apart. Each kind of packet has a count of its own.
+func (h *vitaHeader) identity(payload []byte) stream.Identity {
+	return stream.Identity{uint64(h.streamID), uint64(h.kind), uint64(payload[1] >> 4)}
+}
+
+func vitaLabel(id stream.Identity) string {
+	return fmt.Sprintf(" stream 0x%08x %s", id[0], [...]string{"data", "extension data", "context", "command"}[id[1]/2])
+}
+
+// ticksPerSecond is 0 if that is not known.
+func (v vita49) ticksPerSecond(h *vitaHeader) uint64 {
+	switch {
+	case h.fractionKind == picoseconds:
+		return 1e12
+	case h.fractionKind != noFraction:
+		return v.rate
+	case h.hasSeconds:
+		return 1
+	}
+	return 0
+}
+
+// between gives the ticks from one packet of a stream to another, if their timestamps show that.
+func (v vita49) between(from, to *vitaHeader) (ticks float64, known bool) {
+	seconds, perSecond := int32(to.seconds-from.seconds), v.ticksPerSecond(to)
+	if ticks = float64(int64(to.fraction - from.fraction)); !to.carries() {
+		return ticks, to.fractionKind != noFraction
+	}
+	return float64(seconds)*float64(perSecond) + ticks, seconds == 0 || perSecond != 0
+}
+
+func (vita49) Recognises(payload []byte) bool {
+	_, ok := readVITA(payload)
+	return ok
+}
+
+func (vita49) AppendFields(fields []stream.Range, payload []byte) []stream.Range {
+	h, _ := readVITA(payload)
+	return append(fields, stream.Range{From: 1, To: 2}, stream.Range{From: uint64(h.timeAt), To: uint64(h.size)})
+}
+
+// ReadTime gives nothing, as picoseconds seldom have the common stride that a Meter relies on.
+func (vita49) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
+
+func (vita49) HeaderSize(payload []byte) int {
+	if h, ok := readVITA(payload); ok {
+		return h.size
+	}
+	return 0
+}
+
+// A vitaTrack numbers the packets of one stream. The count has only four bits, so the
+// timestamps tell how often it has wrapped.
+type vitaTrack struct {
+	begun, counts   bool       // counts is false while the count has never changed
+	first, last     vitaHeader // by number
+	lowest, highest int64
+	stride          float64 // the least ticks that one count was seen to take
+}
+
+func (t *vitaTrack) number(v vita49, h *vitaHeader) int64 {
+	if !t.begun {
+		t.begun, t.first, t.last = true, *h, *h
+		return 0
+	}
+	step := int64((h.count - t.last.count) & 15)
+	ticks, timed := v.between(&t.last, h)
+	if t.counts = t.counts || step != 0; timed && step == 1 && ticks > 0 && (t.stride == 0 || ticks < 0.9*t.stride) {
+		t.stride = ticks
+	}
+	byTime := math.Round(ticks / t.stride)
+	switch fine := timed && h.fractionKind != noFraction; {
+	case fine && t.stride > 0 && h.isData() && math.Abs(ticks/t.stride-byTime) < 0.125 && int64(byTime)&15 == step:
+		step = int64(byTime)
+	case timed && ticks > 0 && step == 0: // some senders leave the count at 0
+		step = 1
+	case timed && ticks > 0:
+	case timed && ticks < 0, step > 12:
+		step -= 16
+	}
+	number := t.highest + step
+	if number > t.highest {
+		t.highest, t.last = number, *h
+	} else if number < t.lowest {
+		t.lowest, t.first = number, *h
+	}
+	return number
+}
+
+// vitaTracks has a track for each substream of its table.
+type vitaTracks struct {
+	rule   vita49
+	flows  firstFlows
+	tracks []vitaTrack
+	*stream.Table
+}
+
+func (v vita49) newTracks(flows firstFlows) *vitaTracks {
+	return &vitaTracks{rule: v, flows: flows, Table: stream.NewCheckTable(stream.Numbering{Step: 1, Label: vitaLabel})}
+}
+
+func (v vita49) NewChecker() stream.RuleChecker {
+	return dealtChecker{v.newTracks(nil), v.newTracks(firstFlows{})}
+}
+
+func (t *vitaTracks) Observe(d *pcap.Datagram) bool {
+	h, ok := readVITA(d.Payload)
+	if !ok {
+		return false
+	}
+	if f := t.Find(t.flows.keyOf(d, h.identity(d.Payload)), 64); f != nil {
+		if f.Index == len(t.tracks) {
+			t.tracks = append(t.tracks, vitaTrack{})
+		}
+		t.Add(f, uint64(t.tracks[f.Index].number(t.rule, &h)))
+	}
+	return true
+}
+
+func (t *vitaTracks) Report(visit func(stream.Counts, func() (name, note string))) {
+	for _, s := range t.CheckedSeries() {
+		visit(s.Counts(), func() (string, string) { return t.Name(&s), "" })
+	}
+}

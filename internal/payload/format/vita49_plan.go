@@ -1,0 +1,202 @@
+package format
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math"
+	"math/big"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+var (
+	vitaCount = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+		field[0] = field[0]&0xf0 | (field[0]+byte(e.Step*passes))&15
+	}}
+	// vitaTime is seconds, and then a fraction that carries into them.
+	vitaTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+		fraction, seconds := e.Carry(binary.BigEndian.Uint64(field[4:]), passes)
+		binary.BigEndian.PutUint32(field, binary.BigEndian.Uint32(field)+uint32(seconds))
+		binary.BigEndian.PutUint64(field[4:], fraction)
+	}}
+)
+
+type vitaPlanner struct {
+	*vitaTracks
+	earliest, latest int64 // captured times of data packets, in Unix ns
+	seenData         bool
+}
+
+// A vitaStream is a track, with what a pass makes of it. Its times are in its own ticks.
+type vitaStream struct {
+	*vitaTrack
+	perSecond   float64 // 1 where the rate is not known
+	span, step  float64 // from its first packet to its last, and the mean from one to the next
+	pass        float64
+	packets     int64   // in a pass
+	drifts      bool    // its timestamps are whole seconds, and a pass is not
+	trimmedFrom float64 // 0 if nothing is trimmed
+}
+
+func (v vita49) NewPlanner() stream.RulePlanner {
+	return dealtPlanner{&vitaPlanner{vitaTracks: v.newTracks(nil)}, &vitaPlanner{vitaTracks: v.newTracks(firstFlows{})}}
+}
+
+func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
+	if h, ok := readVITA(d.Payload); ok && h.isData() {
+		if p.latest = d.Time.UnixNano(); !p.seenData {
+			p.earliest, p.seenData = p.latest, true
+		}
+	}
+	return p.vitaTracks.Observe(d)
+}
+
+func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
+	if p.Overflow > 0 {
+		return nil, stream.ErrTooManySources
+	}
+	streams := map[stream.Key]*vitaStream{}
+	var withRate, withoutRate []*vitaStream
+	for i, f := range p.Substreams {
+		t := &p.tracks[i]
+		s, perSecond := &vitaStream{vitaTrack: t, packets: t.highest - t.lowest + 1}, p.rule.ticksPerSecond(&t.first)
+		s.perSecond, streams[f.Key] = float64(max(perSecond, 1)), s
+		s.span, _ = p.rule.between(&t.first, &t.last)
+		s.step = s.span / float64(max(s.packets-1, 1))
+		switch {
+		case perSecond != 0:
+			withRate = append(withRate, s)
+		case t.first.fractionKind == noFraction:
+		case t.first.carries():
+			return nil, errors.New("the timestamps count the samples in each second; pass vita49:rate=HZ, the sample rate")
+		default:
+			withoutRate = append(withoutRate, s)
+		}
+	}
+	clock := &stream.Clock{Ordinal: true}
+	for _, group := range [][]*vitaStream{withoutRate, withRate} {
+		if len(group) == 0 {
+			continue
+		}
+		lead, err := shareVITATime(group)
+		if err != nil {
+			return nil, err
+		}
+		clock = &stream.Clock{Measured: p.measure(group, lead.pass/lead.perSecond)}
+		if perSecond := p.rule.ticksPerSecond(&lead.first); perSecond != 0 {
+			clock.Ticks, clock.Tick = uint64(lead.pass), big.NewRat(1, int64(perSecond))
+		}
+	}
+	var steps stream.StepList
+	for _, f := range p.Substreams {
+		steps.Add(stream.FlowName(f.Key.Flow)+vitaLabel(f.Key.ID), streams[f.Key].describe())
+	}
+	return &stream.RulePlan{Steps: steps.Lines(), Clock: clock, Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+		if h, ok := readVITA(d.Payload); ok {
+			if s := streams[p.flows.keyOf(d, h.identity(d.Payload))]; s != nil {
+				return s.place(edits, p.rule, &h)
+			}
+		}
+		return stream.Body, edits
+	}}, nil
+}
+
+// measure gives the captured ns of a pass that has that many seconds by its timestamps.
+func (p *vitaPlanner) measure(group []*vitaStream, seconds float64) float64 {
+	longest := 0.0
+	for _, s := range group {
+		if s.first.isData() && s.first.fractionKind != noFraction {
+			longest = max(longest, s.span/s.perSecond)
+		}
+	}
+	if longest == 0 {
+		return 0
+	}
+	return float64(p.latest-p.earliest) * seconds / longest
+}
+
+// covered is in seconds, or in ticks if the rate is not known.
+func (s *vitaStream) covered() float64 {
+	if s.first.fractionKind == noFraction {
+		return s.span + 1
+	}
+	return (s.span + s.step) / s.perSecond
+}
+
+func (s *vitaStream) isEven() bool { return math.Abs(s.step-s.stride) < s.step/100 }
+
+// shareVITATime gives all streams the time of one, which it returns. Where the data comes
+// evenly that is the shortest, and the others are trimmed, so that none has a gap.
+func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
+	var data []*vitaStream
+	for _, s := range group {
+		if s.first.isData() && s.first.fractionKind != noFraction && s.span > 0 {
+			data = append(data, s)
+		}
+	}
+	candidates, even := data, len(data) > 0
+	if len(data) == 0 {
+		candidates = group
+	}
+	for _, s := range candidates {
+		if even = even && s.isEven(); lead == nil || s.covered() > lead.covered() {
+			lead = s
+		}
+	}
+	if !(lead.covered() > 0 && lead.covered()*lead.perSecond < 1<<62) {
+		return nil, errors.New("the timestamps show no step: a stream needs two packets with different times")
+	}
+	for longest, i := lead.covered(), 0; i < len(data) && even; i++ {
+		if s := data[i]; s.covered() < lead.covered() && 4*s.covered() > 3*longest {
+			lead = s
+		}
+	}
+	for _, s := range group {
+		s.pass = max(math.Round(lead.covered()*s.perSecond), 1)
+		s.drifts = s.first.fractionKind == noFraction && math.Abs(s.pass-lead.covered()) > 1e-9
+	}
+	for i := 0; i < len(data) && even; i++ {
+		if s, packets := data[i], math.Round(data[i].pass/data[i].step); packets < float64(s.packets) && packets > 0 {
+			s.packets, s.trimmedFrom = int64(packets), (packets-0.5)*s.step
+		}
+	}
+	return lead, nil
+}
+
+func (s *vitaStream) countStep() uint64 {
+	if !s.counts && s.highest > s.lowest {
+		return 0
+	}
+	return uint64(s.packets)
+}
+
+func (s *vitaStream) describe() string {
+	step := fmt.Sprintf("each pass adds %d to the packet count", s.countStep())
+	if s.pass == 0 {
+		return step
+	}
+	unit := [...]string{noFraction: "s", samplesInSecond: "samples", picoseconds: "ps", freeRunning: "samples"}[s.first.fractionKind]
+	if step += fmt.Sprintf(" and %.0f %s to the timestamp", s.pass, unit); s.drifts {
+		step += ", which has only whole seconds and so drifts from the data: loop a whole number of seconds to avoid that"
+	}
+	return step
+}
+
+func (s *vitaStream) place(edits []stream.Edit, rule vita49, h *vitaHeader) (stream.Role, []stream.Edit) {
+	if ticks, _ := rule.between(&s.first, h); s.trimmedFrom > 0 && ticks > s.trimmedFrom {
+		return stream.Trimmed, edits
+	}
+	edits = append(edits, stream.Edit{Encoding: vitaCount, Offset: 1, Width: 1, Step: s.countStep()})
+	switch pass, perSecond := uint64(s.pass), uint64(s.perSecond); {
+	case pass == 0:
+	case h.fractionKind == noFraction:
+		edits = append(edits, stream.Field{Offset: h.timeAt, Width: 4}.Edit(pass))
+	case h.carries():
+		edits = append(edits, stream.Edit{Encoding: vitaTime, Offset: int32(h.timeAt), Width: 12, Step: pass / perSecond, Fraction: pass % perSecond, Modulus: perSecond, Period: 1})
+	default:
+		edits = append(edits, stream.Field{Offset: h.size - 8, Width: 8}.Edit(pass))
+	}
+	return stream.Body, edits
+}

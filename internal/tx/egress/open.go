@@ -1,0 +1,197 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/ibv"
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/packet/record"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
+	"github.com/udpreplay/udpreplay/internal/rdma/rc"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/send/file"
+	"github.com/udpreplay/udpreplay/internal/tx/send/socket"
+	"github.com/udpreplay/udpreplay/internal/tx/send/verbs"
+	"github.com/udpreplay/udpreplay/internal/tx/send/xdp"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
+)
+
+// An Output is an open back end, with what only some back ends can do.
+type Output struct {
+	send.Backend
+	Decision
+	Paths *send.Paths
+	// Limiter is nil unless a raw-packet QP carries every packet.
+	Limiter send.RateLimiter
+	// Shaped says that a queue on the sockets' way limits the rate.
+	Shaped bool
+	// File is nil unless the packets are written to one.
+	File *file.Backend
+
+	queues  *verbs.Backend
+	sockets *socket.Backend
+	network *network
+	// resumedUnanswered says that sending went on after an outage while a next hop was silent.
+	resumedUnanswered atomic.Bool
+}
+
+// Abandon keeps a connected receiver from taking a failed run for a finished one.
+func (o *Output) Abandon() {
+	if o.queues != nil {
+		o.queues.Abandon()
+	}
+}
+
+// Open makes the final decision, and opens its back end with every slab of the feed
+// attached. After a fallback, Route gives routes for sockets.
+func (r *Router) Open(ctx context.Context, f *feed.Feed) (*Output, error) {
+	r.opened = true
+	out := &Output{Decision: r.decision, Paths: r.paths, network: &r.network}
+	switch r.decision.Mode {
+	case File:
+		if warning := record.NameWarning(r.options.File); warning != "" {
+			r.options.Notify(warning)
+		}
+		out.File = file.New(r.options.File, r.options.Overwrite, r.paths)
+		out.Backend = out.File
+		return out, nil
+	case RDMA:
+		return out, r.openFrames(ctx, out, f)
+	case Verbs, XDP:
+		if r.obstacle == nil {
+			r.obstacle = r.openFrames(ctx, out, f)
+		}
+		if r.obstacle == nil {
+			return out, nil
+		}
+		if err := r.turnToSockets(); err != nil {
+			return nil, err
+		}
+		out = &Output{Decision: r.decision, Paths: r.paths, network: &r.network}
+	}
+	out.findNeighbours(ctx)
+	err := r.openSockets(out, f, r.options.SourcePort)
+	out.Backend = out.sockets
+	return out, err
+}
+
+// turnToSockets finds a socket's route for each path. What is stored stays as it is.
+func (r *Router) turnToSockets() (err error) {
+	if r.decision, err = r.options.FallBack(r.obstacle); err != nil {
+		return err
+	}
+	r.options.Notify(r.decision.Notice())
+	for path := range r.paths.All() {
+		source := path.Source
+		if *path, err = r.socketPath(path.Flow); err != nil {
+			return err
+		}
+		path.Source = source
+	}
+	return r.framer.releasePort()
+}
+
+func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err error) {
+	o := &r.options
+	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads, NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
+	switch {
+	case o.Mode == RDMA && f.OnePass:
+		out.queues, err = verbs.OpenReliable(ctx, o.Peer, rc.LargestFrame, options)
+	case o.Mode == RDMA:
+		out.queues, err = verbs.OpenReliable(ctx, o.Peer, f.LargestFrame, options)
+	case r.framer.via == nil:
+		return errLoopback
+	case o.Mode == XDP:
+		out.Backend, err = r.openXDP(f)
+	default:
+		if out.queues, err = openPort(r.framer.port, options); err == nil {
+			out.Limiter = out.queues
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if out.queues != nil {
+		out.Backend = out.queues
+	}
+	for _, s := range f.Slabs() {
+		if err == nil {
+			err = out.Attach(s)
+		}
+	}
+	if err == nil && o.Mode == PreferVerbs && (r.framer.local || f.OnePass && r.captured) {
+		if err = r.openSockets(out, f, 0); err == nil { // the frames hold the source port
+			out.Backend, out.Limiter = send.Mixed{Frames: out.Backend, Sockets: out.sockets}, nil
+		}
+	}
+	if err != nil {
+		out.Abandon()
+		return errors.Join(err, out.Close())
+	}
+	return nil
+}
+
+func openPort(port *route.RDMAPort, options verbs.Options) (*verbs.Backend, error) {
+	if port.State != ibv.PortActive {
+		return nil, fmt.Errorf("%s is %v: check its cable and `ip link`", port, port.State)
+	}
+	return verbs.OpenRaw(port, options)
+}
+
+// TryPort takes a replay's steps to send by an interface of a raw-packet port, but
+// sends nothing. It says how the queues would be driven. If the error is an Obstacle,
+// PreferVerbs would fall back; after any other it would fail.
+func TryPort(port *route.RDMAPort, via *route.Interface) (pathName string, err error) {
+	if err := checkUp(via); err != nil {
+		return "", err
+	}
+	backend, err := openPort(port, verbs.Options{Threads: 1, Notify: func(string) {}})
+	if err == nil {
+		err = backend.Close()
+	}
+	if err != nil {
+		return "", Obstacle{err}
+	}
+	return backend.PathName(), nil
+}
+
+func (r *Router) openXDP(f *feed.Feed) (send.Backend, error) {
+	via := r.framer.via
+	base, err := r.network.interfaceAt(via.Base) // frames carry their own VLAN tags
+	if err != nil {
+		return nil, err
+	}
+	options := xdp.Options{Interface: base, Memory: f.Store.Memory(), Empty: len(f.Store.Slabs()[0].Memory()),
+		LargestFrame: f.LargestFrame, Threads: r.options.Threads}
+	if last := f.Slabs()[len(f.Slabs())-1]; !last.Refilled {
+		options.Memory = options.Memory[:len(options.Memory)-len(last.Memory())+len(last.Frames())]
+	}
+	if f.OnePass {
+		options.LargestFrame = base.MTU + frame.EthernetHeader + len(via.Tags)*frame.TagHeader
+	}
+	return xdp.Open(options)
+}
+
+func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err error) {
+	o := &r.options
+	out.Shaped = out.shaped()
+	var constant []byte
+	if !o.NoSplice {
+		constant = f.Constant()
+	}
+	var inOrder []*slab.Slab
+	if !f.Streamed && !o.Regroup {
+		inOrder = f.Slabs()
+	}
+	out.sockets, err = socket.Open(socket.Options{
+		Paths: r.paths, Growing: f.OnePass, Threads: o.Threads,
+		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
+		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, InOrder: inOrder,
+		Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
+	})
+	return err
+}

@@ -1,0 +1,81 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
+)
+
+// refusalPause is how long nothing is tried after the kernel has said that there is no way out.
+const refusalPause = 10 * time.Millisecond
+
+// A Link tells whether the way out is up. It must not block.
+type Link interface {
+	// Up also gives a number that grows each time that the link is seen to be up.
+	Up() (up bool, looks uint64)
+}
+
+// An outageSender takes packets also while the link is down, and counts those as unsent.
+// To the loop they have completed, so its schedule goes on.
+type outageSender struct {
+	send.Sender
+	link    Link
+	paced   bool
+	retryAt time.Time // zero unless the kernel has refused a packet
+
+	unsent       send.Totals
+	unsentCopies uint64 // of those, the duplicates that a fault had added
+	discarded    bool   // the last batch
+	// unconfirmed packets left after the link was last seen to be up, and before it was seen down.
+	unconfirmed uint64
+	// Packets had completed at the latest look, and at the one before.
+	looks, atLook, confirmed uint64
+}
+
+// Send implements send.Sender.
+func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
+	up, looks := s.link.Up()
+	if looks != s.looks {
+		s.looks, s.confirmed, s.atLook = looks, s.atLook, s.Sender.Completed().Packets
+	}
+	if !s.retryAt.IsZero() && time.Now().After(s.retryAt) {
+		s.retryAt = time.Time{}
+	}
+	if s.discarded = !up || !s.retryAt.IsZero(); !s.discarded {
+		n, err := s.Sender.Send(batch)
+		if send.IsOutage(err) {
+			s.retryAt, err = time.Now().Add(refusalPause), nil
+		}
+		return n, err
+	}
+	// Completions count in order, so those in flight must have ended.
+	if idle, err := s.Poll(); !idle || err != nil {
+		return 0, err
+	}
+	if completed := s.Sender.Completed().Packets; !up {
+		s.unconfirmed += completed - s.confirmed
+		s.confirmed, s.atLook = completed, completed
+	}
+	for _, p := range batch {
+		s.unsent = s.unsent.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
+	}
+	if !s.paced { // or the counters would race ahead
+		pace.RawNap(int64(time.Millisecond))
+	}
+	return len(batch), nil
+}
+
+// discount is given the effects of the last batch. If that was not sent, it leaves only the drops.
+func (s *outageSender) discount(effects []effect) {
+	for i := 0; i < len(effects) && s.discarded; i++ {
+		s.unsentCopies += uint64(effects[i] / duplicated & 1)
+		if effects[i] &^= oneDrop - 1; effects[i]%oneHeap == 0 {
+			effects[i] = 0
+		}
+	}
+}
+
+// Completed implements send.Sender.
+func (s *outageSender) Completed() send.Totals { return s.Sender.Completed().Plus(s.unsent) }

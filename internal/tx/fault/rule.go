@@ -1,0 +1,219 @@
+// Package fault reads the rules of --fault, and says which packets they aim at and when.
+// The send loop carries them out.
+package fault
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
+)
+
+const (
+	// MaxRules is the number of bits in a packet's marks.
+	MaxRules = 32
+	// longestTime keeps sums of times from overflowing.
+	longestTime = 10 * 365 * 24 * time.Hour
+	// shortestEvery lets the log keep up.
+	shortestEvery = time.Millisecond
+)
+
+// An Action is what a rule does to a packet. Where several rules choose one packet, the
+// action that comes first here wins; but a delay goes with any other.
+type Action uint8
+
+// The actions.
+const (
+	Drop Action = iota
+	CorruptHeader
+	CorruptPayload
+	Truncate
+	Duplicate
+	Reorder
+	Delay
+	None
+)
+
+// A Rule is one fault.
+type Rule struct {
+	Text   string
+	Target string // as it was written; empty for all packets
+	Action Action
+	Share  float64
+	// It applies from At on: without end if For is 0, and only once if Every is 0.
+	Timed          bool
+	At, For, Every time.Duration
+	// A delayed packet is late by Delay, and by a random part of Jitter.
+	Delay, Jitter time.Duration
+
+	flows  endpoint.Filter
+	fields []source.Match
+}
+
+// ParseRules calls Parse for each text.
+func ParseRules(texts []string) (rules []Rule, _ error) {
+	if len(texts) > MaxRules {
+		return nil, fmt.Errorf("there may be at most %d faults", MaxRules)
+	}
+	for _, text := range texts {
+		rule, err := Parse(text)
+		if err != nil {
+			return nil, fmt.Errorf("fault %q: %w", text, err)
+		}
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+// Parse reads a rule such as at=60s,for=5s,every=10m,engine=3,silence.
+func Parse(text string) (Rule, error) {
+	r := Rule{Text: text, Action: None, Share: 1}
+	var given, targets []string
+	for _, part := range splitParts(text) {
+		name, value, negated := endpoint.CutMatch(part)
+		var err error
+		switch {
+		case endpoint.IsMatch(part) || strings.Contains(name, "@") || slices.Contains(format.SourceFieldNames(), name):
+			targets, err = append(targets, part), r.addTarget(part)
+		case negated:
+			err = errors.New("only a target can be negated")
+		case slices.Contains(given, name):
+			err = errors.New("it is given twice")
+		default:
+			given, err = append(given, name), r.set(name, value, strings.Contains(part, "="))
+		}
+		if err != nil {
+			return Rule{}, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	r.Target = strings.Join(targets, ",")
+	switch {
+	case r.Action == None:
+		return Rule{}, errors.New("it has no action: add silence, drop=SHARE, duplicate=SHARE, reorder=SHARE, delay=TIME, jitter=TIME or corrupt=header, payload or truncate")
+	case slices.Contains(given, "for") && r.For == 0:
+		return Rule{}, errors.New("for= takes a time above 0")
+	case slices.Contains(given, "every") && (r.For == 0 || r.Every <= r.For):
+		return Rule{}, errors.New("every= needs a for= that is shorter")
+	case slices.Contains(given, "every") && r.Every < shortestEvery:
+		return Rule{}, fmt.Errorf("every= takes at least %v, since each start is logged: use a share for finer faults", shortestEvery)
+	}
+	return r, nil
+}
+
+// splitParts cuts at commas, but for those within a list of numbers.
+func splitParts(text string) (parts []string) {
+	for part := range strings.SplitSeq(text, ",") {
+		if len(parts) > 0 && part != "" && part[0] >= '0' && part[0] <= '9' {
+			parts[len(parts)-1] += "," + part
+		} else {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+func (r *Rule) addTarget(text string) error {
+	if endpoint.IsMatch(text) {
+		match, err := endpoint.ParseMatch(text)
+		r.flows = append(r.flows, match)
+		return err
+	}
+	match, err := source.ParseMatch(text)
+	r.fields = append(r.fields, match)
+	return err
+}
+
+var (
+	sharedActions = map[string]Action{"drop": Drop, "duplicate": Duplicate, "reorder": Reorder}
+	corruptions   = map[string]Action{"header": CorruptHeader, "payload": CorruptPayload, "truncate": Truncate}
+)
+
+func (r *Rule) set(name, value string, hasValue bool) (err error) {
+	times := map[string]*time.Duration{"at": &r.At, "for": &r.For, "every": &r.Every, "delay": &r.Delay, "jitter": &r.Jitter}
+	if into := times[name]; into != nil {
+		if *into, err = units.ParseDuration(value); err != nil || *into > longestTime {
+			return errors.New("want a time of up to ten years, such as 20ms or 10m")
+		}
+		if name == "delay" || name == "jitter" {
+			return r.act(Delay)
+		}
+		r.Timed = true
+		return nil
+	}
+	action, takesShare := sharedActions[name]
+	switch corruption, known := corruptions[value]; {
+	case name == "share", takesShare && hasValue:
+		share, err := units.ParseShare(value)
+		if r.Share *= share; err != nil || name == "share" {
+			return err
+		}
+		return r.act(action)
+	case takesShare:
+		return r.act(action)
+	case name == "silence" && !hasValue:
+		return r.act(Drop)
+	case name == "truncate" && !hasValue:
+		return r.act(Truncate)
+	case name == "corrupt" && known:
+		return r.act(corruption)
+	case name == "corrupt":
+		return errors.New("want header, payload or truncate")
+	}
+	return errors.New("want at=, for=, every=, share=, a target as for --match, or an action: silence, drop, duplicate, reorder, delay=, jitter= or corrupt=")
+}
+
+func (r *Rule) act(action Action) error {
+	if r.Action != None && (r.Action != Delay || action != Delay) {
+		return errors.New("a fault has one action: give another --fault for the second")
+	}
+	r.Action = action
+	return nil
+}
+
+// Plain reports whether the rule says no more than --drop, --duplicate or --reorder does.
+func (r *Rule) Plain() bool {
+	return !r.Timed && r.Target == "" && (r.Action == Drop || r.Action == Duplicate || r.Action == Reorder)
+}
+
+// NeedsRate reports whether the rule refers to the run's schedule.
+func (r *Rule) NeedsRate() bool { return r.Timed || r.Action == Delay }
+
+// AppliesAt takes a packet's due time, in ns.
+func (r *Rule) AppliesAt(due int64) bool {
+	since := time.Duration(due) - r.At
+	if r.Every != 0 && since > 0 {
+		since %= r.Every
+	}
+	return since >= 0 && (r.For == 0 || since < r.For)
+}
+
+// Starts yields the times at which timed rules begin to apply, in order. It may never end.
+func Starts(rules []Rule) iter.Seq2[time.Duration, *Rule] {
+	return func(yield func(time.Duration, *Rule) bool) {
+		var (
+			pending []*Rule
+			next    []time.Duration
+		)
+		for i := range rules {
+			if rules[i].Timed {
+				pending, next = append(pending, &rules[i]), append(next, rules[i].At)
+			}
+		}
+		for len(next) > 0 {
+			i := slices.Index(next, slices.Min(next))
+			if !yield(next[i], pending[i]) {
+				return
+			}
+			if next[i] += pending[i].Every; pending[i].Every == 0 {
+				pending, next = slices.Delete(pending, i, i+1), slices.Delete(next, i, i+1)
+			}
+		}
+	}
+}

@@ -1,0 +1,73 @@
+package feed
+
+import (
+	"errors"
+	"unsafe"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
+)
+
+// A PacketState follows the sender's opaque bytes in each packet of a stream
+// whose counters advance. The send loop keeps its exported fields.
+type PacketState struct {
+	Passes uint64 // how many the send loop has added to the payload
+	// Ticket is a count of its sender's packets. When that many have completed,
+	// this one is not in flight.
+	Ticket uint64
+	Stamp  stream.Stamp // how far it has moved the payload's time
+	recipe stream.Recipe
+}
+
+const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
+
+// Counters make each pass continue the counters of the one before.
+type Counters struct {
+	Plan *stream.Plan
+	// Stamp is what every packet must have when it is sent. It changes only between runs.
+	Stamp stream.Stamp
+	// These packets are sent once, before the first pass and after the last.
+	Opening, Closing []*slab.Packet
+
+	slab   *slab.Slab // holds those
+	offset int        // of the PacketState in a packet's opaque bytes
+}
+
+// State is the packet's own state.
+func (c *Counters) State(p *slab.Packet) *PacketState {
+	return (*PacketState)(unsafe.Add(p.Opaque(), c.offset))
+}
+
+// Add moves a packet's counters on, and amends the UDP checksum of a frame. The
+// packet must not be in flight.
+func (c *Counters) Add(p *slab.Packet, passes uint64) {
+	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksumOf(p), passes)
+}
+
+// Restamp brings a packet to the current Stamp. It must not be in flight.
+func (c *Counters) Restamp(p *slab.Packet) {
+	state := c.State(p)
+	c.Plan.Restamp(state.recipe, p.Payload(), checksumOf(p), state.Stamp, c.Stamp)
+	state.Stamp = c.Stamp
+}
+
+// checksumOf is nil unless the packet is a frame.
+func checksumOf(p *slab.Packet) *[2]byte {
+	if p.Head == 0 {
+		return nil
+	}
+	return (*[2]byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2))
+}
+
+// keep lists a packet that opens or closes the stream. It is nil if it did not fit.
+func (c *Counters) keep(role stream.Role, packet *slab.Packet) error {
+	switch {
+	case packet == nil:
+		return errors.New("the capture's start and stop packets do not fit in one slab: raise --memory, or choose fewer flows with --match")
+	case role == stream.Opening:
+		c.Opening = append(c.Opening, packet)
+	default:
+		c.Closing = append(c.Closing, packet)
+	}
+	return nil
+}

@@ -1,0 +1,210 @@
+package socket
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/slab"
+)
+
+const (
+	maxMessages = 64   // in one system call
+	maxVectors  = 2048 // over all its messages
+
+	// A GSO buffer with more segments gives EINVAL; before Linux 6.9, more than the second.
+	maxSegments, maxSegmentsBefore69 = 128, 64
+	// A GSO buffer with more bytes gives EMSGSIZE.
+	maxGSOBytes = 65507
+)
+
+// mmsghdr is the kernel's struct of that name.
+type mmsghdr struct {
+	header unix.Msghdr
+	sent   uint32
+}
+
+// A message is what a header points to, and what it stands for.
+type message struct {
+	socket  *socket
+	to      unix.RawSockaddrInet6
+	control unix.Cmsghdr
+	segment uint16 // the control message's data
+	_       [6]byte
+	extent
+}
+
+// An extent measures a message. Its pieces, the parts that lie in one page each, count only if it is spliced.
+type extent struct{ packets, bytes, pieces int }
+
+type sender struct {
+	backend *Backend
+	sockets []*socket // by Backend.slot; nil where there is none yet
+	// sendmmsg is the system call, which tests replace to make it fail.
+	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
+	splicer   *splicer // nil if every payload is copied
+	completed send.Totals
+
+	segments   int // the most that a message may have
+	largestGSO int // the largest payload that may be a segment
+	trouble
+
+	headers  [maxMessages]mmsghdr
+	messages [maxMessages]message
+	vectors  [maxVectors]unix.Iovec
+}
+
+func newSender(backend *Backend) *sender {
+	s := &sender{backend: backend, sendmmsg: sendmmsg, segments: maxSegments, largestGSO: maxGSOBytes / 2}
+	s.singly = backend.options.Shaped
+	if backend.options.NoGSO {
+		s.largestGSO = 0
+	}
+	if len(backend.options.Constant) > 0 {
+		s.splicer = backend.openSplicer()
+	}
+	for i := range s.messages {
+		control := &s.messages[i].control
+		control.Level, control.Type = unix.SOL_UDP, unix.UDP_SEGMENT
+		control.SetLen(unix.CmsgLen(2))
+	}
+	return s
+}
+
+// sendmmsg does not tell Go's scheduler, which would hand the thread's work to
+// others and have to get it back. That is safe, since the socket never blocks.
+func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)), 0, 0, 0)
+	return int(n), errno
+}
+
+func (s *sender) socketFor(path *send.Path, index uint32) (_ *socket, err error) {
+	place := s.backend.slot(path, index)
+	for place >= len(s.sockets) {
+		s.sockets = append(s.sockets, nil)
+	}
+	slot := &s.sockets[place]
+	if *slot == nil {
+		*slot, err = s.backend.open(path, 0)
+	}
+	return *slot, err
+}
+
+// Send implements send.Sender.
+func (s *sender) Send(batch []*slab.Packet) (int, error) {
+	path := s.backend.options.Paths.At(batch[0].Path)
+	socket, err := s.socketFor(path, batch[0].Path)
+	if err != nil {
+		return 0, err
+	}
+	if !s.retryAt.IsZero() && !s.mayRetry(socket) {
+		return 0, s.awaitRoom(unix.ENOBUFS, socket, path)
+	}
+	if s.refusal != 0 {
+		batch = batch[:1] // to learn whether it was GSO that the kernel refused
+	}
+	count, spliced := s.compose(batch, socket)
+	if s.singly {
+		count = 1
+	}
+	var sent int
+	var errno unix.Errno
+	if spliced {
+		sent, errno = s.spliceMessages(count)
+	} else {
+		sent, errno = s.sendmmsg(socket.fd, s.headers[:count])
+	}
+	if errno == unix.ENOBUFS || errno == 0 && sent < count {
+		s.feedback.Retried++
+	}
+	if errno != 0 {
+		return 0, s.failed(errno, socket, path, int(batch[0].Size))
+	}
+	taken := 0
+	for i := range s.messages[:sent] {
+		taken += s.messages[i].packets
+		s.completed.Bytes += uint64(s.messages[i].bytes)
+	}
+	s.completed.Packets += uint64(taken)
+	s.succeeded(socket, path, int(batch[0].Size))
+	return taken, nil
+}
+
+// compose makes messages from as much of the front of batch as one call can take. Either all of
+// them are to be spliced, or none. The first is for that socket, and so are the others unless they are spliced.
+func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
+	pieces := 0
+	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
+		header, message := &s.headers[count].header, &s.messages[count]
+		header.Name, header.Namelen = nil, 0
+		path := s.backend.options.Paths.At(batch[0].Path)
+		if message.socket = socket; s.backend.shares != nil {
+			if message.socket = s.sockets[batch[0].Path]; message.socket != socket && !spliced {
+				break
+			}
+		} else if !socket.connected {
+			if class(path) != socket.class {
+				break
+			}
+			header.Name, header.Namelen = (*byte)(unsafe.Pointer(&message.to)), putSockaddr(&message.to, path)
+		}
+		message.packets, message.bytes = s.mergeable(batch)
+		front := s.spliceable(batch[:message.packets], path)
+		if pieces += front.pieces; count > 0 && spliced != (front.packets > 0) || pieces > pipePieces {
+			break
+		} else if spliced = front.packets > 0; spliced {
+			message.extent = front
+		}
+		used := gather(vectors, batch[:message.packets])
+		header.Iov, header.Iovlen = &vectors[0], uint64(used)
+		header.Control, header.Controllen = nil, 0
+		if message.packets > 1 || spliced { // without a segment size, the kernel would read a spliced payload for its checksum
+			message.segment = batch[0].Size
+			header.Control, header.Controllen = (*byte)(unsafe.Pointer(&message.control)), uint64(unix.CmsgSpace(2))
+		}
+		batch, vectors = batch[message.packets:], vectors[used:]
+	}
+	return count, spliced
+}
+
+// mergeable measures the front of batch that can be one message. Segments share
+// a destination and a size; the last may be shorter, but none may be empty.
+func (s *sender) mergeable(batch []*slab.Packet) (packets, bytes int) {
+	first := batch[0]
+	size := int(first.Size)
+	if size == 0 || size > s.largestGSO {
+		return 1, size
+	}
+	for _, p := range batch[:min(len(batch), s.segments)] {
+		if p.Path != first.Path || p.Size > first.Size || p.Size == 0 || bytes+int(p.Size) > maxGSOBytes {
+			break
+		}
+		packets, bytes = packets+1, bytes+int(p.Size)
+		if p.Size < first.Size {
+			break
+		}
+	}
+	return packets, bytes
+}
+
+// gather describes the payloads with one vector for each run of them that touch.
+func gather(vectors []unix.Iovec, packets []*slab.Packet) (used int) {
+	var end uintptr
+	for _, p := range packets {
+		start := uintptr(unsafe.Pointer(p.Data()))
+		if start != end {
+			vectors[used] = unix.Iovec{Base: p.Data()}
+			used++
+		}
+		vectors[used-1].Len += uint64(p.Size)
+		end = start + uintptr(p.Size)
+	}
+	return used
+}
+
+// Poll implements send.Sender. What the kernel has taken, it has copied, or else it is constant.
+func (*sender) Poll() (bool, error) { return true, nil }
+
+// Completed implements send.Sender.
+func (s *sender) Completed() send.Totals { return s.completed }
