@@ -60,18 +60,3 @@ func (c dealtChecker) Report(visit func(stream.Counts, func() (name, note string
 }
 
 func (c dealtChecker) Unchecked() uint64 { return withFewerFaults(c.apart, c.joined).Unchecked() }
-
-type reportingPlanner interface {
-	stream.RulePlanner
-	reporter
-}
-
-type dealtPlanner struct{ apart, joined reportingPlanner }
-
-func (p dealtPlanner) Observe(index uint64, d *pcap.Datagram) bool {
-	return p.apart.Observe(index, d) && p.joined.Observe(index, d)
-}
-
-func (p dealtPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	return withFewerFaults(p.apart, p.joined).Plan(meter)
-}

@@ -1,0 +1,111 @@
+package format
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+func (v vdif) NewPlanner() stream.RulePlanner {
+	return &vdifPlanner{FramePlanner: stream.NewFramePlanner(v), now: v.now, vtp: stream.NewTable(stream.Numbering{Step: 1})}
+}
+
+type vdifPlanner struct {
+	stream.FramePlanner
+	now     bool
+	vtp     *stream.Table
+	vtpEnds []stream.Ends[uint64]
+}
+
+func (p *vdifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
+	h, ok := p.Format.Read(d.Payload)
+	if !ok {
+		return false
+	}
+	if f := p.Table.Observe(d, &h); f != nil {
+		number := binary.LittleEndian.Uint64(d.Payload)
+		p.vtpEnds = stream.NoteEnds(p.vtpEnds, f, h.Count, number)
+		if h.Start == vtpSize {
+			p.vtp.Observe(d, &stream.Header{Count: number, Bits: 64})
+		}
+	}
+	return true
+}
+
+func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+	threads, err := p.Threads()
+	if err != nil {
+		return nil, err
+	}
+	counters := p.vtp.Series(stream.JoinIfNoWorse)
+	counterOf := map[stream.Key]int{}
+	for i, counter := range counters {
+		for _, f := range counter.Substreams {
+			counterOf[f.Key] = i
+		}
+	}
+	sharing := make([][]*stream.Thread, len(counters))
+	for _, t := range threads {
+		t.Edits = []stream.Edit{t.TimeEdit(vdifTime, t.Window.Span)}
+		t.Step = fmt.Sprintf("each pass adds %s, at %d a second", units.Count(t.Frames(), "frame"), t.Rate.Frames)
+		if f := t.Substreams[0]; f.Start == vtpSize {
+			i := counterOf[stream.Key{Flow: f.Key.Flow}]
+			sharing[i] = append(sharing[i], t)
+		}
+	}
+	for i, threads := range sharing {
+		if p.lostEndOfSecond(threads) {
+			return nil, fmt.Errorf("%s: the frame rate is not known, as the VTP counter shows that the last frames of a second were lost; pass %s",
+				p.Table.Name(&threads[0].Series), p.Table.RateOption)
+		}
+		step := p.vtpStep(&counters[i], threads)
+		for _, t := range threads {
+			t.Edits = append(t.Edits, stream.Edit{Encoding: stream.LittleEndian, Width: vtpSize, Step: step})
+			t.Step += fmt.Sprintf(", and %d to the VTP counter", step)
+			if p.now { // so that it does not fall back from one run to the next
+				perUnit := (step*p.Shared.Unit + t.Window.Span - 1) / t.Window.Span
+				t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: vtpSize, Step: perUnit})
+			}
+		}
+	}
+	plan := p.Finish(threads, meter)
+	if p.now {
+		err = vdifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+	}
+	return plan, err
+}
+
+// lostEndOfSecond reports whether threads that share a VTP counter were inferred
+// too low a rate: it counts a few more frames of each than that rate has room
+// for. A thread that was not captured would make it many more.
+func (p *vdifPlanner) lostEndOfSecond(threads []*stream.Thread) bool {
+	for _, t := range threads {
+		frames, vtp := p.Table.StepsBetween(&t.Series, t.Low, t.High), stream.EndsOf(p.vtpEnds, &t.Series)
+		surplus := stream.Excess(vtp.High-vtp.Low, frames*uint64(len(threads)))
+		if t.Substreams[0].Rate.Frames != 0 || !p.Table.CrossesPeriod(t.Sequence) || surplus < uint64(len(threads)) || surplus > frames/2 {
+			return false
+		}
+	}
+	return len(threads) > 0
+}
+
+// vtpStep is how far a live sender's counter moves in the time of one pass.
+func (p *vdifPlanner) vtpStep(counter *stream.Series, threads []*stream.Thread) uint64 {
+	var kept, lost, counted, elapsed uint64
+	for _, t := range threads {
+		frames := p.Table.StepsBetween(&t.Series, t.Low, t.High)
+		kept += min(frames+1, t.Frames())
+		lost += t.Missing + 1
+		vtp := stream.EndsOf(p.vtpEnds, &t.Series)
+		counted += vtp.High - vtp.Low
+		elapsed += frames
+	}
+	if elapsed == 0 || counter.Missing <= lost && counter.Duplicated <= counter.Distinct/8 {
+		return kept
+	}
+	// The counter also numbers threads that were not captured, or each has its own.
+	return max(stream.RoundedQuotient(counted, elapsed), 1) * threads[0].Frames()
+}
