@@ -7,8 +7,10 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
@@ -58,7 +60,8 @@ func (s *senderFlags) define(flags *flagSet) {
 	where.StringArrayVar(&s.maps, "map", nil, "rewrite captured destinations by the rule `FROM=TO`; repeatable")
 	where.Var(intValue(&s.addresses, 1, mostAddresses), "addresses", "spread generated packets over `N` addresses, starting at --host")
 	where.StringVarP(&c.Interface, "interface", "i", "", "send on interface `NAME`")
-	where.Var(&value{set: s.addBind}, "bind", "send from local address `ADDR`, or map captured sources to local ones with FROM=TO; repeatable")
+	where.Var(&value{set: s.addBind}, "bind",
+		"send from local address `ADDR`, or map captured sources to local ones with FROM=TO; repeatable")
 	where.Var(intValue(&c.SourcePort, 0, 65535), "src-port", "send from `PORT`")
 	where.BoolVar(&c.UseSource, "use-source", false, "keep the captured source address and port")
 	where.Var(parsed(&c.DestinationMAC, parseMAC), "dst-mac", "send frames to this `MAC` address (ibv, xdp)")
@@ -82,7 +85,8 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
 
 	s.capture.define(flags)
-	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil, "continue the payload's counters from pass to pass, by `RULE`; one of "+ruleChoices())
+	flags.group("Input").StringArrayVar(&c.Advance, "advance", nil,
+		"continue the payload's counters from pass to pass, by `RULE`; one of "+ruleChoices())
 
 	s.defineFaults(flags)
 }
@@ -210,12 +214,20 @@ func (s *senderFlags) checkCombinations() error {
 }
 
 // generatedSize reports whether the operands are a size in place of captures.
+// Digits alone always are. One with a unit, such as 8k, is unless a file has that name.
 func generatedSize(operands []string) (size int, generated bool) {
-	if len(operands) != 1 || operands[0] == "" || strings.Trim(operands[0], "0123456789") != "" {
+	if len(operands) != 1 || operands[0] == "" {
 		return 0, false
 	}
-	size, _ = strconv.Atoi(operands[0]) // too large a number gives the largest int
-	return size, true
+	text := operands[0]
+	if strings.Trim(text, "0123456789") == "" {
+		size, _ = strconv.Atoi(text) // too large a number gives the largest int
+		return size, true
+	}
+	bytes, sizeErr := units.ParseSize(text)
+	_, fileErr := os.Lstat(text)
+	hasUnit := !unicode.IsDigit(rune(text[len(text)-1]))
+	return int(bytes), sizeErr == nil && hasUnit && fileErr != nil
 }
 
 func (s *senderFlags) source(operands []string) (replay.Source, error) {
@@ -228,12 +240,14 @@ func (s *senderFlags) source(operands []string) (replay.Source, error) {
 	case s.addresses > 1 && len(s.hosts) > 0:
 		return nil, usagef("--addresses cannot be combined with a range of hosts")
 	case !generated:
-		if s.capture.options.Destinations = s.hosts; len(s.hosts) > 0 || s.capture.redirects() {
+		s.capture.options.Destinations = s.hosts
+		if len(s.hosts) > 0 || s.capture.redirects() {
 			s.config.Destination, s.config.UseDestination = netip.AddrPort{}, len(s.config.Map) == 0 || s.config.UseDestination
 		}
 		return s.capture.open(operands)
 	}
-	for _, name := range append([]string{"use-timestamps", "speed", "loop-gap", "unbuffered", "use-destination", "use-source", "map"}, captureFlagNames...) {
+	needCapture := []string{"use-timestamps", "speed", "loop-gap", "unbuffered", "use-destination", "use-source", "map"}
+	for _, name := range append(needCapture, captureFlagNames...) {
 		if s.flags.given(name) {
 			return nil, usagef("--%s needs a capture, not generated packets (a file named like a number is ./%s)", name, operands[0])
 		}

@@ -45,6 +45,8 @@ func repeated[T any](target *[]T, parse func(string) (T, error)) pflag.Value {
 }
 
 func rateValue(target *float64) pflag.Value  { return parsed(target, units.ParseRate) }
+func ppsValue(target *float64) pflag.Value   { return parsed(target, units.ParsePPS) }
+func mbpsValue(target *float64) pflag.Value  { return parsed(target, units.ParseMbps) }
 func shareValue(target *float64) pflag.Value { return parsed(target, units.ParseShare) }
 func countValue(target *uint64) pflag.Value  { return parsed(target, units.ParseCount) }
 

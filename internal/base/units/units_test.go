@@ -1,6 +1,9 @@
 package units
 
-import "testing"
+import (
+	"strings"
+	"testing"
+)
 
 func check[V comparable](t *testing.T, parse func(string) (V, error), good map[string]V, bad ...string) {
 	t.Helper()
@@ -21,6 +24,30 @@ func TestParse(t *testing.T) {
 	check(t, ParseCount, map[string]uint64{"1e6": 1e6, "1.1k": 1100, "0": 0, "9007199254740993": 1<<53 + 1}, "1.5", "1e19", "1e-9")
 	check(t, ParseSize, map[string]int64{"64MiB": 64 << 20, "1.5GB": 15e8, "4096": 4096, "2G": 2 << 30, "9B": 9}, "0.5", "1e19")
 	check(t, ParseShare, map[string]float64{"0.1%": 0.001, "0.001": 0.001, "100%": 1}, "101%", "2")
+}
+
+func TestRatesMayHaveTheirUnits(t *testing.T) {
+	check(t, ParsePPS, map[string]float64{"100kpps": 1e5, "2.5 Mpps": 2.5e6, "7": 7, "7 pps": 7}, "pps", "5Mb/s")
+	check(t, ParseMbps, map[string]float64{
+		"100": 100, "17.1k": 17100, "1e5": 1e5, "100Gb/s": 1e5, "100Gbps": 1e5, "100 Gbit/s": 1e5, "10gbit": 1e4,
+		"100mbps": 100, "800 kb/s": 0.8, "1e6b/s": 1, "0": 0,
+	}, "100M", "10G", "1T", "100MB/s", "100MBps", "b/s", "5pps")
+	exactly := func(text string) (string, error) {
+		hertz, err := ParseFrequency(text)
+		if err != nil {
+			return "", err
+		}
+		return hertz.RatString(), nil
+	}
+	check(t, exactly, map[string]string{"90k": "90000", "1.712 GHz": "1712000000", "32MHz/27": "32000000/27"}, "0", "1/0")
+}
+
+func TestRefusalsNameTheCause(t *testing.T) {
+	for text, cause := range map[string]string{"100M": "100 Tb/s: write 100Mb/s", "1,000": "no commas", "5MB/s": "bytes"} {
+		if _, err := ParseMbps(text); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("%q gave %v; want %q in the error", text, err, cause)
+		}
+	}
 }
 
 func TestFormat(t *testing.T) {

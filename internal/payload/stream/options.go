@@ -32,10 +32,13 @@ func (set Options) Parse(text string) error {
 	return nil
 }
 
-// Positive returns a parser of an option whose value is from 1 to most.
+// Positive returns a parser of an option whose value is from 1 to most: 4096, 0x1000 or 90k.
 func Positive(into *uint64, most uint64) func(string) error {
 	return func(text string) error {
 		n, err := ParseNumber(text)
+		if err != nil {
+			n, err = units.ParseCount(text)
+		}
 		if err != nil || n == 0 || n > most {
 			return fmt.Errorf("want a whole number from 1 to %d", most)
 		}
@@ -47,7 +50,8 @@ func Positive(into *uint64, most uint64) func(string) error {
 // Switch returns a parser of an option that has no value.
 func Switch(into *bool) func(string) error {
 	return func(text string) error {
-		if *into = true; text != "" {
+		*into = true
+		if text != "" {
 			return errors.New("takes no value")
 		}
 		return nil
@@ -59,6 +63,16 @@ func Frequency(into **big.Rat) func(string) error {
 	return func(text string) (err error) {
 		*into, err = units.ParseFrequency(text)
 		return err
+	}
+}
+
+// WholeFrequency is like Frequency, for a whole number of Hz up to most.
+func WholeFrequency(into *uint64, most uint64) func(string) error {
+	return func(text string) error {
+		if hertz, err := units.ParseFrequency(text); err == nil {
+			text = hertz.RatString()
+		}
+		return Positive(into, most)(text)
 	}
 }
 
