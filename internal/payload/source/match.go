@@ -35,37 +35,6 @@ func ParseMatch(text string) (m Match, err error) {
 	return m, nil
 }
 
-// A Matcher passes a datagram if no negated match fits it and, for each field that has
-// other matches, one of those does. It is for one reading of a capture, in order.
-type Matcher struct {
-	matches []Match
-	heaps   HeapMemory[bool]
-	found   []bool // for each match: some datagram had its field
-	// passesCommon lets through the heaps that belong to no one source.
-	passesCommon bool
-	passedOwn    bool // some other datagram has passed
-}
-
-// NewMatcher returns a Matcher that has seen nothing yet.
-func NewMatcher(matches []Match) *Matcher {
-	return &Matcher{matches: matches, found: make([]bool, len(matches))}
-}
-
-// Passes treats all packets of a heap alike.
-func (x *Matcher) Passes(d *pcap.Datagram) bool {
-	passes, hasField := x.judge(d.Payload)
-	heap, isHeap := format.HeapOf(d.Payload)
-	x.passedOwn = x.passedOwn || passes
-	if !isHeap {
-		return passes
-	}
-	verdict, isNew := x.heaps.Find(d, &heap)
-	if isNew || hasField {
-		*verdict = passes || !hasField && heap.Common && x.passesCommon
-	}
-	return *verdict
-}
-
 // A picker takes what its matches pass, and the heaps that belong to no one source.
 type picker struct {
 	Source
@@ -80,11 +49,13 @@ func (p *picker) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pc
 	matcher := NewMatcher(p.matches)
 	matcher.passesCommon = true
 	report, err := p.Source.Read(ctx, func(d *pcap.Datagram) error {
-		if read++; !matcher.Passes(d) {
+		read++
+		if matcher.Passes(d) == 0 {
 			unmatched++
 			return nil
 		}
-		if matching++; matching <= p.skip {
+		matching++
+		if matching <= p.skip {
 			return nil
 		}
 		if err := yield(d); err != nil || matching-p.skip != p.limit {
@@ -94,33 +65,13 @@ func (p *picker) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pc
 	})
 	skip(&report, pcap.Skipped{Reason: "not_matched", Text: "not chosen by --match", Packets: unmatched})
 	skip(&report, pcap.Skipped{Reason: "before_skip", Text: "left out by --skip", Packets: min(matching, p.skip)})
-	switch missing := slices.Index(matcher.found, false); {
+	switch missing := slices.IndexFunc(matcher.fields, func(f fieldTest) bool { return !f.found }); {
 	case errors.Is(err, errLimit):
 		return report, nil
 	case err == nil && read > 0 && missing >= 0:
-		return report, noSuchField(p.matches[missing].field.Name)
+		return report, noSuchField(matcher.fields[missing].Name)
 	case err == nil && matching > 0 && !matcher.passedOwn:
 		return report, errors.New("no source in the capture fits --match: `udpreplay info` lists them")
 	}
 	return report, err
-}
-
-func (x *Matcher) judge(payload []byte) (passes, hasField bool) {
-	passes = true
-	for i := range x.matches {
-		m := &x.matches[i]
-		field, has := m.field.Find(payload)
-		x.found[i], hasField = x.found[i] || has, hasField || has
-		switch {
-		case !has:
-			passes = passes && m.negated
-		case m.negated:
-			passes = passes && !anyHolds(m.values, field.Get(payload))
-		default:
-			passes = passes && slices.ContainsFunc(x.matches, func(other Match) bool {
-				return !other.negated && other.field.Name == m.field.Name && anyHolds(other.values, field.Get(payload))
-			})
-		}
-	}
-	return passes, hasField
 }

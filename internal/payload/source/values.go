@@ -2,7 +2,6 @@ package source
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -33,10 +32,6 @@ func parseRange(text string) (valueRange, error) {
 
 func (r valueRange) holds(n uint64) bool {
 	return r.first <= n && n <= r.last && (n-r.first)%r.stride == 0
-}
-
-func anyHolds(ranges []valueRange, n uint64) bool {
-	return slices.ContainsFunc(ranges, func(r valueRange) bool { return r.holds(n) })
 }
 
 // FormatValues writes rising numbers as the parts of a list that --clone and --match read.

@@ -13,16 +13,18 @@ import (
 func NewMarker(rules []Rule) feed.Marker {
 	var (
 		heaps    source.HeapMemory[uint64] // the index of each one's first packet
-		matchers []*source.Matcher
+		filters  [][]source.Match
 		corrupts bool
 	)
 	for _, r := range rules {
-		matchers = append(matchers, source.NewMatcher(r.fields))
+		filters = append(filters, r.fields)
 		corrupts = corrupts || r.Action == CorruptHeader || r.Action == CorruptPayload
 	}
+	matcher := source.NewMatcher(filters...)
 	return func(index uint64, d *pcap.Datagram) (marks feed.Marks) {
+		passed := matcher.Passes(d)
 		for i := range rules {
-			if r := &rules[i]; (len(r.fields) == 0 || matchers[i].Passes(d)) && r.flows.Passes(d.Src, d.Dst, true) {
+			if passed&(1<<i) != 0 && rules[i].flows.Passes(d.Src, d.Dst, true) {
 				marks.Targets |= 1 << i
 			}
 		}
