@@ -37,12 +37,8 @@ bench: build
 dist:
 	GO="$(GO)" GO_LDFLAGS="$(GO_LDFLAGS)" scripts/dist
 
-.PHONY: docs promise
+.PHONY: docs
 
 # Writes the list of flags and exit statuses.
 docs:
 	$(GO) test -count=1 ./cmd/udpreplay -run TestCommandReferenceIsCurrent -rewrite
-
-# Adds what is new to docs/promise.txt. It removes nothing.
-promise:
-	$(GO) test -count=1 ./internal/testing/promise -run TestPromiseIsKept -add

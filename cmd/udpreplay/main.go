@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -55,7 +54,7 @@ func main() {
 func run(ctx context.Context, out *console, args []string) error {
 	cmd := replayCommand()
 	for _, sub := range subcommands() {
-		if len(args) > 0 && args[0] == sub.name && !playsFileNamedGen(args) {
+		if len(args) > 0 && args[0] == sub.name {
 			cmd, args = sub, args[1:]
 			break
 		}
@@ -80,16 +79,6 @@ func run(ctx context.Context, out *console, args []string) error {
 		return out.failure()
 	}
 	return err
-}
-
-// playsFileNamedGen reports whether the first argument is a capture, as it was before
-// there was such a command: a file of that name exists, and no format follows.
-func playsFileNamedGen(args []string) bool {
-	if args[0] != "gen" || len(args) > 1 && slices.Contains(generatorNames(), args[1]) {
-		return false
-	}
-	info, err := os.Stat(args[0])
-	return err == nil && !info.IsDir()
 }
 
 // title is the command as a user types it.

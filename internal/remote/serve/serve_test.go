@@ -34,8 +34,6 @@ func TestSuiteOverTCP(t *testing.T) { servetest.Run(t, overTCP) }
 
 func TestSuiteOnStrictLibrary(t *testing.T) { servetest.Run(t, onCard(fakeverbs.Options{})) }
 
-func TestWithReleasesOverTCP(t *testing.T) { servetest.RunWithReleases(t, overTCP) }
-
 func TestInfiniBandAddressing(t *testing.T) {
 	site := servetest.NewSite(t, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{PortDown: true}, {Fabric: fakeverbs.InfiniBand}}}))
 	data := site.Source("a", 1<<20)

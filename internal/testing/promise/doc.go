@@ -1,3 +1,3 @@
-// Package promise holds only tests. They hold the exported Go API, the flags and
-// the JSON keys to docs/promise.txt, to which `make promise` adds what is new.
+// Package promise holds only tests. They check that the commands, flags, JSON keys and Go names
+// that each release documented are still there, and that the manual names every JSON key.
 package promise

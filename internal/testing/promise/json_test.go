@@ -40,12 +40,8 @@ func jsonLines(t *testing.T, s *source) (lines []string) {
 					}
 				}
 				for _, printed := range functions[queue[i]].prints {
-					label := queue[i].Name()
-					if named, ok := pointee(printed).(*types.Named); ok {
-						label = named.Obj().Name()
-					}
 					for _, key := range keys(t, "", pointee(printed)) {
-						lines = append(lines, "json "+title(command)+": "+label+" "+key)
+						lines = append(lines, "json "+title(command)+": "+key)
 					}
 				}
 			}
@@ -174,7 +170,7 @@ func TestJSONLinesFindEachCommandsObjects(t *testing.T) {
 		func quietCommand() *command { return &command{name: "quiet"} }`, "'", "`")}))
 	var want []string
 	for _, key := range []string{". object", ".packets integer", ".rates array, if any", ".rates[] number", ".limit integer or null", ".serial integer, quoted"} {
-		want = append(want, "json udpreplay new: summary "+key)
+		want = append(want, "json udpreplay new: "+key)
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)

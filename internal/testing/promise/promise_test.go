@@ -1,11 +1,9 @@
 package promise
 
 import (
-	"errors"
-	"flag"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,42 +11,41 @@ import (
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
-var add = flag.Bool("add", false, "add what is new to the listing")
-
-const heading = `# What later releases keep: commands, flags, the Go API and JSON keys.
-# "make promise" adds what is new. Never remove or change a line that was released.
-# The word after a json line's command only tells its objects apart: it follows the Go type's name.
-`
-
 func TestMain(m *testing.M) { testenv.Main(m) }
 
+// Each file in testdata lists what one release documented. New names need no line.
 func TestPromiseIsKept(t *testing.T) {
 	program := load(t)
 	offered := slices.Concat(commandLines(t), jsonLines(t, program.command))
 	for _, name := range []string{"replay", "receive", "pcap", "ibv"} {
 		offered = append(offered, apiLines(program.imported(t, name))...)
 	}
-	path := filepath.Join(testenv.Root(), "docs", "promise.txt")
-	text, err := os.ReadFile(path)
-	if !*add || !errors.Is(err, fs.ErrNotExist) {
+	releases, err := os.ReadDir("testdata")
+	testenv.Must(t, err)
+	for _, release := range releases {
+		text, err := os.ReadFile(filepath.Join("testdata", release.Name()))
 		testenv.Must(t, err)
-	}
-	listed := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return line == "" || line[0] == '#' })
-
-	if broken := without(listed, offered); len(broken) > 0 {
-		t.Errorf("docs/promise.txt promises these, and they are gone or changed:\n%s", strings.Join(broken, "\n"))
-	}
-	switch fresh := without(offered, listed); {
-	case *add && !t.Failed():
-		testenv.Must(t, os.WriteFile(path, []byte(heading+strings.Join(without(offered, nil), "\n")+"\n"), 0o644))
-	case len(fresh) > 0:
-		t.Errorf("these are not in docs/promise.txt; if they are to stay for good, run `make promise`:\n%s", strings.Join(fresh, "\n"))
+		for line := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n") {
+			if !strings.HasPrefix(line, "#") && !slices.Contains(offered, line) {
+				t.Errorf("testdata/%s: this is gone or changed: %s", release.Name(), line)
+			}
+		}
 	}
 }
 
-// without sorts the lines that others lack.
-func without(lines, others []string) []string {
-	return slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(lines))), func(line string) bool { return slices.Contains(others, line) })
+func TestEveryJSONKeyIsDescribed(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join(testenv.Root(), "docs", "reference", "json.md"))
+	testenv.Must(t, err)
+	lines := strings.Join(jsonLines(t, load(t).command), "\n")
+	keys := regexp.MustCompile(`(?m)^json (udpreplay[^:]*): \S*\.(\w+) `).FindAllStringSubmatch(lines, -1)
+	if len(keys) == 0 {
+		t.Fatal("found no JSON keys")
+	}
+	for _, found := range keys {
+		if !strings.Contains(string(page), "`"+found[2]+"`") {
+			t.Errorf("docs/reference/json.md lacks the key %s of %s", found[2], found[1])
+		}
+	}
 }
 
 func title(command string) string { return strings.TrimSpace("udpreplay " + command) }

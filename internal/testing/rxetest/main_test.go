@@ -71,7 +71,6 @@ func TestInGuest(t *testing.T) {
 	for _, build := range prebuilt {
 		build(t)
 	}
-	testenv.BuildReleases(t)
 	tests := testsOf(t, "internal/testing/rxetest")
 
 	// The guest can write only to its current folder, so its skips go through there.

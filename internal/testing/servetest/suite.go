@@ -54,8 +54,6 @@ type Site struct {
 	Server *testenv.Process
 	Attach Attach // for the processes that are started from now on
 
-	serverProgram, clientProgram string
-
 	sources, root string
 	token, port   string
 	serverID      int
@@ -64,7 +62,6 @@ type Site struct {
 // NewSite makes the folders and a token.
 func NewSite(t *testing.T, transport Transport) *Site {
 	s := &Site{T: t, Transport: transport, sources: t.TempDir(), root: t.TempDir(), token: filepath.Join(t.TempDir(), "token")}
-	s.serverProgram, s.clientProgram = testenv.Binary(t), testenv.Binary(t)
 	s.must(os.WriteFile(s.token, []byte("a token for the tests\n"), 0o600))
 	if transport.Hardware != nil {
 		s.Attach = transport.Hardware(t)
@@ -78,11 +75,7 @@ func (s *Site) must(err error) {
 }
 
 func (s *Site) command(name string, args ...string) *exec.Cmd {
-	program := s.clientProgram
-	if name == "serve" {
-		program = s.serverProgram
-	}
-	cmd := exec.Command(program, slices.Concat([]string{name, "--json", "--token-file", s.token}, s.Flags, args)...)
+	cmd := testenv.Udpreplay(s, slices.Concat([]string{name, "--json", "--token-file", s.token}, s.Flags, args)...)
 	cmd.Dir = s.sources
 	if s.Attach != nil {
 		return s.Attach(cmd)

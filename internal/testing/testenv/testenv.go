@@ -49,11 +49,6 @@ func Missing(t testing.TB, what string) {
 	if os.Getenv(noSkipVariable) != "" {
 		t.Fatalf("needs %s", what)
 	}
-	skip(t, what)
-}
-
-func skip(t testing.TB, what string) {
-	t.Helper()
 	if log, err := os.OpenFile(os.Getenv(skipLogVariable), os.O_WRONLY|os.O_APPEND, 0); err == nil {
 		_, _ = fmt.Fprintf(log, "%s\t%s\n", what, t.Name())
 		_ = log.Close()
