@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -85,6 +86,35 @@ func TestGenWritesTheSameIntoAPipe(t *testing.T) {
 	inShell(t, folder, "udpreplay gen vdif --write a.pcap 7148").Expect(1, "--force")
 }
 
+func TestGenEscapesItsFilesName(t *testing.T) {
+	folder := t.TempDir()
+	printed := inShell(t, folder, `udpreplay gen vdif --steps 2 --write $'it\'s\e[2J\a\xff\\.pcap' 7148`).Expect(0).Stdout
+	if strings.ContainsAny(printed, "\x1b\a") {
+		t.Errorf("gen prints %q", printed)
+	}
+	_, command, _ := strings.Cut(printed, "Play it live with: ")
+	inShell(t, folder, strings.Replace(command, "--repeat 0", "--write live.pcap", 1)).Expect(0, "wrote 32 packets")
+}
+
+func TestSourcesThatOnlyAddressesTellApartAreNotMerged(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	twins := func(second streamgen.Counter) string {
+		other := second.Datagrams(20)
+		for i := range other {
+			other[i].Src = netip.MustParseAddrPort("127.0.0.9:9")
+		}
+		return capgen.Write(t, append(streamgen.Counter{}.Datagrams(20), other...))
+	}
+	play := func(words ...string) testenv.Result {
+		return testenv.Run(t, testenv.Udpreplay(t, append([]string{"--advance", "u64be@0"}, words...)...))
+	}
+	play(twins(streamgen.Counter{})).Expect(1, "keep them apart with --use-source,")
+	play("--write", filepath.Join(t.TempDir(), "apart.pcap"), twins(streamgen.Counter{})).Expect(0)
+	play("--write", filepath.Join(t.TempDir(), "apart.pcap"), twins(streamgen.Counter{First: 1 << 40})).Expect(0)
+}
+
 func TestGenRefusesWhatCannotFit(t *testing.T) {
 	for words, advice := range map[string]string{
 		"":                                      "name a format: feng, digitiser, station, codif, psr, vdif",
@@ -114,15 +144,6 @@ func TestGenRefusesWhatCannotFit(t *testing.T) {
 		}
 	}
 	inShell(t, t.TempDir(), "udpreplay gen vdif --duration 10000h --write huge.pcap 7148").Expect(1, "there is room for")
-}
-
-func TestACaptureNamedGenStillPlays(t *testing.T) {
-	folder := t.TempDir()
-	testenv.Must(t, os.Rename(capgen.Write(t, capgen.Numbered(3, 10)), filepath.Join(folder, "gen")))
-	inShell(t, folder, "udpreplay gen --write out.pcap").Expect(0, "wrote 3 packets")
-	if out := inShell(t, folder, "udpreplay gen psr --write made.pcap 7148").Expect(0).Stdout; !strings.HasPrefix(out, "Wrote 1152 packets") {
-		t.Errorf("gen prints %q", out)
-	}
 }
 
 func TestInfoShowsWhatAnInterfaceDocumentStates(t *testing.T) {

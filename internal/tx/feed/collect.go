@@ -53,23 +53,34 @@ func newCollector(source Source, options *Options) collector {
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.
 func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *stream.Plan, err error) {
-	planner := stream.NewPlanner(rules)
+	planner, collisions := stream.NewPlanner(rules), newCollisionFinder(rules)
 	var (
 		times  timeline
+		origin = time.Unix(0, 0)
 		placed pcap.Datagram // with a time that never goes back
 	)
 	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
+		if t.seen == 0 && !d.Time.IsZero() {
+			origin = d.Time
+		}
 		placed = *d
-		placed.Time = time.Unix(0, times.place(d.Time))
+		placed.Time = origin.Add(time.Duration(times.place(d.Time)))
 		planner.Observe(&placed)
 		t.seen++
-		return nil
+		f, err := c.flows.find(ctx, d)
+		if err == nil {
+			collisions.observe(d, f)
+		}
+		return err
 	})
 	if c.length = t.seen; err != nil || t.seen == 0 {
 		return nil, err
 	}
 	plan, err := planner.Plan()
 	if err != nil {
+		return nil, err
+	}
+	if err := collisions.refusal(); err != nil {
 		return nil, err
 	}
 	switch c.clock = plan.Clock(); {

@@ -1,0 +1,78 @@
+package feed
+
+import (
+	"fmt"
+
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/pcap"
+)
+
+// collisionSample is how many datagrams are checked at the start, and after a flow has joined another's path.
+const collisionSample = 1 << 14
+
+// A collisionFinder notices sources that only their addresses tell apart, and that leave by
+// one path. It checks the datagrams twice: as they were captured, and as they will be sent.
+type collisionFinder struct {
+	firstOnPath    map[uint32]frame.Flow
+	flows          int // how many have been seen
+	toCheck        int // datagrams
+	captured, sent *stream.Checker
+	asSent         pcap.Datagram
+
+	sourcesJoin, destinationsJoin bool
+}
+
+func newCollisionFinder(rules []stream.Rule) *collisionFinder {
+	return &collisionFinder{firstOnPath: map[uint32]frame.Flow{}, toCheck: collisionSample,
+		captured: stream.NewChecker(rules), sent: stream.NewChecker(rules)}
+}
+
+func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {
+	if f.Reason != NotSkipped {
+		return
+	}
+	if int(f.number) == c.flows {
+		c.addFlow(frame.Flow{Src: d.Src, Dst: d.Dst}, f.Path)
+	}
+	if c.toCheck == 0 {
+		return
+	}
+	c.toCheck--
+	if heap, ok := format.HeapOf(d.Payload); ok && heap.Common { // every destination gets a copy
+		return
+	}
+	c.captured.Observe(d)
+	first := c.firstOnPath[f.Path]
+	c.asSent = *d
+	c.asSent.Src, c.asSent.Dst = first.Src, first.Dst
+	c.sent.Observe(&c.asSent)
+}
+
+func (c *collisionFinder) addFlow(captured frame.Flow, path uint32) {
+	c.flows++
+	first, shared := c.firstOnPath[path]
+	if !shared {
+		c.firstOnPath[path] = captured
+		return
+	}
+	c.toCheck = collisionSample
+	c.sourcesJoin = c.sourcesJoin || first.Src != captured.Src
+	c.destinationsJoin = c.destinationsJoin || first.Dst != captured.Dst
+}
+
+// refusal is nil unless sending would make duplicates that the capture does not have.
+func (c *collisionFinder) refusal() error {
+	if c.sent.Totals().Duplicated <= c.captured.Totals().Duplicated {
+		return nil
+	}
+	flags := "--use-source or --use-destination"
+	if !c.destinationsJoin {
+		flags = "--use-source"
+	} else if !c.sourcesJoin {
+		flags = "--use-destination"
+	}
+	return fmt.Errorf("some sources differ only in their addresses, so sent as one flow they would arrive as duplicates; "+
+		"keep them apart with %s, pick one with --match, or give a counter's rule a key=", flags)
+}
