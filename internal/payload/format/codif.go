@@ -68,25 +68,17 @@ func codifSamples(payload []byte) uint64 {
 
 func (c codif) ReadTime(payload []byte) (stream.Header, bool) { return c.Read(payload) }
 
-func (codif) SourceFields() []string { return []string{"station", "thread"} }
-
-func (c codif) SourceField(payload []byte, name string) (stream.Field, bool) {
-	field := stream.Field{Offset: 16, Width: 2, LittleEndian: true}
-	if name == "station" {
-		field.Offset = 22
+func (c codif) Traits() stream.Traits {
+	return stream.Traits{
+		SourceFields: []stream.SourceField{
+			{Name: "station", NamesHost: true, Find: fixedField(c, stream.Field{Offset: 22, Width: 2, LittleEndian: true})},
+			{Name: "thread", Find: fixedField(c, stream.Field{Offset: 16, Width: 2, LittleEndian: true})},
+		},
+		HeaderSize: fixedHeader(c, codifHeaderSize),
+		Describe: func(payload []byte, details *stream.Details) {
+			details.SamplesPerCount = float64(codifSamples(payload))
+		},
 	}
-	return field, c.Recognises(payload)
-}
-
-func (c codif) HeaderSize(payload []byte) int {
-	if !c.Recognises(payload) {
-		return 0
-	}
-	return codifHeaderSize
-}
-
-func (codif) Describe(payload []byte, details *stream.Details) {
-	details.SamplesPerCount = float64(codifSamples(payload))
 }
 
 func (codif) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
@@ -103,7 +95,7 @@ func (c codif) FirstLength(payload []byte) int {
 }
 
 func (codif) Numbering() stream.Numbering {
-	return stream.Numbering{Step: 1, FrameBits: 32, RateOption: "codif:frames=N,period=SECONDS", Label: stationAndThread}
+	return stream.Numbering{CountName: "frame number", Step: 1, FrameBits: 32, RateOption: "codif:frames=N,period=SECONDS", Label: stationAndThread}
 }
 
 var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {

@@ -13,6 +13,7 @@ import (
 // A counter is an unsigned number at a fixed place in the payload.
 type counter struct {
 	field stream.Field
+	bits  uint8        // at which it wraps
 	step  uint64       // what a pass adds; 0 to infer it
 	key   stream.Field // tells sources apart, unless its width is 0
 	end   int          // of the last field that is read
@@ -40,25 +41,36 @@ func parseCounter(text, options string) (_ stream.Format, err error) {
 	if c.field, err = parseField(place); err != nil {
 		return nil, err
 	}
-	if hasStep {
-		if err := stream.Positive(&c.step, c.field.Most())(step); err != nil {
-			return nil, fmt.Errorf("step: %w", err)
-		}
-	}
 	other := func(field *stream.Field) func(string) error {
 		return func(value string) (err error) {
-			if *field, err = parseField(value); field.Offset < c.field.End() && c.field.Offset < field.End() {
+			*field, err = parseField(value)
+			if field.Offset < c.field.End() && c.field.Offset < field.End() {
 				return errors.New("it overlaps the counter")
 			}
 			return err
 		}
 	}
 	var count stream.Field
-	err = stream.Options{"key": other(&c.key), "count": other(&count)}.Parse(options)
-	if c.end = max(c.field.End(), c.key.End(), count.End()); count.Width > 0 {
-		return messageCounter{c, count}, err
+	wholeBits := uint64(8 * c.field.Width)
+	bits := wholeBits
+	known := stream.Options{"key": other(&c.key), "count": other(&count), "bits": stream.Positive(&bits, wholeBits)}
+	if err := known.Parse(options); err != nil {
+		return nil, err
 	}
-	return c, err
+	c.bits = uint8(bits)
+	if bits < wholeBits {
+		c.field.Bits = c.bits
+	}
+	if hasStep {
+		if err := stream.Positive(&c.step, c.field.Most())(step); err != nil {
+			return nil, fmt.Errorf("step: %w", err)
+		}
+	}
+	c.end = max(c.field.End(), c.key.End(), count.End())
+	if count.Width > 0 {
+		return messageCounter{c, count}, nil
+	}
+	return c, nil
 }
 
 func (c counter) String() string { return fmt.Sprintf("at least %d bytes long", c.end) }
@@ -69,8 +81,13 @@ func (c counter) Read(payload []byte) (stream.Header, bool) {
 	if !c.Recognises(payload) {
 		return stream.Header{}, false
 	}
-	return stream.Header{ID: stream.Identity{c.key.Get(payload)}, Count: c.field.Get(payload), Bits: uint8(8 * c.field.Width), Ordinal: true}, true
+	return stream.Header{
+		ID: stream.Identity{c.key.Get(payload)}, Anonymous: c.key.Width == 0,
+		Count: c.field.Get(payload), Bits: c.bits, Ordinal: true,
+	}, true
 }
+
+func (counter) Traits() stream.Traits { return stream.Traits{} }
 
 func (c counter) ReadTime(payload []byte) (stream.Header, bool) { return c.Read(payload) }
 
@@ -80,10 +97,11 @@ func (c counter) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
 
 // Numbering relies on a pass being a whole number of strides.
 func (c counter) Numbering() stream.Numbering {
-	if c.key.Width == 0 {
-		return stream.Numbering{Step: c.step}
+	numbering := stream.Numbering{CountName: "counter", Step: c.step}
+	if c.key.Width > 0 {
+		numbering.Label = func(id stream.Identity) string { return fmt.Sprintf(" key %d", id[0]) }
 	}
-	return stream.Numbering{Step: c.step, Label: func(id stream.Identity) string { return fmt.Sprintf(" key %d", id[0]) }}
+	return numbering
 }
 
 func (c counter) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }

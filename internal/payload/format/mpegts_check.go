@@ -39,6 +39,23 @@ type continuity struct {
 	gapAt             uint64 // the number of the datagram that showed it
 }
 
+// Read gives RTP's header, if there is one. Bare cells have neither a source nor a count of packets.
+func (mpegTS) Read(payload []byte) (stream.Header, bool) {
+	start, _, ok := findCells(payload)
+	if start > 0 {
+		return rtp{}.Read(payload)
+	}
+	return stream.Header{Anonymous: true}, ok
+}
+
+func (mpegTS) Numbering() stream.Numbering { return rtp{}.Numbering() }
+
+func (mpegTS) Traits() stream.Traits {
+	traits := rtp{}.Traits()
+	traits.HeaderSize = nil
+	return traits
+}
+
 func (mpegTS) NewChecker() stream.RuleChecker {
 	return &tsChecker{rtp: rtp{}.NewChecker(), seed: maphash.MakeSeed(), flows: map[frame.Flow]*checkedTS{}}
 }

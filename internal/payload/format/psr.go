@@ -11,8 +11,9 @@ import (
 
 const (
 	psrHeaderSize, psrMagic = 96, 0xBEADFEED
-	psrTimeOffset           = 8   // attoseconds in 8 bytes, then seconds in 4
-	mostMerged              = 128 // datagrams in one record, as Linux's offloads merge them
+	pssMagic                = 25146554 // which the pulsar search has in its place
+	psrTimeOffset           = 8        // attoseconds in 8 bytes, then seconds in 4
+	mostMerged              = 128      // datagrams in one record, as Linux's offloads merge them
 	attosecondsPerSecond    = 1_000_000_000_000_000_000
 )
 
@@ -37,7 +38,11 @@ func parsePSR(options string) (stream.Format, error) {
 func (psr) String() string { return "PSR" }
 
 func (psr) Recognises(payload []byte) bool {
-	return len(payload) >= psrHeaderSize && binary.LittleEndian.Uint32(payload[60:]) == psrMagic
+	if len(payload) < psrHeaderSize {
+		return false
+	}
+	magic := binary.LittleEndian.Uint32(payload[60:])
+	return magic == psrMagic || magic == pssMagic
 }
 
 func (p psr) Read(payload []byte) (stream.Header, bool) {
@@ -53,32 +58,25 @@ func (p psr) Read(payload []byte) (stream.Header, bool) {
 
 func (p psr) ReadTime(payload []byte) (stream.Header, bool) { return p.Read(payload) }
 
-func (psr) SourceFields() []string { return []string{"beam", "channel"} }
-
-func (p psr) SourceField(payload []byte, name string) (stream.Field, bool) {
-	if name == "beam" {
-		return stream.Field{Offset: 58, Width: 2, LittleEndian: true}, p.Recognises(payload)
+func (p psr) Traits() stream.Traits {
+	return stream.Traits{
+		SourceFields: []stream.SourceField{
+			{Name: "beam", Find: fixedField(p, stream.Field{Offset: 58, Width: 2, LittleEndian: true})},
+			{Name: "channel", Find: fixedField(p, stream.Field{Offset: 48, Width: 4, LittleEndian: true}), Follow: p.followChannel},
+		},
+		HeaderSize: fixedHeader(p, psrHeaderSize),
+		Describe: func(payload []byte, details *stream.Details) {
+			details.SamplesPerCount = float64(binary.LittleEndian.Uint16(payload[56:]))
+		},
 	}
-	return stream.Field{Offset: 48, Width: 4, LittleEndian: true}, p.Recognises(payload)
 }
 
-// Follow moves the first frequency with the first channel.
-func (p psr) Follow(payload []byte, name string, change uint64) {
-	if name == "channel" && p.Recognises(payload) {
+// followChannel moves the first frequency with the first channel.
+func (p psr) followChannel(payload []byte, change uint64) {
+	if p.Recognises(payload) {
 		spacing := uint64(binary.LittleEndian.Uint32(payload[20:]))
 		stream.AddLittleEndian(payload[24:32], change*spacing)
 	}
-}
-
-func (p psr) HeaderSize(payload []byte) int {
-	if !p.Recognises(payload) {
-		return 0
-	}
-	return psrHeaderSize
-}
-
-func (psr) Describe(payload []byte, details *stream.Details) {
-	details.SamplesPerCount = float64(binary.LittleEndian.Uint16(payload[56:]))
 }
 
 func (p psr) AppendFields(fields []stream.Range, _ []byte) []stream.Range {
@@ -102,7 +100,7 @@ func (p psr) FirstLength(payload []byte) int {
 }
 
 func (psr) Numbering() stream.Numbering {
-	return stream.Numbering{Step: 1, Label: func(id stream.Identity) string { return fmt.Sprintf(" beam %d channel %d", id[0], id[1]) }}
+	return stream.Numbering{CountName: "sequence number", Step: 1, Label: func(id stream.Identity) string { return fmt.Sprintf(" beam %d channel %d", id[0], id[1]) }}
 }
 
 var psrTimeFields = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {

@@ -28,7 +28,7 @@ type rtp struct {
 
 func parseRTP(options string) (stream.Format, error) {
 	var r rtp
-	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32), "rate": stream.Positive(&r.rate, math.MaxInt32)}.Parse(options)
+	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32), "rate": stream.WholeFrequency(&r.rate, math.MaxInt32)}.Parse(options)
 	return r, err
 }
 
@@ -87,17 +87,23 @@ func (r rtp) ReadTime(payload []byte) (stream.Header, bool) {
 	return h, ok
 }
 
-func (rtp) SourceFields() []string { return []string{"ssrc"} }
+func (r rtp) Traits() stream.Traits {
+	return stream.Traits{
+		SourceFields: []stream.SourceField{{Name: "ssrc", NamesHost: true, Find: r.findSSRC, Follow: followSSRC}},
+		HeaderSize:   fixedHeader(r, rtpHeaderSize),
+		Describe:     func(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 },
+	}
+}
 
-func (r rtp) SourceField(payload []byte, _ string) (stream.Field, bool) {
+func (r rtp) findSSRC(payload []byte) (stream.Field, bool) {
 	if isSenderReport(payload) {
 		return rtcpSSRC, true
 	}
 	return rtpSSRC, r.Recognises(payload)
 }
 
-// Follow renames the sender in the rest of a compound RTCP packet.
-func (rtp) Follow(payload []byte, _ string, change uint64) {
+// followSSRC renames the sender in the rest of a compound RTCP packet.
+func followSSRC(payload []byte, change uint64) {
 	if !isSenderReport(payload) {
 		return
 	}
@@ -108,15 +114,6 @@ func (rtp) Follow(payload []byte, _ string, change uint64) {
 		}
 	}
 }
-
-func (r rtp) HeaderSize(payload []byte) int {
-	if !r.Recognises(payload) {
-		return 0
-	}
-	return rtpHeaderSize
-}
-
-func (rtp) Describe(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 }
 
 func (rtp) AppendFields(fields []stream.Range, payload []byte) []stream.Range {
 	if isSenderReport(payload) {
@@ -141,7 +138,11 @@ func (r rtp) SearchFirstLength(payload []byte) int {
 }
 
 func (rtp) Numbering() stream.Numbering {
-	return stream.Numbering{Step: 1, MustRunOn: true, Label: func(id stream.Identity) string { return fmt.Sprintf(" SSRC 0x%08x", id[0]) }}
+	return stream.Numbering{CountName: "sequence number", Step: 1, MustRunOn: true, Label: func(id stream.Identity) string { return fmt.Sprintf(" SSRC 0x%08x", id[0]) }}
 }
 
 func (r rtp) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(r) }
+
+func (rtp) SourceFields() []string { return []string{"ssrc"} }
+
+func (r rtp) SourceField(payload []byte, _ string) (stream.Field, bool) { return r.findSSRC(payload) }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
@@ -13,49 +14,45 @@ import (
 type SourceField struct {
 	Name      string
 	namesHost bool
-	formats   []stream.Identified
-	followers []stream.Follower
+	named     []stream.SourceField // one for each format that has the name
 	fixed     stream.Field
 }
 
+// traits are those of each format in the table.
+var traits = sync.OnceValue(func() (all []stream.Traits) {
+	for _, rule := range All() {
+		all = append(all, rule.Format.Traits())
+	}
+	return all
+})
+
 // SourceFieldNames lists those that formats have.
 func SourceFieldNames() (names []string) {
-	for _, f := range formatsThatAre[stream.Identified]() {
-		for _, name := range f.SourceFields() {
-			if !slices.Contains(names, name) {
-				names = append(names, name)
+	for _, t := range traits() {
+		for _, field := range t.SourceFields {
+			if !slices.Contains(names, field.Name) {
+				names = append(names, field.Name)
 			}
 		}
 	}
 	return names
 }
 
-func formatsThatAre[T any]() (formats []T) {
-	for _, rule := range All() {
-		if f, ok := rule.Format.(T); ok {
-			formats = append(formats, f)
-		}
-	}
-	return formats
-}
-
 // ParseSourceField reads a name such as engine, or a number such as u16be@8.
 func ParseSourceField(text string) (f SourceField, err error) {
-	f.Name, f.namesHost = text, !slices.Contains([]string{"channel", "thread", "beam", "substation"}, text)
+	f.Name, f.namesHost = text, true
 	if strings.Contains(text, "@") {
 		f.fixed, err = parseField(text)
 		return f, err
 	}
-	for _, format := range formatsThatAre[stream.Identified]() {
-		if !slices.Contains(format.SourceFields(), text) {
-			continue
-		}
-		f.formats = append(f.formats, format)
-		if follower, ok := format.(stream.Follower); ok {
-			f.followers = append(f.followers, follower)
+	for _, t := range traits() {
+		for _, field := range t.SourceFields {
+			if field.Name == text {
+				f.named, f.namesHost = append(f.named, field), field.NamesHost
+			}
 		}
 	}
-	if f.formats == nil {
+	if f.named == nil {
 		err = fmt.Errorf("no field is called %q: want %s, or a number such as u16be@8", text, strings.Join(SourceFieldNames(), ", "))
 	}
 	return f, err
@@ -63,12 +60,12 @@ func ParseSourceField(text string) (f SourceField, err error) {
 
 // Find says where a payload has the field.
 func (f *SourceField) Find(payload []byte) (stream.Field, bool) {
-	for _, format := range f.formats {
-		if field, ok := format.SourceField(payload, f.Name); ok {
+	for i := range f.named {
+		if field, ok := f.named[i].Find(payload); ok {
 			return field, true
 		}
 	}
-	return f.fixed, f.formats == nil && len(payload) >= f.fixed.End()
+	return f.fixed, f.named == nil && len(payload) >= f.fixed.End()
 }
 
 // Set changes the field that Find has found, and any that depend on it.
@@ -78,18 +75,26 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 		return
 	}
 	field.Set(payload, value)
-	for _, follower := range f.followers {
-		follower.Follow(payload, f.Name, change)
+	for i := range f.named {
+		named := &f.named[i]
+		if named.Follow == nil {
+			continue
+		}
+		if _, ok := named.Find(payload); ok {
+			named.Follow(payload, change)
+			return
+		}
 	}
 }
 
 // MakeRoomBelow raises any index of the field, so that it stays above 0 if the field falls by so much.
 func (f *SourceField) MakeRoomBelow(payload []byte, fall uint64) {
-	for _, format := range f.formats {
-		if indexed, ok := format.(stream.Indexed); ok {
-			if index, has := indexed.IndexField(payload, f.Name); has {
-				index.Add(payload, fall)
-			}
+	for _, named := range f.named {
+		if named.FindIndex == nil {
+			continue
+		}
+		if index, ok := named.FindIndex(payload); ok {
+			index.Add(payload, fall)
 		}
 	}
 }
@@ -100,24 +105,23 @@ func (f *SourceField) NamesHost() bool { return f.namesHost }
 // NamesEngine reports whether receivers tell the field from the heap counter.
 func (f *SourceField) NamesEngine() bool { return f.Name == "engine" }
 
-var (
-	heapedFormats = formatsThatAre[stream.Heaped]()
-	headedFormats = formatsThatAre[stream.Headed]()
-	serialFormats = formatsThatAre[stream.Serial]()
-)
-
 // HeapOf reports whether a payload is part of a heap.
 func HeapOf(payload []byte) (heap stream.Heap, ok bool) {
-	for i := 0; i < len(heapedFormats) && !ok; i++ {
-		heap, ok = heapedFormats[i].HeapOf(payload)
+	for all, i := traits(), 0; i < len(all) && !ok; i++ {
+		if heapOf := all[i].HeapOf; heapOf != nil {
+			heap, ok = heapOf(payload)
+		}
 	}
 	return heap, ok
 }
 
 // HeaderSize takes the first 16 bytes for the header of a payload whose format is not known.
 func HeaderSize(payload []byte) int {
-	for _, f := range headedFormats {
-		if size := f.HeaderSize(payload); size > 0 {
+	for _, t := range traits() {
+		if t.HeaderSize == nil {
+			continue
+		}
+		if size := t.HeaderSize(payload); size > 0 {
 			return size
 		}
 	}
@@ -126,8 +130,25 @@ func HeaderSize(payload []byte) int {
 
 // SerialField finds a number that runs through all packets of the sending host.
 func SerialField(payload []byte) (field stream.Field, ok bool) {
-	for i := 0; i < len(serialFormats) && !ok; i++ {
-		field, ok = serialFormats[i].SerialField(payload)
+	for all, i := traits(), 0; i < len(all) && !ok; i++ {
+		if find := all[i].SerialField; find != nil {
+			field, ok = find(payload)
+		}
 	}
 	return field, ok
+}
+
+// fixedField finds a field that every payload of the format has at the same place.
+func fixedField(format stream.Format, field stream.Field) func([]byte) (stream.Field, bool) {
+	return func(payload []byte) (stream.Field, bool) { return field, format.Recognises(payload) }
+}
+
+// fixedHeader gives the size of a header that is the same in every payload of the format.
+func fixedHeader(format stream.Format, size int) func([]byte) int {
+	return func(payload []byte) int {
+		if !format.Recognises(payload) {
+			return 0
+		}
+		return size
+	}
 }

@@ -68,31 +68,65 @@ func (v vdif) Read(payload []byte) (stream.Header, bool) {
 	seconds := stream.LowBits(uint64(binary.LittleEndian.Uint32(frame)), vdifSecondBits)
 	number := stream.LowBits(uint64(binary.LittleEndian.Uint32(frame[4:])), vdifFrameBits)
 	station, thread := binary.LittleEndian.Uint16(frame[12:]), binary.LittleEndian.Uint16(frame[14:])&0x3ff
+	fps := v.fps
+	if fps == 0 {
+		fps = vdifStatedRate(frame)
+	}
 	return stream.Header{
 		ID:    stream.Identity{uint64(station)<<16 | uint64(thread), uint64(start)},
 		Count: seconds<<vdifFrameBits | number, Bits: vdifSecondBits + vdifFrameBits,
-		Start: start, Rate: stream.FrameRate{Frames: v.fps},
+		Start: start, Rate: stream.FrameRate{Frames: fps},
 	}, true
 }
 
 func (v vdif) ReadTime(payload []byte) (stream.Header, bool) { return v.Read(payload) }
 
-func (vdif) SourceFields() []string { return []string{"station", "thread"} }
-
-func (vdif) SourceField(payload []byte, name string) (stream.Field, bool) {
-	start, ok := vdifStart(payload)
-	if name == "station" {
-		return stream.Field{Offset: start + 12, Width: 2, LittleEndian: true}, ok
+// vdifStatedRate is the frames per second that a header states, or 0. Only EDV 3 does, by
+// the bandwidth of its one channel.
+func vdifStatedRate(frame []byte) uint64 {
+	const headerSize, edv3, sync = 32, 3, 0xACABFEED
+	if len(frame) <= headerSize || frame[19] != edv3 || binary.LittleEndian.Uint32(frame[20:]) != sync {
+		return 0
 	}
-	return stream.Field{Offset: start + 14, Width: 2, LittleEndian: true, Bits: 10}, ok
+	if legacy, oneChannel := frame[3]&0x40 != 0, frame[11]&31 == 0; legacy || !oneChannel {
+		return 0
+	}
+	word := binary.LittleEndian.Uint32(frame[16:])
+	hertz := uint64(word&(1<<23-1)) * 1000
+	if inMHz := word>>23&1 != 0; inMHz {
+		hertz *= 1000
+	}
+	bitsPerSecond, frameBits := 2*hertz*uint64(frame[15]>>2&31+1), 8*uint64(len(frame)-headerSize)
+	if bitsPerSecond%frameBits != 0 || bitsPerSecond/frameBits > 1<<vdifFrameBits {
+		return 0
+	}
+	return bitsPerSecond / frameBits
 }
 
-func (vdif) SerialField(payload []byte) (stream.Field, bool) {
+func (v vdif) Traits() stream.Traits {
+	at := func(field stream.Field) func([]byte) (stream.Field, bool) {
+		return func(payload []byte) (stream.Field, bool) {
+			start, ok := vdifStart(payload)
+			shifted := field
+			shifted.Offset += start
+			return shifted, ok
+		}
+	}
+	return stream.Traits{
+		SourceFields: []stream.SourceField{
+			{Name: "station", NamesHost: true, Find: at(stream.Field{Offset: 12, Width: 2, LittleEndian: true})},
+			{Name: "thread", Find: at(stream.Field{Offset: 14, Width: 2, LittleEndian: true, Bits: 10})},
+		},
+		HeaderSize: v.headerSize, SerialField: findVTP, Describe: v.describe,
+	}
+}
+
+func findVTP(payload []byte) (stream.Field, bool) {
 	start, _ := vdifStart(payload)
 	return stream.Field{Width: vtpSize, LittleEndian: true}, start == vtpSize
 }
 
-func (vdif) HeaderSize(payload []byte) int {
+func (vdif) headerSize(payload []byte) int {
 	start, ok := vdifStart(payload)
 	if !ok {
 		return 0
@@ -101,11 +135,11 @@ func (vdif) HeaderSize(payload []byte) int {
 	return start + 32 - 16*legacy
 }
 
-func (v vdif) Describe(payload []byte, details *stream.Details) {
+func (v vdif) describe(payload []byte, details *stream.Details) {
 	start, _ := vdifStart(payload)
 	frame := payload[start:]
 	channels, bits, parts := uint64(1)<<(frame[11]&31), uint64(frame[15]>>2&31+1), uint64(frame[15]>>7+1)
-	details.SamplesPerCount = float64(8*(len(payload)-v.HeaderSize(payload))) / float64(channels*bits*parts)
+	details.SamplesPerCount = float64(8*(len(payload)-v.headerSize(payload))) / float64(channels*bits*parts)
 }
 
 func (vdif) Recognises(payload []byte) bool {
@@ -134,7 +168,7 @@ func (v vdif) FirstLength(payload []byte) int {
 }
 
 func (vdif) Numbering() stream.Numbering {
-	return stream.Numbering{Step: 1, FrameBits: vdifFrameBits, RateOption: "vdif:fps=N", Label: stationAndThread}
+	return stream.Numbering{CountName: "frame number", Step: 1, FrameBits: vdifFrameBits, RateOption: "vdif:fps=N", Label: stationAndThread}
 }
 
 func stationAndThread(id stream.Identity) string {

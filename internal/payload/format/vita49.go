@@ -22,7 +22,7 @@ const (
 
 func parseVITA49(options string) (stream.Format, error) {
 	var v vita49
-	err := stream.Options{"rate": stream.Positive(&v.rate, 1e12)}.Parse(options)
+	err := stream.Options{"rate": stream.WholeFrequency(&v.rate, 1e12)}.Parse(options)
 	return v, err
 }
 
@@ -112,9 +112,28 @@ func (vita49) AppendFields(fields []stream.Range, payload []byte) []stream.Range
 // ReadTime gives nothing, as picoseconds seldom have the common stride that a Meter relies on.
 func (vita49) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
 
-func (vita49) HeaderSize(payload []byte) int {
-	if h, ok := readVITA(payload); ok {
-		return h.size
+func (vita49) Read(payload []byte) (stream.Header, bool) {
+	h, ok := readVITA(payload)
+	if !ok {
+		return stream.Header{}, false
 	}
-	return 0
+	return stream.Header{ID: h.identity(payload), Anonymous: !h.hasStreamID(), Count: uint64(h.count), Bits: 4}, true
+}
+
+func (vita49) Numbering() stream.Numbering {
+	return stream.Numbering{CountName: "packet count", Step: 1, Label: vitaLabel}
+}
+
+func (vita49) Traits() stream.Traits {
+	findStream := func(payload []byte) (stream.Field, bool) {
+		h, ok := readVITA(payload)
+		return stream.Field{Offset: 4, Width: 4}, ok && h.hasStreamID()
+	}
+	headerSize := func(payload []byte) int {
+		if h, ok := readVITA(payload); ok {
+			return h.size
+		}
+		return 0
+	}
+	return stream.Traits{SourceFields: []stream.SourceField{{Name: "stream", NamesHost: true, Find: findStream}}, HeaderSize: headerSize}
 }

@@ -47,23 +47,22 @@ func (d *Details) AddHeap(bytes uint64) {
 // A describer gathers the Details of one format.
 type describer struct {
 	Details
-	format Identified
-	names  []string
-	values []map[uint64]struct{} // for each name
+	traits Traits
+	values []map[uint64]struct{} // for each source field
 }
 
-func newDescriber(format Identified) *describer {
-	d := &describer{format: format, names: format.SourceFields()}
-	for range d.names {
+func newDescriber(traits Traits) *describer {
+	d := &describer{traits: traits}
+	for range traits.SourceFields {
 		d.values = append(d.values, map[uint64]struct{}{})
 	}
 	return d
 }
 
 func (d *describer) observe(payload []byte) {
-	d.format.Describe(payload, &d.Details)
-	for i, name := range d.names {
-		if field, ok := d.format.SourceField(payload, name); ok && len(d.values[i]) < mostValues {
+	d.traits.Describe(payload, &d.Details)
+	for i := range d.values {
+		if field, ok := d.traits.SourceFields[i].Find(payload); ok && len(d.values[i]) < mostValues {
 			d.values[i][field.Get(payload)] = struct{}{}
 		}
 	}
@@ -71,18 +70,18 @@ func (d *describer) observe(payload []byte) {
 
 // label names a payload's source, such as " engine 3 channel 16".
 func (d *describer) label(payload []byte) (label string) {
-	for _, name := range d.names {
-		if field, ok := d.format.SourceField(payload, name); ok {
-			label += fmt.Sprintf(" %s %d", name, field.Get(payload))
+	for _, f := range d.traits.SourceFields {
+		if field, ok := f.Find(payload); ok {
+			label += fmt.Sprintf(" %s %d", f.Name, field.Get(payload))
 		}
 	}
 	return label
 }
 
 func (d *describer) identities() (all []Values) {
-	for i, name := range d.names {
+	for i, field := range d.traits.SourceFields {
 		if len(d.values[i]) > 0 {
-			all = append(all, Values{name, slices.Sorted(maps.Keys(d.values[i]))})
+			all = append(all, Values{field.Name, slices.Sorted(maps.Keys(d.values[i]))})
 		}
 	}
 	return all

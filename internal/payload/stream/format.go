@@ -22,6 +22,16 @@ func (r *Rule) appliesTo(d *pcap.Datagram) bool {
 	return len(r.Flows) == 0 || r.Flows.Passes(d.Src, d.Dst, true)
 }
 
+// SourceOf gives the identity that a datagram names, by the first of the rules that finds one.
+func SourceOf(rules []Rule, d *pcap.Datagram) (id Identity, named bool) {
+	for i := range rules {
+		if h, ok := rules[i].Format.Read(d.Payload); ok && !h.Anonymous && rules[i].appliesTo(d) {
+			return h.ID, true
+		}
+	}
+	return Identity{}, false
+}
+
 // String returns the rule as it was written.
 func (r Rule) String() string { return r.Text }
 
@@ -29,62 +39,54 @@ func (r Rule) String() string { return r.Text }
 type Format interface {
 	fmt.Stringer // its name in a sentence
 	Recognises(payload []byte) bool
+	// Read gives a packet's identity, count and time.
+	Read(payload []byte) (Header, bool)
+	// ReadTime is like Read, but its count is the one that best shows the passing of time.
+	ReadTime(payload []byte) (Header, bool)
 	// AppendFields adds what may advance in a payload that it recognises.
 	AppendFields(fields []Range, payload []byte) []Range
-	// ReadTime gives the count that best shows the passing of time.
-	ReadTime(payload []byte) (Header, bool)
+	Numbering() Numbering
+	Traits() Traits
 	NewPlanner() RulePlanner
 	NewChecker() RuleChecker
 }
 
-// A NumberedFormat gives every packet a count of its own.
-type NumberedFormat interface {
-	Format
-	Read(payload []byte) (Header, bool)
-	Numbering() Numbering
-}
+// NumberedFormat is Format.
+type NumberedFormat = Format
 
-// An Identified format has named fields that tell its sources apart.
-type Identified interface {
-	SourceFields() []string
-	// SourceField finds one of those in a payload, which may be of any format.
-	SourceField(payload []byte, name string) (Field, bool)
-	// Describe adds what a payload of the format shows.
-	Describe(payload []byte, details *Details)
-}
-
-// A Headed format has a header before its data.
-type Headed interface {
+// Traits are what only some formats have. Any of them may be zero. Unless it says
+// otherwise, a function takes a payload of any format.
+type Traits struct {
+	SourceFields []SourceField
 	// HeaderSize is 0 for a payload of another format.
-	HeaderSize(payload []byte) int
+	HeaderSize func(payload []byte) int
+	// SerialField finds a number that runs through all packets of a sending host.
+	SerialField func(payload []byte) (Field, bool)
+	// HeapOf is for heaps of several packets, of which only the first need have the source fields.
+	HeapOf func(payload []byte) (Heap, bool)
+	// Describe adds what a payload of this format shows.
+	Describe func(payload []byte, details *Details)
 }
 
-// A Follower is a format in which other fields depend on a source field.
-type Follower interface {
-	// Follow amends them, after the named field has grown by change.
-	Follow(payload []byte, name string, change uint64)
-}
-
-// An Indexed format may number the values of a source field from 0, in a second field.
-type Indexed interface {
-	IndexField(payload []byte, name string) (Field, bool)
-}
-
-// A Serial format may have a number that runs through all packets of a sending host.
-type Serial interface {
-	SerialField(payload []byte) (Field, bool)
-}
-
-// A Heaped format sends heaps of several packets, of which only the first need have the source fields.
-type Heaped interface {
-	HeapOf(payload []byte) (Heap, bool)
+// A SourceField is a named field that tells a format's sources apart.
+type SourceField struct {
+	Name string
+	// NamesHost says that sources which differ in it are machines of their own.
+	NamesHost bool
+	Find      func(payload []byte) (Field, bool)
+	// Follow, if set, amends the fields that depend on this one, after it has grown by change.
+	Follow func(payload []byte, change uint64)
+	// FindIndex, if set, finds a second field, which numbers this one's values from 0.
+	FindIndex func(payload []byte) (Field, bool)
 }
 
 // A Heap is what one packet shows of the heap that it belongs to.
 type Heap struct {
 	Counter Field
 	ID      Identity
-	First   bool // the packet is the heap's first
+	// Timestamp is 0 unless the packet has one.
+	Timestamp uint64
+	First     bool // the packet is the heap's first
 	// Common says that the heap is for the whole stream, as descriptors and stop heaps are.
 	Common bool
 }
@@ -117,18 +119,22 @@ type Identity [3]uint64
 
 // A Header is what all formats have in common.
 type Header struct {
-	ID    Identity
-	Group uint16 // like a port: sources that differ in it may share a count
-	Count uint64
-	Bits  uint8     // count wraps at this width
-	Start int       // payload offset of the format's own header
-	Rate  FrameRate // as far as the header or the rule states it
+	ID Identity
+	// Anonymous says that the payload does not name its source, so only the sender's address can.
+	Anonymous bool
+	Group     uint16 // like a port: sources that differ in it may share a count
+	Bits      uint8  // Count wraps at this width; 0 if the packet has no count
+	Count     uint64
+	Start     int       // payload offset of the format's own header
+	Rate      FrameRate // as far as the header or the rule states it
 	// Ordinal says that the count numbers packets or heaps, and so is no measure of time.
 	Ordinal bool
 }
 
 // A Numbering says how a format counts.
 type Numbering struct {
+	// CountName is the field that holds the count, such as "frame number".
+	CountName string
 	// Step is a known multiple of the stride between counts, or 0 if none is known.
 	// The stride itself is learned.
 	Step uint64
@@ -138,22 +144,6 @@ type Numbering struct {
 	Label      func(Identity) string
 	// MustRunOn says that a Survey believes in the format only if the counts rise steadily.
 	MustRunOn bool
-}
-
-// A RulePlanner works out one rule's part of a Plan.
-type RulePlanner interface {
-	// Observe reports whether the datagram is of the format.
-	Observe(index uint64, d *pcap.Datagram) bool
-	// Plan is given a Meter that has seen the same datagrams.
-	Plan(meter *Meter) (*RulePlan, error)
-}
-
-// A RulePlan is one rule's part of a Plan.
-type RulePlan struct {
-	Steps []string
-	Clock *Clock
-	// Place says when a datagram is sent, and appends an edit for each field that advances.
-	Place func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit)
 }
 
 // A RuleChecker finds the faults that one rule shows.

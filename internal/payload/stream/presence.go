@@ -58,8 +58,8 @@ type presentSource struct {
 func NewPresence(rules []Rule, limit time.Duration) *Presence {
 	p := &Presence{rules: rules, limit: int64(limit), byKey: map[Key]*presentSource{}, flows: map[frame.Flow]*presentFlow{}, fields: make([]*describer, len(rules))}
 	for i, rule := range rules {
-		if identified, ok := rule.Format.(Identified); ok {
-			p.fields[i] = newDescriber(identified)
+		if traits := rule.Format.Traits(); traits.Describe != nil {
+			p.fields[i] = newDescriber(traits)
 		}
 	}
 	return p
@@ -106,8 +106,8 @@ func (p *Presence) identify(d *pcap.Datagram) (rule int, h Header, ok bool) {
 		if h, ok = format.ReadTime(d.Payload); !ok || !p.rules[i].appliesTo(d) {
 			continue
 		}
-		if heaped, is := format.(Heaped); is && h.Ordinal {
-			heap, _ := heaped.HeapOf(d.Payload)
+		if fields := p.fields[i]; fields != nil && fields.traits.HeapOf != nil && h.Ordinal {
+			heap, _ := fields.traits.HeapOf(d.Payload)
 			return i, h, heap.First && !heap.Common
 		}
 		return i, h, true
@@ -122,7 +122,7 @@ func (p *Presence) add(key Key, rule int, h *Header, payload []byte) *presentSou
 		s.name += p.fields[rule].label(payload)
 		p.fields[rule].observe(payload)
 	} else if rule >= 0 {
-		if numbered, ok := p.rules[rule].Format.(NumberedFormat); ok && numbered.Numbering().Label != nil {
+		if numbered := p.rules[rule].Format; numbered.Numbering().Label != nil {
 			s.name += numbered.Numbering().Label(key.ID)
 		}
 	}

@@ -70,8 +70,8 @@ func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {
 		}
 		if c.checker == nil {
 			c.checker, c.meter = c.Format.NewChecker(), newMeter(c.Format)
-			if identified, ok := c.Format.(Identified); ok {
-				c.describer = newDescriber(identified)
+			if traits := c.Format.Traits(); traits.Describe != nil {
+				c.describer = newDescriber(traits)
 			}
 		}
 		c.checker.Observe(d)

@@ -8,8 +8,40 @@ import (
 
 var sourceItems = map[string]uint64{"digitiser": digitiserItem, "engine": engineItem, "channel": channelItem}
 
-func (format) SourceFields() []string {
-	return []string{"digitiser", "engine", "station", "substation", "beam", "channel"}
+// Read gives the timestamp as the count, in a packet that has one.
+func (s format) Read(payload []byte) (stream.Header, bool) {
+	var p packet
+	if !s.read(payload, &p) {
+		return stations{}.Read(payload)
+	}
+	h := stream.Header{ID: p.id, Anonymous: p.id == stream.Identity{}}
+	if p.timeAt != 0 {
+		h.Count, h.Bits = p.timestamp, p.bits
+	}
+	return h, true
+}
+
+func (s format) Numbering() stream.Numbering {
+	numbering := s.numbering()
+	numbering.CountName = "timestamp"
+	return numbering
+}
+
+func (s format) Traits() stream.Traits {
+	field := func(name string, namesHost bool) stream.SourceField {
+		item := sourceItems[name]
+		find := func(payload []byte) (stream.Field, bool) { return s.findSource(payload, name, item) }
+		return stream.SourceField{Name: name, NamesHost: namesHost, Find: find}
+	}
+	channel := field("channel", false)
+	channel.Follow, channel.FindIndex = followChannel, findLogicalChannel
+	return stream.Traits{
+		SourceFields: []stream.SourceField{
+			field("digitiser", true), field("engine", true), field("station", true), field("tile", true),
+			field("substation", false), field("beam", false), channel,
+		},
+		HeaderSize: s.headerSize, HeapOf: s.heapOf, Describe: s.describe,
+	}
 }
 
 // itemAt decodes the pointer at a payload offset, and returns the field of its value.
@@ -20,11 +52,12 @@ func itemAt(payload []byte, at int) (id uint64, value stream.Field, immediate bo
 
 func itemsEnd(payload []byte) int { return 8 + 8*int(binary.BigEndian.Uint16(payload[6:])) }
 
-func (s format) SourceField(payload []byte, name string) (stream.Field, bool) {
+// findSource finds a source field. In ordinary heaps it is the wanted item, unless that is 0.
+func (s format) findSource(payload []byte, name string, wanted uint64) (stream.Field, bool) {
 	if p, ok := readStation(payload); ok {
 		return p.sourceField(name)
 	}
-	if wanted := sourceItems[name]; wanted != 0 && s.read(payload, &packet{}) {
+	if wanted != 0 && s.read(payload, &packet{}) {
 		for at := 8; at < itemsEnd(payload); at += 8 {
 			if id, value, immediate := itemAt(payload, at); id == wanted && immediate {
 				return value, true
@@ -34,27 +67,27 @@ func (s format) SourceField(payload []byte, name string) (stream.Field, bool) {
 	return stream.Field{}, false
 }
 
-func (format) Follow(payload []byte, name string, change uint64) {
-	if name != "channel" {
-		return
-	}
+func followChannel(payload []byte, change uint64) {
 	if p, ok := readStation(payload); ok {
 		p.followChannel(payload, change)
 	}
 }
 
-func (format) IndexField(payload []byte, name string) (stream.Field, bool) {
+func findLogicalChannel(payload []byte) (stream.Field, bool) {
 	p, ok := readStation(payload)
-	return p.logicalChannel(), ok && name == "channel"
+	return p.logicalChannel(), ok
 }
 
-func (s format) HeapOf(payload []byte) (stream.Heap, bool) {
+func (s format) heapOf(payload []byte) (stream.Heap, bool) {
 	var p packet
 	if !s.read(payload, &p) {
 		return stream.Heap{}, false
 	}
-	return stream.Heap{Counter: stream.Field{Offset: int(p.counterAt), Width: int(p.bits / 8)}, ID: p.id, First: p.data.From == 0,
-		Common: p.id == stream.Identity{} && (p.role != stream.Body || p.timeAt == 0 && describesStream(payload))}, true
+	return stream.Heap{
+		Counter: stream.Field{Offset: int(p.counterAt), Width: int(p.bits / 8)},
+		ID:      p.id, Timestamp: p.timestamp, First: p.data.From == 0,
+		Common: p.id == stream.Identity{} && (p.role != stream.Body || p.timeAt == 0 && describesStream(payload)),
+	}, true
 }
 
 // describesStream reports whether a packet has a descriptor or a control item.
@@ -67,18 +100,21 @@ func describesStream(payload []byte) bool {
 	return false
 }
 
-func (s format) HeaderSize(payload []byte) int {
+func (s format) headerSize(payload []byte) int {
 	if !s.Recognises(payload) {
 		return 0
 	}
 	return itemsEnd(payload)
 }
 
-func (s format) Describe(payload []byte, details *stream.Details) {
+func (s format) describe(payload []byte, details *stream.Details) {
 	var p packet
 	if station, ok := readStation(payload); ok {
 		details.AddHeap(station.length)
-		details.HasTimestamps, details.CountsPackets, details.SamplesPerCount = true, true, stationSamples
+		details.HasTimestamps, details.SamplesPerCount = true, 1
+		if fromTile := station.counter().Width == 3; !fromTile {
+			details.CountsPackets, details.SamplesPerCount = true, stationSamples
+		}
 	} else if !s.read(payload, &p) {
 		return
 	} else if p.timeAt != 0 {

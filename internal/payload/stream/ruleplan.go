@@ -1,0 +1,21 @@
+package stream
+
+import "github.com/udpreplay/udpreplay/pcap"
+
+// A RulePlanner works out one rule's part of a Plan.
+type RulePlanner interface {
+	// Observe reports whether the datagram is of the format.
+	Observe(index uint64, d *pcap.Datagram) bool
+	// Plan is given a Meter that has seen the same datagrams.
+	Plan(meter *Meter) (*RulePlan, error)
+}
+
+// A RulePlan is one rule's part of a Plan.
+type RulePlan struct {
+	Steps   []string
+	Clock   *Clock
+	HasGaps bool   // some source is known to skip counts between passes, and Steps says so
+	Trimmed uint64 // about how many datagrams Place trims; may be 0
+	// Place says when a datagram is sent, and appends an edit for each field that advances.
+	Place func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit)
+}
