@@ -53,8 +53,9 @@ func TestRecordingsOfReleasesPlayWhole(t *testing.T) {
 }
 
 // serveOverTCP starts a server on loopback, and returns its port.
-func serveOverTCP(t *testing.T, root string) string {
-	server := testenv.Start(t, testenv.Udpreplay(t, "serve", "--mode", "socket", "--listen", "0", "--root", root))
+func serveOverTCP(t *testing.T, root string, flags ...string) string {
+	args := append([]string{"serve", "--mode", "socket", "--listen", "0", "--root", root}, flags...)
+	server := testenv.Start(t, testenv.Udpreplay(t, args...))
 	return regexp.MustCompile(`:(\d+), ready`).FindStringSubmatch(server.Await(", ready"))[1]
 }
 

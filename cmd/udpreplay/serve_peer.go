@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/udpreplay/udpreplay/internal/rdma/rc"
 )
@@ -70,7 +72,9 @@ func (p *peerFlags) token() ([]byte, error) {
 		return nil, fmt.Errorf("read the token: %w", err)
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, longestToken+1))
+	// An editor may have saved it with a byte order mark, or as UTF-16.
+	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, longestToken+1))
 	if err != nil {
 		return nil, fmt.Errorf("read the token: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/testing/fakeverbs"
@@ -51,6 +52,48 @@ func TestServeCopyAndPingRefuseBadInput(t *testing.T) {
 		cmd.Dir, cmd.Env = folder, append(os.Environ(), fakeverbs.NoLibrary(t))
 		testenv.Run(t, cmd).Expect(c.status, c.says)
 	}
+}
+
+func TestATokenIsTheSameHoweverItIsSaved(t *testing.T) {
+	const text, raw = "sixteen letters.", "\x80\xff\x00 not text, but random"
+	utf16 := strings.Join(strings.Split(text+"\r\n", ""), "\x00")
+	for saved, want := range map[string]string{
+		text + "\n":                 text,
+		text + "\r\n":               text,
+		"\ufeff" + text + "\r\n":    text,
+		"\xff\xfe" + utf16 + "\x00": text,
+		"\xfe\xff\x00" + utf16:      text,
+		raw:                         raw,
+	} {
+		flags := peerFlags{tokenFile: filepath.Join(t.TempDir(), "token")}
+		testenv.Must(t, os.WriteFile(flags.tokenFile, []byte(saved), 0o600))
+		if got, err := flags.token(); string(got) != want {
+			t.Errorf("%q gives %q, %v", saved, got, err)
+		}
+	}
+}
+
+func TestAnotherUserNeedsATokenToStoreFiles(t *testing.T) {
+	if os.Geteuid() != 0 {
+		testenv.Missing(t, "root, to run a client as another user")
+	}
+	t.Parallel()
+	readable := filepath.Join(filepath.Dir(testenv.Binary(t)), "shared-token") // in a folder that every user can enter
+	testenv.Must(t, os.WriteFile(readable, []byte("a token, and a file to copy"), 0o644))
+	nobody := func(args ...string) testenv.Result {
+		cmd := testenv.Udpreplay(t, append(args, "--mode", "socket")...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 65534, Gid: 65534}}
+		return testenv.Run(t, cmd)
+	}
+	root := t.TempDir()
+	port := serveOverTCP(t, root)
+	nobody("ping", "--port", port, "--count", "1", "--timeout", "1m", "127.0.0.1").Expect(0)
+	nobody("copy", "--port", port, readable, "127.0.0.1:").Expect(1, "only the server's own user", "--token-file")
+	if stored, err := os.ReadDir(root); err != nil || len(stored) > 0 {
+		t.Errorf("the root holds %v, %v", stored, err)
+	}
+	port = serveOverTCP(t, root, "--token-file", readable)
+	nobody("copy", "--port", port, "--token-file", readable, readable, "127.0.0.1:").Expect(0)
 }
 
 func TestRoundTripHistogram(t *testing.T) {

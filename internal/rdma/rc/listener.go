@@ -65,6 +65,12 @@ func (r Request) Service() Service { return r.h.hello.Service }
 // Peer is the client's TCP address.
 func (r Request) Peer() netip.AddrPort { return endOf(r.h.tcp.RemoteAddr()) }
 
+// Local is the TCP address that the client connected to.
+func (r Request) Local() netip.AddrPort { return endOf(r.h.tcp.LocalAddr()) }
+
+// ProvedToken is false if the listener has no token, and so lets anyone in.
+func (r Request) ProvedToken() bool { return len(r.h.token) > 0 }
+
 // Largest is the size of the largest message that the client will send.
 func (r Request) Largest() int { return int(r.h.offer.Largest) }
 

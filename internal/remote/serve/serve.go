@@ -61,8 +61,7 @@ func (s *Server) serve(ctx context.Context, request rc.Request, pool *rc.Pool) e
 	options := rc.Options{Mode: s.Mode, TOS: s.TOS, Largest: request.Largest(), Timestamps: true, Pool: pool}
 	if service == rc.Copy {
 		options = rc.Options{Mode: s.Mode, TOS: s.TOS, Largest: stage.LargestReply, Pool: pool}
-		if s.Root == nil {
-			err := errors.New("the server answers only pings (start it with --root)")
+		if err := s.mayStore(request); err != nil {
 			request.Refuse(err)
 			return err
 		}
@@ -81,4 +80,14 @@ func (s *Server) serve(ctx context.Context, request rc.Request, pool *rc.Pool) e
 		Stored: func(file stage.File) { s.Stored(peer, file) },
 		Failed: func(err error) { s.Failed(peer, err) },
 	}.Serve(conn)
+}
+
+func (s *Server) mayStore(request rc.Request) error {
+	switch {
+	case s.Root == nil:
+		return errors.New("the server answers only pings (start it with --root)")
+	case request.ProvedToken():
+		return nil
+	}
+	return checkOwnUser(request.Peer(), request.Local())
 }
