@@ -131,7 +131,7 @@ func (r *Report) examineHugePages(pages topic) {
 	const setting = "/sys/kernel/mm/transparent_hugepage/enabled" // such as "always [madvise] never"
 	_, chosen, _ := strings.Cut(readText(setting), "[")
 	chosen, _, _ = strings.Cut(chosen, "]")
-	r.HugePages, r.TransparentHugePages = slab.HugePagesReserved(slab.DefaultSize), cmp.Or(chosen, "never")
+	r.HugePages, r.TransparentHugePages = slab.HugePagesAvailable(slab.DefaultSize), cmp.Or(chosen, "never")
 	// A kernel without them lacks only their own folder.
 	if chosen == "" && (!exists("/sys/kernel/mm") || exists(filepath.Dir(setting))) {
 		r.TransparentHugePages = "unknown"

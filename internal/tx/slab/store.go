@@ -58,7 +58,7 @@ func (s *Store) Grow(size int) (*Slab, error) {
 		return nil, ErrFull
 	}
 	memory := s.aligned[s.used:][:size:size]
-	if (s.used|size)%HugePage != 0 || !HugePagesReserved(size) || mapOver(memory, hugeTLB) != nil {
+	if (s.used|size)%HugePage != 0 || !mapHugePages(memory) {
 		if err := mapOver(memory, 0); err != nil {
 			return nil, fmt.Errorf("map a slab of %d MiB: %w", size>>20, err)
 		}
@@ -72,12 +72,33 @@ func (s *Store) Grow(size int) (*Slab, error) {
 	return slab, nil
 }
 
-// HugePagesReserved reports whether the host's pool of huge pages has size bytes
-// free. Grow asks first, since a MAP_FIXED that fails may leave a hole in the
-// reservation for another thread to take.
-func HugePagesReserved(size int) bool {
-	trial, err := unix.Mmap(-1, 0, size, readWrite, anonymous|hugeTLB)
-	return err == nil && unix.Munmap(trial) == nil
+// mapHugePages reports whether memory now lies on pages of the host's pool.
+func mapHugePages(memory []byte) bool {
+	// The trial comes first, since a MAP_FIXED that fails may leave a hole in the reservation for another thread to take.
+	trial, err := unix.Mmap(-1, 0, len(memory), readWrite, anonymous|hugeTLB)
+	if err != nil || unix.Munmap(trial) != nil {
+		return false
+	}
+	return mapOver(memory, hugeTLB|unix.MAP_POPULATE) == nil && populated(memory)
+}
+
+// HugePagesAvailable reports whether this process can have size bytes of the host's pool of huge pages.
+func HugePagesAvailable(size int) bool {
+	trial, err := unix.Mmap(-1, 0, size, readWrite, anonymous|hugeTLB|unix.MAP_POPULATE)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(trial) }()
+	return populated(trial)
+}
+
+// populated reports whether MAP_POPULATE got as far as the last page. A cgroup's limit on huge
+// pages stops it without an error, and touching a page beyond the limit raises SIGBUS.
+func populated(memory []byte) bool {
+	var resident byte
+	last := &memory[len(memory)-HugePage]
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(last)), 1, uintptr(unsafe.Pointer(&resident)))
+	return errno == 0 && resident&1 != 0
 }
 
 func mapOver(memory []byte, flags int) error {
