@@ -221,7 +221,7 @@ func TestDoctorSeesAQueueThatStopsGSO(t *testing.T) {
 	doctorWith := func(flags ...string) *exec.Cmd {
 		return testenv.Udpreplay(t, append([]string{"doctor", "-q", "-i", near}, flags...)...)
 	}
-	if expectDoctor(t, doctorWith, "WARN UDP GSO off on near0", "fix: sudo tc qdisc del dev near0 root").GSO {
+	if expectDoctor(t, doctorWith, "WARN queueing discipline tbf on near0", "WARN UDP GSO off on near0", "fix: sudo tc qdisc del dev near0 root").GSO {
 		t.Error("gso is true")
 	}
 	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", near, "root").Run())

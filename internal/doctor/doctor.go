@@ -55,7 +55,9 @@ const (
 func Examine(via *route.Interface) *Report {
 	r := &Report{Ports: []Port{}}
 	r.examineVerbs(via)
-	if via != nil && len(r.Ports) == 0 {
+	if via == nil {
+		r.examineCards()
+	} else if len(r.Ports) == 0 {
 		r.examineInterface(via)
 	}
 	r.examineProcess()

@@ -2,6 +2,9 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
@@ -24,6 +27,23 @@ func (r *Report) examineInterface(via *route.Interface) {
 	}
 	r.topic(section, "MTU").mtu(via)
 	r.topic(section, "NUMA node").node(node)
+	r.topic(section, "queueing discipline").queueing(via)
+	r.topic(section, "AF_XDP zero-copy").zeroCopy(via)
+}
+
+// examineCards reports on each hardware interface that is up, and that no RDMA port has spoken for.
+func (r *Report) examineCards() {
+	links, _ := netlink.LinkList() // with no list, there is nothing to report
+	for _, link := range links {
+		name := link.Attrs().Name
+		examined := slices.ContainsFunc(r.Ports, func(port Port) bool { return port.Interface == name })
+		if examined || link.Type() != "device" || link.Attrs().EncapType == "loopback" {
+			continue
+		}
+		if card, err := route.ByName(name); err == nil && card.Up {
+			r.examineInterface(card)
+		}
+	}
 }
 
 func speed(bitsPerSecond float64) string {

@@ -133,6 +133,10 @@ func (r *Report) examinePort(p *route.RDMAPort, via *route.Interface) {
 			mtu.okf("%d", link.MTU)
 		}
 	}
+	if tied {
+		r.topic(section, "queueing discipline").queueing(link)
+		r.topic(section, "AF_XDP zero-copy").zeroCopy(link)
+	}
 	r.topic(section, "NUMA node").node(p.NUMANode)
 	r.topic(section, "raw-packet QP").rawQP(p)
 	if port.RawQP {
