@@ -44,7 +44,7 @@ func copyCommand() *command {
 			group.BoolVar(&f.sender.Resume, "resume", false, "continue an interrupted copy, after checking the part that has arrived")
 			group.BoolVar(&f.sender.Parents, "parents", false, "create missing folders of PATH")
 			group.BoolVar(&f.sender.RemoveSource, "remove-source", false, "delete each file once the server has verified and synced it")
-			group.Var(rateValue(&f.mbps), "mbps", "send at most `RATE` Mb/s")
+			group.Var(mbpsValue(&f.mbps), "mbps", "send at most `RATE` Mb/s")
 			f.defineClient(flags)
 			return f.run
 		},
