@@ -2,11 +2,15 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A flagSet holds a command's flags in the groups in which help shows them.
@@ -34,6 +38,9 @@ func (c *command) flags(out *console) (*flagSet, action) {
 		flags.all.AddFlagSet(group.FlagSet)
 	}
 	return flags, func(ctx context.Context, out *console, operands []string) error {
+		if short := -memory.SpareAddresses(1); short > 0 { // Go's runtime would crash when a thread cannot start
+			return fmt.Errorf("the limit on address space is %s too low: raise `ulimit -v`, or set GOMAXPROCS lower", units.Size(short))
+		}
 		if err := act(ctx, out, operands); !interrupted(ctx, err) {
 			return err
 		}

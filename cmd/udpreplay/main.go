@@ -10,8 +10,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
-
-	"github.com/udpreplay/udpreplay/internal/base/memory"
 )
 
 // A command is the replay itself, or a subcommand.
@@ -44,7 +42,6 @@ func subcommands() []*command {
 }
 
 func main() {
-	memory.SaveAddresses()
 	out := newConsole(os.Stdout, os.Stderr)
 	ctx, interrupt := signalContext()
 	out.readerGone, out.stopping = func() { interrupt(syscall.SIGPIPE) }, ctx.Done()
