@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +24,12 @@ func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 	if !s.flags.given("host", "port") {
 		return nil
 	}
+	if host, port, hasPort := endpoint.Split(s.host); hasPort {
+		if s.flags.given("port") {
+			return usagef("--host names a port, so leave out --port")
+		}
+		s.host, s.port = host, port
+	}
 	port, err := endpoint.Port(ctx, "udp", s.port)
 	if err != nil || port == 0 {
 		return usagef("--port takes a number from 1 to 65535 or a service name, not %q", s.port)
@@ -37,16 +42,13 @@ func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 	return err
 }
 
-// resolveHostRange reads a --host of the form ADDR+MORE[:PORT].
+// resolveHostRange reads a --host of the form ADDR+MORE.
 func (s *senderFlags) resolveHostRange(port uint16) (err error) {
 	if s.hosts, err = endpoint.ParseAddresses(s.host); err != nil {
 		return usagef("--host: %w", err)
 	}
-	if s.hosts[0].Port() != 0 && s.flags.given("port") {
-		return usagef("--host names a port, so leave out --port")
-	}
 	for i, host := range s.hosts {
-		s.hosts[i] = netip.AddrPortFrom(host.Addr(), cmp.Or(host.Port(), port))
+		s.hosts[i] = netip.AddrPortFrom(host.Addr(), port)
 	}
 	s.config.Destination = s.hosts[0]
 	return nil
