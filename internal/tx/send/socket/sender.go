@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/packet/mmsg"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
@@ -18,12 +19,6 @@ const (
 	// A GSO buffer with more bytes gives EMSGSIZE.
 	maxGSOBytes = 65507
 )
-
-// mmsghdr is the kernel's struct of that name.
-type mmsghdr struct {
-	header unix.Msghdr
-	sent   uint32
-}
 
 // A message is what a header points to, and what it stands for.
 type message struct {
@@ -42,7 +37,7 @@ type sender struct {
 	backend *Backend
 	sockets []*socket // by Backend.slot; nil where there is none yet
 	// sendmmsg is the system call, which tests replace to make it fail.
-	sendmmsg  func(fd int, headers []mmsghdr) (int, unix.Errno)
+	sendmmsg  func(fd int, headers []mmsg.Header) (int, unix.Errno)
 	splicer   *splicer // nil if every payload is copied
 	completed send.Totals
 
@@ -50,7 +45,7 @@ type sender struct {
 	largestGSO int // the largest payload that may be a segment
 	trouble
 
-	headers  [maxMessages]mmsghdr
+	headers  [maxMessages]mmsg.Header
 	messages [maxMessages]message
 	vectors  [maxVectors]unix.Iovec
 }
@@ -74,7 +69,7 @@ func newSender(backend *Backend) *sender {
 
 // sendmmsg does not tell Go's scheduler, which would hand the thread's work to
 // others and have to get it back. That is safe, since the socket never blocks.
-func sendmmsg(fd int, headers []mmsghdr) (int, unix.Errno) {
+func sendmmsg(fd int, headers []mmsg.Header) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)), 0, 0, 0)
 	return int(n), errno
 }
@@ -136,7 +131,7 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
 	pieces := 0
 	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
-		header, message := &s.headers[count].header, &s.messages[count]
+		header, message := &s.headers[count].Msghdr, &s.messages[count]
 		header.Name, header.Namelen = nil, 0
 		path := s.backend.options.Paths.At(batch[0].Path)
 		if message.socket = socket; s.backend.shares != nil {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/packet/mmsg"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
@@ -57,10 +58,10 @@ func newRigThat(t *testing.T, splices bool) *rig {
 
 // refuse makes the kernel fail at the first message for which refusal gives an errno.
 func (r *rig) refuse(refusal func(segments, size int) unix.Errno) {
-	r.sendmmsg = func(fd int, headers []mmsghdr) (int, unix.Errno) {
+	r.sendmmsg = func(fd int, headers []mmsg.Header) (int, unix.Errno) {
 		for i := range headers {
 			size := 0
-			for _, vector := range unsafe.Slice(headers[i].header.Iov, headers[i].header.Iovlen) {
+			for _, vector := range unsafe.Slice(headers[i].Iov, headers[i].Iovlen) {
 				size += int(vector.Len)
 			}
 			if r.messages[i].packets > 1 {

@@ -120,7 +120,7 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 	pipe, vectors, bytes := s.splicer, uint64(0), 0
 	for i := range count {
-		vectors, bytes = vectors+s.headers[i].header.Iovlen, bytes+s.messages[i].bytes
+		vectors, bytes = vectors+s.headers[i].Iovlen, bytes+s.messages[i].bytes
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe.to), uintptr(unsafe.Pointer(&s.vectors)), uintptr(vectors), unix.SPLICE_F_NONBLOCK, 0, 0)
 	if int(n) != bytes {
@@ -154,7 +154,7 @@ func (s *sender) spliceMessage(i int) unix.Errno {
 		s.drainReports(socket)
 	}
 	// splice takes no address or segment size, so an empty send with MSG_MORE opens the message.
-	opening := s.headers[i].header
+	opening := s.headers[i].Msghdr
 	opening.Iovlen = 0
 	if _, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&opening)), unix.MSG_MORE); errno != 0 {
 		return errno
@@ -166,7 +166,7 @@ func (s *sender) spliceMessage(i int) unix.Errno {
 	// If the failure came before the socket, the message is still open, and a plain send
 	// completes it. Otherwise the socket has dropped it, and that tells whether splicing was at fault.
 	if s.messages[i].packets == 1 {
-		s.headers[i].header.Control, s.headers[i].header.Controllen = nil, 0
+		s.headers[i].Control, s.headers[i].Controllen = nil, 0
 	}
 	if _, errno := s.sendmmsg(fd, s.headers[i:i+1]); errno != 0 {
 		return errno
