@@ -1,202 +1,85 @@
 package main
 
 import (
-	"fmt"
+	"net"
 	"slices"
 	"strings"
-	"unicode"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 )
 
-// An offer is what a shell can suggest for a value.
-type offer int
-
-const (
-	offerNothing offer = iota
-	offerFiles
-	offerFolders
-	offerInterfaces
-	offerWords
-)
-
-// vocabulary holds the words that a placeholder may stand for. A flag takes
-// those of them that its usage names.
-var vocabulary = map[string][]string{
-	"MODE":   {"socket", "ibv", "xdp"},
-	"UNIT":   {"packet", "flow", "packets", "heaps", "bytes"},
-	"RULE":   format.Names(),
-	"CLOCK":  {"nic", "software"},
-	"DATA":   {"noise", "zeros"},
-	"LAYOUT": {"newer", "older", "real", "complex", "legacy", "vtp"},
+// choices holds the words that a flag takes. An entry that names a command goes before the flag's general one.
+var choices = map[string][]string{
+	"--mode":         {"socket", "ibv", "xdp"},
+	"recv --mode":    {"socket", "ibv"},
+	"serve --mode":   {"socket", "ibv"},
+	"copy --mode":    {"socket", "ibv"},
+	"ping --mode":    {"socket", "ibv"},
+	"--advance":      format.Names(),
+	"--sequence":     format.Names(),
+	"--split":        format.SplitNames(),
+	"--shard-by":     {"packet", "flow"},
+	"--counter-unit": {"packets", "heaps", "bytes"},
+	"--clock":        {"nic", "software"},
+	"--data":         {"noise", "zeros"},
+	"--layout":       {"newer", "older", "real", "complex", "legacy", "vtp"},
 }
 
-func (o option) offer() (_ offer, words string) {
-	named := strings.FieldsFunc(o.usage, func(r rune) bool { return !unicode.IsLetter(r) })
-	choices := slices.DeleteFunc(slices.Clone(vocabulary[o.placeholder]), func(word string) bool { return !slices.Contains(named, word) })
+func (c *command) choicesOf(flag string) []string {
+	if words, ok := choices[c.name+" --"+flag]; ok {
+		return words
+	}
+	return choices["--"+flag]
+}
+
+// addCompletions tells cobra what a shell may offer for the operands and for each flag's value.
+func (c *command) addCompletions(node *cobra.Command) {
+	node.ValidArgsFunction = completePlaceholder(c.operands)
+	node.Flags().VisitAll(func(flag *pflag.Flag) {
+		placeholder, _ := pflag.UnquoteUsage(flag)
+		complete := completePlaceholder(placeholder)
+		if words := c.choicesOf(flag.Name); words != nil {
+			complete = cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
+		} else if flag.Name == "interface" {
+			complete = completeInterface
+		}
+		_ = node.RegisterFlagCompletionFunc(flag.Name, complete) // the flag exists, and has none yet
+	})
+}
+
+// completePlaceholder offers files for one such as FILE or CAPTURE..., and folders for DIR.
+func completePlaceholder(placeholder string) cobra.CompletionFunc {
+	mentions := func(word string) bool { return strings.Contains(placeholder, word) }
 	switch {
-	case len(choices) > 0:
-		return offerWords, strings.Join(choices, " ")
-	case o.name == "interface":
-		return offerInterfaces, ""
-	case o.placeholder == "DIR":
-		return offerFolders, ""
-	case namesFiles(o.placeholder):
-		return offerFiles, ""
+	case mentions("DIR"):
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
+	case slices.ContainsFunc([]string{"CAPTURE", "FILE", "PATH"}, mentions):
+		return cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	}
-	return offerNothing, ""
+	return cobra.NoFileCompletions
 }
 
-// namesFiles reports whether a placeholder, or a command's operands, can be files.
-func namesFiles(text string) bool {
-	return slices.ContainsFunc([]string{"CAPTURE", "FILE", "PATH", "SOURCE"}, func(word string) bool { return strings.Contains(text, word) })
+func completeInterface(*cobra.Command, []string, string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+	interfaces, _ := net.Interfaces() // with no list, there is nothing to offer
+	for _, i := range interfaces {
+		names = append(names, i.Name)
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-func (o option) spellings() []string {
-	if o.shorthand == "" {
-		return []string{"--" + o.name}
-	}
-	return []string{"--" + o.name, "-" + o.shorthand}
-}
+// An unparsedValue replaces every flag's value while a shell asks for completions. So a tab
+// opens no file and looks up no name, and a flag that was given is offered again, as an array is.
+type unparsedValue struct{}
 
-func subcommandNames() string {
-	var names []string
-	for _, sub := range subcommands() {
-		names = append(names, sub.name)
-	}
-	return strings.Join(names, " ")
-}
+func (unparsedValue) String() string   { return "false" }
+func (unparsedValue) Set(string) error { return nil }
+func (unparsedValue) Type() string     { return "stringArray" }
 
-// bashCompletion needs nothing of the bash-completion package.
-func bashCompletion() string {
-	var commands strings.Builder
-	for _, p := range slices.Backward(pages()) { // the replay's * comes last
-		var flags []string
-		var values strings.Builder
-		for _, o := range p.options() {
-			flags = append(flags, "--"+o.name)
-			if o.placeholder == "" {
-				continue
-			}
-			kind, words := o.offer()
-			fmt.Fprintf(&values, "\t\t%s) %sreturn ;;\n", strings.Join(o.spellings(), "|"), map[offer]string{
-				offerFiles:      "_udpreplay_paths -f; ",
-				offerFolders:    "_udpreplay_paths -d; ",
-				offerInterfaces: `_udpreplay_words "$(command ls /sys/class/net)"; `,
-				offerWords:      "_udpreplay_words '" + words + "'; ",
-			}[kind])
-		}
-		pattern := p.name
-		if pattern == "" {
-			pattern = "*"
-		}
-		fmt.Fprintf(&commands, "\t%s)\n\t\tcase $previous in\n%s\t\tesac\n\t\tflags='%s' files=%t ;;\n",
-			pattern, &values, strings.Join(flags, " "), namesFiles(p.operands))
+func stopParsingValues(root *cobra.Command) {
+	for _, node := range append([]*cobra.Command{root}, root.Commands()...) {
+		node.Flags().VisitAll(func(flag *pflag.Flag) { flag.Value = unparsedValue{} })
 	}
-	return fmt.Sprintf(`# bash completion for udpreplay, generated from its flags.
-_udpreplay_words() { mapfile -t -O "${#COMPREPLY[@]}" COMPREPLY < <(compgen -W "$1" -- "$word"); }
-_udpreplay_paths() {
-	compopt -o filenames
-	mapfile -t -O "${#COMPREPLY[@]}" COMPREPLY < <(compgen "$1" -- "$word")
-}
-_udpreplay() {
-	local word=$2 previous=$3 command='' flags files
-	COMPREPLY=()
-	# Readline makes three words of --flag=value.
-	[[ $previous != = ]] || previous=${COMP_WORDS[COMP_CWORD-2]}
-	((COMP_CWORD == 1)) || command=${COMP_WORDS[1]}
-	case $command in
-%s	esac
-	if [[ $word == -* ]]; then
-		_udpreplay_words "$flags"
-		return
-	fi
-	((COMP_CWORD > 1)) || _udpreplay_words '%s'
-	! $files || _udpreplay_paths -f
-}
-complete -F _udpreplay udpreplay
-`, &commands, subcommandNames())
-}
-
-func zshCompletion() string {
-	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
-	literal := strings.NewReplacer(`\`, `\\`, "[", `\[`, "]", `\]`, ":", `\:`).Replace
-	arguments := func(p page) string {
-		specs := []string{"_arguments -s -S"}
-		for _, o := range p.options() {
-			for _, spelling := range o.spellings() {
-				var repeat, joint, value string
-				if strings.Contains(o.usage, "repeatable") {
-					repeat = "*"
-				}
-				if kind, words := o.offer(); o.placeholder != "" {
-					joint = map[bool]string{true: "=", false: "+"}[strings.HasPrefix(spelling, "--")]
-					value = ":" + literal(o.placeholder) + ":" + map[offer]string{
-						offerNothing: " ", offerFiles: "_files", offerFolders: "_files -/", offerInterfaces: "_net_interfaces", offerWords: "(" + words + ")",
-					}[kind]
-				}
-				specs = append(specs, quote(repeat+spelling+joint+"["+literal(o.usage)+"]"+value))
-			}
-		}
-		if namesFiles(p.operands) {
-			specs = append(specs, "'*:file:_files'")
-		} else if p.operands != "" { // the guard keeps a flag from being taken for an operand
-			specs = append(specs, `'*: :_guard "^-*" operand'`)
-		}
-		return strings.Join(specs, " \\\n\t\t")
-	}
-	var cases, described strings.Builder
-	all := pages()
-	for _, p := range all[1:] {
-		fmt.Fprintf(&described, "\t%s\n", quote(p.name+":"+p.summary))
-		fmt.Fprintf(&cases, "%s)\n\tshift words\n\t((CURRENT--))\n\t%s ;;\n", p.name, arguments(p))
-	}
-	return fmt.Sprintf(`#compdef udpreplay
-# zsh completion for udpreplay, generated from its flags.
-local command='' found=1
-local -a subcommands=(
-%s)
-((CURRENT == 2)) || command=$words[2]
-case $command in
-%s*)
-	((CURRENT == 2)) && [[ $PREFIX != -* ]] && _describe command subcommands && found=0
-	%s || return found ;;
-esac
-`, &described, &cases, arguments(all[0]))
-}
-
-func fishCompletion() string {
-	quote := func(text string) string { return "'" + strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(text) + "'" }
-	var fish strings.Builder
-	fmt.Fprintf(&fish, `# fish completion for udpreplay, generated from its flags.
-function __udpreplay_in
-	set -l words (commandline -opc)
-	contains -- "$words[2]" %s; or set words[2] replay
-	test $words[2] = $argv[1]
-end
-`, subcommandNames())
-	for _, p := range pages() {
-		complete := "complete -c udpreplay -n '__udpreplay_in replay'"
-		if p.name != "" {
-			complete = "complete -c udpreplay -n '__udpreplay_in " + p.name + "'"
-			fmt.Fprintf(&fish, "complete -c udpreplay -n 'test (count (commandline -opc)) = 1' -a %s -d %s\n", p.name, quote(p.summary))
-		}
-		if !namesFiles(p.operands) {
-			fish.WriteString(complete + " -f\n")
-		}
-		for _, o := range p.options() {
-			line := complete + " -l " + o.name
-			if o.shorthand != "" {
-				line += " -s " + o.shorthand
-			}
-			if kind, words := o.offer(); o.placeholder != "" {
-				line += map[offer]string{
-					offerNothing: " -x", offerFiles: " -rF", offerFolders: " -xa '(__fish_complete_directories)'",
-					offerInterfaces: " -xa '(__fish_print_interfaces)'", offerWords: " -xa " + quote(words),
-				}[kind]
-			}
-			fish.WriteString(line + " -d " + quote(o.usage) + "\n")
-		}
-	}
-	return fish.String()
 }

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/udpreplay/udpreplay/internal/base/memory"
@@ -15,9 +15,9 @@ import (
 
 // A flagSet holds a command's flags in the groups in which help shows them.
 type flagSet struct {
-	all    *pflag.FlagSet // complete once the command is defined
+	node   *cobra.Command
+	all    *pflag.FlagSet // the node's; complete once the command is defined
 	groups []flagGroup
-	help   bool
 }
 
 type flagGroup struct {
@@ -27,13 +27,14 @@ type flagGroup struct {
 
 // flags defines the command's own flags, and those that all commands share.
 func (c *command) flags(out *console) (*flagSet, action) {
-	flags := &flagSet{all: pflag.NewFlagSet(c.title(), pflag.ContinueOnError)}
+	node := new(cobra.Command)
+	flags := &flagSet{node: node, all: node.Flags()}
 	act := c.define(flags)
 	output := flags.group("Output")
-	output.VarPF(jsonValue{out}, "json", "", "print results as JSON lines; --json=events adds ready and error objects").NoOptDefVal = "true"
+	json := output.VarPF(jsonValue{out}, "json", "", "print results as JSON lines; --json=events adds ready and error objects")
+	json.NoOptDefVal = "true"
 	output.BoolVarP(&out.quiet, "quiet", "q", false, "print only results, warnings and errors")
-	output.BoolVarP(&flags.help, "help", "h", false, "print help: -h for the common flags, --help for all")
-	flags.all.SetOutput(io.Discard)
+	output.BoolP("help", "h", false, "print help: -h for the common flags, --help for all")
 	for _, group := range flags.groups {
 		flags.all.AddFlagSet(group.FlagSet)
 	}
@@ -61,8 +62,6 @@ func (f *flagSet) group(title string) *pflag.FlagSet {
 	return set
 }
 
-func (f *flagSet) parse(args []string) error { return f.all.Parse(args) }
-
 // given reports whether any of the named flags is on the command line.
 func (f *flagSet) given(names ...string) bool {
 	return slices.ContainsFunc(names, f.all.Changed)
@@ -78,7 +77,7 @@ func (f *flagSet) exclusive(name string, others ...string) error {
 	return nil
 }
 
-// An option is a flag as help, the man page and the completions show it.
+// An option is a flag as the help and the man pages show it.
 type option struct {
 	name, shorthand string
 	placeholder     string // empty if it takes no value

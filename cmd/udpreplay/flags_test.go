@@ -7,8 +7,29 @@ import (
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
+// A page is a command with its flags.
+type page struct {
+	*command
+	groups []flagGroup
+}
+
+func pages() (pages []page) {
+	for _, cmd := range allCommands() {
+		flags, _ := cmd.flags(new(console))
+		pages = append(pages, page{cmd, flags.groups})
+	}
+	return pages
+}
+
+func (p page) options() (options []option) {
+	for _, group := range p.groups {
+		options = append(options, group.options()...)
+	}
+	return options
+}
+
 func TestHelpShowsEveryFlagInOneColumn(t *testing.T) {
-	for _, cmd := range append(subcommands(), replayCommand()) {
+	for _, cmd := range allCommands() {
 		flags, _ := cmd.flags(new(console))
 		help := cmd.helpText(flags, true)
 		columns := map[int]bool{}

@@ -9,6 +9,9 @@ import (
 
 const helpWidth = 100 // columns
 
+const valueForms = "Write rates as 1e6, 2.5M or 100k, sizes as 64MiB or 2GB, and times as 10ms, 1m30s or plain seconds. " +
+	"Write a file that is named like a command or a number as ./name."
+
 // askedForAllHelp tells --help from -h, which are one flag to the parser.
 func askedForAllHelp(args []string) bool {
 	return slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "--help") })

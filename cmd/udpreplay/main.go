@@ -3,13 +3,15 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 
-	"github.com/spf13/pflag"
+	"github.com/spf13/cobra"
 )
 
 // A command is the replay itself, or a subcommand.
@@ -29,7 +31,6 @@ type action func(ctx context.Context, out *console, operands []string) error
 // subcommands lists them in the order of the help text.
 func subcommands() []*command {
 	return []*command{
-		// One a line.
 		infoCommand(),
 		genCommand(),
 		recvCommand(),
@@ -41,6 +42,9 @@ func subcommands() []*command {
 	}
 }
 
+// allCommands lists the replay first.
+func allCommands() []*command { return append([]*command{replayCommand()}, subcommands()...) }
+
 func main() {
 	out := newConsole(os.Stdout, os.Stderr)
 	ctx, interrupt := signalContext()
@@ -49,33 +53,57 @@ func main() {
 }
 
 func run(ctx context.Context, out *console, args []string) error {
-	cmd := replayCommand()
-	for _, sub := range subcommands() {
-		if len(args) > 0 && args[0] == sub.name {
-			cmd, args = sub, args[1:]
-			break
-		}
-	}
-	flags, act := cmd.flags(out)
-	err := flags.parse(args)
-	switch {
-	case err == nil && flags.help, errors.Is(err, pflag.ErrHelp):
-		out.write(out.stdout, cmd.helpText(flags, askedForAllHelp(args)))
-		return out.failure()
-	case err != nil:
-		if err = (usageError{err}); askedForEvents(args) {
+	root := commandTree(out)
+	root.SetArgs(args)
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		if askedForEvents(args) {
 			out.json, out.events = true, true
 		}
-	default:
-		err = act(ctx, out, flags.all.Args())
-	}
+		return usageError{err}
+	})
+	ran, err := root.ExecuteContextC(ctx)
 	if errors.As(err, new(usageError)) {
-		return fmt.Errorf("%w (see %s --help)", err, cmd.title())
+		return fmt.Errorf("%w (see %s --help)", err, ran.CommandPath())
 	}
-	if err == nil {
-		return out.failure()
+	if err != nil {
+		return err
 	}
-	return err
+	return out.failure()
+}
+
+// commandTree is the replay, with the subcommands below it. cobra adds help and completion.
+func commandTree(out *console) *cobra.Command {
+	root := replayCommand().node(out)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	root.PersistentPreRun = func(node *cobra.Command, _ []string) {
+		if node.Name() == cobra.ShellCompRequestCmd {
+			stopParsingValues(root)
+		}
+	}
+	for _, sub := range subcommands() {
+		root.AddCommand(sub.node(out))
+	}
+	return root
+}
+
+// node is the command in cobra's form.
+func (c *command) node(out *console) *cobra.Command {
+	flags, act := c.flags(out)
+	node := flags.node
+	node.Use, node.DisableFlagsInUseLine = strings.TrimSpace(cmp.Or(c.name, "udpreplay")+" [flags] "+c.operands), true
+	node.Short, node.Example = c.summary, strings.Join(c.examples, "\n")
+	node.Args = cobra.ArbitraryArgs
+	node.RunE = func(_ *cobra.Command, operands []string) error { return act(node.Context(), out, operands) }
+	cobrasHelp := node.HelpFunc()
+	node.SetHelpFunc(func(asked *cobra.Command, args []string) {
+		if asked != node { // one of cobra's own commands, which inherit this function
+			cobrasHelp(asked, args)
+			return
+		}
+		out.write(out.stdout, c.helpText(flags, askedForAllHelp(args)))
+	})
+	c.addCompletions(node)
+	return node
 }
 
 // title is the command as a user types it.

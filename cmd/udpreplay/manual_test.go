@@ -2,29 +2,33 @@ package main
 
 import (
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
-func TestManPageRendersEveryFlag(t *testing.T) {
-	groff := exec.Command(testenv.Program(t, "groff", "groff-base"), "-k", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n")
-	groff.Stdin = strings.NewReader(manPage(time.Unix(0, 0)))
-	rendered := testenv.Run(t, groff).Expect(0)
-	if rendered.Stderr != "" {
-		t.Error(rendered.Stderr)
-	}
-	text := strings.Join(strings.Fields(rendered.Stdout), " ")
+func TestManPagesRenderEveryFlag(t *testing.T) {
+	t.Parallel()
+	groff, folder := testenv.Program(t, "groff", "groff-base"), t.TempDir()
+	write := exec.Command("go", "run", "-tags", "manual", ".", folder)
+	write.Env = append(write.Environ(), "CGO_ENABLED=0")
+	testenv.Run(t, write).Expect(0)
 	for _, p := range pages() {
+		file := filepath.Join(folder, "man", strings.ReplaceAll(p.title(), " ", "-")+".1")
+		rendered := testenv.Run(t, exec.Command(groff, "-k", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=400n", file)).Expect(0)
+		if rendered.Stderr != "" {
+			t.Error(rendered.Stderr)
+		}
 		wanted := append([]string{p.usage()}, p.examples...)
 		for _, o := range p.options() {
 			wanted = append(wanted, o.synopsis()+" "+o.usage)
 		}
+		text := strings.Join(strings.Fields(rendered.Stdout), " ")
 		for _, part := range wanted {
 			if !strings.Contains(text, strings.Join(strings.Fields(part), " ")) {
-				t.Errorf("the page lacks %q", part)
+				t.Errorf("the page of %s lacks %q", p.title(), part)
 			}
 		}
 	}
