@@ -9,6 +9,7 @@ import (
 // An MPEG transport stream (ISO/IEC 13818-1) is cells of one size, of which a datagram holds several.
 const (
 	cellSize, cellSync = 188, 0x47
+	longCellSize       = cellSize + 16 // with a trailer
 	nullPID            = 0x1fff
 	// Its times count at this rate in Hz, and wrap at this width. A PCR also has a finer part.
 	mpegRate, mpegTimeBits = 90_000, 33
@@ -37,6 +38,20 @@ func findCells(payload []byte) (start, end int, ok bool) {
 		}
 	}
 	return start, end, true
+}
+
+// cellStride is the distance from each cell to the next, or 0 if these are not cells.
+func cellStride(cells []byte) int {
+	for _, stride := range [...]int{cellSize, longCellSize} {
+		at := 0
+		for at+stride <= len(cells) && cells[at] == cellSync {
+			at += stride
+		}
+		if at == len(cells) {
+			return stride
+		}
+	}
+	return 0
 }
 
 func (mpegTS) Recognises(payload []byte) bool {
