@@ -18,12 +18,12 @@ type CODIFHeader struct {
 
 // Append adds the header to buffer.
 func (h CODIFHeader) Append(buffer []byte) []byte {
-	const isComplex, version = 4, 7<<5 | 2
+	const isComplex, twosComplement, version = 4, 1 << 4, 7<<5 | 2
 	var header [codifHeaderSize]byte
 	le := binary.LittleEndian
 	le.PutUint32(header[0:], h.Frame)
 	le.PutUint32(header[4:], h.Seconds)
-	header[8], header[9], header[10], header[11] = h.Epoch, h.Bits, isComplex, version
+	header[8], header[9], header[10], header[11] = h.Epoch, h.Bits, twosComplement|isComplex, version
 	le.PutUint16(header[14:], h.Period)
 	le.PutUint16(header[16:], h.Thread)
 	le.PutUint16(header[22:], h.Station)
@@ -42,7 +42,7 @@ var codifGenerator = generate.Generator{Name: "codif", Plan: planCODIF, Defaults
 func planCODIF(d *generate.Description) generate.Plan {
 	stations, threads, channels := d.Number("antennas", 1, 1<<14), d.Number("data-threads", 1, 1<<14), d.Number("channels", 1, math.MaxUint16)
 	width, size, rate := d.Bits("16", "1", "2", "4", "8"), d.Number("data-size", 8, 1<<20), d.SampleRate()
-	coding := generate.Coding{Bits: width, OffsetBinary: true, Complex: true, Lanes: channels}
+	coding := generate.Coding{Bits: width, MidRise: width <= 2, Complex: true, Lanes: channels}
 	perFrame := samplesInFrame(d, size, coding)
 	step, period, frames := generate.SecondsOf(perFrame, rate), uint64(1), uint64(1)
 	if step.Num().BitLen() <= 16 && step.Denom().BitLen() <= 30 {
@@ -50,7 +50,7 @@ func planCODIF(d *generate.Description) generate.Plan {
 	} else {
 		d.Require(false, "no period of up to 65535 s holds a whole number of those frames, below 2^30: write --sample-rate as a fraction, such as 32e6/27")
 	}
-	epoch, _ := halfYear(generate.Start)
+	epoch, _ := halfYear(usualBaseYear, generate.Start)
 	header := CODIFHeader{Epoch: epoch, Bits: uint8(width), Period: uint16(period), Channels: uint16(channels), DataSize: uint32(size), SamplesPerPeriod: frames * perFrame}
 	sources, groups := stations*threads, d.Groups
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)

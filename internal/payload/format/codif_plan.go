@@ -2,6 +2,7 @@ package format
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -9,24 +10,41 @@ import (
 )
 
 func (c codif) NewPlanner() stream.RulePlanner {
-	return &codifPlanner{stream.NewFramePlanner(c), c.now}
+	return &codifPlanner{FramePlanner: stream.NewFramePlanner(c), now: c.now}
 }
 
 type codifPlanner struct {
 	stream.FramePlanner
-	now bool
+	now      bool
+	baseYear int // 0 before the first frame
 }
 
 func (p *codifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	h, ok := p.Format.Read(d.Payload)
-	if ok {
-		p.Table.Observe(d, &h)
+	if !ok {
+		return false
 	}
-	return ok
+	p.Table.Observe(d, &h)
+	if p.baseYear == 0 {
+		p.baseYear = codifBaseYear(d)
+	}
+	return true
+}
+
+// codifBaseYear is the year from which a frame's epoch counts. Earlier senders count from
+// 2020, which only the time at which the frame was captured can show.
+func codifBaseYear(d *pcap.Datagram) int {
+	const earlier, year = 2020, 365 * 24 * time.Hour
+	began := epochStart(earlier, int(codifLayout.epoch.Get(d.Payload)))
+	named := began.Add(time.Duration(codifLayout.seconds.Get(d.Payload)) * time.Second)
+	if d.Time.Sub(named).Abs() < year {
+		return earlier
+	}
+	return usualBaseYear
 }
 
 func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	threads, err := p.Threads()
+	threads, err := p.Threads(meter)
 	if err != nil {
 		return nil, err
 	}
@@ -34,9 +52,12 @@ func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.Frames(), "frame"), t.Rate.Frames, t.Rate.Seconds)
 	}
-	plan := p.Finish(threads, meter)
+	plan, err := p.Finish(threads, meter)
+	if err != nil {
+		return nil, err
+	}
 	if p.now {
-		err = codifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+		err = codifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock, p.baseYear)
 	}
 	return plan, err
 }

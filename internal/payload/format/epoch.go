@@ -7,12 +7,18 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
-// halfYear gives the latest epoch of VDIF and CODIF, which count half-years since 2000,
-// and the time at which it began. VDIF's field holds no more than 63.
-func halfYear(at time.Time) (epoch uint8, began time.Time) {
+// usualBaseYear is that from which VDIF and CODIF count their epochs, in half-years.
+const usualBaseYear = 2000
+
+func epochStart(baseYear, epoch int) time.Time {
+	return time.Date(baseYear, time.Month(1+6*epoch), 1, 0, 0, 0, 0, time.UTC)
+}
+
+// halfYear gives the latest epoch, and the time at which it began. VDIF's field holds no more than 63.
+func halfYear(baseYear int, at time.Time) (epoch uint8, began time.Time) {
 	year, month, _ := at.UTC().Date()
-	halves := min(max(2*(year-2000)+int(month-1)/6, 0), 63)
-	return uint8(halves), time.Date(2000, time.Month(1+6*halves), 1, 0, 0, 0, 0, time.UTC)
+	halves := min(max(2*(year-baseYear)+int(month-1)/6, 0), 63)
+	return uint8(halves), epochStart(baseYear, halves)
 }
 
 // A timeLayout says where a header has its time.
@@ -23,7 +29,7 @@ type timeLayout struct {
 
 // stampPresent makes a plan stamp its threads with the present, counted from the latest
 // epoch. No leap second can lie between the two.
-func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Thread, clock *stream.Clock) error {
+func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Thread, clock *stream.Clock, baseYear int) error {
 	seconds, ticks, err := p.FirstPeriod(threads)
 	if err != nil {
 		return err
@@ -32,7 +38,7 @@ func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Threa
 	clock.Stamped, clock.First = true, ticks
 	clock.Epoch = func(start time.Time) *big.Rat {
 		var began time.Time
-		epoch, began = halfYear(start)
+		epoch, began = halfYear(baseYear, start)
 		return big.NewRat(began.Unix(), 1)
 	}
 	restart := &stream.Encoding{Add: func(_ *stream.Edit, header []byte, _ uint64) {

@@ -67,14 +67,15 @@ func TestEachRefusalNamesWhatMendsIt(t *testing.T) {
 		{"vdif", streamgen.Merge(streamgen.VDIF{}.Datagrams(8), 4), "pass --split vdif", ""},
 		{"codif", streamgen.Merge(streamgen.CODIF{}.Datagrams(8), 4), "pass --split 128", ""},
 		{"vdif", streamgen.VDIF{}.Datagrams(3), "pass vdif:fps=N", "vdif:fps=1000"},
-		{"vdif", without(streamgen.VDIF{Threads: 2, FirstFrame: 990, VTP: true}.Datagrams(20), 18, 19), "were lost; pass vdif:fps=N", "vdif:fps=1000"},
+		{"vdif", timed(without(streamgen.VDIF{Threads: 2, FirstFrame: 990, VTP: true}.Datagrams(20), 18, 19), every(0)),
+			"were lost; pass vdif:fps=N", "vdif:fps=1000"},
 		{"vdif:fps=2", streamgen.VDIF{}.Datagrams(3), "frame number 2 is too high", "vdif:fps=3"},
 		{"codif", streamgen.CODIF{NoRate: true}.Datagrams(3), "pass codif:frames=N,period=SECONDS", "codif:frames=1000,period=27"},
 		{"psr:attoseconds", streamgen.PSR{}.Datagrams(1), "pass psr:attoseconds,step=N", "psr:attoseconds,step=5"},
 		{"rtp", streamgen.RTP{}.Datagrams(1), "pass rtp:step=N", "rtp:step=160"},
 		{"rtp", streamgen.RTP{PacketsPerFrame: 3}.Datagrams(1), "pass rtp:step=N", "rtp:step=3000"},
 		{"u64be@0", zeros(3, 64), "never changes; check the offset and byte order, or say what a pass adds: u64be@0+STEP", "u64be@0+1"},
-		{"u16le@0", streamgen.Counter{Width: 2, LittleEndian: true, Stride: 1<<16 - 1}.Datagrams(9), "counts down", "u16le@0+1"},
+		{"u16le@0", streamgen.Counter{Width: 2, LittleEndian: true, Stride: 1<<16 - 1}.Datagrams(9), "counts down", "u16le@0+65527"},
 		{"u64be@0", without(streamgen.Counter{}.Datagrams(6), 1, 3, 4), "uneven steps", "u64be@0+6"},
 		{"u64be@0", without(streamgen.Counter{}.Datagrams(20), 2, 5, 6, 9, 13, 14, 15, 18), "uneven steps", "u64be@0+20"},
 		{"u64be@0", append(streamgen.Counter{Stride: 10}.Datagrams(900), streamgen.Counter{First: 8991}.Datagrams(1)...), "uneven steps", "u64be@0+9000"},
@@ -167,11 +168,12 @@ func TestVTPCountsThreadsThatWereNotCaptured(t *testing.T) {
 
 func TestSourcesOfDifferentPaceAdvanceByTheSameTime(t *testing.T) {
 	fast, slow := streamgen.SPEAD{TimestampStep: 100}, streamgen.SPEAD{TimestampStep: 300, FirstCounter: 1 << 40}
-	capture := mixed(fast.Datagrams(32), fromPort(9, slow.Datagrams(11)))
+	capture := mixed(timed(fast.Datagrams(32), every(100)), fromPort(9, timed(slow.Datagrams(11), every(300))))
 	expectSteps(t, plan(t, "spead", capture),
 		"3000 to the timestamp (30 steps of 100) and 30 to the heap counter", "3000 to the timestamp (10 steps of 300) and 10 to the heap counter")
 
-	capture = mixed(streamgen.VDIF{FPS: 40}.Datagrams(47), fromPort(9, streamgen.VDIF{FPS: 10, DataSize: 128}.Datagrams(12)))
+	capture = mixed(timed(streamgen.VDIF{FPS: 40}.Datagrams(47), every(25e6)),
+		fromPort(9, timed(streamgen.VDIF{FPS: 10, DataSize: 128}.Datagrams(12), every(100e6))))
 	expectSteps(t, plan(t, "vdif", capture), "44 frames, at 40 a second", "11 frames, at 10 a second", "trimmed: 4 frames")
 }
 
@@ -274,6 +276,7 @@ func TestACountersStepIsInferredThroughSomeLoss(t *testing.T) {
 // manyCounters is a format whose payloads are all one-byte counters. Byte i counts in steps of i.
 type manyCounters struct{ stream.Format }
 
+func (manyCounters) Numbering() stream.Numbering           { return stream.Numbering{} }
 func (manyCounters) NewPlanner() stream.RulePlanner        { return manyCounters{} }
 func (manyCounters) Observe(uint64, *pcap.Datagram) bool   { return true }
 func (manyCounters) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
@@ -288,7 +291,7 @@ func (manyCounters) Plan(*stream.Meter) (*stream.RulePlan, error) {
 }
 
 func TestAFormatMayAdvanceAnyNumberOfFields(t *testing.T) {
-	capture, planner := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40)), stream.NewPlanner([]stream.Rule{{Format: manyCounters{}}})
+	capture, planner := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40)), stream.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
 	planner.Observe(&capture[0])
 	p, err := planner.Plan()
 	testenv.Must(t, err)

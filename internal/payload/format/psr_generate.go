@@ -14,11 +14,11 @@ import (
 // A PSRHeader is the start of a CBF-to-PSR packet for SKA-Low's pulsar timing, in the
 // revision that has attoseconds and seconds.
 type PSRHeader struct {
-	Number, Attoseconds     uint64
-	Seconds, FirstChannel   uint32
-	ChannelSpacing          uint32 // in mHz
-	Channels, Samples, Beam uint16
-	Bits                    uint8
+	Number, Attoseconds, Scan uint64
+	Seconds, FirstChannel     uint32
+	ChannelSpacing            uint32 // in mHz
+	Channels, Samples, Beam   uint16
+	Bits, SamplesPerWeight    uint8
 }
 
 // Append adds the header to buffer. Channel 0 lies at 50 MHz, and the oversampling is 4/3.
@@ -38,12 +38,14 @@ func (h PSRHeader) Append(buffer []byte) []byte {
 	le.PutUint16(header[56:], h.Samples)
 	le.PutUint16(header[58:], h.Beam)
 	le.PutUint32(header[60:], psrMagic)
-	header[64], header[65], header[68], header[69] = lowTiming, h.Bits, 4, 3
+	header[64], header[65], header[67], header[68], header[69] = lowTiming, h.Bits, h.SamplesPerWeight, 4, 3
+	le.PutUint64(header[72:], h.Scan)
 	return append(buffer, header[:]...)
 }
 
 var psrGenerator = generate.Generator{Name: "psr", Plan: planPSR, Defaults: map[string]string{
-	"beams": "1", "channels": "432", "channels-per-group": "24", "first-channel": "0", "samples": "32", "sample-rate": "1e9/207360", "bits": "16"}}
+	"beams": "1", "channels": "432", "channels-per-group": "24", "first-channel": "0", "samples": "32",
+	"sample-rate": "1e9/207360", "bits": "16", "scan": "0"}}
 
 func planPSR(d *generate.Description) generate.Plan {
 	beams, channels, perPacket := d.Number("beams", 1, 1<<14), d.Number("channels", 1, 1<<20), d.Number("channels-per-group", 1, 1<<14)
@@ -55,13 +57,21 @@ func planPSR(d *generate.Description) generate.Plan {
 	hertz, _ := rate.Float64()
 	spacing := math.Round(hertz * 1000 * 3 / 4)
 	d.Require(interval.IsUint64() && spacing <= math.MaxUint32, "the header cannot state that sample rate: a packet must last under 18 s, and a channel be under 4.29 MHz wide")
-	// Each channel has a weight of 16 bits, and the samples begin on a multiple of 16 bytes.
-	weights, series := make([]byte, (2*perPacket+15)/16*16), perStep*2*width/8
-	for i := range 2 * perPacket {
+	perWeight := min(perStep, math.MaxUint8)
+	for perStep%perWeight != 0 {
+		perWeight--
+	}
+	// A weight has 16 bits, and the samples begin on a multiple of 16 bytes.
+	weightBytes := 2 * perPacket * perStep / perWeight
+	d.Require(weightBytes <= maxPayload, "a packet would have %d bytes of weights: ask for fewer samples", weightBytes)
+	weightBytes = min(weightBytes, maxPayload)
+	weights, series := make([]byte, (weightBytes+15)/16*16), perStep*2*width/8
+	for i := range weightBytes {
 		weights[i] = 0xff
 	}
 	size, attoseconds := psrHeaderSize+uint64(len(weights))+perPacket*2*series, interval.Uint64()
-	header := PSRHeader{ChannelSpacing: uint32(spacing), Channels: uint16(perPacket), Samples: uint16(perStep), Bits: uint8(width)}
+	header := PSRHeader{ChannelSpacing: uint32(spacing), Channels: uint16(perPacket), Samples: uint16(perStep), Bits: uint8(width),
+		SamplesPerWeight: uint8(perWeight), Scan: d.Number("scan", 0, math.MaxInt64)}
 	return generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * size, Largest: size,
 		Coding: generate.Coding{Bits: width, Complex: true, Lanes: 1}, SampleRate: rate, Samples: perStep, Rule: fmt.Sprintf("psr:now,step=%d", attoseconds),
 		Append: func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {

@@ -42,7 +42,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if p.rule.attoseconds && p.notATime {
 		return nil, errors.New("bytes 8 to 15 are not attoseconds, so this is another revision; pass psr, which advances only the sequence number")
 	}
-	threads, err := p.Threads()
+	threads, err := p.Threads(meter)
 	if err != nil {
 		return nil, err
 	}
@@ -67,14 +67,18 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		t.Edits = append(t.Edits, e)
 		t.Step += fmt.Sprintf(" and %d.%018d s to the time", e.Step, e.Fraction)
 	}
-	plan := p.Finish(threads, meter)
+	plan, err := p.Finish(threads, meter)
+	if err != nil {
+		return nil, err
+	}
 	switch {
 	case p.rule.now && (len(longest) > 1 || !p.Shared.Together):
 		return nil, stream.ErrClocksDiffer
 	case p.rule.attoseconds && len(longest) == 1:
 		lead := longest[threads[0].Window.Clock]
 		interval, _ := p.interval(lead) // it has passed above
-		if plan.Clock.Tick = new(big.Rat).Quo(interval, big.NewRat(attosecondsPerSecond, 1)); p.rule.now {
+		plan.Clock.Tick = new(big.Rat).Quo(interval, big.NewRat(attosecondsPerSecond, 1))
+		if p.rule.now {
 			p.stampPresent(plan.Clock, threads, lead, interval)
 		}
 	}

@@ -44,7 +44,8 @@ func planVDIF(d *generate.Description) generate.Plan {
 	stations, threads, channels := d.Number("antennas", 1, 1<<14), d.Number("data-threads", 1, 1024), d.Number("channels", 1, 1<<16)
 	width, size, layout := d.Bits("2", "1", "4", "8", "16"), d.Number("data-size", 8, 1<<20), d.Choice("layout", "real", "complex", "legacy", "vtp")
 	d.Require(channels&(channels-1) == 0, "--channels must be a power of two")
-	coding := generate.Coding{Bits: width, OffsetBinary: true, Complex: layout == "complex", Lanes: channels}
+	// VLBI decoders take code 8 of 4 bits for zero.
+	coding := generate.Coding{Bits: width, OffsetBinary: true, MidRise: width != 4, Complex: layout == "complex", Lanes: channels}
 	perFrame, rate := samplesInFrame(d, size, coding), d.SampleRate()
 	step, fps := generate.SecondsOf(perFrame, rate), uint64(1)
 	if frames := new(big.Rat).Inv(step); frames.IsInt() && frames.Cmp(big.NewRat(1<<vdifFrameBits, 1)) <= 0 {
@@ -52,7 +53,7 @@ func planVDIF(d *generate.Description) generate.Plan {
 	} else {
 		d.Require(false, "that makes %s frames a second, and VDIF needs a whole number up to 2^24: change --data-size or --sample-rate", frames.FloatString(3))
 	}
-	epoch, _ := halfYear(generate.Start)
+	epoch, _ := halfYear(usualBaseYear, generate.Start)
 	header := VDIFHeader{Epoch: epoch, Channels: uint32(channels), Bits: uint32(width), DataSize: uint32(size), Legacy: layout == "legacy", Complex: coding.Complex}
 	sources, groups, largest := stations*threads, d.Groups, uint64(len(header.Append(nil)))+size+uint64(flag(layout == "vtp", 3))
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)

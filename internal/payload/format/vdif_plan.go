@@ -36,7 +36,7 @@ func (p *vdifPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 }
 
 func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	threads, err := p.Threads()
+	threads, err := p.Threads(meter)
 	if err != nil {
 		return nil, err
 	}
@@ -71,9 +71,12 @@ func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			}
 		}
 	}
-	plan := p.Finish(threads, meter)
+	plan, err := p.Finish(threads, meter)
+	if err != nil {
+		return nil, err
+	}
 	if p.now {
-		err = vdifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock)
+		err = vdifLayout.stampPresent(&p.FramePlanner, threads, plan.Clock, usualBaseYear)
 	}
 	return plan, err
 }

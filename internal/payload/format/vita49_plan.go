@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -27,6 +28,7 @@ type vitaPlanner struct {
 	*vitaTracks
 	earliest, latest int64 // captured times of data packets, in Unix ns
 	seenData         bool
+	contexts         map[stream.Key][]vitaHeader // of streams that are not data
 }
 
 // A vitaStream is a track, with what a pass makes of it. Its times are in its own ticks.
@@ -35,19 +37,30 @@ type vitaStream struct {
 	perSecond   float64 // 1 where the rate is not known
 	span, step  float64 // from its first packet to its last, and the mean from one to the next
 	pass        float64
-	packets     int64   // in a pass
-	drifts      bool    // its timestamps are whole seconds, and a pass is not
-	trimmedFrom float64 // 0 if nothing is trimmed
+	packets     int64          // in a pass
+	drifts      bool           // its timestamps are whole seconds, and a pass is not
+	trimmedFrom float64        // 0 if nothing is trimmed
+	context     *contextWindow // nil for data
 }
 
 func (v vita49) NewPlanner() stream.RulePlanner {
-	return dealtPlanner{&vitaPlanner{vitaTracks: v.newTracks(nil)}, &vitaPlanner{vitaTracks: v.newTracks(firstFlows{})}}
+	planner := func(flows firstFlows) *vitaPlanner {
+		return &vitaPlanner{vitaTracks: v.newTracks(flows), contexts: map[stream.Key][]vitaHeader{}}
+	}
+	return dealtPlanner{planner(nil), planner(firstFlows{})}
 }
 
 func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
-	if h, ok := readVITA(d.Payload); ok && h.isData() {
-		if p.latest = d.Time.UnixNano(); !p.seenData {
+	h, ok := readVITA(d.Payload)
+	if ok && h.isData() {
+		p.latest = d.Time.UnixNano()
+		if !p.seenData {
 			p.earliest, p.seenData = p.latest, true
+		}
+	} else if ok {
+		key := p.flows.keyOf(d, h.identity(d.Payload))
+		if ends := p.contexts[key]; ends != nil || len(p.contexts) < stream.MaxSubstreams {
+			p.contexts[key] = noteContext(ends, &h)
 		}
 	}
 	return p.vitaTracks.Observe(d)
@@ -89,18 +102,31 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 			clock.Ticks, clock.Tick = uint64(lead.pass), big.NewRat(1, int64(perSecond))
 		}
 	}
+	p.keepContexts(streams)
 	var steps stream.StepList
 	for _, f := range p.Substreams {
 		steps.Add(stream.FlowName(f.Key.Flow)+vitaLabel(f.Key.ID), streams[f.Key].describe())
 	}
-	return &stream.RulePlan{Steps: steps.Lines(), Clock: clock, Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
-		if h, ok := readVITA(d.Payload); ok {
-			if s := streams[p.flows.keyOf(d, h.identity(d.Payload))]; s != nil {
-				return s.place(edits, p.rule, &h)
-			}
+	var latestData time.Time
+	place := func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+		h, ok := readVITA(d.Payload)
+		if !ok {
+			return stream.Body, edits
 		}
-		return stream.Body, edits
-	}}, nil
+		s := streams[p.flows.keyOf(d, h.identity(d.Payload))]
+		switch {
+		case s == nil:
+			return stream.Body, edits
+		case !s.keeps(p.rule, &h, d):
+			return stream.Trimmed, edits
+		case h.isData():
+			latestData = d.Time
+		case s.context != nil && s.context.late && !latestData.IsZero() && latestData.Before(d.Time):
+			d.Time = latestData
+		}
+		return stream.Body, s.appendEdits(edits, &h)
+	}
+	return &stream.RulePlan{Steps: steps.Lines(), Clock: clock, Place: place}, nil
 }
 
 // measure gives the captured ns of a pass that has that many seconds by its timestamps.
@@ -141,7 +167,8 @@ func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
 		candidates = group
 	}
 	for _, s := range candidates {
-		if even = even && s.isEven(); lead == nil || s.covered() > lead.covered() {
+		even = even && s.isEven()
+		if lead == nil || s.covered() > lead.covered() {
 			lead = s
 		}
 	}
@@ -178,25 +205,39 @@ func (s *vitaStream) describe() string {
 		return step
 	}
 	unit := [...]string{noFraction: "s", samplesInSecond: "samples", picoseconds: "ps", freeRunning: "samples"}[s.first.fractionKind]
-	if step += fmt.Sprintf(" and %.0f %s to the timestamp", s.pass, unit); s.drifts {
+	step += fmt.Sprintf(" and %.0f %s to the timestamp", s.pass, unit)
+	if s.context != nil && s.context.moved != nil {
+		step += "; no packet lies within the data's time, so the nearest is moved into it"
+	}
+	if s.drifts {
 		step += ", which has only whole seconds and so drifts from the data: loop a whole number of seconds to avoid that"
 	}
 	return step
 }
 
-func (s *vitaStream) place(edits []stream.Edit, rule vita49, h *vitaHeader) (stream.Role, []stream.Edit) {
-	if ticks, _ := rule.between(&s.first, h); s.trimmedFrom > 0 && ticks > s.trimmedFrom {
-		return stream.Trimmed, edits
+func (s *vitaStream) keeps(rule vita49, h *vitaHeader, d *pcap.Datagram) bool {
+	if s.context != nil {
+		return s.context.keeps(rule, h, d)
 	}
+	ticks, _ := rule.between(&s.first, h)
+	return s.trimmedFrom == 0 || ticks <= s.trimmedFrom
+}
+
+func (s *vitaStream) appendEdits(edits []stream.Edit, h *vitaHeader) []stream.Edit {
 	edits = append(edits, stream.Edit{Encoding: vitaCount, Offset: 1, Width: 1, Step: s.countStep()})
-	switch pass, perSecond := uint64(s.pass), uint64(s.perSecond); {
-	case pass == 0:
-	case h.fractionKind == noFraction:
-		edits = append(edits, stream.Field{Offset: h.timeAt, Width: 4}.Edit(pass))
-	case h.carries():
-		edits = append(edits, stream.Edit{Encoding: vitaTime, Offset: int32(h.timeAt), Width: 12, Step: pass / perSecond, Fraction: pass % perSecond, Modulus: perSecond, Period: 1})
-	default:
-		edits = append(edits, stream.Field{Offset: h.size - 8, Width: 8}.Edit(pass))
+	if s.pass == 0 {
+		return edits
 	}
-	return stream.Body, edits
+	return append(edits, s.timeEdit(h, uint64(s.pass)))
+}
+
+func (s *vitaStream) timeEdit(h *vitaHeader, ticks uint64) stream.Edit {
+	switch perSecond := uint64(s.perSecond); {
+	case h.fractionKind == noFraction:
+		return stream.Field{Offset: h.timeAt, Width: 4}.Edit(ticks)
+	case h.carries():
+		return stream.Edit{Encoding: vitaTime, Offset: int32(h.timeAt), Width: 12,
+			Step: ticks / perSecond, Fraction: ticks % perSecond, Modulus: perSecond, Period: 1}
+	}
+	return stream.Field{Offset: h.size - 8, Width: 8}.Edit(ticks)
 }

@@ -32,6 +32,7 @@ var Parameters = []Parameter{
 	{"bits", "`N` bits per sample, or per part of a complex one"},
 	{"data-size", "at most `N` bytes of samples per packet"},
 	{"layout", "header `LAYOUT`: newer or older for station; real, complex, legacy or vtp for vdif"},
+	{"scan", "scan `ID`"},
 	{"descriptors", "start with SPEAD descriptors"},
 }
 

@@ -16,6 +16,7 @@ import (
 type Coding struct {
 	Bits         uint64 // of a real sample, or of each part of a complex one: 1, 2, 4, 8, 10, 12 or 16
 	OffsetBinary bool   // and not two's complement
+	MidRise      bool   // zero lies between two codes
 	// BigEndian packs from the top of each byte down. It is needed for 10 and 12 bits.
 	BigEndian bool
 	Complex   bool
@@ -94,14 +95,14 @@ func (c *Coding) deviation() float64 {
 // code quantises a value that is in quantiser steps.
 func (c *Coding) code(value float64) uint64 {
 	half := float64(uint64(1) << (c.Bits - 1))
-	rounded := min(max(math.Round(value), 1-half), half-1)
-	switch {
-	case !c.OffsetBinary:
-		return uint64(int64(rounded)) & (1<<c.Bits - 1)
-	case c.Bits == 4: // VLBI decoders take code 8 for zero. At other widths, zero lies between two codes.
-		return uint64(rounded + half)
+	level := min(max(math.Round(value), 1-half), half-1)
+	if c.MidRise {
+		level = min(max(math.Floor(value), -half), half-1)
 	}
-	return uint64(min(max(math.Floor(value), -half), half-1) + half)
+	if c.OffsetBinary {
+		level += half
+	}
+	return uint64(int64(level)) & (1<<c.Bits - 1)
 }
 
 // Append adds so many bytes of samples. A tone begins at the sample of time numbered first.

@@ -10,7 +10,8 @@ import (
 )
 
 var codings = []Coding{
-	{Bits: 1, OffsetBinary: true}, {Bits: 2, OffsetBinary: true}, {Bits: 4, OffsetBinary: true}, {Bits: 16, OffsetBinary: true},
+	{Bits: 1, OffsetBinary: true, MidRise: true}, {Bits: 2, OffsetBinary: true, MidRise: true}, {Bits: 4, OffsetBinary: true},
+	{Bits: 16, OffsetBinary: true, MidRise: true}, {Bits: 1, MidRise: true}, {Bits: 2, MidRise: true},
 	{Bits: 4, BigEndian: true}, {Bits: 8}, {Bits: 10, BigEndian: true}, {Bits: 12, BigEndian: true}, {Bits: 16}, {Bits: 16, BigEndian: true},
 }
 
@@ -26,13 +27,14 @@ func decode(c Coding, data []byte) (values []float64) {
 				code |= int(data[bit/8]>>(bit%8)&1) << i
 			}
 		}
-		if c.OffsetBinary && width == 4 {
-			values = append(values, float64(code-8))
-		} else if c.OffsetBinary {
-			values = append(values, float64(code-1<<(width-1))+0.5)
-		} else {
-			values = append(values, float64(code-code>>(width-1)<<width))
+		value := float64(code - code>>(width-1)<<width)
+		if c.OffsetBinary {
+			value = float64(code - 1<<(width-1))
 		}
+		if c.MidRise {
+			value += 0.5
+		}
+		values = append(values, value)
 	}
 	return values
 }
@@ -63,7 +65,7 @@ func TestNoiseIsWhiteAndGaussian(t *testing.T) {
 			n, edge := float64(len(values)), math.Floor(deviation)
 			if c.Bits == 1 {
 				edge = 0
-			} else if !c.OffsetBinary || c.Bits == 4 {
+			} else if !c.MidRise {
 				edge += 0.5
 			}
 			var sum, power, beyond float64

@@ -75,7 +75,8 @@ func alignTogether(set []*Extent) bool {
 	longest := slices.MaxFunc(set, func(a, b *Extent) int { return cmp.Compare(a.length(), b.length()) }).length()
 	unit := uint64(1)
 	for _, e := range set {
-		if e.Brief = e.length() < longest/4; !e.Brief {
+		e.Brief = e.length() < longest/4
+		if !e.Brief {
 			unit = lcm(unit, e.Stride)
 		}
 	}

@@ -40,7 +40,8 @@ type Clock struct {
 }
 
 // ErrClocksDiffer says that a stream cannot be stamped with the present.
-var ErrClocksDiffer = errors.New("the sources do not cover the same times, so they cannot all get live timestamps; pick those that run together with --match")
+var ErrClocksDiffer = errors.New("the sources do not cover the same times, so they cannot all get live timestamps; " +
+	"pick those that run together with --match")
 
 // Fraction returns a/b.
 func Fraction(a, b uint64) *big.Rat {
@@ -67,18 +68,21 @@ func (c *Clock) Present(start time.Time, pass, least uint64) (units uint64, inst
 		epoch = c.Epoch(start)
 	}
 	since := new(big.Rat).Add(big.NewRat(start.Unix(), 1), big.NewRat(int64(start.Nanosecond()), 1e9))
-	if since.Sub(since, epoch).Sign() < 0 {
+	since.Sub(since, epoch)
+	if since.Sign() < 0 {
 		return 0, nil, fmt.Errorf("the stream's times count from %s, which is still to come", formatInstant(epoch))
 	}
 	ticks := new(big.Rat).Quo(since, c.Tick)
 	if most := new(big.Rat).SetInt(new(big.Int).Lsh(big.NewInt(1), uint(c.Bits))); c.Bits != 0 && ticks.Cmp(most) >= 0 {
 		lasts, _ := most.Mul(most, c.Tick).Float64()
-		return 0, nil, fmt.Errorf("the sync time, %s, is too long ago: a timestamp of %d bits lasts %.1f hours", formatInstant(epoch), c.Bits, lasts/3600)
+		return 0, nil, fmt.Errorf("the sync time, %s, is too long ago: a timestamp of %d bits lasts %.1f hours",
+			formatInstant(epoch), c.Bits, lasts/3600)
 	}
 	begins := new(big.Rat).Mul(Fraction(c.Ticks, 1), Fraction(pass, 1))
 	begins.Add(begins, Fraction(c.First, 1))
 	needed := Ceiling(ticks.Quo(ticks.Sub(ticks, begins), Fraction(c.Unit, 1)))
-	if units = least; needed.Sign() > 0 {
+	units = least
+	if needed.Sign() > 0 {
 		units = max(units, needed.Uint64())
 	}
 	begins.Add(begins, new(big.Rat).Mul(Fraction(units, 1), Fraction(c.Unit, 1)))
@@ -123,7 +127,8 @@ func Share(extents []*Extent) SharedTime {
 	)
 	for _, e := range extents {
 		if w := (window{e.start, e.Span}); !e.Brief {
-			if members[w] = append(members[w], e); len(members[w]) > len(best) {
+			members[w] = append(members[w], e)
+			if len(members[w]) > len(best) {
 				best = members[w]
 			}
 		}

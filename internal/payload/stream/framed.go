@@ -10,13 +10,13 @@ import (
 
 // FramePlanner serves the formats whose threads tick together.
 type FramePlanner struct {
-	Format NumberedFormat
+	Format Format
 	Table  *Table
 	// Shared is set by Threads.
 	Shared SharedTime
 }
 
-func NewFramePlanner(f NumberedFormat) FramePlanner {
+func NewFramePlanner(f Format) FramePlanner {
 	return FramePlanner{Format: f, Table: NewTable(f.Numbering())}
 }
 
@@ -53,7 +53,7 @@ func (t *Thread) TimeEdit(encoding *Encoding, ticks uint64) Edit {
 func (t *Thread) CountAt(tick int64) uint64 { return LowBits(t.reference+uint64(tick), t.Bits) }
 
 // Threads aligns the sources.
-func (p *FramePlanner) Threads() ([]*Thread, error) {
+func (p *FramePlanner) Threads(meter *Meter) ([]*Thread, error) {
 	if p.Table.Overflow > 0 {
 		return nil, ErrTooManySources
 	}
@@ -64,12 +64,10 @@ func (p *FramePlanner) Threads() ([]*Thread, error) {
 			break
 		}
 		ticksPerSecond = lcm(ticksPerSecond, s.Rate.Frames)
-		switch {
-		case s.Rate.guessed:
-			return nil, fmt.Errorf("%s: the frame rate is not known, as frame numbers never return to 0 in the capture; pass %s", p.Table.Name(&s), option)
-		case s.topFrame() >= s.Rate.Frames:
-			return nil, fmt.Errorf("%s: frame number %d is too high for a rate of %d frames; pass the true rate as %s", p.Table.Name(&s), s.topFrame(), s.Rate.Frames, option)
-		case ticksPerSecond > 1<<30:
+		if doubt := rateDoubt(&s, meter); doubt != "" {
+			return nil, fmt.Errorf("%s: %s; pass %s", p.Table.Name(&s), doubt, option)
+		}
+		if ticksPerSecond > 1<<30 {
 			return nil, fmt.Errorf("the sources' frame rates have nothing in common; pass the true rate as %s", option)
 		}
 	}
@@ -95,9 +93,24 @@ func (p *FramePlanner) Threads() ([]*Thread, error) {
 	return threads, nil
 }
 
+// rateDoubt says why a source's frame rate cannot be relied on, or returns "".
+func rateDoubt(s *Series, meter *Meter) string {
+	if s.Rate.guessed {
+		return "the frame rate is not known, as frame numbers never return to 0 in the capture"
+	}
+	if s.topFrame() >= s.Rate.Frames {
+		return fmt.Sprintf("frame number %d is too high for a rate of %d frames", s.topFrame(), s.Rate.Frames)
+	}
+	if frames := meter.framesAbove(s.Substreams[0].Key, s.Rate); frames != 0 {
+		return fmt.Sprintf("frame numbers end at %d, but the captured times show about %.0f frames, so the last ones may have been lost",
+			s.Rate.Frames-1, frames)
+	}
+	return ""
+}
+
 // Finish makes the plan, once each thread has its edits and its step in words. Its clock
 // has a Tick if the format has frame numbers.
-func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) *RulePlan {
+func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error) {
 	var (
 		plan    RulePlan
 		steps   StepList
@@ -111,10 +124,11 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) *RulePlan {
 		if t.Window.Brief {
 			t.Step += BriefNote
 		}
+		plan.HasGaps = plan.HasGaps || t.Window.Brief || t.Ragged > 0
 		steps.Add(p.Table.Name(&t.Series), t.Step)
 		trimmed += Excess(p.Table.StepsBetween(&t.Series, t.Low, t.High)+1, t.Frames())
 	}
-	plan.Steps = steps.Lines()
+	plan.Steps, plan.Trimmed = steps.Lines(), trimmed
 	if trimmed > 0 {
 		plan.Steps = append(plan.Steps, "trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
 	}
@@ -132,12 +146,16 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) *RulePlan {
 	}
 	shared := p.Shared
 	plan.Clock = &Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit}
-	plan.Clock.Measured = meter.Time(func(key Key, _ bool) uint64 {
+	measured, err := meter.PassTime(func(key Key, _ bool) uint64 {
 		if t := byFlow[key]; t != nil && t.Window.Span == shared.Ticks {
 			return t.Frames()
 		}
 		return 0
 	})
+	if err != nil {
+		return nil, err
+	}
+	plan.Clock.Measured = measured
 	plan.Clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
 		h, ok := format.Read(d.Payload)
 		if t := byFlow[keyOf(d, &h)]; ok && t != nil {
@@ -148,7 +166,7 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) *RulePlan {
 	if p.Table.FrameBits != 0 {
 		plan.Clock.Tick = big.NewRat(1, threads[0].ticksPerSecond)
 	}
-	return &plan
+	return &plan, nil
 }
 
 // FirstPeriod says in which period the shared time begins, by the captured seconds at its

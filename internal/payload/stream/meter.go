@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/udpreplay/udpreplay/pcap"
@@ -33,9 +34,10 @@ type track struct {
 	line                line
 	// firstPackets had the first count, and lastPackets the highest.
 	firstPackets, lastPackets int
-	// Ordinals rise within a burst too, so bursts has only the points after the longest pauses.
-	bursts       line
-	longestPause float64
+	// Ordinals rise within a burst too. These are the first and last points after the longest pauses.
+	firstBurst, lastBurst point
+	longestPause          float64
+	period                periodFit // if the count has frames whose rate is not stated
 }
 
 // A point is a packet that brought a new highest count.
@@ -57,12 +59,19 @@ func (l *line) add(p point) {
 	l.timeSquares += later * (p.nanoseconds - l.meanTime)
 }
 
+// slope is in ns for each count.
+func (l *line) slope() float64 { return l.products / l.squares }
+
+// scatter is how many ns the points typically lie off the line.
+func (l *line) scatter() float64 {
+	return math.Sqrt(max(l.timeSquares-l.slope()*l.products, 0) / max(l.points-2, 1))
+}
+
+// fewestPoints is how many a line needs before its scatter means anything.
+const fewestPoints = 8
+
 func newMeter(format Format) *Meter {
-	m := &Meter{format: format, byKey: map[Key]*track{}, topFrames: map[Identity]uint64{}}
-	if numbered, ok := format.(NumberedFormat); ok {
-		m.frameBits = numbered.Numbering().FrameBits
-	}
-	return m
+	return &Meter{format: format, frameBits: format.Numbering().FrameBits, byKey: map[Key]*track{}, topFrames: map[Identity]uint64{}}
 }
 
 func (m *Meter) observe(d *pcap.Datagram) {
@@ -85,7 +94,8 @@ func (m *Meter) observe(d *pcap.Datagram) {
 	}
 	if t == nil {
 		if len(m.tracks) < MaxSubstreams {
-			t = &track{key: key, ordinal: h.Ordinal, origin: now, bits: h.Bits, lowest: h.Count, highest: h.Count, first: point{bytes: bytes}, lastPackets: 1}
+			t = &track{key: key, ordinal: h.Ordinal, origin: now, bits: h.Bits, lowest: h.Count, highest: h.Count,
+				first: point{bytes: bytes}, lastPackets: 1}
 			m.byKey[key], m.tracks = t, append(m.tracks, t)
 		}
 		return
@@ -99,15 +109,28 @@ func (m *Meter) observe(d *pcap.Datagram) {
 	pause := float64(now-t.origin) - t.last.nanoseconds
 	t.highest, t.stride = h.Count, GCD(uint64(rise), t.stride)
 	t.last = point{t.last.counts + float64(rise), float64(now - t.origin), bytes}
-	if t.rises++; t.rises == 1 {
+	t.rises++
+	if t.rises == 1 {
 		t.second, t.firstPackets = t.last, t.lastPackets
 	}
 	t.line.add(t.last)
-	if t.lastPackets = 1; pause > 2*t.longestPause {
-		t.bursts = line{}
+	t.lastPackets = 1
+	if m.frameBits != 0 && h.Rate.Frames == 0 {
+		t.period.add(h.Count>>m.frameBits, LowBits(h.Count, m.frameBits), t.last.nanoseconds)
 	}
-	if t.longestPause = max(t.longestPause, pause); t.ordinal && 2*pause >= t.longestPause {
-		t.bursts.add(t.last)
+	if t.ordinal {
+		t.notePause(pause)
+	}
+}
+
+// notePause is given the ns before the last point.
+func (t *track) notePause(pause float64) {
+	if pause > 2*t.longestPause {
+		t.firstBurst = t.last
+	}
+	t.longestPause = max(t.longestPause, pause)
+	if 2*pause >= t.longestPause {
+		t.lastBurst = t.last
 	}
 }
 
@@ -129,40 +152,74 @@ func (t *track) needsFirst() bool { return t.rises == 1 && t.firstPackets >= t.l
 
 func (t *track) fit() line {
 	l := t.line
-	if meanPause := t.last.nanoseconds / float64(t.rises); t.bursts.points > 1 && t.longestPause > 4*meanPause {
-		l = t.bursts
+	meanPause := t.last.nanoseconds / float64(t.rises)
+	if t.lastBurst != t.firstBurst && t.longestPause > 4*meanPause {
+		l = line{}
+		l.add(t.firstBurst)
+		l.add(t.lastBurst)
 	} else if t.needsFirst() {
 		l.add(t.first)
 	}
 	return l
 }
 
+// A measure is a track's line, with its counts in units of some amount.
+type measure struct {
+	line
+	track  *track
+	amount float64
+}
+
+// measures also gives the one that has most points.
+func (m *Meter) measures(amount func(key Key, ordinal bool) uint64) (all []measure, best measure) {
+	for _, t := range m.tracks {
+		l, n := t.fit(), float64(amount(t.key, t.ordinal))
+		if n == 0 || l.products <= 0 {
+			continue
+		}
+		l.squares, l.products = l.squares/(n*n), l.products/n
+		all = append(all, measure{l, t, n})
+		if l.points > best.points {
+			best = all[len(all)-1]
+		}
+	}
+	return all, best
+}
+
 // Time measures how many ns an amount of counts takes, or returns 0 if the capture does
 // not show that. The amount may differ from one substream to the next, and 0 leaves one
 // out. Those that agree roughly with the best known one are fitted together.
 func (m *Meter) Time(amount func(key Key, ordinal bool) uint64) float64 {
-	var (
-		lines []line
-		best  line
-	)
-	for _, t := range m.tracks {
-		if l, n := t.fit(), float64(amount(t.key, t.ordinal)); n > 0 && l.products > 0 {
-			l.squares, l.products = l.squares/(n*n), l.products/n
-			if lines = append(lines, l); l.points > best.points {
-				best = l
-			}
+	all, best := m.measures(amount)
+	var together line
+	for _, l := range all {
+		if math.Abs(l.slope()/best.slope()-1) < 0.2 {
+			together.squares += l.squares
+			together.products += l.products
 		}
 	}
-	var squares, products float64
-	for _, l := range lines {
-		if math.Abs(l.products/l.squares/(best.products/best.squares)-1) < 0.2 {
-			squares, products = squares+l.squares, products+l.products
-		}
-	}
-	if squares == 0 {
+	if together.squares == 0 {
 		return 0
 	}
-	return products / squares
+	return together.slope()
+}
+
+// PassTime is Time for what a pass adds to sources that are taken to tick together. It fails
+// if two of them drift apart by more than stalls and jitter could explain.
+func (m *Meter) PassTime(amount func(key Key, ordinal bool) uint64) (float64, error) {
+	all, best := m.measures(amount)
+	for _, l := range all {
+		covered := min(l.track.last.counts/l.amount, best.track.last.counts/best.amount) // in passes
+		drift := math.Abs(l.slope()-best.slope()) * covered
+		twoSteps := 2 * best.slope() * float64(best.track.stride) / best.amount
+		ratio := l.slope() / best.slope()
+		if l.points >= fewestPoints && math.Abs(ratio-1) > 0.01 && drift > twoSteps+20*(l.scatter()+best.scatter()) {
+			return 0, fmt.Errorf("%s counts %.3g times as fast as %s, so they cannot share a pass; "+
+				"give each a rule of its own with src= or dst=, or pick one with --match",
+				FlowName(best.track.key.Flow), ratio, FlowName(l.track.key.Flow))
+		}
+	}
+	return m.Time(amount), nil
 }
 
 // TimeOfCount measures the ns of one count in one substream, or returns 0. It also gives
@@ -173,8 +230,20 @@ func (m *Meter) TimeOfCount(key Key) (nanoseconds, spread float64) {
 		return 0, 0
 	}
 	l := t.fit()
-	nanoseconds = l.products / l.squares
-	return nanoseconds, math.Sqrt(max(l.timeSquares-nanoseconds*l.products, 0)/max(l.points-2, 1)/l.squares) / nanoseconds
+	return l.slope(), l.scatter() / math.Sqrt(l.squares) / l.slope()
+}
+
+// framesAbove gives the frames in a period, if a substream's times show more than a rate has. It is else 0.
+func (m *Meter) framesAbove(key Key, rate FrameRate) float64 {
+	t := m.byKey[key]
+	if t == nil {
+		return 0
+	}
+	frames, doubt, known := t.period.frames(rate.Seconds)
+	if !known || frames-doubt < float64(rate.Frames)+0.5 {
+		return 0
+	}
+	return frames
 }
 
 // longest is the track of time, and not of ordinals, that has most rises. It may be nil.

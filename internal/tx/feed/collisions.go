@@ -2,6 +2,7 @@ package feed
 
 import (
 	"fmt"
+	"net/netip"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
@@ -13,13 +14,13 @@ import (
 const collisionSample = 1 << 14
 
 // A collisionFinder notices sources that only their addresses tell apart, and that leave by
-// one path. It checks the datagrams twice: as they were captured, and as they will be sent.
+// one path. It checks the datagrams twice: with each captured flow apart, and as they will be sent.
 type collisionFinder struct {
 	firstOnPath    map[uint32]frame.Flow
 	flows          int // how many have been seen
 	toCheck        int // datagrams
 	captured, sent *stream.Checker
-	asSent         pcap.Datagram
+	readdressed    pcap.Datagram
 
 	sourcesJoin, destinationsJoin bool
 }
@@ -43,11 +44,12 @@ func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {
 	if heap, ok := format.HeapOf(d.Payload); ok && heap.Common { // every destination gets a copy
 		return
 	}
-	c.captured.Observe(d)
+	c.readdressed = *d
+	c.readdressed.Dst = netip.AddrPortFrom(d.Dst.Addr(), f.number) // a checker always keeps destinations apart
+	c.captured.Observe(&c.readdressed)
 	first := c.firstOnPath[f.Path]
-	c.asSent = *d
-	c.asSent.Src, c.asSent.Dst = first.Src, first.Dst
-	c.sent.Observe(&c.asSent)
+	c.readdressed.Src, c.readdressed.Dst = first.Src, first.Dst
+	c.sent.Observe(&c.readdressed)
 }
 
 func (c *collisionFinder) addFlow(captured frame.Flow, path uint32) {

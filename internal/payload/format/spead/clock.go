@@ -16,7 +16,7 @@ import (
 type timing struct {
 	rate     *big.Rat // timestamps a second
 	sync     *big.Rat // the instant of timestamp 0, in Unix seconds
-	now      bool     // like sync, for packets that carry their sync time
+	now      bool     // like sync, for packets that carry their sync time or have a fixed one
 	start    uint64   // the first timestamp
 	hasStart bool
 }
@@ -26,7 +26,8 @@ func (t *timing) stamps() bool { return t.live() || t.hasStart }
 
 func (t *timing) parseSync(text string) error {
 	var ok bool
-	if t.sync, ok = units.ParseExact(text); !ok || t.sync.Cmp(big.NewRat(1<<40, 1)) > 0 {
+	t.sync, ok = units.ParseExact(text)
+	if !ok || t.sync.Cmp(big.NewRat(1<<40, 1)) > 0 {
 		return errors.New("want the time of timestamp 0 in Unix seconds, such as 1790000000 or 1790000000.25")
 	}
 	return nil
@@ -61,7 +62,7 @@ func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 	var p packet
 	switch {
 	case !s.read(payload, &p):
-		return stations{}.Read(payload)
+		return readStationTime(payload)
 	case p.timeAt != 0 && s.item != counterItem:
 		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == stream.Body && p.data.From == 0
 	}
@@ -93,12 +94,16 @@ func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (
 	if round := lead.Stride * uint64(len(sources[0].Substreams)); round%clock.Unit == 0 && clock.Ticks%round == 0 {
 		clock.Unit = round
 	}
-	clock.Measured = meter.Time(func(key stream.Key, _ bool) uint64 {
-		if w := windows[key]; w != nil && w.Span == shared.Ticks {
+	measured, err := meter.PassTime(func(key stream.Key, ordinal bool) uint64 {
+		if w := windows[key]; w != nil && !ordinal && w.Span == shared.Ticks {
 			return w.Span
 		}
 		return 0
 	})
+	if err != nil {
+		return nil, err
+	}
+	clock.Measured = measured
 	clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
 		var pkt packet
 		if !rule.read(d.Payload, &pkt) || pkt.timeAt == 0 {
@@ -122,8 +127,9 @@ func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (
 	if err := rule.setFirst(clock, captured%clock.Unit/clock.Step*clock.Step, shared.Together); err != nil {
 		return nil, err
 	}
-	if p.result.once = clock.First - captured; rule.live() {
-		p.result.unit, clock.Epoch = clock.Unit, func(time.Time) *big.Rat { return rule.sync }
+	p.result.stamping = &stamping{clock: clock, once: clock.First - captured, hasEnds: p.roles[stream.Opening]+p.roles[stream.Closing] > 0}
+	if rule.live() {
+		clock.Epoch = func(time.Time) *big.Rat { return rule.sync }
 	}
 	return clock, nil
 }

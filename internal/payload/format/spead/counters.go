@@ -17,7 +17,7 @@ type heapSeries struct {
 
 	firstSeen int64
 	hasSeen   bool
-	stride    uint64 // of all its counters; 0 while there is only one
+	spacing   uint64 // of all its counters; 0 while there is only one
 
 	counterRange // of the heaps that are kept
 	heaps        uint64
@@ -25,14 +25,17 @@ type heapSeries struct {
 
 type counterRange struct {
 	low, high int64
-	step      uint64 // what a pass adds
+	advance
 }
+
+// An advance is what a pass adds to heap counters. The step is a multiple of the stride.
+type advance struct{ step, stride uint64 }
 
 func (l *heapSeries) see(position int64) {
 	if !l.hasSeen {
 		l.firstSeen, l.hasSeen = position, true
 	}
-	l.stride = stream.GCD(stream.Magnitude(position-l.firstSeen), l.stride)
+	l.spacing = stream.GCD(stream.Magnitude(position-l.firstSeen), l.spacing)
 }
 
 func (l *heapSeries) keep(position int64) {
@@ -72,11 +75,11 @@ func (c *heapCounters) choose(series []*heapSeries) {
 	}
 }
 
-func (c *heapCounters) assign(series []*heapSeries, step uint64) {
+func (c *heapCounters) assign(series []*heapSeries, step advance) {
 	all := hull(series)
-	all.step = step
+	all.advance = step
 	for _, l := range series {
-		l.step = step
+		l.advance = step
 		for _, sender := range [...]netip.AddrPort{l.key.Src, netip.AddrPortFrom(l.key.Src.Addr(), 0)} {
 			if !slices.Contains(c.bySender[sender], all) {
 				c.bySender[sender] = append(c.bySender[sender], all)
@@ -110,7 +113,7 @@ func hull(series []*heapSeries) counterRange {
 
 func commonStride(series []*heapSeries) (stride uint64) {
 	for _, l := range series {
-		stride = stream.GCD(stride, l.stride)
+		stride = stream.GCD(stride, l.spacing)
 	}
 	return stride
 }
@@ -134,14 +137,14 @@ func neighbours(series []*heapSeries, stride uint64) (groups [][]*heapSeries) {
 // counterStep returns the least multiple of the stride that gives no counter
 // twice. Series that differ modulo the stride, as odd descriptors and even data
 // do, can never meet. It also says whether the counters seem unique as they are.
-func counterStep(series []*heapSeries, stride uint64) (step uint64, unique bool) {
+func counterStep(series []*heapSeries, stride uint64) (_ advance, unique bool) {
 	if stride == 0 { // each series has one heap
 		for _, l := range series {
 			stride = stream.GCD(stride, stream.Magnitude(l.low-series[0].low))
 		}
 		stride = max(stride, 1)
 	}
-	unique = true
+	step, unique := uint64(0), true
 	lowest := hull(series).low
 	for _, class := range stream.GroupBy(series, func(l *heapSeries) uint64 { return uint64(l.low-lowest) % stride }) {
 		all := hull(class)
@@ -151,5 +154,5 @@ func counterStep(series []*heapSeries, stride uint64) (step uint64, unique bool)
 		}
 		step, unique = max(step, slots*stride), unique && heaps <= slots
 	}
-	return step, unique
+	return advance{step, stride}, unique
 }

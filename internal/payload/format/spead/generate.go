@@ -18,7 +18,7 @@ var Generators = []generate.Generator{
 	{Name: "digitiser", Plan: planDigitisers, Defaults: map[string]string{
 		"antennas": "1", "polarisations": "2", "samples": "4096", "sample-rate": "1712e6", "bits": "10", "descriptors": "false"}},
 	{Name: "station", Plan: planStations, Defaults: map[string]string{
-		"antennas": "1", "beams": "1", "channels": "8", "first-channel": "64", "layout": "newer"}},
+		"antennas": "1", "beams": "1", "channels": "8", "first-channel": "64", "layout": "newer", "scan": "0"}},
 }
 
 var timestampDescriptor = descriptor{id: timestampItem, name: "timestamp", description: "Samples since the sync time", kind: 'u', bits: 48}
@@ -108,14 +108,21 @@ func planStations(d *generate.Description) generate.Plan {
 	sources, rate := stations*beams*channels, big.NewRat(1e9, stationSampleTime)
 	largest := uint64(len(StationHeader{Older: older}.Append(nil))) + size
 	plan := generate.Plan{Step: generate.SecondsOf(stationSamples, rate), Packets: sources, Sources: sources, Bytes: sources * largest, Largest: largest,
-		Coding: generate.Coding{Bits: 8, Complex: true, Lanes: 2}, SampleRate: rate, Samples: stationSamples, Rule: "spead:" + syncAtMidnight}
-	if plan.Steps = d.Length(plan.Step, 64, 1); older {
-		plan.Rule = "spead:now"
-		d.Require(plan.Steps < 1<<48/stationPacketTime, "the timestamps would not fit in 48 bits: ask for fewer steps")
+		Coding: generate.Coding{Bits: 8, Complex: true, Lanes: 2}, SampleRate: rate, Samples: stationSamples, Rule: "spead:now"}
+	plan.Steps = d.Length(plan.Step, 64, 1)
+	sync, scan := uint64(generate.Start.Unix()), d.Number("scan", 0, 1<<48-1)
+	firstCounter := (sync - stationEpoch) * 1e9 / stationPacketTime
+	if older {
+		firstCounter = 0
+		d.Require(plan.Steps < 1<<48/olderPacketTicks, "the timestamps would not fit in 48 bits: ask for fewer steps")
+		d.Require(scan == 0, "the older layout has no scan ID")
+		if plan.Steps == 1 {
+			plan.Rule += fmt.Sprintf(",step=%d", olderPacketTicks)
+		}
 	}
 	plan.Append = func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 		station, logical := source%stations, source/stations
-		buffer = StationHeader{Older: older, Counter: n, Sync: uint64(generate.Start.Unix()), Length: size, Station: uint16(station + 1),
+		buffer = StationHeader{Older: older, Counter: firstCounter + n, Sync: sync, Scan: scan, Length: size, Station: uint16(station + 1),
 			LogicalChannel: uint16(logical), Beam: uint16(logical/channels + 1), Channel: uint16(firstChannel + logical%channels)}.Append(buffer)
 		return samples.Append(buffer, size, n*stationSamples), station, logical * groups / (beams * channels)
 	}

@@ -15,8 +15,35 @@ type plan struct {
 	// hostWindows serves packets that repeat only some of their heap's items,
 	// or come from another socket than its first.
 	hostWindows map[frame.Flow]*timeWindow
-	// Stamping adds these to timestamps: at first, and for each unit.
-	once, unit uint64
+	stamping    *stamping // nil unless the rule sets the first timestamp
+}
+
+// stamping moves heap counters along with timestamps, so that a later run uses new ones.
+type stamping struct {
+	clock   *stream.Clock
+	once    uint64 // is added to timestamps at first
+	hasEnds bool   // start or stop heaps need counters between two runs
+}
+
+func (s *stamping) appendCounterEdits(edits []stream.Edit, p *packet, r counterRange) []stream.Edit {
+	if s == nil || r.stride == 0 {
+		return edits
+	}
+	units := max(s.clock.Ticks/s.clock.Unit, 1) // in a pass
+	strides := (r.step/r.stride + units - 1) / units
+	if s.hasEnds {
+		strides += 2
+	}
+	perUnit := strides * r.stride
+	return s.appendEdits(edits, p.counterAt, p.bits, s.clock.First/s.clock.Unit*perUnit, perUnit)
+}
+
+func (s *stamping) appendEdits(edits []stream.Edit, offset int32, bits uint8, once, perUnit uint64) []stream.Edit {
+	edits = appendEdit(edits, offset, bits, once, stream.Once)
+	if s.clock.Live() {
+		edits = appendEdit(edits, offset, bits, perUnit, stream.EachUnit)
+	}
+	return edits
 }
 
 type exceptionKey struct {
@@ -56,12 +83,14 @@ func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (strea
 			role = e.role
 		}
 	}
+	position := p.counters.position(pkt.counter, pkt.bits)
+	r := p.counters.nearest(d.Src, position)
+	edits = p.stamping.appendCounterEdits(edits, &pkt, r)
 	if role == stream.Opening {
 		return role, edits
 	}
-	position := p.counters.position(pkt.counter, pkt.bits)
 	// A stop heap that is numbered below the others is unique as it is.
-	if r := p.counters.nearest(d.Src, position); role != stream.Closing || position >= r.low {
+	if role != stream.Closing || position >= r.low {
 		edits = appendEdit(edits, pkt.counterAt, pkt.bits, r.step, stream.EachPass)
 	}
 	if pkt.timeAt == 0 {
@@ -73,8 +102,9 @@ func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (strea
 	}
 	if w != nil {
 		edits = appendEdit(edits, pkt.timeAt, pkt.bits, w.Span, stream.EachPass)
-		edits = appendEdit(edits, pkt.timeAt, pkt.bits, p.once, stream.Once)
-		edits = appendEdit(edits, pkt.timeAt, pkt.bits, p.unit, stream.EachUnit)
+		if s := p.stamping; s != nil {
+			edits = s.appendEdits(edits, pkt.timeAt, pkt.bits, s.once, s.clock.Unit)
+		}
 		if role == stream.Body && !w.Keeps(w.tick(pkt.timestamp)) {
 			role = stream.Trimmed
 		}

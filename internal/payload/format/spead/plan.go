@@ -3,6 +3,7 @@ package spead
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -21,22 +22,24 @@ type planner struct {
 	times      *stream.Table
 	series     []*heapSeries // by sender
 	stations   stationPlanner
+	tiles      tilePlanner
 	begun      bool
 	timeInData bool
 
 	edges    []heapRecord // the first heaps, then a ring of the last
 	recorded uint64
 
-	result *plan
-	roles  [stream.Trimmed + 1]uint64 // heaps, but for those of the body
-	cut    uint64                     // of the trimmed heaps, those that are partial
+	result         *plan
+	roles          [stream.Trimmed + 1]uint64 // heaps, but for those of the body
+	cut            uint64                     // of the trimmed heaps, those that are partial
+	trimmedPackets uint64
 }
 
 type heapRecord struct {
 	exception
-	series             *heapSeries
-	counter, timestamp uint64
-	bare               bool
+	series                      *heapSeries
+	counter, timestamp, packets uint64
+	bare                        bool
 }
 
 func (s format) NewPlanner() stream.RulePlanner {
@@ -45,13 +48,14 @@ func (s format) NewPlanner() stream.RulePlanner {
 	}
 	p := &planner{rule: s, times: stream.NewTable(s.numbering()), result: newPlan(s)}
 	p.heaps, p.stations = newAssembler(p.retire), stationPlanner{FramePlanner: stream.NewFramePlanner(stations{s}), rule: s}
+	p.tiles = tilePlanner{rule: s, byKey: map[stream.Key]*tileSource{}}
 	return p
 }
 
 func (p *planner) Observe(index uint64, d *pcap.Datagram) bool {
 	var pkt packet
 	if !p.rule.read(d.Payload, &pkt) {
-		return p.stations.observe(d)
+		return p.observeSKALow(d)
 	}
 	if !p.begun {
 		p.begun, p.result.counters.reference = true, pkt.counter
@@ -61,12 +65,23 @@ func (p *planner) Observe(index uint64, d *pcap.Datagram) bool {
 	return true
 }
 
+func (p *planner) observeSKALow(d *pcap.Datagram) bool {
+	packet, ok := readStation(d.Payload)
+	if ok && packet.fromTile() {
+		p.tiles.observe(d, &packet)
+	} else if ok {
+		p.stations.observe(d, &packet)
+	}
+	return ok
+}
+
 func (p *planner) retire(h *heap) {
 	slot := element(&p.series, h.owner.index)
 	if *slot == nil {
 		*slot = &heapSeries{sender: h.owner, bits: h.bits}
 	}
-	record := heapRecord{exception{h.first, h.last, h.flow.key.Src.Port(), h.manyPorts, h.role}, *slot, h.key.counter, h.timestamp, h.bare}
+	record := heapRecord{exception{h.first, h.last, h.flow.key.Src.Port(), h.manyPorts, h.role}, *slot,
+		h.key.counter, h.timestamp, h.packets, h.bare}
 	if h.role == stream.Body {
 		record.series.see(p.result.counters.position(record.counter, h.bits))
 	}
@@ -103,6 +118,9 @@ func (p *planner) keep(r heapRecord) {
 // each of its packets shows that.
 func (p *planner) except(r heapRecord, remember bool) {
 	p.roles[r.role]++
+	if r.role == stream.Trimmed {
+		p.trimmedPackets += r.packets
+	}
 	if remember {
 		key := exceptionKey{withoutSourcePort(r.series.key.Flow), r.counter}
 		p.result.exceptions[key] = append(p.result.exceptions[key], r.exception)
@@ -110,11 +128,15 @@ func (p *planner) except(r heapRecord, remember bool) {
 }
 
 func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	switch hasStations := len(p.stations.Table.Substreams) > 0; {
-	case hasStations && p.begun:
-		return nil, errors.New("the capture has both SKA-Low station packets and ordinary heaps; give each a rule for its own flows, such as spead:dst=:4660")
+	hasStations, hasTiles := len(p.stations.Table.Substreams) > 0, len(p.tiles.sources) > 0
+	switch {
+	case hasStations && hasTiles || (hasStations || hasTiles) && p.begun:
+		return nil, errors.New("the capture mixes SKA-Low's station packets, its tile packets or ordinary heaps; " +
+			"give each kind a rule for its own flows, such as spead:dst=:4660")
 	case hasStations:
 		return p.stations.plan(meter)
+	case hasTiles:
+		return p.tiles.plan(meter)
 	}
 	for h := range p.heaps.remembered() {
 		p.retire(h)
@@ -152,7 +174,10 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		kept = append(kept, l)
 	}
 	p.result.counters.choose(kept)
-	plan := &stream.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place}
+	plan := &stream.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place, Trimmed: p.trimmedPackets}
+	plan.HasGaps = slices.ContainsFunc(sources, func(s stream.Series) bool {
+		return s.Ragged > 0 || p.seriesOf(s.Substreams[0]).window.Brief
+	})
 	if len(sources) == 0 {
 		plan.Clock, err = p.counterClock(kept, meter)
 	} else {

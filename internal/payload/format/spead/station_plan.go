@@ -1,6 +1,7 @@
 package spead
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/big"
@@ -10,104 +11,132 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
+// A stationPlanner loops the packets of SKA-Low's station beams.
 type stationPlanner struct {
 	stream.FramePlanner
-	rule format
-	// Of the first packet in the older layout:
-	counter, timestamp uint64
-	older, hasSync     bool
-	newer              bool
+	rule                  format
+	older, newer, hasSync bool
+	// first and other are packets of lead, in the older layout. Their counters differ if any do.
+	lead         *stream.Substream
+	first, other stationTime
 }
 
-func (p *stationPlanner) observe(d *pcap.Datagram) bool {
-	h, ok := p.Format.Read(d.Payload)
-	if !ok {
-		return false
-	}
-	p.Table.Observe(d, &h)
-	if packet, _ := readStation(d.Payload); !packet.older() {
+type stationTime struct{ counter, timestamp uint64 }
+
+func (p *stationPlanner) observe(d *pcap.Datagram, packet *stationPacket) {
+	h, _ := p.Format.Read(d.Payload)
+	f := p.Table.Observe(d, &h)
+	if !packet.older() {
 		p.newer = true
-	} else if !p.older {
-		p.older, p.hasSync, p.counter, p.timestamp = true, packet.syncAt != 0, h.Count, value48(packet.timeAt).Get(d.Payload)
+		return
 	}
-	return true
+	at := stationTime{h.Count, value48(packet.timeAt).Get(d.Payload)}
+	if !p.older {
+		p.older, p.hasSync, p.first, p.other, p.lead = true, packet.syncAt != 0, at, at, f
+	}
+	if f == p.lead && p.other.counter == p.first.counter {
+		p.other = at
+	}
+}
+
+// packetTicks is what a packet adds to the older layout's timestamp, whose unit has been 1 ns and 10 ns.
+func (p *stationPlanner) packetTicks() (uint64, error) {
+	if !p.older || p.rule.step != 0 {
+		return p.rule.step, nil
+	}
+	packets, ticks := stream.Difference(p.other.counter, p.first.counter, 32), stream.Difference(p.other.timestamp, p.first.timestamp, 48)
+	if packets == 0 { // both began at 0
+		packets, ticks = int64(p.first.counter), int64(p.first.timestamp)
+	}
+	if packets == 0 || ticks%packets != 0 || ticks/packets <= 0 {
+		return 0, fmt.Errorf("the capture does not show the timestamp's unit; pass spead:step=%d for 10 ns, or spead:step=%d for 1 ns",
+			olderPacketTicks, stationPacketTime)
+	}
+	return uint64(ticks / packets), nil
 }
 
 func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	switch {
 	case p.rule.rate != nil:
 		return nil, errors.New("SKA-Low's stations have a fixed rate: leave out rate=")
-	case p.rule.now && (p.newer || !p.hasSync):
-		return nil, errors.New("these packets carry no sync time: pass spead:sync=UNIX, the time at which their counter was 0")
+	case p.rule.now && p.older && (p.newer || !p.hasSync):
+		return nil, errors.New("not all these packets carry a sync time: pass spead:sync=UNIX, the time at which their counter was 0")
 	}
-	threads, err := p.Threads()
+	packetTicks, err := p.packetTicks()
+	if err != nil {
+		return nil, err
+	}
+	threads, err := p.Threads(meter)
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = appendStationEdits(nil, t.Frames(), t.Frames()*stationPacketTime, stream.EachPass)
-		if t.Step = fmt.Sprintf("each pass adds %d to the packet counter", t.Frames()); t.Bits == 32 {
-			t.Step += fmt.Sprintf(" and %d ns to the timestamp", t.Frames()*stationPacketTime)
+		t.Edits = []stream.Edit{{Step: t.Frames()}} // Place puts it where each packet has its items
+		t.Step = fmt.Sprintf("each pass adds %d to the packet counter", t.Frames())
+		if t.Bits == 32 {
+			t.Step += fmt.Sprintf(" and %d to the timestamp", t.Frames()*packetTicks)
 		}
 	}
-	plan := p.Finish(threads, meter)
-	clock := plan.Clock
-	clock.Tick, clock.First, clock.Bits = big.NewRat(stationPacketTime, 1e9), threads[0].CountAt(p.Shared.First), threads[0].Bits
-	if p.rule.stamps() {
-		stamps, err := p.stamp(clock)
-		if err != nil {
-			return nil, err
-		}
-		for _, t := range threads {
-			t.Edits = append(t.Edits, stamps...)
-		}
+	plan, err := p.Finish(threads, meter)
+	if err != nil {
+		return nil, err
 	}
+	clock, captured := plan.Clock, threads[0].CountAt(p.Shared.First)
+	clock.Tick, clock.First, clock.Bits = big.NewRat(stationPacketTime, 1e9), captured, threads[0].Bits
+	setSync, err := p.stamp(clock)
+	if err != nil {
+		return nil, err
+	}
+	capturedTime := p.first.timestamp + uint64(stream.Difference(captured, p.first.counter, 32))*packetTicks
 	place := plan.Place
 	plan.Place = func(edits []stream.Edit, index uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
-		role, all := place(edits, index, d)
-		packet, _ := readStation(d.Payload)
-		fields := [...]stream.Field{counterPlace: packet.counter(), timePlace: value48(packet.timeAt), syncPlace: value48(packet.syncAt)}
-		placed := all[:len(edits)]
-		for _, e := range all[len(edits):] {
-			if field := fields[e.Offset]; field.Offset != 0 {
-				e.Offset, e.Width = int32(field.Offset), int32(field.Width)
-				placed = append(placed, e)
-			}
+		role, placed := place(edits, index, d)
+		if len(placed) == len(edits) {
+			return role, edits
 		}
-		return role, placed
+		packet, _ := readStation(d.Payload)
+		packets := placed[len(edits)].Step
+		edits = packet.appendEdits(edits, packets, packets*packetTicks, stream.EachPass)
+		if clock.Stamped {
+			edits = packet.appendEdits(edits, clock.First-captured, clock.First*packetTicks-capturedTime, stream.Once)
+		}
+		if clock.Live() {
+			edits = packet.appendSync(packet.appendEdits(edits, 1, packetTicks, stream.EachUnit), setSync)
+		}
+		return role, edits
 	}
 	return plan, nil
 }
 
-func appendStationEdits(edits []stream.Edit, packets, nanoseconds uint64, when stream.Occasion) []stream.Edit {
-	return append(edits, stream.Edit{When: when, Encoding: stream.BigEndian, Offset: counterPlace, Step: packets},
-		stream.Edit{When: when, Encoding: stream.BigEndian, Offset: timePlace, Step: nanoseconds})
-}
-
-// stamp sets the clock's first count, and returns the edits that go with it.
-func (p *stationPlanner) stamp(clock *stream.Clock) ([]stream.Edit, error) {
-	captured := clock.First
+// stamp sets the clock's first count and its epoch, if the rule asks for them.
+func (p *stationPlanner) stamp(clock *stream.Clock) (setSync *stream.Encoding, err error) {
+	if !p.rule.stamps() {
+		return nil, nil
+	}
 	if err := p.rule.setFirst(clock, 0, p.Shared.Together); err != nil {
 		return nil, err
 	}
-	capturedTime := p.timestamp + uint64(stream.Difference(captured, p.counter, 32))*stationPacketTime
-	edits := appendStationEdits(nil, clock.First-captured, clock.First*stationPacketTime-capturedTime, stream.Once)
-	if !p.rule.live() {
-		return edits, nil
+	if p.older || !p.rule.live() {
+		return p.rule.carrySync(clock)
 	}
-	if p.older && p.rule.sync != nil && !p.rule.sync.IsInt() {
+	clock.Epoch = func(time.Time) *big.Rat { return cmp.Or(p.rule.sync, big.NewRat(stationEpoch, 1)) }
+	return nil, nil
+}
+
+// carrySync gives a live clock its epoch, and returns the encoding that writes that into the packets' sync time.
+func (t *timing) carrySync(clock *stream.Clock) (*stream.Encoding, error) {
+	if !t.live() {
+		return nil, nil
+	}
+	if t.sync != nil && !t.sync.IsInt() {
 		return nil, errors.New("these packets carry their sync time in whole seconds: leave out its fraction")
 	}
 	var sync uint64
 	clock.Epoch = func(start time.Time) *big.Rat {
-		epoch := p.rule.sync
-		if epoch == nil { // midnight is the same for all shards, and for one run after another
-			epoch = big.NewRat(start.UTC().Truncate(24*time.Hour).Unix(), 1)
-		}
+		// Midnight is the same for all shards, and for one run after another.
+		epoch := cmp.Or(t.sync, big.NewRat(start.UTC().Truncate(24*time.Hour).Unix(), 1))
 		sync = epoch.Num().Uint64()
 		return epoch
 	}
-	setSync := &stream.Encoding{Add: func(_ *stream.Edit, field []byte, _ uint64) { value48(0).Set(field, sync) }}
-	edits = append(edits, stream.Edit{When: stream.Once, Encoding: setSync, Offset: syncPlace})
-	return appendStationEdits(edits, 1, stationPacketTime, stream.EachUnit), nil
+	return &stream.Encoding{Add: func(_ *stream.Edit, field []byte, _ uint64) { value48(0).Set(field, sync) }}, nil
 }
