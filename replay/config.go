@@ -2,17 +2,12 @@ package replay
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
-	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/egress"
-	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -132,7 +127,7 @@ type Config struct {
 	// "at=60s,for=5s,engine=3,silence". They apply in every run, beside its own Faults
 	// and with their Seed.
 	FaultRules []string
-	// WholeSteps is for runs that are trials of one stream. Each goes on past its Duration
+	// WholeSteps is for runs that are trials of one stream. Each goes on past its Duration or Packets
 	// until no SPEAD heap and no advancing timestamp is cut in two, and the next goes on
 	// from there.
 	WholeSteps bool
@@ -176,61 +171,4 @@ func (c *Config) egress() egress.Options {
 		o.SourceMap = append(o.SourceMap, m.rule)
 	}
 	return o
-}
-
-func (c *Config) advanceRules() ([]stream.Rule, error) {
-	rules, err := format.ParseRules(c.Advance)
-	if err != nil {
-		return nil, fmt.Errorf("%w: advance %w", ErrInvalid, err)
-	}
-	return rules, nil
-}
-
-func (c *Config) faultRules() ([]fault.Rule, error) {
-	rules, err := fault.ParseRules(c.FaultRules)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	return rules, nil
-}
-
-// ErrInvalid matches the errors for a Config or a Run that makes no sense.
-var ErrInvalid = errors.New("invalid settings")
-
-// A requirement is a condition on settings, and what to say if it does not hold.
-type requirement struct {
-	holds bool
-	text  string
-}
-
-func require(requirements ...requirement) error {
-	for _, r := range requirements {
-		if !r.holds {
-			return fmt.Errorf("%w: %s", ErrInvalid, r.text)
-		}
-	}
-	return nil
-}
-
-func within(value, most int) bool { return value >= 0 && value <= most }
-
-func (c *Config) validate() error {
-	frames := c.Mode == ModePreferVerbs || c.Mode == ModeVerbs || c.Mode == ModeXDP
-	fixed := c.Destination.IsValid()
-	return require(
-		requirement{c.Mode >= ModeSocket && c.Mode <= ModeFile, "there is no such mode"},
-		requirement{(c.Mode == ModeRDMA) == (c.Peer != ""), "Peer must be set with ModeRDMA, and only then"},
-		requirement{(c.Mode == ModeFile) == (c.File != ""), "File must be set with ModeFile, and only then"},
-		requirement{!fixed || !c.UseDestination && len(c.Map) == 0, "one destination cannot be combined with the captured ones, or with a map"},
-		requirement{!fixed || c.Destination.Port() != 0, "the destination port is 0"},
-		requirement{within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "the source port, TTL or TOS is out of range"},
-		requirement{c.BufferSize >= 0 && c.Depth >= 0 && c.Batch >= 0 && c.MaxGap >= 0 && c.LoopGap >= 0 && c.LoopGap < 1<<60, "a size or a gap is out of range"},
-		requirement{!c.Unbuffered || len(c.Advance) == 0, "counters can advance only if the whole capture is read first, so it cannot be unbuffered"},
-		requirement{len(c.DestinationMAC) == 0 || frames && len(c.DestinationMAC) == 6, "a destination MAC has 6 bytes, and needs a raw-packet QP or AF_XDP"},
-		requirement{within(c.Threads, MaxThreads), fmt.Sprintf("there may be at most %d threads", MaxThreads)},
-		requirement{c.Threads <= 1 || c.Mode != ModeRDMA && c.Mode != ModeFile, "several threads cannot share a file or an RDMA connection"},
-		requirement{len(c.CPUs) == 0 || len(c.CPUs) >= max(c.Threads, 1), "each thread needs a CPU"},
-		requirement{!c.KeepGoing || c.Mode <= ModeVerbs, "only sockets and a raw-packet QP can keep going while the link is down"},
-		requirement{c.Memory == 0 || c.Memory >= MinMemory, "the memory must be at least 1 MiB"},
-	)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
 )
 
 // describe says what goes where, through what, and at what rate.
@@ -25,7 +26,7 @@ func (p *Player) describe(run *Run, rate rate, cardPaces bool) string {
 	if p.config.Realtime && run.paced() && !cardPaces && p.output.File == nil {
 		line += ", at real-time priority"
 	}
-	if gap := p.config.LoopGap; gap > 1 && !p.feed.OnePass {
+	if gap := p.config.LoopGap; gap > 1 && p.feed.Kind.KnowsTotals() {
 		line += fmt.Sprintf(", with %v between passes", gap)
 	}
 	if run.Shard.Count > 1 {
@@ -46,9 +47,9 @@ func (p *Player) describe(run *Run, rate rate, cardPaces bool) string {
 func (p *Player) describeAmount(run *Run) string {
 	amount := fmt.Sprintf("%s (%s)", units.Count(p.feed.Packets, "packet"), units.Size(int64(p.feed.Bytes)))
 	switch {
-	case p.feed.Unbuffered:
+	case p.feed.Kind == feed.UnbufferedPipe:
 		amount = "the packets of a pipe, as they come,"
-	case p.feed.OnePass:
+	case p.feed.Kind == feed.StreamedPipe:
 		amount = "the packets of a pipe"
 	case run.Packets > 0 && run.Repeat == 0 && p.feed.Smallest == p.feed.Largest:
 		amount = fmt.Sprintf("%s of %s", units.Count(run.Packets, "packet"), units.Count(p.feed.Largest, "byte"))

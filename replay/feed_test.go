@@ -18,6 +18,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 func TestStreamedIsAsLoaded(t *testing.T) {
@@ -146,9 +147,9 @@ func checkLoopAllocatesNothing(t *testing.T, player *Player) {
 		run.Packets = 2000
 		allocations(t, player, run)
 		short := allocations(t, player, run)
-		run.Packets = 400_000
+		run.Packets = 60_000
 		// The runtime makes a few for each thread that it has to start.
-		if long := allocations(t, player, run); long > short+100 && !excused {
+		if long := allocations(t, player, run); long > short+40 && !excused {
 			t.Errorf("%+v: %d allocations, and %d in a short run", run, long, short)
 		}
 	}
@@ -175,7 +176,7 @@ func TestSocketLoopAllocatesNothing(t *testing.T) {
 	run := Run{PPS: 1e8, Packets: 2000, Burst: 3, Ramp: []RampPoint{{0, 1}, {time.Second, 2}}}
 	allocations(t, player, run)
 	short := allocations(t, player, run)
-	if run.Packets = 400_000; allocations(t, player, run) > short+100 {
+	if run.Packets = 60_000; allocations(t, player, run) > short+40 {
 		t.Error("a run with a timetable allocates")
 	}
 }
@@ -284,6 +285,30 @@ func TestAdvancedPipeIsWholeOrRefused(t *testing.T) {
 		if stats, err := player.Run(t.Context(), Run{}); errors.Join(err, player.Close()) != nil || stats.Packets != uint64(len(datagrams)) {
 			t.Errorf("%d of %d packets were sent, with %v", stats.Packets, len(datagrams), err)
 		}
+	}
+}
+
+func TestAnotherPlayerGoesOnFromAPosition(t *testing.T) {
+	sender := streamgen.SPEAD{Groups: 2, PacketsPerHeap: 2, Start: true, Stop: true, DataSize: 16}
+	var sent []pcap.Datagram
+	var at Position
+	for _, packets := range []uint64{5, 7, 0} {
+		player := open(t, &list{datagrams: sender.Datagrams(4)}, Config{UseDestination: true, Advance: []string{"spead"}, WholeSteps: true})
+		log := queued(player)
+		testenv.Must(t, player.Seek(at))
+		var err error
+		if packets == 0 {
+			_, err = player.Finish()
+		} else {
+			_, err = player.Run(t.Context(), Run{Packets: packets, KeepOpen: true})
+		}
+		testenv.Must(t, err)
+		sent, at = append(sent, log.sent...), player.Position()
+	}
+	if want := sender.Datagrams(8); at.Place != 14 || len(sent) != 18 {
+		t.Errorf("%d packets were sent, up to %+v", len(sent), at)
+	} else {
+		sameInOrder(t, sent, slices.Delete(want, 16, 18))
 	}
 }
 

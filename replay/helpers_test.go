@@ -206,3 +206,21 @@ func sameForEachDestination(t *testing.T, got, want []pcap.Datagram) {
 		t.Fatalf("%d packets, want %d", len(got), len(want))
 	}
 }
+
+// A discarder is a sender that only counts.
+type discarder struct{ sent send.Totals }
+
+func (d *discarder) Send(batch []*slab.Packet) (int, error) {
+	d.sent.Packets += uint64(len(batch))
+	return len(batch), nil
+}
+
+func (*discarder) Poll() (bool, error)      { return true, nil }
+func (d *discarder) Completed() send.Totals { return d.sent }
+
+// eventually returns once a condition holds. If it never does, the test's own time limit ends it.
+func eventually(holds func() bool) {
+	for !holds() {
+		time.Sleep(time.Millisecond)
+	}
+}

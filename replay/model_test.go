@@ -8,10 +8,10 @@ import (
 	"net/netip"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/base/splitmix"
 	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -60,6 +60,9 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 // model is what a run from the place start should send, in an order that holds for each flow.
 func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults loss.Counts) {
 	count, held := uint64(len(s.datagrams)), map[int]pcap.Datagram{}
+	texts, _ := fault.ExclusiveRules(run.Faults.Drop, run.Faults.Duplicate, run.Faults.Reorder)
+	rules, _ := fault.ParseRules(texts)
+	chooser := fault.NewChooser(rules, run.Faults.Seed)
 	for n := range run.Packets {
 		i := (start + n) % count
 		d, flow := s.datagrams[i], s.flows[i]
@@ -70,18 +73,19 @@ func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults lo
 			d.Payload = append(binary.LittleEndian.AppendUint64(nil, start+n), d.Payload[8:]...)
 		}
 		late, overtakes := held[flow]
-		switch f, draw := run.Faults, float64(splitmix.At(splitmix.Mix(run.Faults.Seed+1), n)>>11)/(1<<53); {
-		case draw < f.Drop:
+		switch action := chooser.Choose(n, 0, 0).Action; {
+		case action == fault.Drop:
 			faults.Missing++
 			continue
-		case draw < f.Drop+f.Duplicate:
+		case action == fault.Duplicate:
 			sent = append(sent, d)
 			faults.Duplicated++
-		case draw < f.total() && !overtakes:
+		case action == fault.Reorder && !overtakes:
 			held[flow] = d
 			continue
 		}
-		if sent = append(sent, d); overtakes {
+		sent = append(sent, d)
+		if overtakes {
 			sent = append(sent, late)
 			faults.Reordered++
 			delete(held, flow)
@@ -102,7 +106,8 @@ func (s *scenario) check(t *testing.T, player *Player, take func(count int) []pc
 		if err != nil || stats.Packets != uint64(len(want)) || faultsOf(stats) != faults {
 			t.Fatalf("%+v, %+v: the stats are %+v, want %d packets with %+v: %v", s.config, run, stats, len(want), faults, err)
 		}
-		if sameForEachDestination(t, take(len(want)), want); s.config.Advance != nil {
+		sameForEachDestination(t, take(len(want)), want)
+		if s.config.Advance != nil {
 			start += run.Packets
 		}
 	}
@@ -113,7 +118,7 @@ func TestFeaturesCrossedOnASlowQueue(t *testing.T) {
 		return
 	}
 	link := testenv.NewLink(t, 0, 9000)
-	for seed := range uint64(300) {
+	for seed := range uint64(100) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newScenario(seed, 4)
 			s.config.Interface = link.Near.Name

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -44,43 +45,79 @@ func TestLoopGap(t *testing.T) {
 }
 
 func TestPauseHaltsTheRunAndMovesItsSchedule(t *testing.T) {
-	const count, halt = 5000, 100 * time.Millisecond
-	for name, run := range map[string]Run{"flat out": {}, "paced": {PPS: 20_000}} {
+	const halt = 30 * time.Millisecond
+	for name, run := range map[string]Run{"flat out": {Endless: true}, "paced": {PPS: 20_000, Endless: true}} {
 		for _, stopWhilePaused := range []bool{false, true} {
-			player := open(t, &list{datagrams: dealt(count, 100, 1)}, Config{})
-			log, pause, paused := queued(player), make(chan bool), make(chan bool)
+			player := open(t, &list{datagrams: dealt(5000, 8, 2)}, Config{UseDestination: true, Threads: 2})
+			replaceSenders(player, func(send.Sender) send.Sender { return new(discarder) })
 			ctx, cancel := context.WithCancel(t.Context())
-			log.after = func(sent int) error {
-				if sent == 1 {
-					pause <- true
-					pause <- true // so the first has been acted on
-					close(paused)
-				}
-				return nil
-			}
+			pause, during := make(chan bool), uint64(0)
 			go func() {
-				<-paused
-				for player.SoFar().Paused < halt {
-					time.Sleep(time.Millisecond)
+				defer cancel()
+				pause <- true
+				pause <- true // so the first has been acted on
+				during, _ = player.Progress()
+				eventually(func() bool { return player.SoFar().Paused >= halt })
+				if sent, _ := player.Progress(); sent != during {
+					t.Errorf("%s: %d packets were sent during the pause", name, sent-during)
 				}
-				if sent, _ := player.Progress(); sent == count {
-					t.Errorf("%s: all was sent during the pause", name)
-				}
-				if stopWhilePaused {
-					cancel()
-				} else {
+				if !stopWhilePaused {
 					pause <- false
+					eventually(func() bool { return player.SoFar().Packets > during })
 				}
 			}()
 			run.Pause = pause
+			before := time.Now()
 			stats, err := player.Run(ctx, run)
-			whole := time.Since(stats.Start)
-			cancel()
-			if errors.Is(err, context.Canceled) != stopWhilePaused || (stats.Packets < count) != stopWhilePaused || stats.Paused < halt || stats.Elapsed > whole-halt {
+			whole := time.Since(before)
+			if !errors.Is(err, context.Canceled) || (stats.Packets == during) != stopWhilePaused || stats.Paused < halt || stats.Elapsed > whole-halt {
 				t.Errorf("%s: after %v: %v, %+v", name, whole, err, stats)
 			}
 		}
 	}
+}
+
+func TestADelayedPacketDoesNotWaitForThePipe(t *testing.T) {
+	pipe := &slowPipe{list{datagrams: dealt(3, 100, 1), pipe: true}, make(chan struct{}, 1)}
+	player := open(t, pipe, Config{Unbuffered: true, FaultRules: []string{"delay=2ms"}})
+	queued(player).after = func(int) error { pipe.sent <- struct{}{}; return nil }
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if stats, err := player.Run(ctx, Run{Speed: 1}); err != nil || stats.Delayed != 3 {
+		t.Errorf("%v, with %+v", err, stats)
+	}
+}
+
+func TestWaitingForAStreamedFileIsAnUnderrun(t *testing.T) {
+	source := &heldUp{list: list{datagrams: dealt(3000, 2000, 1)}}
+	player := open(t, source, Config{Memory: MinMemory})
+	log := queued(player)
+	source.before = func(i int) { // the last packets are read only when the sender has run dry
+		if i == 2990 {
+			eventually(func() bool { return player.SoFar().Packets > 2850 })
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	if stats, err := player.Run(t.Context(), Run{}); err != nil || len(log.sent) != 3000 || stats.Underruns == 0 {
+		t.Errorf("%v, with %+v", err, stats)
+	}
+}
+
+// A heldUp source calls a function before each datagram.
+type heldUp struct {
+	list
+	before func(index int)
+}
+
+func (h *heldUp) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
+	index := 0
+	return h.list.Read(ctx, func(d *pcap.Datagram) error {
+		if h.before != nil {
+			h.before(index)
+		}
+		index++
+		return yield(d)
+	})
 }
 
 func TestPauseInTheGapBetweenUnpacedPasses(t *testing.T) {

@@ -5,12 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
-	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
@@ -25,59 +28,47 @@ const startLead = 500 * time.Microsecond
 // where the last one stopped. If they are stamped with the present, a later run at
 // Speed 1 starts with the next pass, stamped anew. After a failure to send, no further run is possible.
 func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
-	run = run.withPlainRules(p.faults)
-	if err := cmp.Or(p.unusable, run.validate(&p.config, p.faults), ctx.Err()); err != nil {
+	rules, err := run.validate(&p.config)
+	if err := cmp.Or(p.unusable, err, ctx.Err()); err != nil {
 		return Stats{}, err
 	}
 	rate := run.rate(p.feed)
-	plan, err := p.plan(&run, rate)
+	plan, err := p.plan(&run, rate, rules)
 	if err != nil {
 		return Stats{}, err
 	}
-	if p.engine.Threads(plan.Shard) == 0 {
-		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
-	}
-	// A live stream is stamped for its first run, and again for each that keeps to its times.
-	stamps, pass := p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Speed == 1 && !p.config.WholeSteps), uint64(0)
-	if stamps {
-		pass = p.engine.SkipToNextPass()
-		// A wrong sync time is then refused before any wait, or any file is replaced.
-		if _, _, err := p.feed.Clock().Present(cmp.Or(run.StartAt, time.Now()), pass, 0); err != nil {
-			return Stats{}, err
-		}
-	}
-	var start time.Time
-	var lossesSince func() egress.Losses
-	var finishFaults func(time.Duration)
-	plan.Begin = func(stop *pace.Stop) (clock pace.Clock, lead uint64, err error) {
-		if p.feed.OnePass {
-			p.unusable = errors.New("a streamed pipe can be played only once")
-		}
-		if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
-			return nil, 0, err
-		}
-		lossesSince = p.output.WatchLosses(ctx)
-		at := run.StartAt
-		if stamps {
-			if at, lead, err = p.stampPresent(&run, pass); err != nil {
-				return nil, 0, err
-			}
-		}
-		start, clock = p.startClock(at, stop)
-		finishFaults = p.reportFaults(ctx, &run, start)
-		return clock, lead, nil
-	}
-	result, err := p.engine.Run(ctx, plan)
-	if !result.Started {
+	prepared, stamps, err := p.prepare(ctx, &run, plan)
+	if err != nil {
 		return Stats{}, err
 	}
-	finishFaults(result.Covered)
+	at, lead := run.StartAt, uint64(0)
+	if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
+		return Stats{}, cmp.Or(err, prepared.Cancel())
+	}
+	lossesSince := p.output.WatchLosses(ctx)
+	if stamps {
+		if at, lead, err = p.stampPresent(&run); err != nil {
+			return Stats{}, cmp.Or(err, prepared.Cancel())
+		}
+	}
+	start, clock := p.startClock(at, prepared.Stop())
+	finishFaults := p.reportFaults(ctx, &run, plan.FaultLog, start)
+	prepared.Start(clock, lead)
+	stopPauses := p.followPauses(run.Pause, plan.Steered)
+	result, err := prepared.Wait(ctx)
+	stopPauses()
+	finishFaults(result)
 	stats, losses := p.stats(result.Progress), lossesSince()
 	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
-	stats.HardwarePaced, stats.Underruns, stats.NextTimestamp = plan.CardPaces, result.Underruns, p.feed.NextTimestamp(result.End)
+	stats.HardwarePaced, stats.Underruns = plan.CardPaces, result.Underruns
+	if counters := p.feed.Counters; counters != nil {
+		stats.NextTimestamp, _ = p.feed.NextTimestamp(result.End, counters.Stamp)
+	}
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
 	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
-	if stats.Unsent, stats.Unconfirmed = stats.Unsent+result.Abandoned, result.Unconfirmed; p.config.WholeSteps && !p.feed.OnePass {
+	stats.Unsent += result.Abandoned
+	stats.Unconfirmed = result.Unconfirmed
+	if plan.WholeSteps {
 		stats.Heaps = p.feed.HeapsBefore(result.End) - p.feed.HeapsBefore(result.Start)
 	}
 	stats.InterfaceDrops, stats.NoNeighbour, stats.NothingListens = losses.InterfaceDrops, losses.NoNeighbour, losses.NothingListens
@@ -85,7 +76,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 		stats.Scheduled = 0 // it failed, which is not falling short
 		p.fail(err)
 	}
-	if p.feed.Unbuffered && err == nil {
+	if p.feed.Kind == feed.UnbufferedPipe && err == nil {
 		if unused := p.router.CheckMap(); unused != nil { // too late to refuse it
 			p.config.Notify(unused.Error())
 		}
@@ -96,10 +87,58 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	return stats, cmp.Or(err, ctx.Err())
 }
 
+// prepare readies the threads, and reports whether the run's timestamps are to be taken anew.
+func (p *Player) prepare(ctx context.Context, run *Run, plan engine.Plan) (_ *engine.Run, stamps bool, _ error) {
+	if p.engine.Threads(plan.Shard) == 0 {
+		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
+	}
+	// A live stream is stamped for its first run, and again for each that keeps to its times.
+	stamps = p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Reopen || run.Speed == 1 && !p.config.WholeSteps)
+	if stamps || run.Reopen {
+		p.engine.SkipToNextPass()
+	}
+	if run.Reopen {
+		p.engine.Reopen()
+	}
+	if stamps { // a wrong sync time is then refused before any wait, or any file is replaced
+		start := cmp.Or(run.StartAt, time.Now())
+		if _, _, err := p.feed.Clock().Present(start, p.engine.Place()/p.feed.Packets, 0); err != nil {
+			return nil, false, err
+		}
+		p.stampedAt = cmp.Or(p.stampedAt, start.Round(0))
+	}
+	if !p.feed.Kind.KnowsTotals() {
+		p.unusable = errors.New("a streamed pipe can be played only once")
+	}
+	prepared, err := p.engine.Prepare(ctx, plan)
+	return prepared, stamps, err
+}
+
+// followPauses acts on Run.Pause until stop is called.
+func (p *Player) followPauses(pauses <-chan bool, steered bool) (stop func()) {
+	done := make(chan struct{})
+	var following sync.WaitGroup
+	following.Go(func() {
+		for steered {
+			select {
+			case <-done:
+				return
+			case paused, open := <-pauses:
+				_, _ = p.engine.Amend(engine.Change{Suspend: paused, Resume: !paused}) // it fails only if the run has ended
+				steered = open
+			}
+		}
+	})
+	return func() {
+		close(done)
+		following.Wait()
+	}
+}
+
 // stampPresent returns the start of the run, which waits for the instant that its first
 // timestamp names if it follows the stream's own times.
-func (p *Player) stampPresent(run *Run, pass uint64) (at time.Time, lead uint64, err error) {
-	at, lead, err = p.feed.StampPresent(cmp.Or(run.StartAt, time.Now().Add(2*startLead)), pass)
+func (p *Player) stampPresent(run *Run) (at time.Time, lead uint64, err error) {
+	at, lead, err = p.feed.StampPresent(cmp.Or(run.StartAt, time.Now().Add(2*startLead)), p.engine.Place()/p.feed.Packets)
 	if left := p.feed.Clock().TimeToWrap(at); err == nil && (left < run.Duration || run.neverEnds() && left < 12*time.Hour) {
 		p.config.Notify(fmt.Sprintf("the timestamps will wrap to 0 in %v; a later sync time puts that off", left.Round(time.Second)))
 	}
@@ -128,23 +167,26 @@ func (p *Player) fail(err error) {
 }
 
 // plan turns a Run into the engine's terms, and sets the card's rate limit for it.
-func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
-	plan := engine.Plan{Places: run.places(p.feed.Packets), Duration: run.Duration, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
-		Shard: engine.Shard(run.Shard), Faults: engine.Faults(run.Faults), Rules: p.faults, WholeSteps: p.config.WholeSteps && !p.feed.OnePass, KeepOpen: run.KeepOpen, Pause: run.Pause}
-	if p.feed.OnePass {
+func (p *Player) plan(run *Run, rate rate, rules []fault.Rule) (_ engine.Plan, err error) {
+	writes, whole := p.output.File != nil, p.feed.Kind.KnowsTotals()
+	plan := engine.Plan{
+		Places: run.places(p.feed.Packets), Duration: run.Duration, Schedule: rate.schedule, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
+		Shard: engine.Shard(run.Shard), Rules: rules, Seed: run.Faults.Seed, FaultLog: fault.NewLog(rules, writes),
+		WholeSteps: p.config.WholeSteps && whole, KeepOpen: run.KeepOpen, Steered: run.Pause != nil && !writes,
+	}
+	if whole {
+		plan.Schedule.LoopGap = int64(p.config.LoopGap)
+	} else {
 		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
 			return plan, p.onlyOnePass()
 		}
-		if run.Faults.Reorder > 0 {
+		if slices.ContainsFunc(rules, func(r fault.Rule) bool { return r.Action == fault.Reorder }) {
 			p.config.Notify("this pipe is not read ahead: if --reorder holds back a flow's last packet, that is sent when the run ends")
 		}
 		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
 	}
-	if plan.Schedule = rate.schedule; !p.feed.OnePass {
-		plan.Schedule.LoopGap = int64(p.config.LoopGap)
-	}
 	switch {
-	case run.Mbps > 0 && p.feed.Bytes == 0 && !p.feed.Unbuffered:
+	case run.Mbps > 0 && p.feed.Bytes == 0 && p.feed.Kind != feed.UnbufferedPipe:
 		return plan, errors.New("every payload is empty, so there is no bit rate: use --pps")
 	case rate.schedule.Basis == engine.ByTime:
 		if err := p.announceGaps(run, rate.schedule); err != nil {
@@ -159,10 +201,11 @@ func (p *Player) plan(run *Run, rate rate) (_ engine.Plan, err error) {
 }
 
 func (p *Player) onlyOnePass() error {
-	if p.feed.Unbuffered {
+	if p.feed.Kind == feed.UnbufferedPipe {
 		return errors.New("an unbuffered pipe gives only one pass: leave out --repeat or --unbuffered")
 	}
-	return errors.New("this pipe is larger than the memory, so it gives only one pass: leave out --repeat, raise --memory, or save it to a file")
+	return errors.New("this pipe is larger than the memory, so it gives only one pass: " +
+		"leave out --repeat, raise --memory, or save it to a file")
 }
 
 // stats has the totals of what was sent.
@@ -170,7 +213,7 @@ func (p *Player) stats(progress engine.Progress) Stats {
 	sent := progress.Sent
 	overhead := float64(p.feed.FrameBytes-p.feed.Bytes)/float64(p.feed.Packets) + frame.WireOverhead
 	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5),
-		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag, Paused: progress.Paused}
+		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag, Paused: progress.Suspended}
 }
 
 // announce makes the last checks, calls OnStart, and returns shortly before the run's start.

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/memory"
 	"github.com/udpreplay/udpreplay/internal/base/thread"
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
@@ -31,6 +34,7 @@ type Player struct {
 	output *egress.Output
 	engine *engine.Engine
 
+	stampedAt time.Time  // when a live stream was first stamped
 	unusable  error      // why no further run is possible
 	testClock pace.Clock // if set, it stands in for the real one
 }
@@ -43,24 +47,15 @@ type EmptyError struct {
 
 func (*EmptyError) Error() string { return "there is no datagram to send" }
 
-// Validate returns the error that Open or Run would give for settings that make
-// no sense, which matches ErrInvalid. It spares a long load before such an error.
-func Validate(config Config, run Run) error {
-	_, err := config.advanceRules()
-	faults, faultErr := config.faultRules()
-	run = run.withPlainRules(faults)
-	return cmp.Or(config.validate(), run.validate(&config, faults), err, faultErr)
-}
-
 // Open loads the source and opens the back end. It sends none of the packets.
 // The context bounds only this call.
-func Open(ctx context.Context, source Source, config Config) (*Player, error) {
+func Open(ctx context.Context, from Source, config Config) (*Player, error) {
 	if config.Notify == nil {
 		config.Notify = func(string) {}
 	}
 	config.Threads = cmp.Or(config.Threads, 1)
 	p := &Player{config: config}
-	err := p.load(ctx, source)
+	err := p.load(ctx, from)
 	if err == nil {
 		err = p.connect(ctx)
 	}
@@ -72,15 +67,13 @@ func Open(ctx context.Context, source Source, config Config) (*Player, error) {
 }
 
 // load reads the source, and makes every check that needs it.
-func (p *Player) load(ctx context.Context, source Source) error {
+func (p *Player) load(ctx context.Context, from Source) error {
 	c := &p.config
-	rules, err := c.advanceRules()
-	if err = cmp.Or(c.validate(), err); err != nil {
+	if err := c.validate(); err != nil {
 		return err
 	}
-	if p.faults, err = c.faultRules(); err != nil {
-		return err
-	}
+	rules, _ := format.ParseRules(c.Advance)
+	p.faults, _ = fault.ParseRules(c.FaultRules)
 	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
@@ -89,7 +82,8 @@ func (p *Player) load(ctx context.Context, source Source) error {
 			return err
 		}
 	}
-	if c.Unbuffered = c.Unbuffered && feed.IsPipe(source); c.Unbuffered {
+	c.Unbuffered = c.Unbuffered && source.IsPipe(from)
+	if c.Unbuffered {
 		c.Memory = cmp.Or(c.Memory, unbufferedMemory)
 	}
 	budget, err := p.budget()
@@ -99,17 +93,17 @@ func (p *Player) load(ctx context.Context, source Source) error {
 	if p.router, err = egress.NewRouter(c.egress(), egress.ThisHost); err != nil {
 		return err
 	}
-	options := feed.Options{Storage: p.router.Storage(), Router: p.router,
-		Budget: budget, Threads: c.Threads, MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Notify: c.Notify}
-	if len(p.faults) > 0 || c.WholeSteps {
-		options.NewMarker = func() feed.Marker { return fault.NewMarker(p.faults) }
+	options := feed.Options{Storage: p.router.Storage(), Router: p.router, Budget: budget, Threads: c.Threads,
+		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Mark: c.WholeSteps, Notify: c.Notify}
+	if len(p.faults) > 0 {
+		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
 	}
-	if p.feed, err = feed.Load(ctx, source, options); err != nil {
+	if p.feed, err = feed.Load(ctx, from, options); err != nil {
 		return err
 	}
 	switch err := p.router.CheckMap(); {
-	case err != nil && p.feed.Unbuffered && p.feed.Packets > 0: // a later datagram may still match
-	case err != nil && p.feed.OnePass && !p.feed.Unbuffered:
+	case err != nil && p.feed.Kind == feed.UnbufferedPipe && p.feed.Packets > 0: // a later datagram may still match
+	case err != nil && p.feed.Kind == feed.StreamedPipe:
 		return fmt.Errorf("%w (in the %s of this pipe that fit in memory)", err, units.Size(budget))
 	case err != nil && !p.feed.SourceIsEmpty():
 		return err
@@ -152,7 +146,7 @@ func (p *Player) connect(ctx context.Context) error {
 		}
 	}
 	p.engine = engine.New(p.engineOptions())
-	if output.Fallback != nil && p.feed.Streamed { // what is read from now on needs no headers
+	if output.Fallback != nil && p.feed.Kind.Refills() { // what is read from now on needs no headers
 		return p.feed.Reroute(ctx)
 	}
 	return nil
@@ -165,7 +159,8 @@ func (p *Player) gainsByRegrouping() bool {
 
 func (p *Player) engineOptions() engine.Options {
 	regroup := p.config.Regroup && p.gainsByRegrouping()
-	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths, Regroup: regroup, CPUs: p.config.CPUs, Realtime: p.config.Realtime}
+	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths,
+		Regroup: regroup, CPUs: p.config.CPUs, Realtime: p.config.Realtime}
 	if p.links != nil {
 		options.Link = p.links
 	}
@@ -195,8 +190,8 @@ type Contents struct {
 // Contents describes what was loaded.
 func (p *Player) Contents() Contents {
 	f := p.feed
-	contents := Contents{Packets: f.Packets, Bytes: f.Bytes, Streamed: f.Streamed, OnePass: f.OnePass, PPS: ownPPS(f)}
-	if !f.OnePass { // its reader may still add to these
+	contents := Contents{Packets: f.Packets, Bytes: f.Bytes, Streamed: f.Kind.Refills(), OnePass: !f.Kind.KnowsTotals(), PPS: ownPPS(f)}
+	if f.Kind.KnowsTotals() { // or else its reader may still add to these
 		contents.Interfaces = p.output.Interfaces()
 		if p.config.WholeSteps {
 			contents.Steps, contents.Heaps = f.Boundaries(), f.HeapsBefore(f.Packets)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -109,7 +110,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	if timing.LongestGap > 0 {
 		times.LongestGap = time.Duration(timing.LongestGap)
 	}
-	if times.Span == 0 && !timing.Counted && !p.feed.Unbuffered && p.config.LoopGap == 0 {
+	if times.Span == 0 && !timing.Counted && p.feed.Kind != feed.UnbufferedPipe && p.config.LoopGap == 0 {
 		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
 			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
 		}
@@ -123,7 +124,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 	}
 	if played := time.Duration(schedule.Due(uint64(min(float64(times.LongestGap)*timing.Stretch*float64(timing.PerNanosecond), pace.Never)))); played >= longGap {
 		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
-	} else if p.feed.OnePass && !p.feed.Unbuffered && p.config.MaxGap == 0 {
+	} else if p.feed.Kind == feed.StreamedPipe && p.config.MaxGap == 0 {
 		notify("this pipe is not read ahead, so there is no warning of long gaps; --max-gap limits them")
 	}
 	return nil
@@ -133,7 +134,8 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 	f, limiter, basis := p.feed, p.output.Limiter, rate.schedule.Basis
 	demanded := run.Pacing == PacingHardware
-	wanted := demanded || run.Pacing == PacingAuto && basis == engine.ByBytes && run.oneWholeStream(&p.config) && !f.OnePass
+	possible := f.Kind.KnowsTotals() && !slices.ContainsFunc(run.pacedInSoftware(&p.config), func(s setting) bool { return s.set })
+	wanted := demanded || run.Pacing == PacingAuto && basis == engine.ByBytes && possible
 	switch {
 	case limiter == nil && !demanded:
 		return false, nil
@@ -142,7 +144,7 @@ func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 	case !wanted:
 		_, err := limiter.LimitRate(send.RateLimit{})
 		return false, err
-	case f.OnePass:
+	case !f.Kind.KnowsTotals():
 		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is not read ahead to its end: leave out --hw-pacing, or save it to a file")
 	case basis == engine.ByPackets && f.FrameBytes != f.Packets*uint64(f.LargestFrame):
 		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)

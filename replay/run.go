@@ -1,13 +1,8 @@
 package replay
 
 import (
-	"cmp"
 	"math"
-	"slices"
 	"time"
-
-	"github.com/udpreplay/udpreplay/internal/tx/engine"
-	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
 
 // DefaultCatchUp is the speed at which a run makes up for a stall.
@@ -61,15 +56,22 @@ type Run struct {
 	// stop heaps, because another run continues it. [Player.Finish] sends them.
 	KeepOpen bool
 
-	// Pause halts the run at each true that it receives, until the next false. The rest of
-	// the schedule moves by that time. ModeFile does not read it.
+	// Reopen is for a receiver that has been restarted. An advancing stream goes on with its next
+	// pass, sends its opening packets again, and takes any live timestamps anew.
+	Reopen bool
+
+	// Pause suspends the run at each true that it receives, until the next false, as the space
+	// bar does; it is unrelated to --pause. The rest of the schedule, and any live timestamps,
+	// move by that time. ModeFile does not read it.
 	Pause <-chan bool
 
 	// OnStart is called when all checks have passed and sending is about to
 	// begin, with a line that says what goes where, through what, at what rate.
 	OnStart func(description string)
-	// OnFault is called each time that a fault with a time begins, from another goroutine.
-	OnFault func(FaultStart)
+	// OnFault and OnFaultEnd are called each time that a fault with a time begins or ends,
+	// from another goroutine.
+	OnFault    func(FaultStart)
+	OnFaultEnd func(FaultEnd)
 }
 
 // A RampPoint gives the rate at a time after the start, as a factor of the run's own.
@@ -94,8 +96,6 @@ type Faults struct {
 	Reorder   float64 // held back until the next packet of the flow has gone
 	Seed      uint64
 }
-
-func (f Faults) total() float64 { return engine.Faults(f).Total() }
 
 // Stats say what a run did. They count only packets that have left.
 type Stats struct {
@@ -185,51 +185,10 @@ func (s Stats) perSecond(total uint64) float64 {
 	return float64(total) / s.Elapsed.Seconds()
 }
 
-// usable reports whether each value is finite and not negative.
-func usable(values ...float64) bool {
-	for _, value := range values {
-		if !(value >= 0) || math.IsInf(value, 0) {
-			return false
-		}
-	}
-	return true
-}
-
-// validate is for a run that has the plain rules among its Faults.
-func (r *Run) validate(config *Config, rules []fault.Rule) error {
-	f, s, ramps := r.Faults, r.Shard, len(r.Ramp) > 0
-	return require(
-		requirement{r.paced() || !needRate(rules), "a fault with a time or a delay needs a rate"},
-		requirement{r.paced() || !ramps, "a ramp needs a rate"},
-		requirement{config.LoopGap == 0 || !ramps, "a ramp cannot be combined with a gap between passes"},
-		requirement{r.Burst == 0 || r.PPS+r.Mbps > 0, "bursts need a rate in packets or bits"},
-		requirement{!slices.ContainsFunc(r.Ramp, func(p RampPoint) bool { return !usable(p.Factor) || p.Factor > 1e6 || p.At < 0 || p.At > 1<<60 }) &&
-			slices.IsSortedFunc(r.Ramp, func(a, b RampPoint) int { return cmp.Compare(a.At, b.At) }), "a ramp's points must be in order of time, with factors from 0 to a million"},
-		requirement{!ramps || r.Ramp[len(r.Ramp)-1].Factor > 0 || r.Duration > 0, "a ramp that ends at 0 needs a duration"},
-		requirement{usable(r.PPS, r.Mbps, r.Speed, r.CatchUp), "a rate is negative or not finite"},
-		requirement{min(r.PPS, r.Mbps) == 0 && min(r.PPS+r.Mbps, r.Speed) == 0, "there is more than one rate"},
-		requirement{r.CatchUp == 0 || r.CatchUp >= 1, "the catch-up speed is below 1"},
-		requirement{r.Duration >= 0 && within(r.BurstBytes, math.MaxUint32), "the duration or the burst size is out of range"},
-		requirement{usable(f.Drop, f.Duplicate, f.Reorder) && f.total() <= 1+1e-9, "the faults' shares must add up to at most 1"},
-		requirement{s == Shard{} || s.Index >= 0 && s.Index < s.Count, "the shard's index must be below the count"},
-		requirement{r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such pacing"},
-		requirement{r.Pacing != PacingHardware || r.PPS+r.Mbps > 0 && r.oneWholeStream(config),
-			"hardware pacing needs a rate in packets or bits, one thread, and no shards, faults, ramp, bursts or gap between passes"},
-		requirement{config.Mode != ModeFile || !r.neverEnds() && (r.Duration == 0 || r.paced() || r.Repeat > 0 || r.Packets > 0),
-			"writing a file needs a run that ends: a number of repeats, or a duration with a rate"},
-	)
-}
-
 func (r *Run) paced() bool { return r.PPS+r.Mbps+r.Speed > 0 }
 
 func (r *Run) neverEnds() bool {
 	return r.Endless && r.Repeat == 0 && r.Packets == 0 && r.Duration == 0
-}
-
-// oneWholeStream reports whether one queue carries exactly the scheduled packets.
-func (r *Run) oneWholeStream(config *Config) bool {
-	return config.Threads <= 1 && r.Shard.Count <= 1 && r.Faults.total() == 0 &&
-		len(config.FaultRules)+len(r.Ramp) == 0 && r.Burst == 0 && !config.KeepGoing && config.LoopGap == 0
 }
 
 // places is how many places of the schedule the run may take, if a pass has perPass.

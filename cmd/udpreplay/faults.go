@@ -1,10 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -18,7 +18,8 @@ func (s *senderFlags) defineFaults(flags *flagSet) {
 	faults.Var(repeated(&s.config.FaultRules, func(text string) (string, error) {
 		_, err := fault.Parse(text)
 		return text, err
-	}), "fault", "inject a `FAULT`, such as at=60s,for=5s,engine=3,silence; the actions are silence, drop=, duplicate=, reorder=, delay=, jitter= and corrupt=; repeatable")
+	}), "fault", "inject a `FAULT`, such as at=60s,for=5s,engine=3,silence; "+
+		"the actions are silence, drop=, duplicate=, reorder=, delay=, jitter= and corrupt=; repeatable")
 	faults.Var(shareValue(&s.shorthands.Drop), "drop", "drop this `SHARE` of the packets, such as 0.1%")
 	faults.Var(shareValue(&s.shorthands.Duplicate), "duplicate", "send this `SHARE` twice")
 	faults.Var(shareValue(&s.shorthands.Reorder), "reorder", "send this `SHARE` after the next packet of its flow")
@@ -26,12 +27,10 @@ func (s *senderFlags) defineFaults(flags *flagSet) {
 }
 
 // resolveFaults writes out the flags that are short for --fault.
-func (s *senderFlags) resolveFaults() {
-	for i, share := range [...]float64{s.shorthands.Drop, s.shorthands.Duplicate, s.shorthands.Reorder} {
-		if share > 0 {
-			s.config.FaultRules = append(s.config.FaultRules, [...]string{"drop=", "duplicate=", "reorder="}[i]+strconv.FormatFloat(share, 'g', -1, 64))
-		}
-	}
+func (s *senderFlags) resolveFaults() error {
+	rules, err := fault.ExclusiveRules(s.shorthands.Drop, s.shorthands.Duplicate, s.shorthands.Reorder)
+	s.config.FaultRules = append(s.config.FaultRules, rules...)
+	return err
 }
 
 type faultEvent struct {
@@ -42,23 +41,33 @@ type faultEvent struct {
 	Seconds float64 `json:"seconds,omitempty"`
 }
 
+type faultEndEvent struct {
+	faultEvent
+	CutShort bool `json:"cut_short"`
+}
+
 func reportFault(out *console, start replay.FaultStart) {
 	event, length := faultEvent{"fault", timeOfDay(start.Time), start.Rule, start.Target, start.Length.Seconds()}, "to the end"
 	if start.Length > 0 {
 		length = "for " + start.Length.String()
 	}
-	target := start.Target
-	if target == "" {
-		target = "all packets"
-	}
-	out.warnf("fault at %s, %s, on %s: %s", event.Time, length, target, start.Rule)
+	out.warnf("fault at %s, %s, on %s: %s", event.Time, length, cmp.Or(start.Target, "all packets"), start.Rule)
 	out.printJSON(event)
+}
+
+func reportFaultEnd(out *console, end replay.FaultEnd) {
+	event, cause := faultEvent{"fault_end", timeOfDay(end.Time), end.Rule, end.Target, end.Length.Seconds()}, ""
+	if end.Cut {
+		cause = ", because the run ended first"
+	}
+	out.warnf("end of fault at %s, after %v%s: %s", event.Time, end.Length.Round(time.Microsecond), cause, end.Rule)
+	out.printJSON(faultEndEvent{event, end.Cut})
 }
 
 func timeOfDay(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
 func describeFaults(stats replay.Stats, all bool) string {
-	text := fmt.Sprintf("%d dropped, %d duplicated, %d reordered", stats.Dropped, stats.Duplicated, stats.Reordered)
+	text := fmt.Sprintf("%s dropped, %d duplicated, %d reordered", units.Count(stats.Dropped, "packet"), stats.Duplicated, stats.Reordered)
 	if all {
 		text += fmt.Sprintf(", %d delayed, %d corrupted", stats.Delayed, stats.Corrupted)
 	}

@@ -21,7 +21,8 @@ func replayCommand() *command {
 	return &command{
 		operands: "CAPTURE... | SIZE",
 		summary:  "Replay the UDP datagrams of captures, or generate payloads of SIZE bytes, at a chosen rate.",
-		common:   []string{"pps", "mbps", "use-timestamps", "repeat", "duration", "host", "port", "use-destination", "interface", "ibv", "advance", "json"},
+		common: []string{"pps", "mbps", "use-timestamps", "repeat", "duration",
+			"host", "port", "use-destination", "interface", "ibv", "advance", "json"},
 		examples: []string{
 			"udpreplay --ibv --pps 1e6 capture.pcap",
 			"udpreplay --host 239.1.0.1 --port 7148 -i eth2 --mbps 5k --duration 1m capture.pcap",
@@ -47,8 +48,8 @@ type replayFlags struct {
 func (r *replayFlags) define(flags *flagSet) {
 	run := &r.run
 	rate := flags.group("Rate")
-	rate.Var(rateValue(&run.PPS), "pps", "send `RATE` packets a second (default: as fast as possible)")
-	rate.Var(rateValue(&run.Mbps), "mbps", "send `RATE` Mb/s of UDP payload")
+	rate.Var(ppsValue(&run.PPS), "pps", "send `RATE` packets a second (default: as fast as possible)")
+	rate.Var(mbpsValue(&run.Mbps), "mbps", "send `RATE` of UDP payload, in Mb/s or as in 100Gb/s")
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
 	rate.Var(rateValue(&run.Speed), "speed", "follow the captured times `FACTOR` times as fast")
 	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "vary the rate linearly between `POINTS`, such as 0s:50%,60s:100%")
@@ -106,14 +107,10 @@ func (r *replayFlags) resolveRun(operands []string) error {
 		return usagef("--interval takes a time of at least %v", shortestInterval)
 	case f.given("shard-by") && !f.given("shard"):
 		return usagef("--shard-by needs --shard")
-	case r.hardwarePacing && run.PPS+run.Mbps == 0:
-		return usagef("--hw-pacing needs --pps or --mbps")
 	case r.pause && run.Endless:
 		return usagef("--pause needs a run that ends: give --repeat or --duration")
 	case r.pause && slices.Contains(operands, "-"):
 		return usagef("--pause reads standard input, so the capture cannot come from there")
-	case f.given("write") && r.config.Threads > 1:
-		return usagef("--threads cannot be combined with --write")
 	case f.given("write"):
 		r.config.Mode = replay.ModeFile
 		return checkOutput("write", r.config.File, operands)
@@ -137,17 +134,16 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	}
 	f := r.flags
 	if err := cmp.Or(
-		f.exclusive("pps", "mbps", "use-timestamps", "speed"), f.exclusive("mbps", "use-timestamps", "speed"),
-		f.exclusive("unbuffered", "advance", "clone", "pause", "hw-pacing"), f.exclusive("loop-gap", "ramp", "hw-pacing"),
-		f.exclusive("shard", "hw-pacing"), f.exclusive("pause", "start-at", "write"),
-		f.exclusive("write", "ibv", "mode", "rdma", "dst-mac"),
+		f.exclusive("unbuffered", "clone", "pause", "hw-pacing"),
+		f.exclusive("pause", "start-at", "write"),
+		f.exclusive("write", "ibv", "mode", "rdma"),
 		r.resolveRun(operands),
 	); err != nil {
 		return err
 	}
 	source, err := r.resolve(ctx, out, operands)
 	if errors.Is(err, os.ErrNotExist) && meantAsCommand(operands) {
-		return fmt.Errorf("%w (a command goes before any flag; udpreplay --help lists them)", err)
+		return fmt.Errorf("%w (udpreplay --help lists the commands)", err)
 	} else if err != nil {
 		return err
 	}
@@ -167,7 +163,8 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 			err = closeErr
 		}
 	}()
-	if r.totals.player = player; metrics != nil {
+	r.totals.player = player
+	if metrics != nil {
 		defer serveMetrics(out, metrics, r.totals.collect)()
 	}
 	out.printReady(nil, metricsURL(metrics))
@@ -215,6 +212,7 @@ func (r *replayFlags) playRounds(ctx context.Context, out *console, player *repl
 func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Player, first bool) error {
 	run, stopProgress, stopIntervals := r.run, func() {}, func() {}
 	run.OnFault = func(start replay.FaultStart) { reportFault(out, start) }
+	run.OnFaultEnd = func(end replay.FaultEnd) { reportFaultEnd(out, end) }
 	run.OnStart = func(description string) {
 		if first {
 			out.noticef("%s", description)

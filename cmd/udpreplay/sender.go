@@ -163,7 +163,9 @@ func (s *senderFlags) resolve(ctx context.Context, out *console, operands []stri
 		return nil, err
 	}
 	c := &s.config
-	s.resolveFaults()
+	if err := s.resolveFaults(); err != nil {
+		return nil, usageError{err}
+	}
 	c.Notify = func(notice string) { out.warnf("%s", notice) }
 	switch {
 	case s.flags.given("rdma"):
@@ -187,30 +189,21 @@ func (s *senderFlags) resolve(ctx context.Context, out *console, operands []stri
 
 func (s *senderFlags) checkCombinations() error {
 	f, c := s.flags, &s.config
-	frames := s.ibv || c.Mode != replay.ModeSocket
 	switch {
 	case s.ibv && f.given("mode") && c.Mode != replay.ModeVerbs:
 		return usagef("--ibv cannot be combined with another --mode")
-	case !frames && f.given("dst-mac") && !f.given("rdma", "write"):
-		return usagef("--dst-mac needs a back end that sends raw frames: add --ibv, --mode ibv or --mode xdp")
 	case f.given("use-destination") && f.given("host"):
 		return usagef("--use-destination cannot be combined with --host: --map '*=%s' sends there, to the captured ports", s.host)
 	case s.hardwarePacing && !s.ibv && c.Mode != replay.ModeVerbs:
 		return usagef("--hw-pacing needs --ibv or --mode ibv")
-	case s.hardwarePacing && c.Threads > 1:
-		return usagef("--hw-pacing cannot be combined with --threads, which pace in software")
 	case s.capture.redirects() && f.given("host", "port"):
 		return usagef("--clone with to= gives the destinations: leave out --host and --port")
-	case len(c.CPUs) > 0 && len(c.CPUs) < c.Threads:
-		return usagef("--cpu needs a CPU for each of the %d threads", c.Threads)
-	case c.Memory != 0 && c.Memory < replay.MinMemory:
-		return usagef("--memory must be at least %s", units.Size(replay.MinMemory))
 	}
 	return cmp.Or(
 		f.exclusive("use-destination", "host", "port"),
 		f.exclusive("map", "host", "port"),
-		f.exclusive("hw-pacing", "sw-pacing", "drop", "duplicate", "reorder", "fault", "burst"),
-		f.exclusive("rdma", "ibv", "mode", "dst-mac", "interface", "bind", "src-port"))
+		f.exclusive("hw-pacing", "sw-pacing"),
+		f.exclusive("rdma", "ibv", "mode", "interface", "bind", "src-port"))
 }
 
 // generatedSize reports whether the operands are a size in place of captures.

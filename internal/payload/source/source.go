@@ -14,10 +14,21 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A Source is a replay.Source that says whether it is a pipe.
-type Source interface {
+// A Reader yields datagrams, as a replay.Source does.
+type Reader interface {
 	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
+}
+
+// A Source is a Reader that says whether it is a pipe.
+type Source interface {
+	Reader
 	ReadsOnce() bool
+}
+
+// IsPipe reports whether a reader can be read only once.
+func IsPipe(r Reader) bool {
+	source, says := r.(Source)
+	return says && source.ReadsOnce()
 }
 
 // Options say what to make of a capture. Skip and Limit count datagrams after Fields
@@ -43,7 +54,9 @@ func Open(options Options, paths ...string) (source Source, err error) {
 		picker.Source, source = source, picker
 	}
 	if len(options.Destinations)+len(options.Clones) > 0 && source.ReadsOnce() {
-		source = &heldPipe{pipe: source}
+		budget := memory.Available() / 4
+		const tooLarge = "--clone and a range of hosts read the capture twice, and this pipe holds more than %s: save it to a file"
+		source = &Held{Pipe: source, Budget: budget, TooLarge: fmt.Errorf(tooLarge, units.Size(budget))}
 	}
 	if len(options.Destinations) > 0 {
 		source = &spreader{Source: source, destinations: options.Destinations}
@@ -69,45 +82,4 @@ func skip(report *pcap.Report, more pcap.Skipped) {
 
 func noSuchField(name string) error {
 	return fmt.Errorf("no datagram has the field %s: `udpreplay info` shows those that tell the capture's sources apart", name)
-}
-
-// A heldPipe keeps a pipe's datagrams in memory, so that they can be read again.
-type heldPipe struct {
-	pipe      Source
-	filled    bool
-	datagrams []pcap.Datagram
-	report    pcap.Report
-	err       error
-}
-
-func (*heldPipe) ReadsOnce() bool { return false }
-
-func (h *heldPipe) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
-	if !h.filled {
-		h.filled = true
-		h.report, h.err = h.fill(ctx)
-	}
-	var d pcap.Datagram // yield may change it
-	for i := 0; i < len(h.datagrams) && h.err == nil; i++ {
-		if err := ctx.Err(); err != nil {
-			return h.report, err
-		}
-		d = h.datagrams[i]
-		if err := yield(&d); err != nil {
-			return h.report, err
-		}
-	}
-	return h.report, h.err
-}
-
-func (h *heldPipe) fill(ctx context.Context) (pcap.Report, error) {
-	const overhead = 256 // bytes for each datagram, with what the list leaves behind as it grows
-	most, held := memory.Available()/4, int64(0)
-	return h.pipe.Read(ctx, func(d *pcap.Datagram) error {
-		if held += overhead + int64(len(d.Payload)); held > most {
-			return fmt.Errorf("--clone and a range of hosts read the capture twice, and this pipe holds more than %s: save it to a file", units.Size(most))
-		}
-		h.datagrams = append(h.datagrams, pcap.Datagram{Time: d.Time, Src: d.Src, Dst: d.Dst, Payload: slices.Clone(d.Payload)})
-		return nil
-	})
 }

@@ -99,7 +99,7 @@ func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err
 	o := &r.options
 	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads, NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
 	switch {
-	case o.Mode == RDMA && f.OnePass:
+	case o.Mode == RDMA && !f.Kind.KnowsTotals():
 		out.queues, err = verbs.OpenReliable(ctx, o.Peer, rc.LargestFrame, options)
 	case o.Mode == RDMA:
 		out.queues, err = verbs.OpenReliable(ctx, o.Peer, f.LargestFrame, options)
@@ -123,7 +123,7 @@ func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err
 			err = out.Attach(s)
 		}
 	}
-	if err == nil && o.Mode == PreferVerbs && (r.framer.local || f.OnePass && r.captured) {
+	if err == nil && o.Mode == PreferVerbs && (r.framer.local || !f.Kind.KnowsTotals() && r.captured) {
 		if err = r.openSockets(out, f, 0); err == nil { // the frames hold the source port
 			out.Backend, out.Limiter = send.Mixed{Frames: out.Backend, Sockets: out.sockets}, nil
 		}
@@ -170,7 +170,7 @@ func (r *Router) openXDP(f *feed.Feed) (send.Backend, error) {
 	if last := f.Slabs()[len(f.Slabs())-1]; !last.Refilled {
 		options.Memory = options.Memory[:len(options.Memory)-len(last.Memory())+len(last.Frames())]
 	}
-	if f.OnePass {
+	if !f.Kind.KnowsTotals() {
 		options.LargestFrame = base.MTU + frame.EthernetHeader + len(via.Tags)*frame.TagHeader
 	}
 	return xdp.Open(options)
@@ -184,11 +184,11 @@ func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err err
 		constant = f.Constant()
 	}
 	var inOrder []*slab.Slab
-	if !f.Streamed && !o.Regroup {
+	if !f.Kind.Refills() && !o.Regroup {
 		inOrder = f.Slabs()
 	}
 	out.sockets, err = socket.Open(socket.Options{
-		Paths: r.paths, Growing: f.OnePass, Threads: o.Threads,
+		Paths: r.paths, Growing: !f.Kind.KnowsTotals(), Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
 		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, InOrder: inOrder,
 		Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,

@@ -1,46 +1,38 @@
 package engine
 
 import (
-	"unsafe"
-
-	"github.com/udpreplay/udpreplay/internal/base/prefetch"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
-// advanceNow advances the worker's next packet, so that it can be copied. The packet
-// itself is not sent in this turn.
-func (w *worker) advanceNow(packet *slab.Packet) error {
-	if w.feed.Counters == nil {
-		return nil
-	}
-	state := w.feed.Counters.State(packet)
-	ticket := state.Ticket
-	err := w.advance([]*slab.Packet{packet}, w.segment.Passes)
-	state.Ticket = ticket
-	return err
+// An advancer moves the counters of one worker's packets on, in place.
+type advancer struct {
+	counters *feed.Counters // nil unless they advance
+	outlet   *outlet
+	stamp    stream.Stamp // that every packet must have when it is sent
 }
 
-// advance brings the counters of the packets that the sender gets next to that many
-// passes. It waits for any that is still in flight from the pass before.
-func (w *worker) advance(packets []*slab.Packet, passes uint64) error {
-	counters, completed := w.feed.Counters, w.sender.Completed().Packets
-	ticket := w.taken + uint64(len(packets))
-	for i, p := range packets {
-		// The packet a batch ahead is then in the cache when its turn comes.
-		if ahead := w.batch.from + i + minPacedBatch; ahead < w.limit && w.dealer == nil && !w.finishing {
-			prefetch.TwoLines(unsafe.Add(unsafe.Pointer(w.segment.Slab.At(ahead).Data()), -2)) // from the UDP checksum on
-		}
+// advance brings the packets that the outlet gets next to that many passes. It waits for
+// any that is still in flight from the pass before.
+func (a *advancer) advance(packets []*slab.Packet, passes uint64) error {
+	counters := a.counters
+	if counters == nil {
+		return nil
+	}
+	completed, ticket := a.outlet.completed(), a.outlet.taken+uint64(len(packets))
+	for _, p := range packets {
 		state := counters.State(p)
-		if stale := state.Stamp != counters.Stamp; stale || state.Passes != passes {
+		if stale := state.Stamp != a.stamp; stale || state.Passes != passes {
 			// A packet that was prepared and never sent has a ticket that may never come up.
-			for idle := false; completed < state.Ticket && !idle; completed = w.sender.Completed().Packets {
+			for idle := false; completed < state.Ticket && !idle; completed = a.outlet.completed() {
 				var err error
-				if idle, err = w.sender.Poll(); err != nil {
+				if idle, err = a.outlet.sender.Poll(); err != nil {
 					return err
 				}
 			}
 			if stale {
-				counters.Restamp(p)
+				counters.Restamp(p, a.stamp)
 			}
 			counters.Add(p, passes-state.Passes)
 			state.Passes = passes
@@ -48,4 +40,23 @@ func (w *worker) advance(packets []*slab.Packet, passes uint64) error {
 		state.Ticket = ticket
 	}
 	return nil
+}
+
+// advanceToCopy advances a packet that is not itself sent in this turn.
+func (a *advancer) advanceToCopy(packet *slab.Packet, passes uint64) error {
+	if a.counters == nil {
+		return nil
+	}
+	state := a.counters.State(packet)
+	ticket := state.Ticket
+	err := a.advance([]*slab.Packet{packet}, passes)
+	state.Ticket = ticket
+	return err
+}
+
+// exempt keeps advance from changing a copy, whose counters are right already.
+func (a *advancer) exempt(copied *slab.Packet, passes uint64) {
+	if a.counters != nil {
+		*a.counters.State(copied) = feed.PacketState{Passes: passes, Stamp: a.stamp}
+	}
 }

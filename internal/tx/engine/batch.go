@@ -1,8 +1,6 @@
 package engine
 
-import (
-	"github.com/udpreplay/udpreplay/internal/tx/slab"
-)
+import "github.com/udpreplay/udpreplay/internal/tx/slab"
 
 const (
 	// maxBatch is the most packets that are prepared at once, and so regrouped.
@@ -10,190 +8,59 @@ const (
 	// maxAdvancedBatch keeps a batch clear of the packets of the pass before that are
 	// still in flight, so that advancing them need not wait.
 	maxAdvancedBatch = 256
+	// maxFaultyBatch limits what a run that is stopped has begun, and may have no time for.
+	maxFaultyBatch = 128
 	// minPacedBatch is how many packets are prepared before they are due.
 	minPacedBatch = 16
-	// A wait shorter than this, in ns, is no time to collect completions or prefetch.
-	shortWait = 3000
 )
 
 // A batch is the packets that a worker has prepared from a stretch of its segment.
 type batch struct {
-	// The first sent of them were taken by the sender, and the first ready are due.
+	// packets[:sent] are sent, and packets[sent:ready] are due.
 	sent, ready, length int
-	regrouped           int // so many at its start have been sorted, and so are no longer in the order of their places
-	from                int // the index in the segment at which the stretch begins
-	// unused is when the places after the last packet have passed: those of other
+	regrouped           int  // so many at its start have been sorted, and are no longer in the order of their places
+	from                int  // the index in the segment at which the stretch begins
+	picked              bool // its packets are not simply those of the stretch
+	// idleUntil is when the places after the last packet have passed: those of other
 	// threads, other shards and dropped packets. It is 0 if there are none to wait for.
-	unused  int64
-	pending effect // of those that were dropped
+	idleUntil int64
+	drops     effect // since its last packet
 
 	packets [maxBatch]*slab.Packet
-	dues    [maxBatch]int64 // if the worker waits
-	// With a dealer: the index in the segment whose turn it is when each packet is sent.
-	turns       [maxBatch]int32
-	effects     [maxBatch]effect // with faults
-	heldOrigins [maxBatch]origin // for packets that were held back
+	dues    [maxBatch]int64 // if the run is paced
+	// These are set if the packets are picked.
+	turns   [maxBatch]int32 // the index in the segment whose turn it is when each is sent
+	effects [maxBatch]effect
 }
 
 func (b *batch) reset(from int) {
-	b.sent, b.ready, b.length, b.regrouped, b.from, b.unused, b.pending = 0, 0, 0, 0, from, 0, 0
+	b.sent, b.ready, b.length, b.regrouped, b.from = 0, 0, 0, 0, from
+	b.picked, b.idleUntil, b.drops = false, 0, 0
 }
 
-// indexOf is the index in the segment whose turn it is when the batch's packet k is sent.
-func (w *worker) indexOf(k int) int {
-	if w.dealer == nil {
-		return w.batch.from + k
-	}
-	return int(w.batch.turns[k])
+// add appends a packet, in the turn of the segment's packet at that index.
+func (b *batch) add(packet *slab.Packet, turn int, due int64, own effect) {
+	b.packets[b.length], b.turns[b.length], b.dues[b.length] = packet, int32(turn), due
+	b.effects[b.length] = b.drops + own
+	b.picked, b.drops = true, 0
+	b.length++
 }
 
-// prepareBatch makes the next batch, from packets before the index limit. In a paced
-// run it takes those that are due already, and at least a few.
-func (w *worker) prepareBatch(limit int) error {
-	b, most := &w.batch, maxBatch
-	if w.feed.Counters != nil && w.regrouper == nil {
-		most = maxAdvancedBatch
+// turnOf is the index in the segment whose turn it is when packet k is sent.
+func (b *batch) turnOf(k int) int {
+	if b.picked {
+		return int(b.turns[k])
 	}
-	if b.reset(w.next); w.followsTimetable() {
-		if err := w.dealByTimetable(limit); err != nil {
-			return err
-		}
-	} else if w.dealer != nil {
-		if err := w.deal(limit, most); err != nil {
-			return err
-		}
-	} else if b.length = min(limit-w.next, most); b.length > 0 {
-		if w.waits {
-			b.length = w.findDueTimes(b.dues[:b.length])
-		}
-		w.segment.Slab.Refer(b.packets[:b.length], w.next)
-		w.next += b.length
-	}
-	if w.feed.Counters == nil {
-		return nil
-	}
-	return w.advance(b.packets[:b.length], w.segment.Passes)
+	return b.from + k
 }
 
-// findDueTimes does so for the worker's next packets, and returns how many belong in the batch.
-func (w *worker) findDueTimes(dues []int64) int {
-	place, byPackets := w.played()-w.origin.Packets, w.run.Schedule.Basis == ByPackets && !w.run.Schedule.shaped()
-	for k := range dues {
-		if byPackets { // the usual case, without a call
-			dues[k] = w.run.Schedule.Due(place + uint64(k))
-		} else {
-			dues[k] = w.due(w.next + k)
-		}
-		if k >= minPacedBatch && dues[k] > w.now {
-			return k
-		}
+// takeBackUnsent cuts a batch without faults after the last packet that was sent or sorted,
+// as if the rest had never been prepared. It returns the index at which the segment goes on.
+func (b *batch) takeBackUnsent() (next int) {
+	b.length = max(b.sent, b.regrouped)
+	b.ready, b.idleUntil = min(b.ready, b.length), 0
+	if b.length == 0 {
+		return b.from
 	}
-	return len(dues)
-}
-
-// sendBatch sends each packet when it is due, and reports whether all were sent. If
-// not, the run has failed or must stop.
-func (w *worker) sendBatch() (sent bool, err error) {
-	b := &w.batch
-	for b.sent < b.length {
-		if b.sent == b.ready {
-			if !w.waits {
-				b.ready = b.length
-			} else if err := w.awaitDue(); b.sent == b.ready {
-				return false, err
-			}
-			if w.regrouper != nil && !w.finishing {
-				b.regrouped = b.ready
-				w.regrouper.sort(b.packets[b.sent:b.ready], b.effects[b.sent:b.ready])
-			}
-		}
-		n, err := w.sender.Send(b.packets[b.sent:b.ready])
-		if w.faults != nil {
-			if w.outage != nil {
-				w.outage.discount(b.effects[b.sent : b.sent+n])
-			}
-			w.faults.count(b.effects[b.sent:b.sent+n], w.taken)
-		}
-		if b.sent, w.taken = b.sent+n, w.taken+uint64(n); err != nil {
-			return false, err
-		}
-		if b.sent < b.ready {
-			if w.publishProgress(); w.mustStop() {
-				return false, nil
-			} else if w.waits {
-				w.publishLagAt(b.sent)
-			}
-		}
-	}
-	if b.unused > 0 { // or a worker with few packets of its own would race ahead
-		w.run.team.report(w.index, w.played())
-		if err := w.useSpareTime(); err != nil || w.waitUntil(b.unused) < b.unused {
-			return false, err
-		}
-	}
-	if w.faults != nil {
-		w.faults.countDrops(b.pending)
-	}
-	b.reset(w.next)
-	return true, nil
-}
-
-// awaitDue waits for the batch's next packet, and marks those that are due as ready.
-// It marks none if the run must stop.
-func (w *worker) awaitDue() error {
-	b := &w.batch
-	due := b.dues[b.ready]
-	if w.run.team != nil {
-		w.run.team.report(w.index, w.segment.Base.Packets+uint64(w.indexOf(b.ready)))
-	}
-	switch {
-	case w.now >= w.deadline:
-		return nil
-	case due-w.now <= shortWait:
-		w.now = w.waitUntil(due)
-	default:
-		w.now = w.run.clock.Now()
-	}
-	horizon := w.now
-	// The rest of a burst is not late, however long the burst takes.
-	inBurst := w.run.Schedule.Burst > 0 && due == w.burstDue
-	if inBurst {
-		horizon = due
-		w.publishLagAt(b.ready)
-	} else if !w.pacer.OnTime(w.now, due) {
-		var err error
-		if horizon, err = w.awaitPacer(due); horizon < due {
-			return err
-		}
-	}
-	for b.ready < b.length && b.dues[b.ready] <= horizon {
-		b.ready++
-	}
-	if w.burstDue = b.dues[b.ready-1]; w.pacer.Behind() && !inBurst {
-		w.pacer.Played(w.now, b.dues[b.ready-1])
-	}
-	return nil
-}
-
-// awaitPacer waits until the pacer admits the next packet, and returns the latest due
-// time that it admits. That is less than due if the run must stop.
-func (w *worker) awaitPacer(due int64) (int64, error) {
-	for {
-		horizon, wake := w.pacer.Admit(w.now, due)
-		if w.publishLag(due); horizon >= due {
-			return horizon, nil
-		}
-		if wake-w.now > shortWait && !w.run.virtual {
-			if err := w.useSpareTime(); err != nil {
-				return horizon, err
-			}
-			w.shareGap(wake - w.now)
-			w.batch.packets[w.batch.ready].Prefetch()
-		}
-		before := w.now
-		w.now = w.waitUntil(wake)
-		if w.waited += w.now - before; w.now < wake {
-			return horizon, nil
-		}
-	}
+	return b.turnOf(b.length-1) + 1
 }

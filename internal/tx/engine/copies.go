@@ -3,83 +3,111 @@ package engine
 import (
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
+	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
-// A packet that is held back or corrupted is sent as a copy, from the worker's scratch slab.
+// A copier owns a worker's scratch slab. A packet that is held back or corrupted is sent from
+// there, since its own memory may be refilled or advanced first.
+type copier struct {
+	slab     *slab.Slab
+	backend  send.Backend
+	paths    *send.Paths
+	outlet   *outlet
+	advancer *advancer
 
-// copyRoom is the most that a copy takes there, with its index entry and any padding.
+	ticket uint64 // how many packets must have completed before the slab is free
+	inUse  bool   // the batch being prepared has packets in it
+}
+
+// copyRoom is the most that a copy takes, with its index entry and any padding.
 func copyRoom(packet *slab.Packet) int {
 	const entryAndPadding = 256 + 4096
 	return int(packet.Head) + int(packet.Size) + entryAndPadding
 }
 
-// makeRoomForCopies reports whether the scratch slab has so many bytes free. It has not
-// if the batch's other copies have filled it.
-func (w *worker) makeRoomForCopies(bytes int) (bool, error) {
-	scratch := w.feed.Scratch[w.index]
+// makeRoom reports whether so many bytes are free. They are not if the batch's other
+// copies have filled the slab.
+func (c *copier) makeRoom(bytes int) (bool, error) {
 	switch {
-	case bytes == 0 || w.copied:
-		return scratch.Free() >= bytes, nil
-	case scratch.Free() < bytes:
-		if err := w.drain(); err != nil {
+	case bytes == 0 || c.inUse:
+		return c.slab.Free() >= bytes, nil
+	case c.slab.Free() < bytes:
+		if err := c.outlet.drain(); err != nil {
 			return false, err
 		}
-	case w.sender.Completed().Packets < w.scratchTicket:
+	case c.outlet.completed() < c.ticket:
 		return true, nil
 	}
-	scratch.Reset()
+	c.slab.Reset()
 	return true, nil
 }
 
-// copyOf is given a frame whose counters have been advanced. There must be room for it.
-func (w *worker) copyOf(entry *slab.Packet, frame []byte) *slab.Packet {
-	packet := w.feed.Scratch[w.index].AppendCopy(entry, frame)
-	if c := w.feed.Counters; c != nil {
-		*c.State(packet) = feed.PacketState{Passes: w.segment.Passes, Stamp: c.Stamp}
-	}
-	w.copied = true
+// copy is given a frame whose counters have been advanced. There must be room for it.
+func (c *copier) copy(entry *slab.Packet, frame []byte, passes uint64) *slab.Packet {
+	packet := c.slab.AppendCopy(entry, frame)
+	c.advancer.exempt(packet, passes)
+	c.inUse = true
 	return packet
 }
 
-// attachCopies readies the packets that the batch has in the scratch slab.
-func (w *worker) attachCopies() error {
-	if !w.copied {
+// corrupt is like copy, but spoils the payload. The IP and UDP headers are right, so that
+// the packet reaches the receiver.
+func (c *copier) corrupt(entry *slab.Packet, frame []byte, passes uint64, from origin, choice fault.Choice) *slab.Packet {
+	shape := *entry
+	shape.Size = uint16(choice.Length(int(entry.Size)))
+	packet := c.copy(&shape, frame, passes)
+	choice.FlipBit(packet.Payload(), int(from.header))
+	if template := c.paths.At(packet.Path).Template; template != nil && packet.Head > 0 {
+		template.Fill(packet.Frame()[:int(packet.Head)+int(packet.Size)], uint16(from.place))
+	}
+	return packet
+}
+
+// attach readies the copies in a batch of that length.
+func (c *copier) attach(length int) error {
+	if !c.inUse {
 		return nil
 	}
-	w.copied, w.scratchTicket = false, w.taken+uint64(w.batch.length)
-	return w.backend.Attach(w.feed.Scratch[w.index])
+	c.inUse, c.ticket = false, c.outlet.taken+uint64(length)
+	return c.backend.Attach(c.slab)
 }
 
-// corrupts reports whether the choice is a corruption, and the packet has bytes for it.
-func (c *choice) corrupts(packet *slab.Packet, o origin) bool {
-	switch c.action {
-	case fault.CorruptHeader:
-		return o.header > 0
-	case fault.CorruptPayload:
-		return packet.Size > o.header
-	}
-	return c.action == fault.Truncate && packet.Size > 1
+// heldPackets has room for a copy of one packet of each flow, which waits there until the
+// worker's next packet of that flow has gone.
+type heldPackets []heldPacket
+
+type heldPacket struct {
+	entry  slab.Packet // its sizes, path and flow
+	frame  []byte
+	origin origin
+	held   bool
 }
 
-// corruptCopy inverts one bit of a copy, or cuts it short. Its IP and UDP headers are
-// right, so that it reaches the receiver.
-func (w *worker) corruptCopy(entry *slab.Packet, frame []byte, o origin, c choice) *slab.Packet {
-	shape := *entry
-	if c.action == fault.Truncate {
-		shape.Size = 1 + uint16(c.random%uint64(entry.Size-1))
+// newHeldPackets makes room for the flows that are known, up to a limit. Any other flow
+// gets its room when it first holds a packet: the one allocation that a run can make.
+func newHeldPackets(f *feed.Feed, workers int) heldPackets {
+	const mostBytes = 16 << 20 // in all workers
+	held := make(heldPackets, f.Flows)
+	if !f.Kind.KnowsTotals() {
+		held = make(heldPackets, feed.MaxFlows)
 	}
-	packet := w.copyOf(&shape, frame)
-	if part := packet.Payload(); c.action != fault.Truncate {
-		if c.action == fault.CorruptHeader {
-			part = part[:o.header]
-		} else {
-			part = part[o.header:]
-		}
-		part[c.random>>3%uint64(len(part))] ^= 1 << (c.random & 7)
+	flows := min(f.Flows, mostBytes/workers/f.LargestFrame)
+	frames := make([]byte, flows*f.LargestFrame)
+	for i := range flows {
+		held[i].frame = frames[i*f.LargestFrame:][:0:f.LargestFrame]
 	}
-	if template := w.paths.At(packet.Path).Template; template != nil && packet.Head > 0 {
-		template.Fill(packet.Frame()[:int(packet.Head)+int(packet.Size)], uint16(o.place))
+	return held
+}
+
+// of is nil unless a packet of that flow is held.
+func (h heldPackets) of(flow uint16) *heldPacket {
+	if h == nil || !h[flow].held {
+		return nil
 	}
-	return packet
+	return &h[flow]
+}
+
+func (h heldPackets) put(packet *slab.Packet, from origin) {
+	h[packet.Flow] = heldPacket{*packet, append(h[packet.Flow].frame[:0], packet.Frame()...), from, true}
 }

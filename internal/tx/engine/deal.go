@@ -1,8 +1,8 @@
 package engine
 
-import "github.com/udpreplay/udpreplay/internal/tx/slab"
+import "github.com/udpreplay/udpreplay/internal/tx/feed"
 
-// A Shard is a replay.Shard.
+// A Shard selects one host's part of a run.
 type Shard struct {
 	Index, Count int
 	ByFlow       bool
@@ -12,68 +12,58 @@ type Shard struct {
 type dealer struct {
 	byFlow          bool
 	shard, shards   uint64
-	worker, workers uint32
-	sharers         int // workers in all shards
+	worker, workers uint64
+	first           uint64 // the run's first place
 }
 
-func newDealer(shard Shard, worker, workers int) *dealer {
-	shards := max(shard.Count, 1)
-	return &dealer{shard.ByFlow, uint64(shard.Index), uint64(shards), uint32(worker), uint32(workers), workers * shards}
+func newDealer(shard Shard, worker, workers int, first uint64) dealer {
+	return dealer{shard.ByFlow, uint64(shard.Index), uint64(max(shard.Count, 1)), uint64(worker), uint64(workers), first}
 }
 
-// owns is given the packet's place, counted from the start of the run.
-func (d *dealer) owns(packet *slab.Packet, place uint64) bool {
-	return d.sharers == 1 || d.ownsFlow(packet.Flow) && (d.byFlow || d.shards == 1 || place%d.shards == d.shard)
+// sharers is the number of workers in all shards.
+func (d *dealer) sharers() int { return int(d.shards * d.workers) }
+
+// owns reports whether packet i of a segment is the worker's.
+func (d *dealer) owns(s *feed.Segment, i int) bool {
+	return d.sharers() == 1 || d.ownsPacket(uint64(s.Slab.At(i).Flow), s.Base.Packets+uint64(i)-d.first)
 }
 
-// ownsFlow reports whether the worker has any packets of a flow.
-func (d *dealer) ownsFlow(flow uint16) bool {
+func (d *dealer) ownsPacket(flow, number uint64) bool {
 	if d.byFlow {
-		return uint64(flow)%d.shards == d.shard && uint32(uint64(flow)/d.shards)%d.workers == d.worker
+		return flow%d.shards == d.shard && flow/d.shards%d.workers == d.worker
 	}
-	return uint32(flow)%d.workers == d.worker
+	return flow%d.workers == d.worker && number%d.shards == d.shard
 }
 
-// mostPerPlace is a packet, its duplicate, and one that it overtakes.
-const mostPerPlace = 3
-
-// deal fills the batch with up to most of the worker's own packets, from those before
-// the index limit, and with their faults.
-func (w *worker) deal(limit, most int) error {
-	b, s := &w.batch, &w.segment
-	limit = min(limit, w.next+most*min(w.dealer.sharers, maxBatch))
-	afterOwn, own := w.next, 0
-	for ; w.next < limit && b.length+mostPerPlace <= most; w.next++ {
-		packet, place := s.Slab.At(w.next), s.Base.Packets+uint64(w.next)-w.run.start
-		if !w.dealer.owns(packet, place) {
+// deal fills the batch with up to most of the worker's own packets, from those before the
+// index limit. If the run is paced, it takes those that are due by now, and at least a few.
+func (d *dealer) deal(b *batch, c *cursor, t *timeline, limit, most int, now int64) {
+	paced := now != everythingIsDue
+	if d.sharers() == 1 {
+		b.length = min(limit-c.next, most)
+		if paced {
+			b.length = t.fill(b.dues[:b.length], &c.segment, c.next, now)
+		}
+		c.segment.Slab.Refer(b.packets[:b.length], c.next)
+		c.next += b.length
+		return
+	}
+	limit = min(limit, c.next+most*min(d.sharers(), maxBatch))
+	for ; c.next < limit && b.length < most; c.next++ {
+		if !d.owns(&c.segment, c.next) {
 			continue
 		}
 		var due int64
-		if w.waits {
-			if due = w.due(w.next); own >= minPacedBatch && due > w.now {
-				w.next = afterOwn
-				break
-			}
+		if paced {
+			due = t.due(&c.segment, c.next)
 		}
-		if w.faults == nil {
-			w.add(packet, due, 0)
-		} else if fits, err := w.addWithFault(packet, place, due); err != nil {
-			return err
-		} else if !fits {
+		if b.length >= minPacedBatch && due > now {
+			c.next = b.turnOf(b.length-1) + 1
 			break
 		}
-		afterOwn, own = w.next+1, own+1
+		b.add(c.packet(), c.next, due, 0)
 	}
-	if w.waits && w.next > b.from && (b.length == 0 || w.indexOf(b.length-1) < w.next-1) {
-		b.unused = w.due(w.next - 1)
+	if paced && (b.length == 0 || b.turnOf(b.length-1) < c.next-1) {
+		b.idleUntil = t.due(&c.segment, c.next-1)
 	}
-	return w.attachCopies()
-}
-
-// add appends a packet to the batch, in the turn of the worker's next place.
-func (w *worker) add(packet *slab.Packet, due int64, own effect) {
-	b := &w.batch
-	b.packets[b.length], b.turns[b.length], b.dues[b.length] = packet, int32(w.next), due
-	b.effects[b.length], b.pending = b.pending+own, 0
-	b.length++
 }

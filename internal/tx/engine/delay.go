@@ -2,7 +2,6 @@ package engine
 
 import (
 	"errors"
-	"fmt"
 	"math"
 	"unsafe"
 
@@ -39,7 +38,7 @@ func (k delayKey) before(other delayKey) bool {
 type delayedPacket struct {
 	entry  slab.Packet
 	origin origin
-	choice choice
+	choice fault.Choice
 }
 
 const (
@@ -49,7 +48,7 @@ const (
 
 func delaySlotSize(f *feed.Feed) int {
 	largest := f.LargestFrame
-	if f.OnePass {
+	if !f.Kind.KnowsTotals() {
 		largest = math.MaxUint16 + 256
 	}
 	return (delayedPacketBytes + largest + 7) &^ 7
@@ -60,9 +59,10 @@ func DelayBytes(f *feed.Feed) int { return delaySlotSize(f) + delayKeyBytes + 4 
 
 func newDelayQueue(f *feed.Feed, bytes int64) (*delayQueue, error) {
 	capacity := int(min(max(bytes/int64(DelayBytes(f)), 1), math.MaxInt32))
-	memory, err := unix.Mmap(-1, 0, capacity*DelayBytes(f), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	const untilUsed = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	memory, err := unix.Mmap(-1, 0, capacity*DelayBytes(f), unix.PROT_READ|unix.PROT_WRITE, untilUsed)
 	if err != nil {
-		return nil, fmt.Errorf("map the memory for delayed packets: %w", err)
+		return nil, err
 	}
 	q := &delayQueue{memory: memory, slotSize: delaySlotSize(f)}
 	q.slots, memory = memory[:capacity*q.slotSize], memory[capacity*q.slotSize:]
@@ -73,9 +73,17 @@ func newDelayQueue(f *feed.Feed, bytes int64) (*delayQueue, error) {
 
 func (q *delayQueue) close() { _ = unix.Munmap(q.memory) } // it cannot fail on a whole mapping
 
-// nextDue is pace.Never if no packet waits, or the queue is nil.
+// length is how many packets wait. It is 0 for a nil queue.
+func (q *delayQueue) length() int {
+	if q == nil {
+		return 0
+	}
+	return len(q.waiting)
+}
+
+// nextDue is pace.Never if no packet waits.
 func (q *delayQueue) nextDue() int64 {
-	if q == nil || len(q.waiting) == 0 {
+	if q.length() == 0 {
 		return pace.Never
 	}
 	return q.waiting[0].due
@@ -86,12 +94,21 @@ func (q *delayQueue) at(slot uint32) (*delayedPacket, []byte) {
 	return (*delayedPacket)(unsafe.Pointer(&memory[0])), memory[delayedPacketBytes:]
 }
 
-// push reports whether there was room.
-func (q *delayQueue) push(packet *slab.Packet, o origin, c choice, due int64) bool {
-	key, i := delayKey{due, o.place, q.used}, len(q.waiting)
+// earliest is the packet that pop takes out.
+func (q *delayQueue) earliest() (kept *delayedPacket, frame []byte, due int64) {
+	kept, frame = q.at(q.waiting[0].slot)
+	return kept, frame, q.waiting[0].due
+}
+
+var errDelaysFull = errors.New("the delayed packets have filled the memory that this host can spare: " +
+	"shorten the delay, or apply it to fewer packets")
+
+// push puts off a packet that was due at that time.
+func (q *delayQueue) push(packet *slab.Packet, o origin, c fault.Choice, due int64) error {
+	key, i := delayKey{min(due+c.Delay, pace.Never-1), o.place, q.used}, len(q.waiting)
 	switch last := len(q.free) - 1; {
 	case i == cap(q.waiting):
-		return false
+		return errDelaysFull
 	case last >= 0:
 		key.slot, q.free = q.free[last], q.free[:last]
 	default:
@@ -100,11 +117,12 @@ func (q *delayQueue) push(packet *slab.Packet, o origin, c choice, due int64) bo
 	kept, frame := q.at(key.slot)
 	*kept = delayedPacket{*packet, o, c}
 	copy(frame, packet.Frame())
-	for q.waiting = q.waiting[:i+1]; i > 0 && key.before(q.waiting[(i-1)/2]); i = (i - 1) / 2 {
+	q.waiting = q.waiting[:i+1]
+	for ; i > 0 && key.before(q.waiting[(i-1)/2]); i = (i - 1) / 2 {
 		q.waiting[i] = q.waiting[(i-1)/2]
 	}
 	q.waiting[i] = key
-	return true
+	return nil
 }
 
 // pop takes out the earliest packet.
@@ -123,62 +141,4 @@ func (q *delayQueue) pop() {
 	}
 	q.waiting[i] = key
 	q.waiting = q.waiting[:last]
-}
-
-var errDelaysFull = errors.New("the delayed packets have filled the memory that this host can spare: shorten the delay, or apply it to fewer packets")
-
-// delay puts off the worker's next packet.
-func (w *worker) delay(packet *slab.Packet, o origin, c choice, due int64) error {
-	if err := w.advanceNow(packet); err != nil {
-		return err
-	}
-	if !w.delays.push(packet, o, c, min(due+c.delay, pace.Never-1)) {
-		return errDelaysFull
-	}
-	return nil
-}
-
-// addDelayed adds the earliest delayed packet to the batch, if it fits.
-func (w *worker) addDelayed() (fits bool, err error) {
-	key := w.delays.waiting[0]
-	kept, frame := w.delays.at(key.slot)
-	if fits, err := w.makeRoomForCopies(copyRoom(&kept.entry)); !fits {
-		return false, err
-	}
-	own := delayed + w.faults.noteHeapOnce(kept.origin)
-	if kept.choice.corrupts(&kept.entry, kept.origin) {
-		w.add(w.corruptCopy(&kept.entry, frame, kept.origin, kept.choice), key.due, own+corrupted)
-	} else {
-		packet := w.copyOf(&kept.entry, frame)
-		if w.add(packet, key.due, own); kept.choice.action == fault.Duplicate {
-			w.add(packet, key.due, duplicated)
-		}
-	}
-	w.delays.pop()
-	return true, nil
-}
-
-// sendDelayed follows the run's last place. It sends each packet that still waits when that
-// is due, unless the run is stopped.
-func (w *worker) sendDelayed() error {
-	for b := &w.batch; w.delays.nextDue() != pace.Never && b.sent == b.length; {
-		due := w.delays.nextDue()
-		if w.now = w.run.clock.WaitUntil(due); w.run.stop.IsSet() {
-			break
-		}
-		w.overhang, w.stopAt = max(due-w.scheduled, 0), pace.Never
-		w.deadline = max(w.deadline, w.now+grace)
-		b.reset(w.next)
-		_, err := w.addDelayed()
-		if err == nil {
-			err = w.attachCopies()
-		}
-		if err == nil {
-			_, err = w.sendBatch()
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

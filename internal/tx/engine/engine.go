@@ -1,9 +1,10 @@
-// Package engine is the send loop. Each thread has a worker, which goes through
-// the feed's segments a batch at a time:
+// Package engine is the send loop. Each thread has a worker, which leads the feed's
+// packets through its parts, a batch at a time:
 //
-//	deal -> fault -> advance -> wait until due -> regroup -> send
+//	cursor -> dealer -> faultStage -> advancer -> gate -> regrouper -> outlet
 //
-// The first three prepare the batch, ahead of its time. The loop allocates nothing.
+// The first four prepare the batch, ahead of its time, which a timeline gives. Each part
+// owns its state. The loop allocates nothing.
 package engine
 
 import (
@@ -11,7 +12,6 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/thread"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
@@ -30,54 +30,39 @@ type Options struct {
 	Realtime bool  // threads that pace have real-time priority
 }
 
-// An Engine plays one feed through one back end. Only Progress may be called while
-// another of its methods runs.
+// An Engine plays one feed through one back end. Only Progress and Amend may be called
+// while a run goes on.
 type Engine struct {
 	options Options
 	workers []*worker
 
 	// Where counters advance, a run continues the one before.
 	lastShard Shard
-	// open has the dealer of each worker of the last run, until the stream is closed.
-	open []*dealer
+	open      []dealer // those of the last run, until the stream is closed
 
-	mu     sync.Mutex
-	before Progress                       // the workers' progress before the current run
-	clock  atomic.Pointer[pace.RealClock] // of the current run; may be nil
+	mu      sync.Mutex
+	before  Progress            // the workers' progress before the current run
+	current atomic.Pointer[run] // nil until it has started
 }
 
 // New makes a worker for each of the back end's senders.
 func New(options Options) *Engine {
 	e := &Engine{options: options}
 	for i, sender := range options.Backend.Senders() {
-		e.workers = append(e.workers, newWorker(&e.options, sender, i))
+		w := &worker{index: i, options: &e.options, outlet: newOutlet(sender, options.Link)}
+		if options.Regroup {
+			w.regrouper = new(regrouper)
+		}
+		e.workers = append(e.workers, w)
 	}
 	return e
-}
-
-// A Result says what a run did. It counts only packets that have left.
-type Result struct {
-	Started bool // if not, nothing else is set
-	Progress
-	// Abandoned packets were begun, but the run was stopped before they could be sent.
-	// Unconfirmed ones count as sent, and left just before the link was seen to be down.
-	Abandoned, Unconfirmed uint64
-	// Began is when the first thread started, on the run's clock.
-	Began time.Duration
-	// Scheduled is how long the packets that were played should have taken.
-	Elapsed, Scheduled time.Duration
-	Covered            time.Duration // the same, without the wait for delayed packets at the end
-	Spare              time.Duration // the least that any thread waited for the pacer
-	Faults             FaultCounts
-	Start, End         uint64 // the first place, and the one after the furthest that was played
-	Underruns          uint64 // times that packets were late because the feed was behind
 }
 
 // Threads is the number of threads that have a flow to send in a shard.
 func (e *Engine) Threads(shard Shard) int {
 	flows := e.options.Feed.Flows
 	switch {
-	case e.options.Feed.OnePass: // more flows may turn up
+	case !e.options.Feed.Kind.KnowsTotals(): // more flows may turn up
 		return len(e.workers)
 	case shard.ByFlow && shard.Count > 0:
 		flows = (flows - shard.Index + shard.Count - 1) / shard.Count
@@ -85,99 +70,133 @@ func (e *Engine) Threads(shard Shard) int {
 	return min(flows, len(e.workers))
 }
 
-// Run plays a plan, and returns when every packet has left. The end of the context
-// stops it, and is no error once it has started. After an error in a run that has
-// started, the engine cannot be used again.
-func (e *Engine) Run(ctx context.Context, plan Plan) (Result, error) {
-	workers := e.workers[:e.Threads(plan.Shard)]
-	r, err := e.newRun(ctx, plan, workers)
-	defer r.close()
-	if err != nil {
-		return Result{}, err
-	}
-	e.resetProgress()
-	var feedErr error
-	if err = e.playAll(ctx, r, workers); r.playlist != nil {
-		feedErr = r.playlist.Stop()
-	}
-	if r.clock == nil {
-		return Result{}, cmp.Or(err, feedErr)
-	}
-	result := r.result(workers)
-	if e.options.Feed.Counters != nil && len(workers) > 0 {
-		e.lastShard, e.open = plan.Shard, nil
-		for _, w := range workers {
-			w.resume, e.open = max(w.resume, w.played()), append(e.open, w.dealer)
-		}
-	}
-	if err == nil && (!plan.KeepOpen || feedErr != nil) {
-		err = e.closeStream()
-	}
-	err = cmp.Or(err, feedErr)
-	result.Progress = e.Progress()
-	return result, err
-}
-
-// furthest is the place up to which any worker has played, if counters advance.
-func (e *Engine) furthest() (place uint64) {
+// Place is the one up to which any worker has played, if counters advance.
+func (e *Engine) Place() (place uint64) {
 	for _, w := range e.workers {
 		place = max(place, w.resume)
 	}
 	return place
 }
 
+// Seek lets an open stream go on from a place that an earlier program has played up to.
+func (e *Engine) Seek(place uint64) {
+	e.open = []dealer{newDealer(Shard{}, 0, 1, 0)}
+	for _, w := range e.workers {
+		w.resume = place
+	}
+}
+
+// Reopen makes the next run send the stream's opening packets again.
+func (e *Engine) Reopen() { e.open = nil }
+
 // SkipToNextPass leaves out the rest of a pass that the last run began, and returns the
 // number of the pass with which the next run starts.
 func (e *Engine) SkipToNextPass() uint64 {
 	packets := e.options.Feed.Packets
-	pass := (e.furthest() + packets - 1) / packets
+	pass := (e.Place() + packets - 1) / packets
 	for _, w := range e.workers {
 		w.resume = pass * packets
 	}
 	return pass
 }
 
-// playAll starts a thread for each worker, lets them all go at one time, and
-// returns when they are done. The first to fail stops the others.
-func (e *Engine) playAll(ctx context.Context, r *run, workers []*worker) error {
-	defer context.AfterFunc(ctx, r.stop.Set)()
-	var ready, done sync.WaitGroup
-	gate, failures := make(chan struct{}), make([]error, len(workers))
-	ready.Add(len(workers))
-	for i, w := range workers {
-		if w.join(r, len(workers)); e.options.Realtime {
-			w.priority = thread.NewPriority()
-		}
-		done.Go(func() {
-			failures[i] = thread.Dedicate(e.options.CPUs, i)
-			r.cpus[i].Store(thread.CPU())
+// A Run is a plan whose threads are ready. Either Start or Cancel must follow.
+type Run struct {
+	engine   *Engine
+	run      *run
+	gate     chan struct{} // closed to let the threads go
+	threads  sync.WaitGroup
+	failures []error
+}
+
+// Prepare starts a thread for each worker, and waits until a streamed feed has filled its slabs.
+func (e *Engine) Prepare(ctx context.Context, plan Plan) (*Run, error) {
+	r, err := e.newRun(ctx, plan)
+	prepared := &Run{engine: e, run: r, gate: make(chan struct{}), failures: make([]error, len(r.workers))}
+	if err == nil {
+		e.resetProgress()
+		err = prepared.startThreads()
+	}
+	if err != nil {
+		_ = prepared.Cancel() // the first error is the one to tell
+		return nil, err
+	}
+	return prepared, nil
+}
+
+func (p *Run) startThreads() error {
+	var ready sync.WaitGroup
+	ready.Add(len(p.run.workers))
+	for i, w := range p.run.workers {
+		p.threads.Go(func() {
+			p.failures[i] = thread.Dedicate(p.engine.options.CPUs, i)
+			p.run.cpus[i].Store(thread.CPU())
 			ready.Done()
-			if <-gate; r.clock != nil {
-				failures[i] = w.play()
+			<-p.gate
+			if p.run.clock != nil {
+				p.failures[i] = w.play()
 			}
 		})
 	}
 	ready.Wait()
-	err := cmp.Or(failures...)
-	if err == nil {
-		r.clock, r.lead, err = r.Begin(&r.stop)
-		_, r.virtual = r.clock.(*pace.VirtualClock)
-		r.realClock, _ = r.clock.(*pace.RealClock)
-		if r.realClock != nil {
-			r.realClock.RawSleeps = e.options.Realtime
+	return cmp.Or(p.failures...)
+}
+
+// Stop is what must end the waits of the run's clock.
+func (p *Run) Stop() *pace.Stop { return &p.run.stop }
+
+// Cancel calls the run off. It returns any error of reading the feed.
+func (p *Run) Cancel() error {
+	close(p.gate)
+	return p.release()
+}
+
+// release waits for the threads, and frees what the run had.
+func (p *Run) release() (feedErr error) {
+	p.threads.Wait()
+	for _, w := range p.run.workers {
+		w.faults.close()
+	}
+	if p.run.playlist == nil {
+		return nil
+	}
+	return p.run.playlist.Stop()
+}
+
+// Start lets all threads go, on a clock on which the run starts at 0. Under ByTime, lead is
+// added to the time of every packet. Wait must follow.
+func (p *Run) Start(clock pace.Clock, lead uint64) {
+	r := p.run
+	r.clock, r.lead = clock, lead
+	_, r.virtual = clock.(*pace.VirtualClock)
+	r.realClock, _ = clock.(*pace.RealClock)
+	if r.realClock != nil {
+		r.realClock.RawSleeps = p.engine.options.Realtime
+	}
+	p.engine.current.Store(r)
+	close(p.gate)
+}
+
+// Wait returns when every packet has left. The end of the context stops the run, and is no
+// error. The first thread to fail stops the others, and the engine cannot be used again.
+func (p *Run) Wait(ctx context.Context) (Result, error) {
+	e, r := p.engine, p.run
+	defer context.AfterFunc(ctx, r.stop.Set)()
+	feedErr := p.release()
+	result, err := r.result(), cmp.Or(p.failures...)
+	if counters := e.options.Feed.Counters; counters != nil && len(r.workers) > 0 {
+		e.lastShard, e.open = r.Shard, nil
+		for _, w := range r.workers {
+			w.resume = max(w.resume, w.cursor.place())
+			e.open = append(e.open, w.dealer)
+			counters.Stamp = max(counters.Stamp, w.advancer.stamp)
 		}
-		e.clock.Store(r.realClock)
 	}
-	if r.Pause != nil && r.realClock != nil {
-		var following sync.WaitGroup
-		pausable, cancel := context.WithCancel(ctx)
-		following.Go(func() { r.followPauses(pausable.Done()) })
-		defer following.Wait()
-		defer cancel()
+	if err == nil && (!r.KeepOpen || feedErr != nil) {
+		err = e.closeStream()
 	}
-	close(gate)
-	done.Wait()
-	return cmp.Or(err, cmp.Or(failures...))
+	result.Progress = e.Progress()
+	return result, cmp.Or(err, feedErr)
 }
 
 // Finish sends the packets that end a stream which runs with KeepOpen left open.
@@ -192,11 +211,14 @@ func (e *Engine) closeStream() error {
 	dealers, f := e.open, e.options.Feed
 	e.open = nil
 	for i, w := range e.workers[:len(dealers)] {
-		err := w.sendNow(f.Counters.Closing, dealers[i], (max(e.furthest(), 1)-1)/f.Packets)
+		w.dealer = dealers[i]
+		w.advancer = advancer{counters: f.Counters, outlet: w.outlet, stamp: f.Counters.Stamp}
+		err := w.sendOutsidePasses(f.Counters.Closing, (max(e.Place(), 1)-1)/f.Packets)
 		if err == nil {
-			err = w.drain()
+			err = w.outlet.drain()
 		}
-		if w.publishProgress(); err != nil {
+		w.outlet.publish()
+		if err != nil {
 			return err
 		}
 	}

@@ -1,145 +1,206 @@
 package engine
 
 import (
-	"github.com/udpreplay/udpreplay/internal/base/splitmix"
+	"fmt"
+	"slices"
+
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
-// draws is how many values a random draw can have.
-const draws = 1 << 53
+// mostPerPlace is a packet, its duplicate, and one that it overtakes.
+const mostPerPlace = 3
 
-// Faults is a replay.Faults.
-type Faults struct {
-	Drop, Duplicate, Reorder float64
-	Seed                     uint64
-}
-
-// Total is the share of packets that get any fault.
-func (f Faults) Total() float64 { return f.Drop + f.Duplicate + f.Reorder }
-
-// An injector chooses one worker's faults, and counts them.
-type injector struct {
-	// A draw below the first is dropped, below the second doubled, below the third held back.
-	drop, duplicate, reorder uint64
-	seed                     uint64
-	rules                    []seededRule // those that Faults cannot express
-	faultTally
-}
-
-type seededRule struct {
-	*fault.Rule
-	target    uint32 // its bit in a packet's marks
-	threshold uint64
-	seed      uint64
-}
-
-func newInjector(f Faults, rules []fault.Rule) *injector {
-	in := &injector{drop: uint64(f.Drop * draws), duplicate: uint64((f.Drop + f.Duplicate) * draws),
-		reorder: uint64(f.Total() * draws), seed: splitmix.Mix(f.Seed + 1)}
-	for i := range rules {
-		if r := &rules[i]; !r.Plain() {
-			in.rules = append(in.rules, seededRule{r, 1 << i, uint64(r.Share * draws), splitmix.Mix(in.seed ^ uint64(len(in.rules)+1))})
-		}
-	}
-	return in
-}
-
-// A choice is what is done to one packet.
-type choice struct {
-	action fault.Action // never a delay
-	delay  int64        // in ns
-	random uint64       // picks the bit or the length of a corruption
-}
-
-// choose depends only on the seed, the place in the run and its due time. Users rely on a
-// seed giving the same faults in every release.
-func (f *injector) choose(place uint64, due int64, targets uint32) choice {
-	c := choice{action: fault.None}
-	switch draw := splitmix.At(f.seed, place) >> 11; {
-	case draw >= f.reorder:
-	case draw < f.drop:
-		c.action = fault.Drop
-	case draw < f.duplicate:
-		c.action = fault.Duplicate
-	default:
-		c.action = fault.Reorder
-	}
-	for i := range f.rules {
-		r := &f.rules[i]
-		if targets&r.target == 0 || !r.AppliesAt(due) {
-			continue
-		}
-		switch draw := splitmix.At(r.seed, place); {
-		case draw>>11 >= r.threshold:
-		case r.Action == fault.Delay:
-			c.delay += int64(r.Delay) + int64(splitmix.Mix(draw)%uint64(r.Jitter+1))
-		case r.Action < c.action:
-			c.action, c.random = r.Action, splitmix.Mix(draw)
-		}
-	}
-	return c
-}
-
-// addWithFault adds to the batch what is sent in the turn of the worker's next packet.
-// It does nothing if that does not fit.
-func (w *worker) addWithFault(packet *slab.Packet, place uint64, due int64) (fits bool, err error) {
-	b, origin := &w.batch, w.originOf(packet)
-	c := w.faults.choose(place, due, origin.targets)
-	switch {
-	case c.action == fault.Drop:
-		b.pending += oneDrop + w.faults.noteHeap(origin)
-		return true, nil
-	case c.delay > 0:
-		return true, w.delay(packet, origin, c, due)
-	}
-	overtakes := w.run.held != nil && w.run.held[packet.Flow].held
-	if c.action == fault.Reorder && !overtakes && w.feed.FlowGoesOn(packet.Flow, w.played(), w.end) {
-		return true, w.hold(packet, origin)
-	}
-	copies := 0
-	if overtakes {
-		copies += w.run.held[packet.Flow].room()
-	}
-	corrupts := c.corrupts(packet, origin)
-	if corrupts {
-		copies += copyRoom(packet)
-	}
-	if fits, err := w.makeRoomForCopies(copies); !fits {
-		return false, err
-	}
-	if corrupts {
-		if err := w.advanceNow(packet); err != nil {
-			return false, err
-		}
-		w.add(w.corruptCopy(packet, packet.Frame(), origin, c), due, corrupted+w.faults.noteHeap(origin))
-	} else if w.add(packet, due, 0); c.action == fault.Duplicate {
-		w.add(packet, due, duplicated+w.faults.noteHeap(origin))
-	}
-	if overtakes {
-		held := &w.run.held[packet.Flow]
-		b.heldOrigins[b.length] = held.origin
-		w.add(w.release(held), due, reordered+w.faults.noteHeapAt(held.origin, w.played()))
-	}
-	return true, nil
+// A faultStage carries out one worker's faults, and counts them. It deals only what is due,
+// so none of its batches is ever taken back.
+type faultStage struct {
+	chooser  fault.Chooser
+	feed     *feed.Feed
+	advancer *advancer
+	copier   copier
+	held     heldPackets // nil unless packets are reordered
+	delays   *delayQueue // nil unless packets are delayed
+	tally    faultTally
+	// abandoned counts the packets that a stopped run had begun, and had no time for.
+	abandoned uint64
 }
 
 // An origin is what faults need to know of a packet, which its copies do not carry.
 type origin struct {
-	place   uint64
-	heap    uint64 // one more than the place of the heap's first packet; 0 if it is in none
-	targets uint32
-	header  uint16
+	place  uint64
+	heap   uint64 // 0 if it is in none
+	header uint16 // bytes
 }
 
-// originOf is for the worker's next packet.
-func (w *worker) originOf(packet *slab.Packet) origin {
-	o := origin{place: w.played()}
-	if w.feed.Marked() {
-		marks := w.feed.Marks(packet)
-		if o.targets, o.header = marks.Targets, marks.Header; marks.InHeap > 0 {
-			o.heap = o.place + 2 - uint64(marks.InHeap)
+// deal fills the batch with what is due by the horizon: the worker's own packets before the
+// index limit, with their faults, and the delayed packets among them.
+func (f *faultStage) deal(b *batch, c *cursor, t *timeline, d *dealer, limit int, horizon int64) (err error) {
+	limit = min(limit, c.next+maxBatch)
+	for fits := true; fits && c.next < limit && b.length+mostPerPlace <= maxFaultyBatch; {
+		switch due, delayedDue := t.due(&c.segment, c.next), f.delays.nextDue(); {
+		case min(due, delayedDue) > horizon:
+			fits = false
+			if b.length == 0 {
+				b.idleUntil = min(due, delayedDue)
+			}
+		case delayedDue <= due:
+			fits, err = f.addDelayed(b, c)
+		case !d.owns(&c.segment, c.next):
+			c.next++
+		default:
+			if fits, err = f.addNext(b, c, c.place()-d.first, due); fits {
+				c.next++
+			}
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return o
+	return f.copier.attach(b.length)
+}
+
+// addNext adds what is sent in the turn of the cursor's packet, which has that number in
+// the run. It does nothing if that does not fit.
+func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fits bool, err error) {
+	packet, passes := c.packet(), c.segment.Passes
+	from, marks := origin{place: c.place()}, feed.Marks{}
+	if f.feed.Marked() {
+		marks = *f.feed.Marks(packet)
+		from.heap, from.header = f.feed.HeapOf(&c.segment, packet), marks.Header
+	}
+	choice := f.chooser.Choose(number, due, marks.Targets)
+	overtaken := f.held.of(packet.Flow)
+	switch {
+	case choice.Action == fault.Drop:
+		b.drops += oneDrop + f.tally.noteHeap(from)
+		return true, nil
+	case choice.Delay > 0:
+		if err := f.advancer.advanceToCopy(packet, passes); err != nil {
+			return false, err
+		}
+		return true, f.delays.push(packet, from, choice, due)
+	case choice.Action == fault.Reorder && overtaken == nil && f.feed.FlowGoesOn(packet.Flow, from.place, c.end):
+		err := f.advancer.advanceToCopy(packet, passes)
+		f.held.put(packet, from)
+		return true, err
+	}
+	corrupts, room := choice.Corrupts(int(packet.Size), int(from.header)), 0
+	if corrupts {
+		room += copyRoom(packet)
+	}
+	if overtaken != nil {
+		room += copyRoom(&overtaken.entry)
+	}
+	if fits, err := f.copier.makeRoom(room); !fits {
+		return false, err
+	}
+	if corrupts {
+		if err := f.advancer.advanceToCopy(packet, passes); err != nil {
+			return false, err
+		}
+		b.add(f.copier.corrupt(packet, packet.Frame(), passes, from, choice), c.next, due, corrupted+f.tally.noteHeap(from))
+	} else {
+		b.add(packet, c.next, due, 0)
+	}
+	if choice.Action == fault.Duplicate {
+		b.add(packet, c.next, due, duplicated+f.tally.noteHeap(from))
+	}
+	if overtaken != nil {
+		b.add(f.release(overtaken, passes), c.next, due, reordered+f.tally.noteHeap(overtaken.origin))
+	}
+	return true, nil
+}
+
+// release returns a copy of a held packet, for which there must be room.
+func (f *faultStage) release(held *heldPacket, passes uint64) *slab.Packet {
+	held.held = false
+	return f.copier.copy(&held.entry, held.frame, passes)
+}
+
+// addDelayed adds the earliest delayed packet, if it fits.
+func (f *faultStage) addDelayed(b *batch, c *cursor) (fits bool, err error) {
+	kept, frame, due := f.delays.earliest()
+	if fits, err := f.copier.makeRoom(copyRoom(&kept.entry)); !fits {
+		return false, err
+	}
+	own, passes := delayed+f.tally.noteHeap(kept.origin), c.segment.Passes
+	if kept.choice.Corrupts(int(kept.entry.Size), int(kept.origin.header)) {
+		b.add(f.copier.corrupt(&kept.entry, frame, passes, kept.origin, kept.choice), c.next, due, own+corrupted)
+	} else {
+		b.add(f.copier.copy(&kept.entry, frame, passes), c.next, due, own)
+	}
+	if kept.choice.Action == fault.Duplicate {
+		b.add(b.packets[b.length-1], c.next, due, duplicated)
+	}
+	f.delays.pop()
+	return true, nil
+}
+
+// dealDelayed makes a batch of only the earliest delayed packet.
+func (f *faultStage) dealDelayed(b *batch, c *cursor) error {
+	b.reset(c.next)
+	if _, err := f.addDelayed(b, c); err != nil {
+		return err
+	}
+	return f.copier.attach(b.length)
+}
+
+// dealHeld makes a batch of only a packet that is still held when the run ends. No packet
+// of its flow has overtaken it, so it counts as no fault.
+func (f *faultStage) dealHeld(b *batch, c *cursor, held *heldPacket) error {
+	b.reset(c.next)
+	if _, err := f.copier.makeRoom(copyRoom(&held.entry)); err != nil {
+		return err
+	}
+	b.add(f.release(held, c.segment.Passes), c.next, 0, 0)
+	return f.copier.attach(b.length)
+}
+
+// abandon counts the rest of a batch, for which a stopped run has no time left.
+func (f *faultStage) abandon(b *batch) {
+	for _, e := range b.effects[b.sent:b.length] {
+		f.tally.countDrops(e &^ (oneDrop - 1))
+		if e&duplicated == 0 {
+			f.abandoned++
+		}
+	}
+	f.tally.countDrops(b.drops)
+	b.reset(b.from)
+}
+
+// newFaultStage readies the faults of one worker's part in a run. It is nil if there are none.
+func newFaultStage(w *worker, plan *Plan, workers int) (_ *faultStage, err error) {
+	if len(plan.Rules) == 0 {
+		return nil, nil
+	}
+	o := w.options
+	f := &faultStage{chooser: fault.NewChooser(plan.Rules, plan.Seed), feed: o.Feed, advancer: &w.advancer,
+		copier: copier{slab: o.Feed.Scratch[w.index], backend: o.Backend, paths: o.Paths, outlet: w.outlet, advancer: &w.advancer}}
+	for i := range plan.Rules {
+		switch rule := &plan.Rules[i]; {
+		case rule.Action == fault.Reorder && f.held == nil:
+			f.held = newHeldPackets(o.Feed, workers)
+		case rule.Action == fault.Delay && f.delays == nil:
+			if f.delays, err = newDelayQueue(o.Feed, plan.DelayMemory/int64(workers)); err != nil {
+				return nil, fmt.Errorf("map the memory for delayed packets: %w", err)
+			}
+		}
+	}
+	// The first call may register the slab, which threads must not do.
+	if slices.ContainsFunc(plan.Rules, func(r fault.Rule) bool { return r.Copies() }) {
+		if err := o.Backend.Attach(f.copier.slab); err != nil {
+			f.close()
+			return nil, err
+		}
+	}
+	return f, nil
+}
+
+// close does nothing on a nil stage, and is safe twice.
+func (f *faultStage) close() {
+	if f != nil && f.delays != nil {
+		f.delays.close()
+		f.delays = nil
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/big"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
@@ -80,21 +82,45 @@ func TestTimestampsAgreeWithTheClockAfter2To40Packets(t *testing.T) {
 		if late := streamgen.NanosecondsAfter(start.Add(time.Duration(clock.Now())), instant); math.Abs(late) > 0.75 {
 			t.Errorf("packet %d is %.2f ns late", b.sent.Packets, late)
 		}
-		whole := append([]byte(nil), p.Frame()...)
-		frame.NewTemplate(frame.Unrouted(b.datagrams[0].Src, b.datagrams[0].Dst)).Fill(whole, 0)
-		if got, want := p.Frame()[p.Head-2:p.Head], whole[p.Head-2:p.Head]; string(got) != string(want) {
-			t.Errorf("packet %d has the checksum %x, want %x", b.sent.Packets, got, want)
-		}
+		b.checkChecksum(t, p)
 		latest = streamgen.Item(p.Payload(), 0x1600)
 	}
 	e, perSegment := New(Options{Feed: f, Backend: b}), uint64(f.Slabs()[len(f.Slabs())-1].Len())
-	r, err := e.newRun(t.Context(), Plan{Places: places + 2*perSegment, CatchUp: 1.05,
-		Schedule: Schedule{Basis: ByTime, Schedule: pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)},
-		Begin:    func(*pace.Stop) (pace.Clock, uint64, error) { return clock, lead, nil }}, e.workers)
+	schedule := Schedule{Basis: ByTime, Schedule: pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)}
+	prepared, err := e.Prepare(t.Context(), Plan{Places: places + 2*perSegment, CatchUp: 1.05, Schedule: schedule})
 	testenv.Must(t, err)
-	r.playlist = leaping{r.playlist, places / perSegment}
-	testenv.Must(t, e.playAll(t.Context(), r, e.workers))
+	prepared.run.playlist = leaping{prepared.run.playlist, places / perSegment}
+	prepared.Start(clock, lead)
+	_, err = prepared.Wait(t.Context())
+	testenv.Must(t, err)
 	if latest < 200*places || b.sent.Packets < 2*perSegment {
 		t.Errorf("%d packets were sent, up to timestamp %d", b.sent.Packets, latest)
+	}
+}
+
+func (b *bench) checkChecksum(t *testing.T, p *slab.Packet) {
+	whole := slices.Clone(p.Frame())[:p.Head+p.Size]
+	frame.NewTemplate(frame.Unrouted(b.datagrams[0].Src, b.datagrams[0].Dst)).Fill(whole, 0)
+	if got, want := p.Frame()[p.Head-2:p.Head], whole[p.Head-2:p.Head]; string(got) != string(want) {
+		t.Fatalf("packet %d has the checksum %x, want %x", b.sent.Packets, got, want)
+	}
+}
+
+func TestCorruptedFramesHaveRightChecksums(t *testing.T) {
+	rules, err := fault.ParseRules([]string{"share=30%,corrupt=header", "share=50%,corrupt=payload", "corrupt=truncate"})
+	testenv.Must(t, err)
+	b, paths := &bench{datagrams: streamgen.SPEAD{}.Datagrams(30)}, new(send.Paths)
+	route, _ := b.Route(t.Context(), frame.Flow{Src: b.datagrams[0].Src, Dst: b.datagrams[0].Dst})
+	_, err = paths.Add(send.Path{Template: route.Template})
+	testenv.Must(t, err)
+	f, err := feed.Load(t.Context(), b, feed.Options{Router: b, Budget: 16 << 20, Threads: 1, Mark: true, Notify: func(string) {}})
+	testenv.Must(t, err)
+	defer f.Close()
+	b.onSend = func(p *slab.Packet) { b.checkChecksum(t, p) }
+	prepared, err := New(Options{Feed: f, Backend: b, Paths: paths}).Prepare(t.Context(), Plan{Places: 30, Rules: rules})
+	testenv.Must(t, err)
+	prepared.Start(new(pace.VirtualClock), 0)
+	if result, err := prepared.Wait(t.Context()); err != nil || result.Faults.Corrupted != 30 {
+		t.Errorf("%v, with %+v", err, result)
 	}
 }

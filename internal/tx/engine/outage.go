@@ -43,7 +43,8 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 	if !s.retryAt.IsZero() && time.Now().After(s.retryAt) {
 		s.retryAt = time.Time{}
 	}
-	if s.discarded = !up || !s.retryAt.IsZero(); !s.discarded {
+	s.discarded = !up || !s.retryAt.IsZero()
+	if !s.discarded {
 		n, err := s.Sender.Send(batch)
 		if send.IsOutage(err) {
 			s.retryAt, err = time.Now().Add(refusalPause), nil
@@ -67,11 +68,12 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 	return len(batch), nil
 }
 
-// discount is given the effects of the last batch. If that was not sent, it leaves only the drops.
+// discount is given the effects of a batch that was discarded, and leaves only the drops.
 func (s *outageSender) discount(effects []effect) {
-	for i := 0; i < len(effects) && s.discarded; i++ {
+	for i := range effects {
 		s.unsentCopies += uint64(effects[i] / duplicated & 1)
-		if effects[i] &^= oneDrop - 1; effects[i]%oneHeap == 0 {
+		effects[i] &^= oneDrop - 1
+		if effects[i]%oneHeap == 0 {
 			effects[i] = 0
 		}
 	}

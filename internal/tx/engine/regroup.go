@@ -17,7 +17,8 @@ func (r *regrouper) sort(batch []*slab.Packet, effects []effect) {
 	groups := r.groups[:0]
 	for _, p := range batch {
 		group := uint16(p.Path % maxBatch)
-		if r.slots[group]++; r.slots[group] == 1 {
+		r.slots[group]++
+		if r.slots[group] == 1 {
 			groups = append(groups, group)
 		}
 	}

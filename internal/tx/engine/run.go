@@ -2,8 +2,6 @@ package engine
 
 import (
 	"context"
-	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
@@ -11,88 +9,54 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
-// A Basis is the running total from which a schedule gives due times.
-type Basis int
-
-// The bases.
-const (
-	Unpaced Basis = iota
-	ByPackets
-	ByBytes // of payload
-	ByTime  // as captured
-)
-
-// A Schedule says when each packet is due. The zero Schedule is flat out.
-type Schedule struct {
-	Basis Basis
-	pace.Schedule
-	Ramp *pace.Ramp // nil for a level rate
-	// Burst, if it is not 0, makes so many packets due together. The basis must be ByPackets.
-	Burst uint64
-	// LoopGap is the ns that are added between passes, also flat out. It excludes a Ramp.
-	LoopGap int64
-}
-
-func (s *Schedule) shaped() bool { return s.Ramp != nil || s.Burst > 0 || s.LoopGap > 0 }
-
-func (s *Schedule) shapedDue(total uint64) int64 {
-	if s.Ramp != nil {
-		return s.Ramp.Due(s.Schedule, total)
-	}
-	return s.Due(total)
-}
-
 // A Plan says what one run plays, and how fast.
 type Plan struct {
-	Places   uint64        // the most that it plays; they count before Shard and Faults
+	Places   uint64        // the most that it plays; they count before Shard and Rules
 	Duration time.Duration // 0 for no limit
 	Schedule Schedule
 	CatchUp  float64 // the most that it may speed up after a stall
 	// CardPaces says that the senders keep to the schedule, so the loop does not wait.
 	CardPaces bool
 	Shard     Shard
-	Faults    Faults
-	// Rules are those by which the feed was marked. The plain ones must be in Faults too.
+
+	// Rules begin with those by which the feed was marked.
 	Rules       []fault.Rule
-	DelayMemory int64 // bytes that delayed packets may take; 0 if no rule delays any
-	// WholeSteps lets the run go on past its Duration, to the feed's next boundary.
+	Seed        uint64
+	DelayMemory int64      // bytes that delayed packets may take
+	FaultLog    *fault.Log // may be nil
+
+	// WholeSteps lets the run go on past its Duration or Places, to the feed's next boundary.
 	WholeSteps bool
 	KeepOpen   bool // leave the closing packets to Finish
-
-	// Pause halts the run at each true, until the next false. It needs the real clock.
-	Pause <-chan bool
-
-	// Begin is called when all threads are ready, and gives the clock, on which the run
-	// starts at 0. Its waits must end when stop is set. An error calls the run off.
-	// Under ByTime, lead is added to the time of every packet.
-	Begin func(stop *pace.Stop) (clock pace.Clock, lead uint64, err error)
+	Steered    bool // Amend may be called
 }
 
 // A run is what all workers share while they play a plan. Times are ns on its clock.
 type run struct {
 	Plan
+	workers  []*worker
 	playlist feed.Playlist // nil if there are no workers
 	start    uint64        // the first place of any worker
 	opens    bool          // it begins with the stream's opening packets
 	lastDue  int64         // no later packet belongs to the run
 	deadline int64         // when to stop, whatever is left
 
-	held   heldPackets   // nil unless packets are reordered
-	delays []*delayQueue // for each worker, if packets are delayed
-	cpus   workerCPUs
-	team   *team // nil unless several threads advance counters
+	cpus workerCPUs
+	team *team // nil unless several threads advance counters
+	helm helm
+	stop pace.Stop
 
-	stop      pace.Stop
-	clock     pace.Clock      // nil if the run is called off
+	// These are set when it starts.
+	clock     pace.Clock
 	realClock *pace.RealClock // the same, if it is one
-	paused    atomic.Bool
+	virtual   bool            // the clock does not follow real time
 	lead      uint64
-	virtual   bool // the clock does not follow real time
 }
 
-func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *run, err error) {
-	f, backend := e.options.Feed, e.options.Backend
-	r := &run{Plan: plan, opens: f.Counters != nil && e.open == nil, lastDue: pace.Never - 1, deadline: pace.Never}
+func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
+	f, workers := e.options.Feed, e.workers[:e.Threads(plan.Shard)]
+	r = &run{Plan: plan, workers: workers, cpus: make(workerCPUs, len(workers)), opens: f.Counters != nil && e.open == nil,
+		lastDue: pace.Never - 1, deadline: pace.Never, helm: helm{suspendedBefore: -1, ended: make(chan struct{})}}
 	if duration := min(int64(plan.Duration), pace.Never/2); duration > 0 {
 		r.lastDue, r.deadline = duration-1, duration
 		if plan.Schedule.Basis != Unpaced { // a packet that is a little late still belongs to the run
@@ -100,10 +64,10 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 		}
 	}
 	if len(workers) == 0 {
+		r.endSteering()
 		return r, nil
 	}
-	r.cpus = make(workerCPUs, len(workers))
-	furthest := e.furthest()
+	furthest := e.Place()
 	r.start = furthest
 	for _, w := range workers {
 		if plan.Shard != e.lastShard { // it has other flows now, which another may have played further
@@ -111,70 +75,76 @@ func (e *Engine) newRun(ctx context.Context, plan Plan, workers []*worker) (_ *r
 		}
 		r.start = min(r.start, w.resume)
 	}
+	if plan.WholeSteps && plan.Places < pace.Never {
+		r.Places = f.NextBoundary(furthest+plan.Places) - furthest
+	}
 	if f.Counters != nil && len(workers) > 1 {
 		r.team = newTeam(len(workers), r.start)
 	}
-	if plan.Faults.Reorder > 0 || len(plan.Rules) > 0 {
-		for _, scratch := range f.Scratch { // the first call may register it, which threads must not do
-			if err := backend.Attach(scratch); err != nil {
-				return r, err
-			}
-		}
-	}
-	if plan.Faults.Reorder > 0 || slices.ContainsFunc(plan.Rules, func(r fault.Rule) bool { return r.Action == fault.Reorder }) {
-		r.held = newHeldPackets(f)
-	}
-	for i := 0; i < len(workers) && plan.DelayMemory > 0; i++ {
-		queue, err := newDelayQueue(f, plan.DelayMemory/int64(len(workers)))
-		if err != nil {
+	for _, w := range workers {
+		if err := w.join(r, len(workers)); err != nil {
 			return r, err
 		}
-		r.delays = append(r.delays, queue)
 	}
-	r.playlist, err = f.Play(ctx, r.start, furthest+plan.Places, len(workers), backend.Attach)
+	r.playlist, err = f.Play(ctx, r.start, furthest+r.Places, len(workers), e.options.Backend.Attach)
 	return r, err
 }
 
-func (r *run) close() {
-	for _, queue := range r.delays {
-		queue.close()
-	}
+// A Result says what a run did. It counts only packets that have left.
+type Result struct {
+	Progress
+	// Abandoned packets were begun, but the run was stopped before they could be sent.
+	// Unconfirmed ones count as sent, and left just before the link was seen to be down.
+	Abandoned, Unconfirmed uint64
+	// Began is when the first thread started, on the run's clock.
+	Began time.Duration
+	// Scheduled is how long the packets that were played should have taken.
+	Elapsed, Scheduled time.Duration
+	ScheduleEnd        time.Duration // the due time of the first packet that was not played
+	Spare              time.Duration // the least that any thread waited for the pacer
+	Faults             FaultCounts
+	Start, End         uint64 // the first place, and the one after the furthest that was played
+	Underruns          uint64 // times that packets were late because the feed was behind
 }
 
-// paces reports whether the loop itself waits for due times.
-func (r *run) paces() bool { return r.Schedule.Basis != Unpaced && !r.CardPaces }
-
-// result sums up the workers, but for the totals.
-func (r *run) result(workers []*worker) Result {
-	result := Result{Started: true, Start: r.start}
-	for _, w := range workers {
-		result.End = max(result.End, w.resume, w.played())
+// result sums up the workers, but for the Progress.
+func (r *run) result() Result {
+	result := Result{Start: r.start}
+	if len(r.workers) == 0 {
+		return result
 	}
-	var began, ended, scheduled, overhang int64
-	for i, w := range workers {
-		if i == 0 {
-			began, scheduled, result.Spare = w.began, w.scheduled, time.Duration(w.waited)
-		}
-		result.Spare = min(result.Spare, time.Duration(w.waited))
-		began, ended, scheduled = min(began, w.began), max(ended, w.ended), min(scheduled, w.scheduled)
-		result.Underruns, overhang = result.Underruns+w.underruns, max(overhang, w.overhang)
-		if result.Abandoned += w.abandoned; w.outage != nil {
-			result.Unconfirmed += w.outage.unconfirmed
+	first := r.workers[0]
+	all, spare := first.outcome, first.gate.waited
+	for _, w := range r.workers {
+		o := &w.outcome
+		all.began, all.ended = min(all.began, o.began), max(all.ended, o.ended)
+		all.scheduleEnd, all.finished = min(all.scheduleEnd, o.scheduleEnd), max(all.finished, o.finished)
+		all.delayTail, spare = max(all.delayTail, o.delayTail), min(spare, w.gate.waited)
+		result.End = max(result.End, w.resume, w.cursor.place())
+		result.Underruns += o.underruns
+		if w.outlet.outage != nil {
+			result.Unconfirmed += w.outlet.outage.unconfirmed
 		}
 		if w.faults != nil {
-			result.Faults = result.Faults.plus(w.faults.countsUpTo(w.sender.Completed().Packets, w.taken))
+			result.Abandoned += w.faults.abandoned
+			result.Faults = result.Faults.plus(w.faults.tally.countsUpTo(w.outlet.completed(), w.outlet.taken))
 		}
 	}
-	result.Began = time.Duration(began)
-	if r.paces() {
-		began = 0 // the schedule counts from the planned start
+	result.Began, result.Spare = time.Duration(all.began), time.Duration(spare)
+	if r.FaultLog != nil {
+		suspended := r.suspended()
+		r.FaultLog.EndRun(all.scheduleEnd, all.late+suspended, max(all.finished, min(all.scheduleEnd, all.ended))+suspended)
 	}
-	result.Elapsed = time.Duration(max(ended-began, 0))
-	if r.Schedule.Basis == ByPackets || r.Schedule.Basis == ByBytes {
-		scheduled = max(scheduled, 1) // an absurd rate is still a rate
+	if all.paced {
+		all.began = 0 // the schedule counts from the planned start
 	}
-	result.Covered = min(time.Duration(scheduled), result.Elapsed)
-	if result.Scheduled = time.Duration(scheduled + overhang); !r.CardPaces { // only a card can run ahead
+	result.Elapsed = time.Duration(max(all.ended-all.began, 0))
+	if basis := first.timeline.Basis; basis == ByPackets || basis == ByBytes {
+		all.scheduleEnd = max(all.scheduleEnd, 1) // an absurd rate is still a rate
+	}
+	result.ScheduleEnd = min(time.Duration(all.scheduleEnd), result.Elapsed)
+	result.Scheduled = time.Duration(all.scheduleEnd + all.delayTail - all.forgiven)
+	if !r.CardPaces { // only a card can run ahead
 		result.Scheduled = min(result.Scheduled, result.Elapsed)
 	}
 	return result

@@ -63,17 +63,18 @@ func (t *team) agreeOnEnd(worker int, played uint64) uint64 {
 // keepLevel waits while the worker is too far ahead of its team. It returns the index
 // in the segment up to which it may play.
 func (w *worker) keepLevel() (limit int, err error) {
-	if w.run.team == nil || w.finishing {
-		return w.limit, nil
+	c, team := &w.cursor, w.run.team
+	if team == nil || w.gate.finishing {
+		return c.limit, nil
 	}
-	w.run.team.report(w.index, w.played())
+	team.report(w.index, c.place())
 	for {
-		if lead := w.played() - w.run.team.slowest(); lead < maxLead {
-			return min(w.limit, w.next+int(maxLead-lead)), nil
+		if lead := c.place() - team.slowest(); lead < maxLead {
+			return min(c.limit, c.next+int(maxLead-lead)), nil
 		}
-		if err := w.useSpareTime(); err != nil || w.mustStop() {
-			return w.next, err
+		if err := w.useSpareTime(); err != nil || w.gate.mustStop() {
+			return c.next, err
 		}
-		w.nap(napTime)
+		w.gate.nap(napTime)
 	}
 }

@@ -5,8 +5,8 @@ package fault
 import (
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
 const (
@@ -81,13 +82,15 @@ func Parse(text string) (Rule, error) {
 		var err error
 		switch {
 		case endpoint.IsMatch(part) || strings.Contains(name, "@") || slices.Contains(format.SourceFieldNames(), name):
-			targets, err = append(targets, part), r.addTarget(part)
+			targets = append(targets, part)
+			err = r.addTarget(part)
 		case negated:
 			err = errors.New("only a target can be negated")
 		case slices.Contains(given, name):
 			err = errors.New("it is given twice")
 		default:
-			given, err = append(given, name), r.set(name, value, strings.Contains(part, "="))
+			given = append(given, name)
+			err = r.set(name, value, strings.Contains(part, "="))
 		}
 		if err != nil {
 			return Rule{}, fmt.Errorf("%s: %w", name, err)
@@ -96,7 +99,8 @@ func Parse(text string) (Rule, error) {
 	r.Target = strings.Join(targets, ",")
 	switch {
 	case r.Action == None:
-		return Rule{}, errors.New("it has no action: add silence, drop=SHARE, duplicate=SHARE, reorder=SHARE, delay=TIME, jitter=TIME or corrupt=header, payload or truncate")
+		return Rule{}, errors.New("it has no action: add silence, drop=SHARE, duplicate=SHARE, reorder=SHARE, " +
+			"delay=TIME, jitter=TIME or corrupt=header, payload or truncate")
 	case slices.Contains(given, "for") && r.For == 0:
 		return Rule{}, errors.New("for= takes a time above 0")
 	case slices.Contains(given, "every") && (r.For == 0 || r.Every <= r.For):
@@ -138,7 +142,8 @@ var (
 func (r *Rule) set(name, value string, hasValue bool) (err error) {
 	times := map[string]*time.Duration{"at": &r.At, "for": &r.For, "every": &r.Every, "delay": &r.Delay, "jitter": &r.Jitter}
 	if into := times[name]; into != nil {
-		if *into, err = units.ParseDuration(value); err != nil || *into > longestTime {
+		*into, err = units.ParseDuration(value)
+		if err != nil || *into > longestTime {
 			return errors.New("want a time of up to ten years, such as 20ms or 10m")
 		}
 		if name == "delay" || name == "jitter" {
@@ -151,7 +156,8 @@ func (r *Rule) set(name, value string, hasValue bool) (err error) {
 	switch corruption, known := corruptions[value]; {
 	case name == "share", takesShare && hasValue:
 		share, err := units.ParseShare(value)
-		if r.Share *= share; err != nil || name == "share" {
+		r.Share *= share
+		if err != nil || name == "share" {
 			return err
 		}
 		return r.act(action)
@@ -166,7 +172,8 @@ func (r *Rule) set(name, value string, hasValue bool) (err error) {
 	case name == "corrupt":
 		return errors.New("want header, payload or truncate")
 	}
-	return errors.New("want at=, for=, every=, share=, a target as for --match, or an action: silence, drop, duplicate, reorder, delay=, jitter= or corrupt=")
+	return errors.New("want at=, for=, every=, share=, a target as for --match, " +
+		"or an action: silence, drop, duplicate, reorder, delay=, jitter= or corrupt=")
 }
 
 func (r *Rule) act(action Action) error {
@@ -177,10 +184,25 @@ func (r *Rule) act(action Action) error {
 	return nil
 }
 
-// Plain reports whether the rule says no more than --drop, --duplicate or --reorder does.
-func (r *Rule) Plain() bool {
-	return !r.Timed && r.Target == "" && (r.Action == Drop || r.Action == Duplicate || r.Action == Reorder)
+// ExclusiveRules writes the rules by which exactly those shares of all packets are dropped,
+// duplicated and reordered. Each rule draws by itself, from what those before it have left.
+func ExclusiveRules(drop, duplicate, reorder float64) (texts []string, _ error) {
+	if !(min(drop, duplicate, reorder) >= 0 && drop+duplicate+reorder <= 1+1e-9) {
+		return nil, errors.New("the shares to drop, duplicate and reorder must add up to at most 1")
+	}
+	left := 1.0
+	for i, share := range [...]float64{drop, duplicate, reorder} {
+		if share > 0 {
+			action := [...]string{"drop", "duplicate", "reorder"}[i]
+			texts = append(texts, action+"="+strconv.FormatFloat(share/max(left, share), 'g', -1, 64))
+		}
+		left -= share
+	}
+	return texts, nil
 }
+
+// Copies reports whether the rule makes a packet leave as a copy.
+func (r *Rule) Copies() bool { return r.Action != Drop && r.Action != Duplicate }
 
 // NeedsRate reports whether the rule refers to the run's schedule.
 func (r *Rule) NeedsRate() bool { return r.Timed || r.Action == Delay }
@@ -194,26 +216,21 @@ func (r *Rule) AppliesAt(due int64) bool {
 	return since >= 0 && (r.For == 0 || since < r.For)
 }
 
-// Starts yields the times at which timed rules begin to apply, in order. It may never end.
-func Starts(rules []Rule) iter.Seq2[time.Duration, *Rule] {
-	return func(yield func(time.Duration, *Rule) bool) {
-		var (
-			pending []*Rule
-			next    []time.Duration
-		)
-		for i := range rules {
-			if rules[i].Timed {
-				pending, next = append(pending, &rules[i]), append(next, rules[i].At)
-			}
-		}
-		for len(next) > 0 {
-			i := slices.Index(next, slices.Min(next))
-			if !yield(next[i], pending[i]) {
-				return
-			}
-			if next[i] += pending[i].Every; pending[i].Every == 0 {
-				pending, next = slices.Delete(pending, i, i+1), slices.Delete(next, i, i+1)
-			}
-		}
+// NextEdge is the first time after that one at which the rule begins or ceases to apply.
+// It is pace.Never if there is none. Both are in ns.
+func (r *Rule) NextEdge(after int64) int64 {
+	at, length, every := int64(r.At), int64(r.For), int64(r.Every)
+	if every != 0 && after > at {
+		at += (after - at) / every * every
 	}
+	switch {
+	case !r.Timed:
+	case after < at:
+		return at
+	case after < at+length:
+		return at + length
+	case every != 0:
+		return at + every
+	}
+	return pace.Never
 }

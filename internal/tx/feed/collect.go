@@ -10,8 +10,10 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
+	"github.com/udpreplay/udpreplay/internal/tx/timing"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -21,16 +23,17 @@ var errGrown = errors.New("the source has grown")
 // A collector copies datagrams into slabs, with their headers. Only one
 // goroutine uses it at a time.
 type collector struct {
-	source      Source
-	flows       flowTable
-	counters    *Counters     // nil unless they advance
-	clock       *stream.Clock // nil unless they show time
-	timing      Timing
-	maxGap      time.Duration
-	noSeam      bool
-	notify      func(string)
-	newMarker   func() Marker // nil unless packets are marked
-	marksOffset int           // in a packet's opaque bytes
+	source source.Reader
+	flows  flowTable
+	fitter *timing.Fitter
+	notify func(string)
+
+	counters *Counters     // nil unless they advance
+	clock    *stream.Clock // nil unless they show time
+
+	marks       bool // packets get Marks
+	marksOffset int  // in a packet's opaque bytes
+	newTargets  func() func(*pcap.Datagram) uint32
 
 	// length is the number of datagrams in the first whole reading. Later ones stop
 	// there, so that a capture that is still being written gives the same each time.
@@ -40,22 +43,23 @@ type collector struct {
 	// These are gathered while loading.
 	loading    bool
 	merged     *stream.MergeDetector
-	gaps       gapHistogram // if there is a clock
-	ticks      tickIndex
-	boundaries boundaryIndex
+	steps      stepIndex
 	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
 }
 
-func newCollector(source Source, options *Options) collector {
-	return collector{source: source, flows: newFlowTable(options.Router), timing: asCaptured, maxGap: options.MaxGap, noSeam: options.NoSeam, notify: options.Notify, newMarker: options.NewMarker,
-		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All())}
+func newCollector(from source.Reader, options *Options) collector {
+	return collector{
+		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
+		notify: options.Notify, marks: options.Mark || options.NewTargets != nil, newTargets: options.NewTargets,
+		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All()),
+	}
 }
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.
 func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *stream.Plan, err error) {
 	planner, collisions := stream.NewPlanner(rules), newCollisionFinder(rules)
 	var (
-		times  timeline
+		times  timing.Captured
 		origin = time.Unix(0, 0)
 		placed pcap.Datagram // with a time that never goes back
 	)
@@ -64,7 +68,7 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 			origin = d.Time
 		}
 		placed = *d
-		placed.Time = origin.Add(time.Duration(times.place(d.Time)))
+		placed.Time = origin.Add(time.Duration(times.Place(d.Time)))
 		planner.Observe(&placed)
 		t.seen++
 		f, err := c.flows.find(ctx, d)
@@ -73,7 +77,8 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 		}
 		return err
 	})
-	if c.length = t.seen; err != nil || t.seen == 0 {
+	c.length = t.seen
+	if err != nil || t.seen == 0 {
 		return nil, err
 	}
 	plan, err := planner.Plan()
@@ -83,34 +88,21 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 	if err := collisions.refusal(); err != nil {
 		return nil, err
 	}
-	switch c.clock = plan.Clock(); {
-	case !c.clock.Live():
-	case c.maxGap > 0 || c.noSeam:
-		return nil, errors.New("live timestamps cannot be combined with --max-gap or --loop-gap")
-	case nanosecondsOf(c.clock.Seconds(c.clock.Ticks)) > longestPeriod:
-		return nil, errors.New("at that rate one pass would last for years: check the rule")
-	default:
-		c.timing = liveTiming(c.clock, times.Span)
-	}
-	return plan, nil
-}
-
-func (c *collector) finishLoading(first *tally, stillReading bool) {
-	if c.loading = false; !stillReading {
-		c.length = first.seen
-	}
+	c.clock = plan.Clock()
+	c.marks = c.marks || c.clock.Live() // it is stamped anew after a pause, which must cut no heap
+	return plan, c.fitter.UseClock(c.clock, times.Span)
 }
 
 // collect reads the source once, and counts it in t. Packets before the index from
 // are not stored. The others go into *current, which nextSlab replaces when it is nil or
 // full; once that leaves it nil, no more are stored.
 func (c *collector) collect(ctx context.Context, t *tally, from uint64, current **slab.Slab, nextSlab func() error) (err error) {
-	*t = tally{timeline: timeline{maxGap: c.maxGap}}
+	*t = tally{times: c.fitter.NewReading()}
 	t.Smallest = math.MaxUint16
-	storing, marker := true, Marker(nil)
-	if c.newMarker != nil {
-		marker = c.newMarker()
+	if c.newTargets != nil {
+		t.marker.targets = c.newTargets()
 	}
+	storing := true
 	t.report, err = c.source.Read(ctx, func(d *pcap.Datagram) error {
 		f, recipe, err := c.admit(ctx, t, d)
 		if f == nil {
@@ -119,12 +111,7 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 		if err := c.noteFlow(f.number, t.Packets); err != nil {
 			return err
 		}
-		var marks Marks
-		if marker != nil {
-			marks = marker(t.Packets, d)
-			t.countTargets(marks.Targets)
-		}
-		at := c.place(t, d, marks)
+		at, marks := c.place(t, d)
 		if storing && t.Packets >= from {
 			packet := c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
@@ -133,62 +120,48 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 				}
 				packet = c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			}
-			if storing = packet != nil; storing {
-				if packet.Time, packet.Bytes = at, t.Bytes; marker != nil {
-					*c.marksOf(packet) = marks
-				}
+			storing = packet != nil
+			if storing {
+				packet.Time, packet.Bytes = at, t.Bytes
+			}
+			if storing && c.marks {
+				*c.marksOf(packet) = marks
 			}
 		}
 		t.count(&f.Route, len(d.Payload))
 		return nil
 	})
+	t.marker.heaps = source.HeapMemory[heapPlace]{}
 	if !errors.Is(err, errGrown) {
 		return err
 	}
 	if !c.grown {
 		c.grown = true
-		c.notify(fmt.Sprintf("the capture is still growing: only the %s that it had when it was first read are played", units.Count(c.length, "datagram")))
+		const growing = "the capture is still growing: only the %s that it had when it was first read are played"
+		c.notify(fmt.Sprintf(growing, units.Count(c.length, "datagram")))
 	}
 	return nil
 }
 
-// place gives the time at which the next packet of a pass is played. While loading, it
-// also enters the packet in the indexes.
-func (c *collector) place(t *tally, d *pcap.Datagram, marks Marks) int64 {
-	before := int64(t.timeline.Span)
-	captured := t.timeline.place(d.Time)
-	if c.loading && c.clock != nil && t.Packets > 0 {
-		c.gaps.add(captured - before)
-	}
+// place gives the marks of the next packet of a pass, and the time at which it is played.
+// While loading, it also enters the packet in the index of steps.
+func (c *collector) place(t *tally, d *pcap.Datagram) (at int64, marks Marks) {
 	var (
+		heap    heapPlace
 		tick    uint64
 		hasTick bool
 	)
-	indexesBoundaries := c.loading && c.newMarker != nil
-	if c.clock != nil && c.clock.TickOf != nil && (c.timing.live || indexesBoundaries || c.loading && c.clock.Bits != 0) {
-		if tick, hasTick = c.clock.TickOf(d); hasTick && c.loading {
-			c.ticks.add(t.Packets, tick, c.clock)
-		}
+	if c.marks {
+		marks, heap = t.marker.mark(t.Packets, d)
 	}
-	if indexesBoundaries {
-		c.boundaries.add(t.Packets, marks, tick, hasTick)
+	indexes := c.loading && (c.marks || c.clock != nil && c.clock.Bits != 0)
+	if c.clock != nil && c.clock.TickOf != nil && (indexes || c.clock.Live()) {
+		tick, hasTick = c.clock.TickOf(d)
 	}
-	if !c.timing.live {
-		t.latest = c.timing.place(&t.gaps, captured)
-	} else if t.latest = max(t.latest, c.timing.placeLive(&t.step, t.Packets, captured, tick, hasTick)); t.Packets == 0 {
-		t.earliest = t.latest
+	if indexes {
+		c.steps.add(heap, tick, hasTick)
 	}
-	return t.latest
-}
-
-// seam is the time from the last packet of a reading to the next pass.
-func (c *collector) seam(t *tally) uint64 {
-	if c.noSeam {
-		return 0
-	} else if period := c.timing.passStart(1); period != 0 && c.counters != nil {
-		return stream.Excess(period, uint64(t.latest))
-	}
-	return uint64(t.timeline.typicalGap())
+	return c.fitter.Place(&t.times, d.Time, tick, hasTick), marks
 }
 
 // noteFlow keeps lastOfFlow while loading. Later readings of a file may have no other flows.

@@ -24,7 +24,7 @@ const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
 // Counters make each pass continue the counters of the one before.
 type Counters struct {
 	Plan *stream.Plan
-	// Stamp is what every packet must have when it is sent. It changes only between runs.
+	// Stamp is the one with which the next run begins.
 	Stamp stream.Stamp
 	// These packets are sent once, before the first pass and after the last.
 	Opening, Closing []*slab.Packet
@@ -44,11 +44,11 @@ func (c *Counters) Add(p *slab.Packet, passes uint64) {
 	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksumOf(p), passes)
 }
 
-// Restamp brings a packet to the current Stamp. It must not be in flight.
-func (c *Counters) Restamp(p *slab.Packet) {
+// Restamp brings a packet to a later stamp. It must not be in flight.
+func (c *Counters) Restamp(p *slab.Packet, stamp stream.Stamp) {
 	state := c.State(p)
-	c.Plan.Restamp(state.recipe, p.Payload(), checksumOf(p), state.Stamp, c.Stamp)
-	state.Stamp = c.Stamp
+	c.Plan.Restamp(state.recipe, p.Payload(), checksumOf(p), state.Stamp, stamp)
+	state.Stamp = stamp
 }
 
 // checksumOf is nil unless the packet is a frame.

@@ -8,31 +8,19 @@ package feed
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math/big"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
-	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
+	"github.com/udpreplay/udpreplay/internal/tx/timing"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // scratchSize has room for two of the largest frames.
 const scratchSize = 160 << 10
-
-// A Source is a replay.Source.
-type Source interface {
-	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
-}
-
-// IsPipe reports whether a source can be read only once.
-func IsPipe(source Source) bool {
-	pipe, ok := source.(interface{ ReadsOnce() bool })
-	return ok && pipe.ReadsOnce()
-}
 
 // Storage is what a back end needs of the packets' memory.
 type Storage struct {
@@ -54,22 +42,20 @@ type Options struct {
 	// Unbuffered streams a pipe from its first packet on. It excludes Advance.
 	Unbuffered bool
 	Advance    []stream.Rule
-	// NewMarker, if it is set, is called for each reading.
-	NewMarker func() Marker
-	Notify    func(string)
+	// Mark gives every packet Marks. So does NewTargets, which is called for each reading, and
+	// returns a function that gives each packet's Marks.Targets.
+	Mark       bool
+	NewTargets func() func(*pcap.Datagram) uint32
+	Notify     func(string)
 }
 
 // A Feed is a loaded source.
 type Feed struct {
-	// Pass describes one pass. For a streamed pipe it covers the part that fitted in memory.
+	Kind Kind
+	// Pass describes one pass, or its first part unless Kind.KnowsTotals.
 	Pass
 	// Flows is how many flow numbers that pass uses.
 	Flows int
-	// Streamed says that the source is larger than the memory. OnePass says that it
-	// is also a pipe, so that it gives one pass in one run.
-	Streamed, OnePass bool
-	// Unbuffered says that it is OnePass, and that Pass covers only the first packet.
-	Unbuffered bool
 
 	Store *slab.Store
 	// Scratch has a small empty slab for each thread, for packets that it copies.
@@ -79,15 +65,15 @@ type Feed struct {
 
 	collector collector
 	producer  producer
-	first     tally  // of the first reading, which goes on during the run if OnePass
+	first     tally  // of the first reading, which a pipe may continue during the run
 	copies    uint64 // how many times a resident source is stored
-	spool     *spool
+	heaps     uint64 // in a pass, if it is marked
 }
 
 // Load reads the source into memory. The result may hold no packets. The context
 // bounds only this call.
-func Load(ctx context.Context, source Source, options Options) (*Feed, error) {
-	f := &Feed{collector: newCollector(source, &options), copies: 1}
+func Load(ctx context.Context, from source.Reader, options Options) (*Feed, error) {
+	f := &Feed{collector: newCollector(from, &options), copies: 1}
 	if err := f.load(ctx, &options); err != nil {
 		_ = f.Close() // the first error is the one to tell
 		return nil, err
@@ -98,29 +84,21 @@ func Load(ctx context.Context, source Source, options Options) (*Feed, error) {
 func (f *Feed) load(ctx context.Context, options *Options) error {
 	c, layout := &f.collector, options.Layout
 	if len(options.Advance) > 0 {
-		if IsPipe(c.source) {
-			f.spool = &spool{pipe: c.source, budget: options.Budget}
-			c.source = f.spool
-		}
-		plan, err := c.planCounters(ctx, options.Advance, &f.first)
-		if plan == nil {
+		if err := f.planCounters(ctx, options); f.Counters == nil {
 			return err
 		}
-		f.Counters = &Counters{Plan: plan, offset: layout.Opaque}
-		if c.clock != nil && c.clock.Stamped && !c.clock.Live() {
-			f.Counters.Stamp = stream.StampOf(0)
-		}
-		c.counters, layout.Opaque = f.Counters, layout.Opaque+packetStateBytes
+		layout.Opaque += packetStateBytes
 	}
-	if c.newMarker != nil {
-		c.marksOffset, layout.Opaque = layout.Opaque, layout.Opaque+marksBytes
+	if c.marks {
+		c.marksOffset = layout.Opaque
+		layout.Opaque += marksBytes
 	}
 	slabSize := slab.SizeFor(options.Budget)
 	if err := f.reserve(options, layout, slabSize); err != nil {
 		return err
 	}
 	f.producer.init(c, f.Store, slabSize)
-	if f.Unbuffered = options.Unbuffered; f.Unbuffered {
+	if options.Unbuffered {
 		if err := f.producer.unbuffer(&f.first); err != nil {
 			return err
 		}
@@ -128,62 +106,71 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	if err := f.producer.load(ctx, &f.first); err != nil {
 		return err
 	}
-	f.Pass, f.Flows = f.first.pass(), c.flows.count()
-	f.Streamed = f.producer.outOfSlabs
-	f.OnePass = f.Streamed && IsPipe(c.source)
-	if f.OnePass && f.Counters != nil {
+	f.Kind, f.Pass, f.Flows, f.heaps = f.producer.kind(), f.first.pass(), c.flows.count(), uint64(f.first.marker.numbered)
+	if f.Counters != nil && !f.Kind.KnowsTotals() {
 		return pipeTooLarge(options.Budget)
 	}
 	if split := c.merged.Split(); split != "" {
 		options.Notify(stream.MergedWarning(split))
 	}
-	f.fitTimes()
-	segments := f.producer.segments
-	if f.Streamed && !f.Unbuffered {
+	if f.Kind == StreamedFile || f.Kind == StreamedPipe {
 		options.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it",
 			units.Size(options.Budget/int64(slabSize)*int64(slabSize))))
-	} else if !f.Streamed && len(segments) == 1 && f.Packets > 0 {
-		f.copies = f.repeatInSlab(segments[0].Slab, options.Depth)
 	}
-	c.finishLoading(&f.first, f.OnePass)
+	if f.Kind.KnowsTotals() && f.Packets > 0 {
+		c.length = f.first.seen
+		c.fitter.Settle(&f.first.times)
+	}
+	if f.Kind == Resident && f.Packets > 0 {
+		f.refitTimes()
+		f.repeatInSlab(options.Depth)
+	}
+	c.loading = false
 	return options.Router.CheckMTU(f.first.oversize)
 }
 
-// fitTimes settles the time of a pass, once it has been read, and brings resident packets
-// into line. A streamed file is read again before it is played.
-func (f *Feed) fitTimes() {
-	c, segments := &f.collector, f.producer.segments
-	switch timing := &c.timing; {
-	case f.OnePass || f.Packets == 0:
-		return
-	case c.noSeam:
-		timing.period = pace.NewExactSchedule(big.NewRat(int64(f.Span), 1))
-	case timing.live:
-		timing.Crowded, timing.lastStep, timing.packets = f.first.step.overfull, f.first.step, f.Packets
-	default:
-		*timing = fittedTiming(c.clock, &f.Pass, &c.gaps, c.maxGap)
+// planCounters leaves f.Counters nil after an error, and for an empty source.
+func (f *Feed) planCounters(ctx context.Context, options *Options) error {
+	c := &f.collector
+	if source.IsPipe(c.source) {
+		held := &source.Held{Pipe: c.source, Budget: options.Budget, TooLarge: pipeTooLarge(options.Budget)}
+		c.source = held
+		defer func() { held.Spent = true }()
 	}
-	if f.Streamed {
-		return
+	plan, err := c.planCounters(ctx, options.Advance, &f.first)
+	if plan == nil || err != nil {
+		return err
 	}
-	var gaps gapCap
-	for i := 0; i < len(segments) && c.timing.Counted; i++ {
-		for k := range segments[i].Slab.Len() {
-			switch packet, index := segments[i].Slab.At(k), segments[i].Base.Packets+uint64(k); {
-			case !c.timing.live:
-				packet.Time = c.timing.place(&gaps, packet.Time)
-			case c.timing.Crowded && index >= c.timing.lastStep.packet:
-				packet.Time = c.timing.inCrowdedStep(index)
+	f.Counters = &Counters{Plan: plan, offset: options.Layout.Opaque}
+	if c.clock != nil && c.clock.Stamped && !c.clock.Live() {
+		f.Counters.Stamp = stream.StampOf(0)
+	}
+	c.counters = f.Counters
+	return nil
+}
+
+func pipeTooLarge(budget int64) error {
+	const text = "advancing counters needs the whole capture first, and this pipe needs more than %s: raise --memory, or save it to a file"
+	return fmt.Errorf(text, units.Size(budget))
+}
+
+// refitTimes brings resident packets into line with the settled length of a pass. A streamed
+// file is read again before it is played.
+func (f *Feed) refitTimes() {
+	fitter, segments := f.collector.fitter, f.producer.segments
+	if refit := fitter.Refit(&f.first.times); refit != nil {
+		for _, segment := range segments {
+			for i := range segment.Slab.Len() {
+				packet := segment.Slab.At(i)
+				packet.Time = refit(packet.Time)
 			}
 		}
 	}
-	last := &segments[len(segments)-1]
-	f.first.latest = last.Slab.At(last.Slab.Len() - 1).Time
-	last.gapAfter = c.seam(&f.first)
+	segments[len(segments)-1].gapAfter = fitter.Seam(&f.first.times)
 }
 
 // Timing says how captured times are played.
-func (f *Feed) Timing() Timing { return f.collector.timing }
+func (f *Feed) Timing() *timing.Fit { return &f.collector.fitter.Fit }
 
 // reserve makes the store, and the slabs that come before those of the passes.
 func (f *Feed) reserve(options *Options, layout slab.Layout, slabSize int) (err error) {
@@ -201,7 +188,8 @@ func (f *Feed) reserve(options *Options, layout slab.Layout, slabSize int) (err 
 		if err != nil {
 			return err
 		}
-		s.Refilled, f.Scratch = true, append(f.Scratch, s)
+		s.Refilled = true
+		f.Scratch = append(f.Scratch, s)
 	}
 	if f.Counters != nil {
 		if options.PinsAll {
@@ -212,27 +200,28 @@ func (f *Feed) reserve(options *Options, layout slab.Layout, slabSize int) (err 
 	return err
 }
 
-// repeatInSlab stores a short pass several times, and returns how many. Then
-// batches are long, neighbours touch for GSO, and a packet whose counters
-// advance has left the queue before its next turn.
-func (f *Feed) repeatInSlab(s *slab.Slab, depth int) (copies uint64) {
+// repeatInSlab stores a short pass several times. Then batches are long, neighbours touch
+// for GSO, and a packet whose counters advance has left the queue before its next turn.
+func (f *Feed) repeatInSlab(depth int) {
 	// Few enough bytes that they can be pinned under the usual 8 MiB memlock limit.
 	const packetsWanted, bytesAllowed = 1024, 3 << 20
+	s, fit := f.producer.segments[0].Slab, f.Timing()
 	count, taken := s.Len(), len(s.Memory())-s.Free()
 	wanted := (max(packetsWanted, 2*depth) + count - 1) / count
 	// Padding to a boundary can at most double what a copy takes.
-	copies = uint64(max(min(wanted, bytesAllowed/taken, s.Free()/(2*taken)), 1))
-	timing := &f.collector.timing
-	if timing.passStart(1) > 1<<62/copies {
-		return 1
+	copies := uint64(max(min(wanted, bytesAllowed/taken, s.Free()/(2*taken)), 1))
+	if len(f.producer.segments) > 1 || fit.PassStart(1) > 1<<62/copies {
+		return
 	}
+	f.copies = copies
 	for n := uint64(1); n < copies; n++ {
 		for i := range count {
 			original := s.At(i)
 			again := s.AppendCopy(original, original.Frame())
-			again.Time, again.Bytes = original.Time+int64(timing.passStart(n)), original.Bytes+n*f.Bytes
+			again.Time, again.Bytes = original.Time+int64(fit.PassStart(n)), original.Bytes+n*f.Bytes
 			if f.Marked() {
 				*f.Marks(again) = *f.Marks(original)
+				f.Marks(again).Heap = uint32(f.HeapOf(&Segment{Passes: n}, original))
 			}
 			if c := f.Counters; c != nil {
 				*c.State(again) = *c.State(original)
@@ -240,7 +229,6 @@ func (f *Feed) repeatInSlab(s *slab.Slab, depth int) (copies uint64) {
 			}
 		}
 	}
-	return copies
 }
 
 // Slabs lists the slabs that hold packets.
@@ -249,7 +237,7 @@ func (f *Feed) Slabs() []*slab.Slab { return f.Store.Slabs()[1+len(f.Scratch):] 
 // Constant is the memory whose payloads are never written again: none if slabs are
 // refilled or counters advance, and never the scratch slabs.
 func (f *Feed) Constant() []byte {
-	if f.Streamed || f.Counters != nil {
+	if f.Kind.Refills() || f.Counters != nil {
 		return nil
 	}
 	memory := f.Store.Memory()
@@ -269,7 +257,7 @@ func (f *Feed) SourceIsEmpty() bool { return f.first.seen == 0 }
 // FlowGoesOn reports whether a flow may have a packet after the one at place, in
 // a run that stops before end. For a streamed pipe that is always so.
 func (f *Feed) FlowGoesOn(flow uint16, place, end uint64) bool {
-	if f.OnePass {
+	if !f.Kind.KnowsTotals() {
 		return true
 	}
 	index := place % f.Packets
@@ -282,10 +270,7 @@ func (f *Feed) Reroute(ctx context.Context) error { return f.collector.flows.rer
 
 // Close ends any reading and frees the memory, which no sender may still read.
 // It is safe twice.
-func (f *Feed) Close() (err error) {
+func (f *Feed) Close() error {
 	_ = f.producer.Stop() // its run has reported any error
-	if f.spool != nil {
-		err = f.spool.store.Close()
-	}
-	return errors.Join(err, f.Store.Close())
+	return f.Store.Close()
 }

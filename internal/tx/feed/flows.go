@@ -59,7 +59,8 @@ func (t *flowTable) find(ctx context.Context, d *pcap.Datagram) (_ *flow, err er
 		return slot.flow, nil
 	}
 	slot.key = frame.Flow{Src: d.Src, Dst: d.Dst}
-	if slot.flow = t.flows[slot.key]; slot.flow == nil {
+	slot.flow = t.flows[slot.key]
+	if slot.flow == nil {
 		slot.flow, err = t.add(ctx, slot.key)
 	}
 	return slot.flow, err

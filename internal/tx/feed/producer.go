@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
@@ -60,9 +61,23 @@ func (p *producer) load(ctx context.Context, first *tally) error {
 	return p.launch(ctx, func(ctx context.Context) error { return p.readPass(ctx, first, 0) })
 }
 
+// kind is known once load has returned.
+func (p *producer) kind() Kind {
+	switch {
+	case p.unbuffered != nil:
+		return UnbufferedPipe
+	case !p.outOfSlabs:
+		return Resident
+	case source.IsPipe(p.collector.source):
+		return StreamedPipe
+	}
+	return StreamedFile
+}
+
 // resume lets the first reading of a pipe go on, as the run releases slabs.
 func (p *producer) resume(d demand) {
-	if p.demand = d; p.unbuffered != nil {
+	p.demand = d
+	if p.unbuffered != nil {
 		close(p.unbuffered.resumed)
 		return
 	}
@@ -79,14 +94,15 @@ func (p *producer) restart(ctx context.Context, whole *Pass, start uint64, d dem
 	clear(p.holders)
 	return p.launch(ctx, func(ctx context.Context) error {
 		for n, from := start/whole.Packets, start%whole.Packets; ; n, from = n+1, 0 {
-			p.filling = Segment{Base: Position{n*whole.Packets + from, n * whole.Bytes, p.collector.timing.passStart(n)}, Passes: n}
+			base := Position{n*whole.Packets + from, n * whole.Bytes, p.collector.fitter.PassStart(n)}
+			p.filling = Segment{Base: base, Passes: n}
 			var again tally
 			if err := p.readPass(ctx, &again, from); err != nil {
 				return err
 			}
-			if again.Totals != whole.Totals || again.timeline.Span != whole.Span {
+			if again.Totals != whole.Totals || again.times.Span != whole.Span {
 				return fmt.Errorf("the capture changed while it was streamed: it had %d packets of %d bytes in %v, and now has %d of %d in %v",
-					whole.Packets, whole.Bytes, whole.Span, again.Packets, again.Bytes, again.timeline.Span)
+					whole.Packets, whole.Bytes, whole.Span, again.Packets, again.Bytes, again.times.Span)
 			}
 			if p.filling.Base.Packets >= p.end {
 				return nil
@@ -105,7 +121,8 @@ func (p *producer) launch(ctx context.Context, read func(context.Context) error)
 	p.ended.Store(false)
 	go func() {
 		defer close(p.done)
-		if p.err = read(reading); errors.Is(p.err, errEnough) || reading.Err() != nil {
+		p.err = read(reading)
+		if errors.Is(p.err, errEnough) || reading.Err() != nil {
 			p.err = nil
 		}
 		if p.unbuffered != nil {
@@ -138,7 +155,7 @@ func (p *producer) readPass(ctx context.Context, t *tally, from uint64) error {
 		return p.nextSlab(ctx)
 	})
 	// What came before any damage is played, like the slabs before it.
-	p.filling.gapAfter = p.collector.seam(t)
+	p.filling.gapAfter = p.collector.fitter.Seam(&t.times)
 	return cmp.Or(err, p.publish(t))
 }
 
@@ -149,7 +166,7 @@ func (p *producer) nextSlab(ctx context.Context) (err error) {
 			return err
 		}
 		p.beginRefilling(1) // until a run says how many threads it has
-		if !IsPipe(p.collector.source) {
+		if !source.IsPipe(p.collector.source) {
 			return nil
 		}
 	}
@@ -186,7 +203,8 @@ func (p *producer) signalWaiting() {
 // publish hands over the slab being filled, if there is one.
 func (p *producer) publish(t *tally) error {
 	full := p.filling
-	if p.filling.Slab = nil; full.Slab == nil {
+	p.filling.Slab = nil
+	if full.Slab == nil {
 		return nil
 	}
 	if p.outOfSlabs {

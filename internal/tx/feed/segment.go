@@ -5,6 +5,7 @@ import (
 	"sort"
 
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
+	"github.com/udpreplay/udpreplay/internal/tx/timing"
 )
 
 // A Position is how far a stream has come, over all its passes. A packet's place
@@ -65,15 +66,15 @@ type Playlist interface {
 // with each slab after it is refilled.
 func (f *Feed) Play(ctx context.Context, start, end uint64, threads int, attach func(*slab.Slab) error) (Playlist, error) {
 	demand := demand{end: end, threads: int32(threads), attach: attach}
-	switch {
-	case f.OnePass:
-		f.producer.resume(demand)
-	case f.Streamed:
+	switch f.Kind {
+	case Resident:
+		return f.residentFrom(start), nil
+	case StreamedFile:
 		if err := f.producer.restart(ctx, &f.Pass, start, demand); err != nil {
 			return nil, err
 		}
 	default:
-		return f.residentFrom(start), nil
+		f.producer.resume(demand)
 	}
 	return &f.producer, nil
 }
@@ -84,14 +85,14 @@ type resident struct {
 	// One turn through the segments is several passes if the source is stored several times.
 	turn   Position // without its time
 	passes uint64
-	timing *Timing
+	timing *timing.Fit
 
 	start      uint64 // the place at which the run begins
 	startIndex int    // of the segment that holds it
 }
 
 func (f *Feed) residentFrom(start uint64) *resident {
-	r := &resident{segments: f.producer.segments, passes: f.copies, start: start, timing: &f.collector.timing,
+	r := &resident{segments: f.producer.segments, passes: f.copies, start: start, timing: f.Timing(),
 		turn: Position{Packets: f.copies * f.Packets, Bytes: f.copies * f.Bytes}}
 	r.startIndex = sort.Search(len(r.segments), func(i int) bool { return r.segments[i].Base.Packets > start%r.turn.Packets }) - 1
 	return r
@@ -101,7 +102,7 @@ func (r *resident) Segment(n uint64, into *Segment) Status {
 	steps, count := uint64(r.startIndex)+n, uint64(len(r.segments))
 	turns := r.start/r.turn.Packets + steps/count
 	*into = r.segments[steps%count]
-	into.Base = Position{into.Base.Packets + turns*r.turn.Packets, turns * r.turn.Bytes, r.timing.passStart(turns * r.passes)}
+	into.Base = Position{into.Base.Packets + turns*r.turn.Packets, turns * r.turn.Bytes, r.timing.PassStart(turns * r.passes)}
 	into.Passes = turns * r.passes
 	if n == 0 {
 		into.From = int(r.start - into.Base.Packets)

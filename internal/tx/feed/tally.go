@@ -2,10 +2,10 @@ package feed
 
 import (
 	"slices"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/timing"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -40,8 +40,7 @@ type Sizes struct {
 // A Pass describes one reading of the source.
 type Pass struct {
 	Sizes
-	Times
-	typicalGap time.Duration
+	timing.Times
 }
 
 // Oversize counts the frames that exceed their path's MTU, and names the longest.
@@ -61,16 +60,12 @@ func (o *Oversize) add(path uint32, needs int) {
 // A tally is the running account of one reading.
 type tally struct {
 	Sizes
-	timeline timeline
-	targeted [32]uint64 // packets, for each bit of Marks.Targets
-	gaps     gapCap
-	step     stepStart
-	// These are the times of the first and the latest packet, as they are played.
-	earliest, latest int64
-	oversize         Oversize
-	seen             uint64 // datagrams from the source, sent or not
-	skipped          [skipReasons]uint64
-	report           pcap.Report
+	times    timing.Reading
+	marker   marker
+	oversize Oversize
+	seen     uint64 // datagrams from the source, sent or not
+	skipped  [skipReasons]uint64
+	report   pcap.Report
 }
 
 func (t *tally) count(route *Route, size int) {
@@ -85,7 +80,7 @@ func (t *tally) count(route *Route, size int) {
 	t.Smallest, t.Largest, t.LargestFrame = min(t.Smallest, size), max(t.Largest, size), max(t.LargestFrame, length)
 }
 
-func (t *tally) pass() Pass { return Pass{t.Sizes, t.timeline.Times, t.timeline.typicalGap()} }
+func (t *tally) pass() Pass { return Pass{t.Sizes, t.times.Times} }
 
 // input is the source's report, with what the collector itself left out.
 func (t *tally) input() pcap.Report {

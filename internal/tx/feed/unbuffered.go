@@ -5,6 +5,7 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -12,7 +13,7 @@ import (
 // An unbufferedPipe lets its datagrams be sent as they come. While the reading waits for
 // more, a thread that has nothing to send publishes the slab that is being filled.
 type unbufferedPipe struct {
-	pipe     Source
+	pipe     source.Reader
 	producer *producer
 	first    *tally
 	// busy is held by the reading, except while that waits for the pipe.
@@ -49,7 +50,8 @@ func (u *unbufferedPipe) Read(ctx context.Context, yield func(*pcap.Datagram) er
 		defer u.busy.Unlock()
 		if u.err != nil {
 			return u.err
-		} else if err := yield(d); err != nil || u.first.Packets == 0 || u.producer.waiting == nil {
+		}
+		if err := yield(d); err != nil || u.first.Packets == 0 || u.producer.waiting == nil {
 			return err
 		}
 		u.producer.signalWaiting()

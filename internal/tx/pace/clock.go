@@ -41,11 +41,12 @@ func (s *Stop) IsSet() bool { return s.word.Load() != 0 }
 // It may return early.
 func (s *Stop) sleep(ns int64, raw bool) {
 	timeout := unix.NsecToTimespec(ns)
+	word := unsafe.Pointer(&s.word)
 	if raw {
-		_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+		_, _, _ = unix.RawSyscall6(unix.SYS_FUTEX, uintptr(word), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
 		return
 	}
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.word)), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(word), futexWaitPrivate, 0, uintptr(unsafe.Pointer(&timeout)), 0, 0)
 }
 
 // Sleeps reports whether a RealClock sleeps in a wait of so many ns.
@@ -100,6 +101,10 @@ func (c *RealClock) Thaw() {
 		c.state.CompareAndSwap(state, (int64(time.Since(c.Start))-state>>1)<<1)
 	}
 }
+
+// ThawAfter lets it go on, as if it had stood still for that long in all. If that is longer
+// than it has, it is set back.
+func (c *RealClock) ThawAfter(frozen time.Duration) { c.state.Store(int64(frozen) << 1) }
 
 // Frozen is how long it has stood still in all.
 func (c *RealClock) Frozen() time.Duration {

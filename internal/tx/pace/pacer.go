@@ -48,7 +48,7 @@ func (p *Pacer) Admit(now, next int64) (horizon, wake int64) {
 		p.tokens.SetBurstAt(instant(now), 0) // what a stall saved up is forfeit
 	}
 	// The gap before the next packet must fit in the bucket, however long it is.
-	p.tokens.SetBurstAt(instant(p.paidAt), int(next-p.played+Slack))
+	p.tokens.SetBurstAt(instant(p.paidAt), int(max(next-p.played, 0)+Slack))
 	horizon = p.played + int64(p.tokens.TokensAt(instant(now)))
 	if horizon >= now && now-next <= Slack {
 		p.behind = false
@@ -63,7 +63,7 @@ func (p *Pacer) Behind() bool { return p.behind }
 // Played says that the packets up to the one due at last went out, as Admit
 // allowed at now.
 func (p *Pacer) Played(now, last int64) {
-	if p.behind {
+	if p.behind && last > p.played {
 		p.tokens.AllowN(instant(now), int(last-p.played))
 		p.played, p.paidAt = last, now
 	}

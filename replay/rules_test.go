@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -133,14 +135,64 @@ func TestCorruptionSpoilsOnlyTheChosenCopies(t *testing.T) {
 	}
 }
 
-func TestPlainRulesChooseAsTheRunsFaultsDo(t *testing.T) {
-	faults := Faults{Drop: 0.1, Duplicate: 0.05, Reorder: 0.2, Seed: 7}
-	want, _, wantStats := withFaults(t, Config{}, Run{Faults: faults})
-	for _, more := range [][]string{nil, {"at=1h,silence"}} {
-		got, _, stats := withFaults(t, Config{}, Run{Faults: Faults{Seed: 7}}, append(more, "reorder=20%", "share=0.1,drop", "duplicate=5%")...)
-		if sameAtTheSameTimes(t, got, want); faultsOf(stats) != faultsOf(wantStats) || stats.FaultyHeaps < 150 || stats.FaultyHeaps >= stats.Dropped+stats.Duplicated+stats.Reordered {
-			t.Errorf("the stats are %+v, want %+v", stats, wantStats)
+func TestShortFormsAreExactSharesOfAllPackets(t *testing.T) {
+	const packets = 20_000
+	_, stats := written(t, dealt(100, 8, 1), Config{}, Run{Packets: packets, Faults: Faults{Drop: 0.6, Duplicate: 0.4}})
+	if stats.Dropped+stats.Duplicated != packets || math.Abs(float64(stats.Dropped)/packets-0.6) > 0.02 {
+		t.Errorf("the stats are %+v", stats)
+	}
+}
+
+func TestEachRuleDrawsByItselfWithOrWithoutATarget(t *testing.T) {
+	var dropped []uint64
+	for _, target := range []string{"", "src!=:1,"} {
+		rules := []string{target + "drop=50%", target + "drop=50%"}
+		_, stats := written(t, dealt(100, 8, 1), Config{FaultRules: rules}, Run{Packets: 20_000})
+		dropped = append(dropped, stats.Dropped)
+	}
+	if dropped[0] != dropped[1] || dropped[0] < 14_700 || dropped[0] > 15_300 {
+		t.Errorf("of 20,000 packets, %v are dropped", dropped)
+	}
+}
+
+func TestTheFirstFaultOfTheManualsTableWins(t *testing.T) {
+	table := []string{"silence", "corrupt=header", "corrupt=payload", "corrupt=truncate", "duplicate", "reorder"}
+	for i, first := range table {
+		for _, second := range table[i+1:] {
+			for _, texts := range [][]string{{first, second}, {second, first}} {
+				rules, err := fault.ParseRules(append(texts, first))
+				testenv.Must(t, err)
+				if got := fault.NewChooser(rules[:2], 0).Choose(0, 0, 0).Action; got != rules[2].Action {
+					t.Errorf("%v gives action %d", texts, got)
+				}
+			}
 		}
+	}
+}
+
+func TestDelaysAddUp(t *testing.T) {
+	played, _, _ := withFaults(t, Config{}, Run{}, "delay=3ms", "delay=4ms")
+	if late := played[0].Time.Sub(epoch); late != 7*ms {
+		t.Errorf("the first packet is %v late", late)
+	}
+}
+
+func TestAFaultIsLoggedWhenItReallyBeganAndEnded(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(10, 10, 1)}, Config{FaultRules: []string{"at=100ms,for=20ms,every=150ms,drop=50%"}})
+	var log []string
+	var start time.Time
+	run := Run{PPS: 1000, Packets: 260, CatchUp: 1}
+	run.OnFault = func(s FaultStart) {
+		start = cmp.Or(start, s.Time)
+		log = append(log, fmt.Sprint(s.Time.Sub(start).Round(ms)))
+	}
+	run.OnFaultEnd = func(e FaultEnd) { log = append(log, fmt.Sprint(e.Length.Round(10*ms), e.Cut)) }
+	stall := func(before uint64, _ int) time.Duration {
+		return map[uint64]time.Duration{50: 501 * ms, 150: 31 * ms}[before]
+	}
+	_, stats := playSlowly(t, player, run, 1, stall)
+	if want := []string{"0s", "20ms false", "180ms", "10ms true"}; !slices.Equal(log, want) || start.Sub(stats.Start) != 600*ms {
+		t.Errorf("from %v on, the log is %q, want %q from 600ms on", start.Sub(stats.Start), log, want)
 	}
 }
 
@@ -204,7 +256,6 @@ func TestWrongFaultsAreRefused(t *testing.T) {
 		"engine=9,silence":            "matches no packet",
 		"dst=:1,corrupt=header":       "matches no packet",
 		"delay=1000h":                 "the delayed packets need",
-		"drop=60% duplicate=60%":      "add up to at most 1",
 		"at=1s,silence (flat out)":    "needs a rate",
 		"jitter=1ms (flat out)":       "needs a rate",
 		strings.Repeat("drop=0 ", 33): "at most 32 faults",

@@ -9,8 +9,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
-// A worker that paces spins between packets. This is how it still shares its CPU: with Go's
-// runtime, with other workers, and at real-time priority with the host. Times are in ns.
+// All times are in ns.
 const (
 	cpuCheckInterval = int64(time.Millisecond)
 	// The runtime preempts a goroutine that has run for 10 ms, which delays a locked thread by
@@ -22,8 +21,17 @@ const (
 	napDivisor = 6
 )
 
-// cpuSharing is a worker's part in that.
-type cpuSharing struct {
+// A waiter is one thread's view of the run's clock. It spins between packets, and still
+// shares its CPU: with Go's runtime, with other workers, and at real-time priority with the host.
+type waiter struct {
+	clock     pace.Clock
+	realClock *pace.RealClock // the same, if it is one
+	virtual   bool            // the clock does not follow real time
+	stop      *pace.Stop
+	now       int64 // the last reading
+
+	index                int
+	cpus                 workerCPUs
 	nextCheck, nextYield int64            // pace.Never unless it paces on the real clock
 	sharesCPU            bool             // with another worker
 	priority             *thread.Priority // nil unless it is real-time
@@ -41,18 +49,25 @@ func (c workerCPUs) note(worker int, cpu int32) (shared bool) {
 	return shared
 }
 
-func (w *worker) beginSharing() {
-	if !w.waits || w.run.realClock == nil {
-		w.nextCheck, w.nextYield = pace.Never, pace.Never
-		return
+// beginPacing is called on the thread, before its first wait for a packet.
+func (w *waiter) beginPacing() {
+	if w.realClock != nil {
+		w.nextYield = 0
+		w.checkCPU()
 	}
-	w.checkCPU()
 }
 
-// checkCPU is called when nextCheck has come.
-func (w *worker) checkCPU() {
-	if w.nextCheck = w.now + cpuCheckInterval; len(w.run.cpus) > 1 {
-		w.sharesCPU = w.run.cpus.note(w.index, thread.CPU())
+func (w *waiter) readClock() {
+	w.now = w.clock.Now()
+	if w.now >= w.nextCheck {
+		w.checkCPU()
+	}
+}
+
+func (w *waiter) checkCPU() {
+	w.nextCheck = w.now + cpuCheckInterval
+	if len(w.cpus) > 1 {
+		w.sharesCPU = w.cpus.note(w.index, thread.CPU())
 	}
 	if w.priority != nil {
 		w.priority.Keep(w.now)
@@ -60,7 +75,7 @@ func (w *worker) checkCPU() {
 }
 
 // shareGap is called at the start of a wait of that length.
-func (w *worker) shareGap(gap int64) {
+func (w *waiter) shareGap(gap int64) {
 	if gap < roomyGap || pace.Sleeps(gap) || w.nextCheck == pace.Never {
 		return
 	}
@@ -72,7 +87,8 @@ func (w *worker) shareGap(gap int64) {
 	}
 }
 
-func (w *worker) nap(ns int64) {
+// nap blocks the thread for about so long, whatever the run's clock does.
+func (w *waiter) nap(ns int64) {
 	if w.priority != nil {
 		pace.RawNap(ns)
 	} else {
@@ -80,10 +96,21 @@ func (w *worker) nap(ns int64) {
 	}
 }
 
-// waitUntil yields only to other workers. Any other busy thread would keep the CPU for milliseconds.
-func (w *worker) waitUntil(at int64) int64 {
-	if w.sharesCPU {
-		return w.run.realClock.YieldUntil(at)
+// doze waits for about so long on the run's clock, without spinning.
+func (w *waiter) doze(ns int64) {
+	if w.realClock == nil {
+		w.waitUntil(w.now + ns)
+	} else {
+		w.nap(ns)
 	}
-	return w.run.clock.WaitUntil(at)
+}
+
+// waitUntil returns sooner if the run is stopped. It yields only to other workers, since
+// any other busy thread would keep the CPU for milliseconds.
+func (w *waiter) waitUntil(at int64) {
+	if w.sharesCPU {
+		w.now = w.realClock.YieldUntil(at)
+	} else {
+		w.now = w.clock.WaitUntil(at)
+	}
 }

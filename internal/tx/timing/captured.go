@@ -1,4 +1,4 @@
-package feed
+package timing
 
 import (
 	"slices"
@@ -21,13 +21,13 @@ const (
 type Times struct {
 	Span       time.Duration // from the first packet to the last
 	LongestGap time.Duration
-	CappedGaps int // shortened to Options.MaxGap
+	CappedGaps int // shortened to the Fitter's MaxGap
 	ClockJumps int // gaps that were taken for a clock being set, and left out
 }
 
-// A timeline turns captured times, which may be anything, into times that never
-// go back and start at 0.
-type timeline struct {
+// Captured turns captured times, which may be anything, into times that never
+// go back and start at 0. The zero value is ready.
+type Captured struct {
 	Times
 	maxGap time.Duration // 0 if gaps are not capped
 
@@ -39,8 +39,8 @@ type timeline struct {
 	gaps, stride uint64
 }
 
-// place returns the time of the next packet. One without a time follows at once.
-func (t *timeline) place(captured time.Time) int64 {
+// Place returns the time of the next packet. One without a time follows at once.
+func (t *Captured) Place(captured time.Time) int64 {
 	if captured.IsZero() {
 		return int64(t.Span)
 	}
@@ -61,7 +61,8 @@ func (t *timeline) place(captured time.Time) int64 {
 	case gap > 0:
 		t.latest = captured
 	}
-	switch gap = max(gap, 0); {
+	gap = max(gap, 0)
+	switch {
 	case t.maxGap > 0 && gap > t.maxGap:
 		gap = t.maxGap
 		t.CappedGaps++
@@ -84,12 +85,14 @@ func between(from, to time.Time) time.Duration {
 	return to.Sub(from)
 }
 
-func (t *timeline) sample(gap time.Duration) {
+func (t *Captured) sample(gap time.Duration) {
+	t.gaps++
 	// A scattered choice, since bursts of a regular length would fool a regular one.
-	if t.gaps++; t.stride > 0 && splitmix.Mix(t.gaps)&t.stride != 0 {
+	if t.stride > 0 && splitmix.Mix(t.gaps)&t.stride != 0 {
 		return
 	}
-	if t.samples = append(t.samples, gap); len(t.samples) == gapSamples {
+	t.samples = append(t.samples, gap)
+	if len(t.samples) == gapSamples {
 		for i := range gapSamples / 2 {
 			t.samples[i] = t.samples[2*i+int(splitmix.Mix(uint64(i))&1)]
 		}
@@ -98,7 +101,7 @@ func (t *timeline) sample(gap time.Duration) {
 }
 
 // typicalGap is the median gap, or the mean if a coarse clock makes that 0.
-func (t *timeline) typicalGap() time.Duration {
+func (t *Captured) typicalGap() time.Duration {
 	if len(t.samples) == 0 {
 		return 0
 	}

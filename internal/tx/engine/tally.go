@@ -5,8 +5,8 @@ import "github.com/udpreplay/udpreplay/internal/packet/loss"
 const (
 	// maxUnconfirmed is more than the packets that any sender has taken and not completed.
 	maxUnconfirmed = 1 << 17
-	// A heap is counted once if its faults lie within this many places of its start.
-	longestHeap = 1 << 16
+	// A heap is counted once if fewer than this many others begin between two of its faults.
+	rememberedHeaps = 1 << 16
 )
 
 // An effect is the faults that a receiver can see once a packet has left: the packet's
@@ -49,29 +49,17 @@ type faultTally struct {
 	// that a failure can take them back. since was counted after the last of them.
 	recent [maxUnconfirmed]effect
 	since  effect
-	// heaps has those that had a fault lately, and the place in whose turn that was.
-	heaps [longestHeap]struct{ heap, turn uint64 }
+	heaps  [rememberedHeaps]uint64 // those that had a fault lately
 }
 
-func (t *faultTally) noteHeap(o origin) effect { return t.noteHeapAt(o, o.place) }
-
-// noteHeapAt returns oneHeap for a heap's first fault. It does so again if that turn is
-// taken back and prepared anew.
-func (t *faultTally) noteHeapAt(o origin, turn uint64) effect {
-	noted := &t.heaps[o.heap%longestHeap]
-	if o.heap == 0 || noted.heap == o.heap && noted.turn < turn {
+// noteHeap returns oneHeap for a heap's first fault.
+func (t *faultTally) noteHeap(o origin) effect {
+	noted := &t.heaps[o.heap%rememberedHeaps]
+	if o.heap == 0 || *noted == o.heap {
 		return 0
 	}
-	noted.heap, noted.turn = o.heap, turn
+	*noted = o.heap
 	return oneHeap
-}
-
-// noteHeapOnce is for a fault that is never taken back.
-func (t *faultTally) noteHeapOnce(o origin) effect {
-	if t.heaps[o.heap%longestHeap].heap == o.heap {
-		return 0
-	}
-	return t.noteHeapAt(o, 0)
 }
 
 // count is given the effects of packets that the sender took, and the first one's number.
@@ -80,13 +68,15 @@ func (t *faultTally) count(effects []effect, number uint64) {
 		if e != 0 {
 			t.counts.add(e, 1)
 		}
-		t.recent[(number+uint64(i))%maxUnconfirmed], t.since = e+t.since, 0
+		t.recent[(number+uint64(i))%maxUnconfirmed] = e + t.since
+		t.since = 0
 	}
 }
 
 // countDrops counts drops that no packet has followed yet.
 func (t *faultTally) countDrops(e effect) {
-	if t.counts.add(e, 1); t.since%oneHeap < oneHeap/4 { // a longer silence is not taken back
+	t.counts.add(e, 1)
+	if t.since%oneHeap < oneHeap/4 { // a longer silence is not taken back
 		t.since += e
 	}
 }

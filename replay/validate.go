@@ -1,0 +1,151 @@
+package replay
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+
+	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
+)
+
+// ErrInvalid matches the errors for a Config or a Run that makes no sense.
+var ErrInvalid = errors.New("invalid settings")
+
+// A SettingError says which fields of a Config or a Run make no sense. It matches ErrInvalid.
+type SettingError struct {
+	text string // with the names of fields in braces
+}
+
+var fieldInText = regexp.MustCompile(`\{\w+\}`)
+
+// Explain gives the message with other names for the fields, such as those of a program's flags.
+func (e *SettingError) Explain(name func(field string) string) string {
+	return fieldInText.ReplaceAllStringFunc(e.text, func(braced string) string { return name(braced[1 : len(braced)-1]) })
+}
+
+func (e *SettingError) Error() string {
+	return ErrInvalid.Error() + ": " + e.Explain(func(field string) string { return field })
+}
+
+// Unwrap returns ErrInvalid.
+func (*SettingError) Unwrap() error { return ErrInvalid }
+
+// require returns a SettingError unless a condition holds.
+func require(holds bool, text string) error {
+	if holds {
+		return nil
+	}
+	return &SettingError{text}
+}
+
+// exclusive refuses a field that is set together with any of the others.
+func exclusive(field setting, others ...setting) error {
+	for _, other := range others {
+		if field.set && other.set {
+			return &SettingError{fmt.Sprintf("{%s} cannot be combined with {%s}", field.name, other.name)}
+		}
+	}
+	return nil
+}
+
+type setting struct {
+	name string
+	set  bool
+}
+
+// Validate returns the error that Open or Run would give for settings that make
+// no sense, which matches ErrInvalid. It spares a long load before such an error.
+func Validate(config Config, run Run) error {
+	if err := config.validate(); err != nil {
+		return err
+	}
+	_, err := run.validate(&config)
+	return err
+}
+
+func within(value, most int) bool { return value >= 0 && value <= most }
+
+func (c *Config) validate() error {
+	if _, err := format.ParseRules(c.Advance); err != nil {
+		return fmt.Errorf("%w: advance %w", ErrInvalid, err)
+	}
+	if _, err := fault.ParseRules(c.FaultRules); err != nil {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	frames := c.Mode == ModePreferVerbs || c.Mode == ModeVerbs || c.Mode == ModeXDP
+	destination := setting{"Destination", c.Destination.IsValid()}
+	return cmp.Or(
+		require(c.Mode >= ModeSocket && c.Mode <= ModeFile, "there is no such {Mode}"),
+		require((c.Mode == ModeRDMA) == (c.Peer != ""), "{Peer} must name the receiver of an RDMA connection, and nothing else"),
+		require((c.Mode == ModeFile) == (c.File != ""), "{File} must name the file that is written, and nothing else"),
+		exclusive(destination, setting{"UseDestination", c.UseDestination}, setting{"Map", len(c.Map) > 0}),
+		require(!destination.set || c.Destination.Port() != 0, "the port of {Destination} is 0"),
+		require(within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "{SourcePort}, {TTL} or {TOS} is out of range"),
+		require(min(c.BufferSize, c.Depth, c.Batch) >= 0, "{BufferSize}, {Depth} or {Batch} is negative"),
+		require(c.MaxGap >= 0 && c.LoopGap >= 0 && c.LoopGap < 1<<60, "{MaxGap} or {LoopGap} is out of range"),
+		exclusive(setting{"Unbuffered", c.Unbuffered}, setting{"Advance", len(c.Advance) > 0}),
+		require(len(c.DestinationMAC) == 0 || len(c.DestinationMAC) == 6, "{DestinationMAC} has 6 bytes"),
+		require(len(c.DestinationMAC) == 0 || frames, "{DestinationMAC} needs a {Mode} that sends raw frames: ibv or xdp"),
+		require(within(c.Threads, MaxThreads), fmt.Sprintf("{Threads} may be at most %d", MaxThreads)),
+		exclusive(setting{"Threads", c.Threads > 1}, setting{"Peer", c.Peer != ""}, setting{"File", c.File != ""}),
+		require(len(c.CPUs) == 0 || len(c.CPUs) >= c.Threads, fmt.Sprintf("{CPUs} needs a CPU for each of the %d threads", c.Threads)),
+		require(!c.KeepGoing || c.Mode <= ModeVerbs, "{KeepGoing} needs sockets or a raw-packet QP"),
+		require(c.Memory == 0 || c.Memory >= MinMemory, "{Memory} must be at least 1 MiB"),
+	)
+}
+
+// validate is given a valid Config. It returns the run's fault rules, after those of the Config.
+func (r *Run) validate(c *Config) ([]fault.Rule, error) {
+	rules, _ := fault.ParseRules(c.FaultRules)
+	shorthands, err := fault.ExclusiveRules(r.Faults.Drop, r.Faults.Duplicate, r.Faults.Reorder)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	own, _ := fault.ParseRules(shorthands)
+	pps, mbps, speed, ramp := setting{"PPS", r.PPS > 0}, setting{"Mbps", r.Mbps > 0}, setting{"Speed", r.Speed > 0}, setting{"Ramp", len(r.Ramp) > 0}
+	hardware := setting{"PacingHardware", r.Pacing == PacingHardware}
+	needsRate := slices.ContainsFunc(rules, func(r fault.Rule) bool { return r.NeedsRate() })
+	return append(rules, own...), cmp.Or(
+		require(usable(r.PPS, r.Mbps, r.Speed), "{PPS}, {Mbps} or {Speed} is negative or not finite"),
+		exclusive(pps, mbps, speed),
+		exclusive(mbps, speed),
+		require(r.paced() || !needsRate, "a fault with a time or a delay needs a rate: {PPS}, {Mbps} or {Speed}"),
+		require(r.paced() || !ramp.set, "{Ramp} needs a rate: {PPS}, {Mbps} or {Speed}"),
+		exclusive(setting{"LoopGap", c.LoopGap > 0}, ramp),
+		require(usableRamp(r.Ramp), "the points of {Ramp} must be in order of time, with factors from 0 to a million"),
+		require(!ramp.set || r.Ramp[len(r.Ramp)-1].Factor > 0 || r.Duration > 0, "a {Ramp} that ends at 0 needs a {Duration}"),
+		require(r.Burst == 0 || pps.set || mbps.set, "{Burst} needs {PPS} or {Mbps}"),
+		require(usable(r.CatchUp) && (r.CatchUp == 0 || r.CatchUp >= 1), "{CatchUp} must be 1 or more"),
+		require(r.Duration >= 0 && within(r.BurstBytes, math.MaxUint32), "{Duration} or {BurstBytes} is out of range"),
+		require(r.Shard == Shard{} || r.Shard.Index >= 0 && r.Shard.Index < r.Shard.Count, "the index of {Shard} must be below its count"),
+		require(r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such {Pacing}"),
+		require(!hardware.set || pps.set || mbps.set, "{PacingHardware} needs {PPS} or {Mbps}"),
+		exclusive(hardware, r.pacedInSoftware(c)...),
+		require(c.Mode != ModeFile || !r.neverEnds() && (r.Duration == 0 || r.paced() || r.Repeat > 0 || r.Packets > 0),
+			"{File} needs a run that ends: give {Repeat}, or a {Duration} with a rate"),
+	)
+}
+
+// pacedInSoftware lists the settings under which no one queue carries exactly the scheduled packets.
+func (r *Run) pacedInSoftware(c *Config) []setting {
+	return []setting{
+		{"Threads", c.Threads > 1}, {"Shard", r.Shard.Count > 1}, {"Ramp", len(r.Ramp) > 0}, {"Burst", r.Burst > 0},
+		{"Faults", r.Faults.Drop+r.Faults.Duplicate+r.Faults.Reorder > 0}, {"FaultRules", len(c.FaultRules) > 0},
+		{"KeepGoing", c.KeepGoing}, {"LoopGap", c.LoopGap > 0},
+	}
+}
+
+// usable reports whether each value is finite and not negative.
+func usable(values ...float64) bool {
+	return !slices.ContainsFunc(values, func(value float64) bool { return !(value >= 0) || math.IsInf(value, 0) })
+}
+
+func usableRamp(points []RampPoint) bool {
+	outOfRange := func(p RampPoint) bool { return !usable(p.Factor) || p.Factor > 1e6 || p.At < 0 || p.At > 1<<60 }
+	byTime := func(a, b RampPoint) int { return cmp.Compare(a.At, b.At) }
+	return !slices.ContainsFunc(points, outOfRange) && slices.IsSortedFunc(points, byTime)
+}
