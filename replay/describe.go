@@ -87,14 +87,3 @@ func (p *Player) describeDestinations() string {
 	}
 	return strings.Join(names, ", ")
 }
-
-// advice is for a run that fell short. One that had time to spare was not too slow, but stalled.
-func (p *Player) advice(result engine.Result) string {
-	switch {
-	case result.Spare > result.Elapsed/10:
-		return "the sender stalled, and could not make that up within the catch-up limit: give it an idle core with --cpu, try --realtime, or raise --catch-up"
-	case p.gainsByRegrouping() && !p.config.Regroup && !p.config.NoGSO && p.output.Paths.Len() > 1:
-		return "packets go to several destinations, and --regroup is faster if only the order for each matters"
-	}
-	return ""
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
@@ -22,7 +23,8 @@ const startLead = 500 * time.Microsecond
 
 // Run plays the source, and returns when every packet has left. If the context
 // ends first, it returns the context's error. The Stats are true in any case,
-// and their Start is zero if sending never began.
+// and their Start is zero if sending never began. A run that is known to be losing
+// its packets is stopped with [ErrLost]. [Criteria.Judge] finds the other ways to fall short.
 //
 // Each run starts at the first packet; but where counters advance, it goes on
 // where the last one stopped. If they are stamped with the present, a later run at
@@ -45,21 +47,29 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
 		return Stats{}, cmp.Or(err, prepared.Cancel())
 	}
-	lossesSince := p.output.WatchLosses(ctx)
+	untilLoss, stopRun := context.WithCancel(ctx)
+	defer stopRun()
+	watch, err := p.watch(stopRun)
+	if err != nil {
+		return Stats{}, cmp.Or(err, prepared.Cancel())
+	}
 	if stamps {
 		if at, lead, err = p.stampPresent(&run); err != nil {
+			watch.End()
 			return Stats{}, cmp.Or(err, prepared.Cancel())
 		}
 	}
+	cpuBefore := cpuTime()
 	start, clock := p.startClock(at, prepared.Stop())
 	finishFaults := p.reportFaults(ctx, &run, plan.FaultLog, start)
 	prepared.Start(clock, lead)
 	stopPauses := p.followPauses(run.Pause, plan.Steered)
-	result, err := prepared.Wait(ctx)
+	result, err := prepared.Wait(untilLoss)
+	losses := watch.End()
 	stopPauses()
 	finishFaults(result)
-	stats, losses := p.stats(result.Progress), lossesSince()
-	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed, result.Scheduled
+	stats := p.stats(result.Progress)
+	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed+losses.Drain, result.Scheduled
 	stats.HardwarePaced, stats.Underruns = plan.CardPaces, result.Underruns
 	if counters := p.feed.Counters; counters != nil {
 		stats.NextTimestamp, _ = p.feed.NextTimestamp(result.End, counters.Stamp)
@@ -67,23 +77,25 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
 	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
 	stats.Unsent += result.Abandoned
-	stats.Unconfirmed = result.Unconfirmed
+	stats.Unconfirmed = losses.Unconfirmed
 	if plan.WholeSteps {
 		stats.Heaps = p.feed.HeapsBefore(result.End) - p.feed.HeapsBefore(result.Start)
 	}
-	stats.InterfaceDrops, stats.NoNeighbour, stats.NothingListens = losses.InterfaceDrops, losses.NoNeighbour, losses.NothingListens
+	stats.InterfaceDrops, stats.OwnDrops = losses.Drops.All, losses.Drops.Own
+	stats.NoNeighbour, stats.NothingListens = losses.NoNeighbour, losses.NothingListens
+	if err != nil {
+		p.fail(err)
+	}
+	err = cmp.Or(err, lost(losses))
 	if err != nil {
 		stats.Scheduled = 0 // it failed, which is not falling short
-		p.fail(err)
 	}
 	if p.feed.Kind == feed.UnbufferedPipe && err == nil {
 		if unused := p.router.CheckMap(); unused != nil { // too late to refuse it
 			p.config.Notify(unused.Error())
 		}
 	}
-	if stats.FellShort() && !plan.CardPaces && stats.Underruns == 0 {
-		stats.Advice = p.advice(result)
-	}
+	p.explain(&stats, effort{spare: result.Spare, linkWait: losses.LinkWait, cpu: cpuTime() - cpuBefore})
 	return stats, cmp.Or(err, ctx.Err())
 }
 
@@ -135,6 +147,17 @@ func (p *Player) followPauses(pauses <-chan bool, steered bool) (stop func()) {
 	}
 }
 
+func (p *Player) watch(stopRun func()) (*egress.Watch, error) {
+	return p.output.Watch(func() uint64 { return p.engine.Progress().Sent.Packets }, stopRun)
+}
+
+func lost(losses egress.Losses) error {
+	if losses.Cause == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w (--keep-going sends on regardless)", ErrLost, losses.Cause)
+}
+
 // stampPresent returns the start of the run, which waits for the instant that its first
 // timestamp names if it follows the stream's own times.
 func (p *Player) stampPresent(run *Run) (at time.Time, lead uint64, err error) {
@@ -154,9 +177,15 @@ func (p *Player) Finish() (stats Stats, err error) {
 	if p.unusable != nil {
 		return stats, nil
 	}
-	sent, err := p.engine.Finish()
+	watch, err := p.watch(func() {})
 	if err != nil {
+		return stats, err
+	}
+	sent, err := p.engine.Finish()
+	if losses := watch.End(); err != nil {
 		p.fail(err)
+	} else if sent.Packets > 0 {
+		err = lost(losses)
 	}
 	return p.stats(engine.Progress{Sent: sent}), err
 }

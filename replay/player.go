@@ -28,7 +28,6 @@ const unbufferedMemory = 4 << 20
 type Player struct {
 	config Config
 	faults []fault.Rule
-	links  *egress.LinkWatch // nil unless it keeps going
 	router *egress.Router
 	feed   *feed.Feed
 	output *egress.Output
@@ -140,11 +139,7 @@ func (p *Player) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if p.output = output; p.config.KeepGoing {
-		if p.links, err = output.WatchLinks(); err != nil {
-			return err
-		}
-	}
+	p.output = output
 	p.engine = engine.New(p.engineOptions())
 	if output.Fallback != nil && p.feed.Kind.Refills() { // what is read from now on needs no headers
 		return p.feed.Reroute(ctx)
@@ -161,8 +156,8 @@ func (p *Player) engineOptions() engine.Options {
 	regroup := p.config.Regroup && p.gainsByRegrouping()
 	options := engine.Options{Feed: p.feed, Backend: p.output.Backend, Paths: p.output.Paths,
 		Regroup: regroup, CPUs: p.config.CPUs, Realtime: p.config.Realtime}
-	if p.links != nil {
-		options.Link = p.links
+	if p.config.KeepGoing {
+		options.Link = &p.output.Link
 	}
 	return options
 }
@@ -222,7 +217,7 @@ func (p *Player) SoFar() Stats { return p.stats(p.engine.Progress()) }
 // Close releases everything, and is safe twice. It does not call Finish.
 func (p *Player) Close() (err error) {
 	p.unusable = errors.New("the player is closed")
-	if p.links.Close(); p.output != nil {
+	if p.output != nil {
 		err = p.output.Close()
 	}
 	if p.feed != nil {

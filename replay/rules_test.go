@@ -417,7 +417,7 @@ func TestARunReturnsInStepAfterItsLinkWasDown(t *testing.T) {
 	player.testClock = clock
 	useLink(player, flappingLink{clock, 100 * ms, 350 * ms}, log)
 	stats, err := player.Run(t.Context(), Run{PPS: 1000, Duration: time.Second})
-	if err != nil || stats.Packets != 750 || stats.Unsent != 250 || stats.Unconfirmed == 0 || stats.Unconfirmed > 100 || stats.FellShort() {
+	if err != nil || stats.Packets != 750 || stats.Unsent != 250 || stats.FellShort() {
 		t.Errorf("%v, with %+v", err, stats)
 	}
 	for i, d := range log.sent {

@@ -114,7 +114,10 @@ type Stats struct {
 	// Only under hardware pacing can it be more.
 	Scheduled     time.Duration
 	HardwarePaced bool
-	// Advice names the flags that may help a run that fell short. Its wording may change.
+	// OutOfReach says that a run of a second or more was over 10% short of its rate, because
+	// the sender or its link could go no faster. Stalls alone do not set it.
+	OutOfReach bool
+	// Advice says what held back a run that fell short, or what may help. Its wording may change.
 	Advice string
 	// Paused is the time for which Run.Pause halted it, which Elapsed leaves out.
 	Paused time.Duration
@@ -132,7 +135,7 @@ type Stats struct {
 	// Unsent packets were due while the link was down, under Config.KeepGoing, or were
 	// still held by a fault when the run was stopped or its time ran out.
 	Unsent uint64
-	// Unconfirmed packets count as sent, but may be lost: they left in the milliseconds
+	// Unconfirmed packets count as sent, but may be lost: they left shortly
 	// before the link was seen to be down.
 	Unconfirmed uint64
 	// Lag is how far the run is behind its schedule, and LongestLag the most that it has
@@ -151,8 +154,10 @@ type Stats struct {
 	// InterfaceDrops is a lower bound on the packets that the outgoing interfaces, or
 	// the devices below them, dropped during the run. It may include other programs'.
 	InterfaceDrops uint64
+	// OwnDrops is how many of those are proven to be datagrams of this run.
+	OwnDrops uint64
 	// NoNeighbour says that a next hop did not answer ARP or neighbour discovery, at the
-	// start of the run or later. The kernel discards packets for such a hop.
+	// start of the run or later, or that a router reported a destination as unreachable.
 	NoNeighbour bool
 	// NothingListens says that a destination answered that its port is closed.
 	NothingListens bool

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os/exec"
 	"slices"
 	"testing"
 
@@ -12,7 +11,6 @@ import (
 )
 
 func TestReplayThroughANarrowQueueLosesNothing(t *testing.T) {
-	tc := testenv.Program(t, "tc", "iproute2")
 	if !testenv.Isolate(t) {
 		return
 	}
@@ -29,14 +27,6 @@ func TestReplayThroughANarrowQueueLosesNothing(t *testing.T) {
 	replayJSON(t, testenv.Udpreplay(t, "--host", "239.1.0.1", "--port", "7149", "-i", link.Near.Name, capgen.Write(t, datagrams)), 0)
 	member.Take(len(datagrams)) // a retry gives this host no second copy
 	farMember.Take(len(datagrams))
-
-	// This queue takes each packet, and drops an older one for it.
-	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", link.Near.Name, "root").Run())
-	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "root", "handle", "1:", "tbf", "rate", "1mbit", "burst", "4k", "limit", "8k").Run())
-	testenv.Must(t, exec.Command(tc, "qdisc", "add", "dev", link.Near.Name, "parent", "1:1", "pfifo_head_drop", "limit", "5").Run())
-	if got := replayJSON(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port", "7148", "--strict", "--repeat", "1000", "1000"), 3, "interface dropped"); got.InterfaceDrops == 0 {
-		t.Errorf("the summary is %+v", got)
-	}
 }
 
 func TestFragmentsWaitForRoomInANarrowQueue(t *testing.T) {

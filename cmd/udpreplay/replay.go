@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
@@ -60,7 +59,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
 	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "wait `TIME` between passes")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
-	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "keep going while the link is down, and count the unsent packets (socket, ibv)")
+	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "keep going while the link is down or a host does not answer, and count the unsent packets (socket, ibv)")
 
 	r.senderFlags.define(flags)
 	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send packets from a pipe as they arrive")
@@ -75,7 +74,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
 	output.Var(durationValue(&r.interval), "interval", "print the rate and the lag every `TIME`")
 	output.StringVar(&r.metrics, "metrics", "", metricsUsage)
-	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed, or UDP packets were skipped or lost")
+	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed by 1%, or UDP packets were skipped or may be lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
 }
 
@@ -241,20 +240,13 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 	}
 	r.report(out, player.Mode(), stats, input)
 	switch {
+	case errors.Is(err, replay.ErrLost):
+		return shortfall{err}
 	case err != nil && (!run.Endless || !interrupted(ctx, err)):
 		return err
-	case r.strict && stats.FellShort():
-		return shortfallf("--strict: the run fell short of its rate")
-	case r.strict && stats.RanFast():
-		return shortfallf("--strict: the run was faster than its rate")
-	case r.strict && stats.Unsent > 0:
-		return shortfallf("--strict: some packets could not be sent")
-	case r.strict && stats.InterfaceDrops > 0:
-		return shortfallf("--strict: this host's interface dropped packets")
-	case r.strict && stats.NoNeighbour:
-		return shortfallf("--strict: a next hop did not answer, so the kernel discarded its packets")
-	case r.strict && slices.ContainsFunc(input.Skipped, func(s pcap.Skipped) bool { return s.UDP }):
-		return shortfallf("--strict: some UDP packets could not be replayed")
+	}
+	if err := (replay.Criteria{KeepGoing: r.config.KeepGoing, Strict: r.strict}).Judge(stats, input); err != nil {
+		return shortfall{err}
 	}
 	return nil
 }

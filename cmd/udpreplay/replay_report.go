@@ -29,6 +29,7 @@ type replaySummary struct {
 // A troubleSummary has the ways in which a run or a trial differed from what was asked.
 type troubleSummary struct {
 	FellShort         bool    `json:"fell_short"`
+	OutOfReach        bool    `json:"out_of_reach"`
 	RanFast           bool    `json:"ran_fast"`
 	Dropped           uint64  `json:"dropped"`
 	Duplicated        uint64  `json:"duplicated"`
@@ -41,13 +42,15 @@ type troubleSummary struct {
 	LongestLagSeconds float64 `json:"longest_lag_seconds"`
 	Underruns         uint64  `json:"underruns"`
 	InterfaceDrops    uint64  `json:"interface_drops"`
+	OwnDrops          uint64  `json:"own_drops"`
 	NoNeighbour       bool    `json:"no_neighbour"`
 	NothingListens    bool    `json:"nothing_listens"`
 }
 
 func summarizeTrouble(s replay.Stats) troubleSummary {
-	return troubleSummary{s.FellShort(), s.RanFast(), s.Dropped, s.Duplicated, s.Reordered, s.Delayed, s.Corrupted, s.FaultyHeaps,
-		s.Unsent, s.Unconfirmed, s.LongestLag.Seconds(), s.Underruns, s.InterfaceDrops, s.NoNeighbour, s.NothingListens}
+	return troubleSummary{s.FellShort(), s.OutOfReach, s.RanFast(),
+		s.Dropped, s.Duplicated, s.Reordered, s.Delayed, s.Corrupted, s.FaultyHeaps,
+		s.Unsent, s.Unconfirmed, s.LongestLag.Seconds(), s.Underruns, s.InterfaceDrops, s.OwnDrops, s.NoNeighbour, s.NothingListens}
 }
 
 // report prints what a run did.
@@ -90,6 +93,10 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	if stats.Unconfirmed > 0 {
 		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost", units.Count(stats.Unconfirmed, "packet"))
 	}
+	if stats.InterfaceDrops > 0 {
+		out.warnf("this host's interface dropped at least %s, which may count as sent or be other programs': see `tc -s qdisc` and `ip -s link`",
+			units.Count(stats.InterfaceDrops, "packet"))
+	}
 	if stats.Underruns > 0 && r.config.Unbuffered {
 		out.warnf("%s: packets came from the pipe after they were due", units.Count(stats.Underruns, "underrun"))
 	} else if stats.Underruns > 0 {
@@ -104,11 +111,8 @@ func warnOfRate(out *console, stats replay.Stats) {
 		return
 	}
 	side, advice := "under", ""
-	if stats.RanFast() {
-		side = "over"
-	}
-	if stats.HardwarePaced {
-		advice = "; the card kept the rate, and --sw-pacing keeps it in software"
+	if stats.RanFast() { // as only a card can
+		side, advice = "over", "; the card kept the rate, and --sw-pacing keeps it in software"
 	} else if stats.Advice != "" {
 		advice = "; " + stats.Advice
 	}

@@ -239,14 +239,14 @@ func TestSecondSignalEndsAReplayAtOnce(t *testing.T) {
 	run.Wait().Expect(143)
 }
 
-func TestReplayWarnsOfASilentNeighbourAndFragments(t *testing.T) {
+func TestReplayFailsForASilentNeighbourButNotForFragments(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
 	link := testenv.NewLink(t, 0, 1500)
-	replayJSON(t, testenv.Udpreplay(t, "--host", "192.0.2.99", "--repeat", "1", "1"), 0, "192.0.2.99 does not answer on near0")
+	replayJSON(t, testenv.Udpreplay(t, "--host", "192.0.2.99", "--keep-going", "--repeat", "1", "1"), 0, "192.0.2.99 does not answer on near0")
 	for _, host := range []string{"192.0.2.98", "2001:db8::98"} {
-		if got := replayJSON(t, testenv.Udpreplay(t, "--strict", "--host", host, "--repeat", "10", "1"), 3, "next hop did not answer"); !got.NoNeighbour {
+		if got := replayJSON(t, testenv.Udpreplay(t, "--host", host, "1"), 3, host+" does not answer"); !got.NoNeighbour {
 			t.Errorf("the summary is %+v", got)
 		}
 	}

@@ -181,7 +181,7 @@ func TestKeepGoingReportsANeighbourThatReturnsLate(t *testing.T) {
 	setFar(netlink.LinkSetARPOff)
 	testenv.Must(t, netlink.NeighSet(&netlink.Neigh{LinkIndex: nearIndex(t), IP: net.ParseIP(link.Far.IPv4), State: netlink.NUD_FAILED}))
 	setFar(netlink.LinkSetUp)
-	sender.Await(link.Far.IPv4 + " still does not answer")
+	sender.Await(link.Far.IPv4 + " does not answer")
 	sender.Await("near0 is back at")
 	setFar(netlink.LinkSetARPOn)
 	eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })

@@ -140,6 +140,8 @@ func TestVerbsFallsBackWithTheReasonAndNeverLeavesUnasked(t *testing.T) {
 		testenv.Run(t, command("--mode ibv")).Expect(1, reason)
 		testenv.Run(t, command("--ibv --use-source")).Expect(1, reason, "captured source")
 		testenv.Run(t, command("--ibv --use-destination -i near0 --dst-mac 02:00:00:00:00:09")).Expect(1, reason, "destination MAC")
+		testenv.Run(t, command("--ibv --dst-mac 02:00:00:00:00:09")).Expect(1, reason, "destination MAC")
+		testenv.Run(t, command("--ibv --bind 192.0.2.1")).Expect(1, reason, "no packet would leave by near0")
 		testenv.Run(t, command("--ibv --hw-pacing --mbps 1")).Expect(1, reason, "--hw-pacing")
 		far.Take(0)
 		replayJSON(t, command("--ibv --use-destination -i near0"), 0, "falling back", reason)
@@ -154,7 +156,7 @@ func TestVerbsLeavesLoopbackToSockets(t *testing.T) {
 	}
 	near, far := testenv.Listen(t, "127.0.0.1:7148"), link.Listen(7148)
 	local := sentTo("127.0.0.1:7148", sized(10, 20))
-	for _, line := range []string{"--ibv", "--ibv --port 7148 -i near0"} {
+	for _, line := range []string{"--ibv", "--ibv --port 7148"} {
 		cmd, _ := onCard(t, card.Options{}, line, capgen.Write(t, local))
 		replayJSON(t, cmd, 0, "falling back", "loopback")
 		expectPayloads(t, near.Take(2), local)
@@ -195,7 +197,7 @@ func TestVerbsChoosesAmongPorts(t *testing.T) {
 		{two, "", capgen.Write(t, append(sized(10), sentTo("198.51.100.2:7148", sized(10))...)), 1, "both near0 and near1", nil},
 		{two, "--use-destination", multicast, 0, "leaves by near2, which has no raw-packet QPs", ordinary},
 		{two, "--use-destination -i near2", multicast, 0, "near2 belongs to no RDMA device", ordinary},
-		{two, "-i near2", multicast, 0, "127.0.0.1:8888", nil},
+		{two, "-i near2", multicast, 1, "no packet would leave by near2", nil},
 		{two, "--host 192.0.2.99", multicast, 1, "--dst-mac", nil},
 	} {
 		cmd, _ := onCard(t, card.Options{Devices: c.devices}, "--ibv "+c.line, c.capture)

@@ -1,56 +1,66 @@
 package route
 
 import (
+	"encoding/binary"
 	"fmt"
-	"unsafe"
 
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
-// A CarrierProbe asks whether interfaces can carry packets. Asking allocates nothing.
-type CarrierProbe struct {
-	fd    int
-	names []string
-	// These are the kernel's struct ifreq, once with flags and once with a pointer.
-	flags struct {
-		name  [unix.IFNAMSIZ]byte
-		flags uint16
-		_     [22]byte
-	}
-	ethtool struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [16]byte
-	}
-	link struct{ command, up uint32 }
+// A Carrier is the state of an interface's link.
+type Carrier struct {
+	Up bool
+	// Changes is a running count of the times that it came or went, which shows an outage between two looks.
+	Changes uint32
 }
 
-// NewCarrierProbe takes the interfaces' names.
-func NewCarrierProbe(names []string) (*CarrierProbe, error) {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+// A CarrierProbe asks whether interfaces can carry packets. Unlike the netlink library it
+// allocates nothing, so asking often brings no garbage collection upon a send loop.
+type CarrierProbe struct {
+	fd             int
+	request, reply []byte
+	link           *nl.IfInfomsg // within request
+}
+
+// NewCarrierProbe opens one, for use by one goroutine at a time.
+func NewCarrierProbe() (*CarrierProbe, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return nil, fmt.Errorf("watch the link: %w", err)
 	}
-	p := &CarrierProbe{fd: fd, names: names}
-	p.ethtool.data = unsafe.Pointer(&p.link)
+	const skipStatistics = 1 << 3 // RTEXT_FILTER_SKIP_STATS: some drivers ask their firmware for those
+	request := nl.NewNetlinkRequest(unix.RTM_GETLINK, 0)
+	request.AddData(nl.NewIfInfomsg(unix.AF_UNSPEC))
+	request.AddData(nl.NewRtAttr(unix.IFLA_EXT_MASK, nl.Uint32Attr(skipStatistics)))
+	p := &CarrierProbe{fd: fd, request: request.Serialize(), reply: make([]byte, nl.RECEIVE_BUFFER_SIZE)}
+	p.link = nl.DeserializeIfInfomsg(p.request[unix.SizeofNlMsghdr:])
 	return p, nil
 }
 
-// FirstDown names an interface that is down, gone or without carrier, if there is one.
-// The flags may follow a lost carrier only after a second, so the driver is asked too.
-func (p *CarrierProbe) FirstDown() string {
-	for _, name := range p.names {
-		clear(p.flags.name[:])
-		copy(p.flags.name[:], name)
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(p.fd), unix.SIOCGIFFLAGS, uintptr(unsafe.Pointer(&p.flags))); errno != 0 || p.flags.flags&unix.IFF_RUNNING == 0 {
-			return name
-		}
-		p.ethtool.name, p.link.command = p.flags.name, unix.ETHTOOL_GLINK
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(p.fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&p.ethtool))); errno == 0 && p.link.up == 0 {
-			return name
-		}
+// Look asks about the interface with that index. One that is gone is not up.
+func (p *CarrierProbe) Look(index int) (carrier Carrier) {
+	const attributesAt = unix.SizeofNlMsghdr + unix.SizeofIfInfomsg
+	p.link.Index = int32(index)
+	if _, err := unix.Write(p.fd, p.request); err != nil {
+		return carrier
 	}
-	return ""
+	n, err := unix.Read(p.fd, p.reply) // the kernel has answered during the write
+	if err != nil || n < attributesAt || binary.NativeEndian.Uint16(p.reply[4:]) != unix.RTM_NEWLINK {
+		return carrier
+	}
+	// The first flag follows the driver at once, and the second says that the kernel has started the queue.
+	const up = unix.IFF_LOWER_UP | unix.IFF_RUNNING
+	carrier.Up = nl.DeserializeIfInfomsg(p.reply[unix.SizeofNlMsghdr:]).Flags&up == up
+	for at := attributesAt; at+unix.SizeofRtAttr+4 <= n; {
+		length, kind := binary.NativeEndian.Uint16(p.reply[at:]), binary.NativeEndian.Uint16(p.reply[at+2:])
+		if kind == unix.IFLA_CARRIER_CHANGES {
+			carrier.Changes = binary.NativeEndian.Uint32(p.reply[at+unix.SizeofRtAttr:])
+			break
+		}
+		at += max(int(length)+3, unix.SizeofRtAttr) &^ 3
+	}
+	return carrier
 }
 
 // Close releases its socket.

@@ -54,16 +54,35 @@ func Neighbours(ctx context.Context, patience time.Duration, hops ...Hop) (map[H
 	}
 }
 
-// AnyUnanswered reports whether the kernel has asked for the MAC address of any of the
-// hops, and has had no answer.
-func AnyUnanswered(hops []Hop) bool {
+// Unanswered picks the hops for whose MAC addresses the kernel has asked, and has had no answer.
+func Unanswered(hops []Hop) []Hop {
 	if len(hops) == 0 {
-		return false
+		return nil
 	}
 	entries, _ := listNeighbours() // with no list, nothing is known against them
-	return slices.ContainsFunc(entries, func(entry netlink.Neigh) bool {
-		return entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0 && slices.Contains(hops, Hop{entry.LinkIndex, toAddr(entry.IP)})
-	})
+	unanswered := map[Hop]bool{}
+	for _, entry := range entries {
+		unanswered[Hop{entry.LinkIndex, toAddr(entry.IP)}] = entry.State&(netlink.NUD_INCOMPLETE|netlink.NUD_FAILED) != 0
+	}
+	return slices.DeleteFunc(slices.Clone(hops), func(hop Hop) bool { return !unanswered[hop] })
+}
+
+// FailedHops gives each neighbour on which the kernel gives up from now on. The channel closes
+// after the context has ended, and must be read until then.
+func FailedHops(ctx context.Context) (<-chan Hop, error) {
+	updates, failed := make(chan netlink.NeighUpdate), make(chan Hop, 1024)
+	if err := netlink.NeighSubscribe(updates, ctx.Done()); err != nil {
+		return nil, fmt.Errorf("watch the next hops: %w", err)
+	}
+	go func() {
+		defer close(failed)
+		for update := range updates {
+			if update.Type == unix.RTM_NEWNEIGH && update.State&netlink.NUD_FAILED != 0 {
+				failed <- Hop{update.LinkIndex, toAddr(update.IP)}
+			}
+		}
+	}()
+	return failed, nil
 }
 
 func listNeighbours() ([]netlink.Neigh, error) {

@@ -24,13 +24,17 @@ func Layers(top []*Interface) (layers [][]*Interface) {
 		for _, upper := range layers[len(layers)-1] {
 			for _, link := range below(links, upper.Index) {
 				if attrs := link.Attrs(); !listed[attrs.Index] {
-					layer, listed[attrs.Index] = append(layer, &Interface{Name: attrs.Name, Index: attrs.Index}), true
+					listed[attrs.Index] = true
+					layer = append(layer, &Interface{Name: attrs.Name, Index: attrs.Index})
 				}
 			}
 		}
 	}
 	return layers
 }
+
+// IsLowest reports whether the interface hands its packets to no other.
+func (i *Interface) IsLowest() bool { return len(Layers([]*Interface{i})) == 1 }
 
 // below lists the links to which the one with that index hands its packets.
 func below(links []netlink.Link, index int) (lower []netlink.Link) {
@@ -97,16 +101,38 @@ func (i *Interface) BitsPerSecond() float64 {
 	return 1e6 * float64(max(int32(settings.mbpsHigh)<<16|int32(settings.mbpsLow), 0)) // -1 is unknown
 }
 
-// Drops is a running total of the outgoing packets, of any program, that the
-// interface and its queue have dropped. A GSO buffer may count as one.
-func (i *Interface) Drops() (drops uint64) {
+// Counters are running totals of an interface's outgoing packets, of any program.
+type Counters struct {
+	// Drops are those of the interface and its queue. A GSO buffer may count as one.
+	Drops uint64
+	// Passed are the datagrams that its queue has handed to the driver, if it has a queue. The count wraps.
+	Passed   uint32
+	HasQueue bool
+
+	queue, waiting uint32 // the queue's handle, and the packets in it
+}
+
+// Counters reads them.
+func (i *Interface) Counters() (c Counters) {
 	if link, err := netlink.LinkByIndex(i.Index); err == nil && link.Attrs().Statistics != nil {
-		drops = link.Attrs().Statistics.TxDropped
+		c.Drops = link.Attrs().Statistics.TxDropped
 	}
 	for _, queue := range i.queues() {
-		if attrs := queue.Attrs(); attrs.Parent == netlink.HANDLE_ROOT && attrs.Statistics != nil && attrs.Statistics.Queue != nil {
-			drops += uint64(attrs.Statistics.Queue.Drops) // it sums those below it
+		attrs := queue.Attrs()
+		if attrs.Parent == netlink.HANDLE_ROOT && attrs.Statistics != nil { // the root sums those below it
+			c.Drops += uint64(attrs.Statistics.Queue.Drops)
+			c.Passed, c.waiting = attrs.Statistics.Basic.Packets, attrs.Statistics.Queue.Qlen
+			c.HasQueue, c.queue = queue.Type() != "noqueue", attrs.Handle
 		}
 	}
-	return drops
+	return c
+}
+
+// Since is what has been counted after an earlier reading. What still waits in the queue counts
+// as passed. If the queue has been replaced meanwhile, what it passed is not known.
+func (c Counters) Since(before Counters) Counters {
+	c.Drops -= min(before.Drops, c.Drops)
+	c.Passed += c.waiting - before.Passed
+	c.HasQueue = c.HasQueue && before.HasQueue && c.queue == before.queue
+	return c
 }

@@ -3,6 +3,7 @@ package route
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -19,7 +20,11 @@ const (
 	Local // this host
 )
 
-var limitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
+// LoopbackIndex is that of the loopback interface, in every namespace.
+const LoopbackIndex = 1
+
+// LimitedBroadcast reaches every host on a link.
+var LimitedBroadcast = netip.AddrFrom4([4]byte{255, 255, 255, 255})
 
 // A Route is the kernel's answer for one destination.
 type Route struct {
@@ -39,8 +44,7 @@ type Hop struct {
 // by that interface and from that local address.
 func Lookup(dst netip.Addr, via *Interface, src netip.Addr) (Route, error) {
 	if dst.IsLoopback() {
-		const loopbackIndex = 1 // in every namespace
-		return Route{Kind: Local, Hop: Hop{loopbackIndex, dst}}, nil
+		return Route{Kind: Local, Hop: Hop{LoopbackIndex, dst}}, nil
 	}
 	if via == nil && dst.Zone() != "" {
 		var err error
@@ -51,7 +55,7 @@ func Lookup(dst netip.Addr, via *Interface, src netip.Addr) (Route, error) {
 	route := Route{Hop: Hop{Addr: dst.WithZone("")}}
 	if dst.IsMulticast() {
 		route.Kind = Multicast
-	} else if dst == limitedBroadcast {
+	} else if dst == LimitedBroadcast {
 		route.Kind = Broadcast
 	}
 	var options netlink.RouteGetOptions
@@ -82,4 +86,19 @@ func Lookup(dst netip.Addr, via *Interface, src netip.Addr) (Route, error) {
 		route.Hop.Addr = toAddr(gateway.Addr)
 	}
 	return route, nil
+}
+
+// IsListenedOn reports whether a UDP socket on this host has that port. If the kernel does
+// not list its sockets, one may.
+func IsListenedOn(port uint16) bool {
+	for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {
+		sockets, err := dump(func() ([]*netlink.Socket, error) { return netlink.SocketDiagUDP(family) })
+		if err != nil && family == unix.AF_INET {
+			return true
+		}
+		if slices.ContainsFunc(sockets, func(s *netlink.Socket) bool { return s.ID.SourcePort == port }) {
+			return true
+		}
+	}
+	return false
 }

@@ -5,6 +5,8 @@
 //  2. Router.Route finds the way for each flow, as the source is read.
 //  3. Router.Open makes the final Decision, and opens its back end.
 //
+// During each run, a Watch finds the losses that no back end reports.
+//
 // Where frames turn out to be impossible, Options.FallBack says what happens instead.
 package egress
 
@@ -119,7 +121,7 @@ func (o *Options) FallBack(reason error) (Decision, error) {
 		return Decision{}, o.noFrames(reason)
 	case o.UseSource:
 		return Decision{}, fmt.Errorf("cannot use verbs (with --mode socket, sockets keep the captured source): %w", reason)
-	case len(o.DestinationMAC) > 0 && !o.noDestination():
+	case len(o.DestinationMAC) > 0:
 		return Decision{}, fmt.Errorf("cannot use verbs, and sockets cannot choose the destination MAC: %w", reason)
 	}
 	return Decision{Mode: Sockets, Fallback: reason, ToDefault: o.noDestination() && !errors.Is(reason, errLoopback)}, nil

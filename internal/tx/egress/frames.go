@@ -64,7 +64,7 @@ func (f *framer) path(ctx context.Context, flow frame.Flow) (send.Path, error) {
 		if o.Mode != PreferVerbs || o.UseSource {
 			return path, Obstacle{fmt.Errorf("%s: %w", flow.Dst, errLoopback)}
 		}
-		f.local, path.Hop = true, found.Hop
+		f.local, path.Hop, path.Kind = true, found.Hop, route.Local
 		return path, nil
 	}
 	if o.Mode != XDP {

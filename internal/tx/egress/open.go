@@ -1,10 +1,11 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"time"
 
 	"github.com/udpreplay/udpreplay/ibv"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
@@ -32,11 +33,15 @@ type Output struct {
 	// File is nil unless the packets are written to one.
 	File *file.Backend
 
+	// Link is kept up to date while there is a Watch.
+	Link LinkState
+
 	queues  *verbs.Backend
 	sockets *socket.Backend
 	network *network
-	// resumedUnanswered says that sending went on after an outage while a next hop was silent.
-	resumedUnanswered atomic.Bool
+	ways    *ways
+	growing bool   // paths may be added during a run
+	watch   *Watch // nil between runs
 }
 
 // Abandon keeps a connected receiver from taking a failed run for a finished one.
@@ -49,8 +54,8 @@ func (o *Output) Abandon() {
 // Open makes the final decision, and opens its back end with every slab of the feed
 // attached. After a fallback, Route gives routes for sockets.
 func (r *Router) Open(ctx context.Context, f *feed.Feed) (*Output, error) {
-	r.opened = true
-	out := &Output{Decision: r.decision, Paths: r.paths, network: &r.network}
+	out := r.newOutput(f)
+	r.output = out
 	switch r.decision.Mode {
 	case File:
 		if warning := record.NameWarning(r.options.File); warning != "" {
@@ -71,12 +76,45 @@ func (r *Router) Open(ctx context.Context, f *feed.Feed) (*Output, error) {
 		if err := r.turnToSockets(); err != nil {
 			return nil, err
 		}
-		out = &Output{Decision: r.decision, Paths: r.paths, network: &r.network}
+		out = r.newOutput(f)
+		r.output = out
 	}
-	out.findNeighbours(ctx)
+	if err := cmp.Or(r.checkInterfaceIsUsed(f), out.addWays()); err != nil {
+		return nil, err
+	}
+	out.silent(ctx, time.Second, out.ways.allHops()) // the kernel keeps only a few packets while it asks for them
 	err := r.openSockets(out, f, r.options.SourcePort)
 	out.Backend = out.sockets
 	return out, err
+}
+
+func (r *Router) newOutput(f *feed.Feed) *Output {
+	return &Output{Decision: r.decision, Paths: r.paths, network: &r.network, ways: &r.ways, growing: !f.Kind.KnowsTotals()}
+}
+
+func (o *Output) addWays() error {
+	for path := range o.Paths.All() {
+		if err := o.addWay(path); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkInterfaceIsUsed refuses to send everything to loopback, where the user has named a way out of this host.
+func (r *Router) checkInterfaceIsUsed(f *feed.Feed) error {
+	via := r.network.chosen
+	named := r.options.Interface != "" || r.decision.ToDefault && via != nil
+	if !named || via.Index == route.LoopbackIndex || !f.Kind.KnowsTotals() && r.captured && !r.decision.ToDefault {
+		return nil
+	}
+	for path := range r.paths.All() {
+		if !path.Dst.Addr().IsLoopback() {
+			return nil
+		}
+	}
+	return fmt.Errorf("no packet would leave by %s, since they go to %s: choose a destination with --host or --use-destination",
+		via.Name, r.paths.At(0).Dst)
 }
 
 // turnToSockets finds a socket's route for each path. What is stored stays as it is.
@@ -97,7 +135,8 @@ func (r *Router) turnToSockets() (err error) {
 
 func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err error) {
 	o := &r.options
-	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads, NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
+	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads,
+		NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
 	switch {
 	case o.Mode == RDMA && !f.Kind.KnowsTotals():
 		out.queues, err = verbs.OpenReliable(ctx, o.Peer, rc.LargestFrame, options)
@@ -127,6 +166,9 @@ func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err
 		if err = r.openSockets(out, f, 0); err == nil { // the frames hold the source port
 			out.Backend, out.Limiter = send.Mixed{Frames: out.Backend, Sockets: out.sockets}, nil
 		}
+	}
+	if err == nil {
+		err = out.addWays()
 	}
 	if err != nil {
 		out.Abandon()
@@ -178,7 +220,6 @@ func (r *Router) openXDP(f *feed.Feed) (send.Backend, error) {
 
 func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err error) {
 	o := &r.options
-	out.Shaped = out.shaped()
 	var constant []byte
 	if !o.NoSplice {
 		constant = f.Constant()
@@ -191,7 +232,7 @@ func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err err
 		Paths: r.paths, Growing: !f.Kind.KnowsTotals(), Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
 		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, InOrder: inOrder,
-		Shaped: out.Shaped, LinkBitsPerSecond: out.slowestLink(), Notify: o.Notify,
+		Shaped: out.Shaped, Unreachable: out.unreachable, Notify: o.Notify,
 	})
 	return err
 }

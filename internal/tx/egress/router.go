@@ -27,7 +27,8 @@ type Router struct {
 	framer   *framer // nil unless the first decision was for a raw-packet QP or AF_XDP
 	// obstacle is the first reason against frames that Route met. Open acts on it.
 	obstacle error
-	opened   bool
+	output   *Output // nil before Open
+	ways     ways
 	// captured says that flows go to their captured destinations, or where Map moves those.
 	captured bool
 
@@ -44,6 +45,7 @@ func NewRouter(options Options, host Host) (_ *Router, err error) {
 		paths: new(send.Paths), indices: map[frame.Flow]uint32{}, sources: map[netip.AddrPort]int{},
 		matched: make([]bool, len(options.Map)), matchedSources: make([]bool, len(options.SourceMap))}
 	r.network = network{Host: host, options: &r.options, interfaces: map[int]*route.Interface{}, routes: map[routeKey]route.Route{}}
+	r.ways.hops, r.ways.countersBefore = map[route.Hop]bool{}, map[int]route.Counters{}
 	if options.Mode != RDMA && options.Mode != File {
 		if r.network.chosen, err = host.Chosen(options.Interface, options.Bind); err != nil {
 			return nil, err
@@ -88,7 +90,11 @@ func (r *Router) Route(ctx context.Context, captured frame.Flow) (feed.Route, er
 	index, known := r.indices[key]
 	if !known {
 		path, err := r.newPath(ctx, frame.Flow{Src: src, Dst: dst})
-		if path.Source = r.numberSource(key.Src); err == nil {
+		path.Source = r.numberSource(key.Src)
+		if err == nil && r.output != nil {
+			err = r.output.addWay(&path)
+		}
+		if err == nil {
 			index, err = r.paths.Add(path)
 		}
 		if err != nil {
@@ -166,7 +172,7 @@ func (r *Router) newPath(ctx context.Context, flow frame.Flow) (send.Path, error
 	switch {
 	case !errors.As(err, &obstacle):
 		return path, err
-	case r.opened:
+	case r.output != nil:
 		return path, r.options.noFrames(obstacle.Reason)
 	}
 	r.obstacle = obstacle.Reason
@@ -186,7 +192,11 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 	if err != nil {
 		return path, err
 	}
-	if path.Hop = found.Hop; found.Kind == route.Local {
+	if err := r.checkSource(src); err != nil {
+		return path, err
+	}
+	path.Hop, path.Kind = found.Hop, found.Kind
+	if found.Kind == route.Local {
 		return path, n.checkBind(addr)
 	}
 	if r.options.noDestination() {
@@ -204,6 +214,22 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 	}
 	path.MTU, path.NeedsNeighbour = min(via.MTU, cmp.Or(found.MTU, via.MTU)), found.Kind == route.Unicast && via.MAC != frame.MAC{}
 	return path, cmp.Or(checkUp(via), n.checkBind(addr))
+}
+
+// checkSource refuses a source to which a socket can bind, but from which it cannot send: the
+// kernel would put in this host's own address. A rule that maps to 0.0.0.0 asks for just that.
+func (r *Router) checkSource(src netip.Addr) error {
+	possible := !src.IsMulticast()
+	if src.IsUnspecified() {
+		possible = slices.ContainsFunc(r.options.SourceMap, func(m Rule) bool { return m.to.Prefix.Addr() == src })
+	} else if possible && src.Is4() {
+		found, _ := r.network.routeTo(src, false) // an address without a route is no broadcast
+		possible = found.Kind != route.Broadcast && src != route.LimitedBroadcast
+	}
+	if possible {
+		return nil
+	}
+	return fmt.Errorf("a socket cannot send from %s: give that source another address with --bind %[1]s=ADDR, or use --mode xdp", src)
 }
 
 // CheckMTU implements feed.Router. A NIC or a switch would drop frames that are too
@@ -230,5 +256,8 @@ func (r *Router) CheckMap() error {
 	return nil
 }
 
-// Close gives up the source port that frames use. It is safe twice.
-func (r *Router) Close() error { return r.framer.releasePort() }
+// Close gives up the source port that frames use, and the means to watch the links. It is safe twice.
+func (r *Router) Close() error {
+	r.ways.close()
+	return r.framer.releasePort()
+}

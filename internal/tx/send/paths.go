@@ -15,6 +15,8 @@ type Path struct {
 	frame.Flow
 	// Source numbers the captured sources that are kept, from 1. Each has its own sockets.
 	Source int
+	// Kind says who receives them. It is set only for sockets.
+	Kind route.Kind
 	// Hop is the interface by which they leave and the neighbour there, where those are known.
 	Hop route.Hop
 	// NeedsNeighbour says that the kernel must learn the hop's MAC address to send them.
@@ -25,6 +27,11 @@ type Path struct {
 	Template *frame.Template
 	// MTU is that of the route, or 0 if it is not known.
 	MTU int
+}
+
+// Fragments reports whether a payload of that size is known to exceed the MTU.
+func (p *Path) Fragments(size int) bool {
+	return p.MTU != 0 && size+frame.IPOverhead(p.Dst.Addr()) > p.MTU
 }
 
 const (

@@ -93,6 +93,9 @@ func (b *Backend) bindSource(fd int, path *send.Path) error {
 		}
 		err = try()
 	}
+	if err == nil && port == 0 {
+		b.notifyOnce("port 0", fmt.Sprintf("a socket cannot send from port 0, so %s and any source like it get free ports", path.Src))
+	}
 	if errors.Is(err, unix.EADDRINUSE) || errors.Is(err, unix.EACCES) {
 		b.notifyOnce("source port", fmt.Sprintf("cannot send from %s (%v), so that source and any like it get free ports", path.Src, err))
 		port = 0

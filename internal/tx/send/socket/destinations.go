@@ -5,61 +5,49 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 )
 
 // Large packets that alternate between destinations leave one by one. A connected socket for
-// each destination then saves a route lookup and a system call for every packet. These sockets
-// divide one send buffer, so that they do not put more into the interface's queue than one would.
+// each destination then saves a route lookup and a system call for every packet.
 
 // maxConnected limits those sockets, since each can queue a packet however small its buffer is.
 const maxConnected = 64
 
-// pathShares gives each path's share of the bytes, or nil if the paths should not have a socket each.
-func (o *Options) pathShares() []float64 {
+func (o *Options) gainsBySocketPerPath() bool {
 	count := o.Paths.Len()
 	if count < 2 || count > maxConnected || len(o.Constant) == 0 || o.Growing || o.BufferSize != 0 {
-		return nil
+		return false
 	}
 	for path := range o.Paths.All() {
 		if path.Source > 0 || path.Template != nil {
-			return nil
+			return false
 		}
 	}
-	shares := make([]float64, count)
 	var packets, changes int // of the path, from one packet to the next
-	var bytes float64
 	var previous uint32
 	for _, s := range o.InOrder {
 		if s.Len()*minSplicedMessage > len(s.Frames()) {
-			return nil // mostly small packets, which gain more from sharing a system call
+			return false // mostly small packets, which gain more from sharing a system call
 		}
 		for i := range s.Len() {
 			p := s.At(i)
-			if path := o.Paths.At(p.Path); path.MTU != 0 && int(p.Size)+frame.IPOverhead(path.Dst.Addr()) > path.MTU {
-				return nil // makeRoomForFragments counts on one buffer
+			if o.Paths.At(p.Path).Fragments(int(p.Size)) {
+				return false // keepQueueShort counts on one buffer
 			}
 			if p.Path != previous {
 				changes++
 			}
-			packets, bytes, previous = packets+1, bytes+float64(p.Size), p.Path
-			shares[p.Path] += float64(p.Size)
+			packets, previous = packets+1, p.Path
 		}
 	}
-	if changes == 0 || 3*changes < packets {
-		return nil
-	}
-	for i := range shares {
-		shares[i] /= bytes
-	}
-	return shares
+	return changes > 0 && 3*changes >= packets
 }
 
 // openConnected opens a socket for each path. Those of one class share a port, as one socket's packets would.
-func (s *sender) openConnected(shares []float64) error {
+func (s *sender) openConnected() error {
 	b, ports := s.backend, map[int]int{}
-	for index, share := range shares {
+	for index := range b.options.Paths.Len() {
 		path := b.options.Paths.At(uint32(index))
 		socket, err := b.open(path, ports[class(path)])
 		if err != nil {
@@ -71,8 +59,6 @@ func (s *sender) openConnected(shares []float64) error {
 				return fmt.Errorf("share the source port among destinations: %w", err)
 			}
 		}
-		share = min(share*float64(b.options.Threads), 1) // each thread sends only some of the paths
-		setBufferSize(socket.fd, int(share*float64(bufferSize(socket.fd))))
 	}
 	return nil
 }
@@ -88,7 +74,7 @@ func sharePort(fd int) (int, error) {
 
 // slot is the place in sender.sockets of the socket for a path and its index.
 func (b *Backend) slot(path *send.Path, index uint32) int {
-	if b.shares != nil {
+	if b.socketPerPath {
 		return int(index)
 	}
 	return class(path)

@@ -2,10 +2,13 @@ package socket
 
 import (
 	"bytes"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -38,22 +41,22 @@ func TestOnlyLargeAlternatingPacketsGetASocketEach(t *testing.T) {
 		size   int
 		order  []uint32
 		change func(*Options)
-		want   []float64
+		want   bool
 	}{
-		"alternating":   {8264, alternating, nil, []float64{0.5, 0.25, 0.25}},
-		"in runs":       {8264, []uint32{0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2}, nil, nil},
-		"small":         {1400, alternating, nil, nil},
-		"fragmented":    {8980, alternating, nil, nil},
-		"copied":        {8264, alternating, func(o *Options) { o.Constant = nil }, nil},
-		"regrouped":     {8264, alternating, func(o *Options) { o.InOrder = nil }, nil},
-		"a sized queue": {8264, alternating, func(o *Options) { o.BufferSize = 1 << 20 }, nil},
-		"a kept source": {8264, alternating, func(o *Options) { o.Paths.At(1).Source = 1 }, nil},
+		"alternating":   {8264, alternating, nil, true},
+		"in runs":       {8264, []uint32{0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2}, nil, false},
+		"small":         {1400, alternating, nil, false},
+		"fragmented":    {8980, alternating, nil, false},
+		"copied":        {8264, alternating, func(o *Options) { o.Constant = nil }, false},
+		"regrouped":     {8264, alternating, func(o *Options) { o.InOrder = nil }, false},
+		"a sized queue": {8264, alternating, func(o *Options) { o.BufferSize = 1 << 20 }, false},
+		"a kept source": {8264, alternating, func(o *Options) { o.Paths.At(1).Source = 1 }, false},
 	} {
 		options, _ := dealt(t, c.size, c.order, "127.0.0.1:1", "127.0.0.1:2", "127.0.0.1:3")
 		if c.change != nil {
 			c.change(&options)
 		}
-		if got := options.pathShares(); !slices.Equal(got, c.want) {
+		if got := options.gainsBySocketPerPath(); got != c.want {
 			t.Errorf("%s: %v, want %v", name, got, c.want)
 		}
 	}
@@ -91,7 +94,8 @@ func TestASocketForEachDestinationActsLikeOne(t *testing.T) {
 	for path, sink := range sinks {
 		want := slices.DeleteFunc(slices.Clone(batch), func(p *slab.Packet) bool { return int(p.Path) != path })
 		for i, got := range sink.Take(len(want)) {
-			if sources[got.Src] = true; !bytes.Equal(got.Payload, want[i].Payload()) {
+			sources[got.Src] = true
+			if !bytes.Equal(got.Payload, want[i].Payload()) {
 				t.Errorf("datagram %d of path %d is wrong", i, path)
 			}
 		}
@@ -102,16 +106,30 @@ func TestASocketForEachDestinationActsLikeOne(t *testing.T) {
 	if unheard := testenv.UnheardDatagrams(t); unheard != 4 || s.Completed().Packets != 16 {
 		t.Errorf("%d reached the closed port, and it counted %+v", unheard, s.Completed())
 	}
+}
 
-	options.InOrder = nil
-	plain, err := Open(options)
-	testenv.Must(t, err)
-	defer plain.Close()
-	total, whole := 0, bufferSize(plain.senders[0].sockets[0].fd)
-	for _, socket := range s.sockets {
-		total += bufferSize(socket.fd)
+func TestFewFilesMeanFewerSockets(t *testing.T) {
+	if !testenv.Isolate(t) { // so that the limit is this test's own
+		return
 	}
-	if total > whole || total < whole-len(s.sockets) {
-		t.Errorf("the buffers add up to %d bytes, and one socket has %d", total, whole)
+	var destinations []string
+	var order []uint32
+	for i := range uint32(maxConnected) {
+		destinations, order = append(destinations, fmt.Sprint("127.0.0.1:", 1+i)), append(order, i)
+	}
+	options, _ := dealt(t, 8264, order, destinations...)
+	testenv.Must(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1024, Max: 1024}))
+	for threads, want := range map[int]int{4: maxConnected, 16: 1, 256: 1} {
+		options.Threads = threads
+		backend, err := Open(options)
+		testenv.Must(t, err)
+		s := backend.senders[0]
+		if threads < 256 {
+			needSplicer(t, s)
+		}
+		if len(s.sockets) != want {
+			t.Errorf("each of %d threads has %d sockets, want %d", threads, len(s.sockets), want)
+		}
+		testenv.Must(t, backend.Close())
 	}
 }

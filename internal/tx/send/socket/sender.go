@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/packet/mmsg"
+	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
@@ -14,8 +15,9 @@ const (
 	maxMessages = 64   // in one system call
 	maxVectors  = 2048 // over all its messages
 
-	// A GSO buffer with more segments gives EINVAL; before Linux 6.9, more than the second.
-	maxSegments, maxSegmentsBefore69 = 128, 64
+	// MaxSegments is how many datagrams a GSO buffer may hold. More give EINVAL.
+	MaxSegments         = 128
+	maxSegmentsBefore69 = 64 // before Linux 6.9
 	// A GSO buffer with more bytes gives EMSGSIZE.
 	maxGSOBytes = 65507
 )
@@ -23,6 +25,7 @@ const (
 // A message is what a header points to, and what it stands for.
 type message struct {
 	socket  *socket
+	path    *send.Path
 	to      unix.RawSockaddrInet6
 	control unix.Cmsghdr
 	segment uint16 // the control message's data
@@ -41,8 +44,9 @@ type sender struct {
 	splicer   *splicer // nil if every payload is copied
 	completed send.Totals
 
-	segments   int // the most that a message may have
-	largestGSO int // the largest payload that may be a segment
+	segments   int  // the most that a message may have
+	largestGSO int  // the largest payload that may be a segment
+	shaped     bool // it has adapted to a queue that limits the rate
 	trouble
 
 	headers  [maxMessages]mmsg.Header
@@ -51,13 +55,9 @@ type sender struct {
 }
 
 func newSender(backend *Backend) *sender {
-	s := &sender{backend: backend, sendmmsg: sendmmsg, segments: maxSegments, largestGSO: maxGSOBytes / 2}
-	s.singly = backend.options.Shaped
+	s := &sender{backend: backend, sendmmsg: sendmmsg, segments: MaxSegments, largestGSO: maxGSOBytes / 2}
 	if backend.options.NoGSO {
 		s.largestGSO = 0
-	}
-	if len(backend.options.Constant) > 0 {
-		s.splicer = backend.openSplicer()
 	}
 	for i := range s.messages {
 		control := &s.messages[i].control
@@ -93,9 +93,15 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	if !s.retryAt.IsZero() && !s.mayRetry(socket) {
-		return 0, s.awaitRoom(unix.ENOBUFS, socket, path)
+	switch {
+	case !socket.fullAt.IsZero():
+		return 0, s.awaitBuffer(socket, path)
+	case !s.retryAt.IsZero() && !s.mayRetry(socket):
+		return 0, s.awaitQueue(socket, path)
+	case !s.shaped && s.backend.shaped.Load():
+		s.shaped, s.singly, s.largestGSO = true, true, 0
 	}
+	socket.makeRoomFor(int(batch[0].Size))
 	if s.refusal != 0 {
 		batch = batch[:1] // to learn whether it was GSO that the kernel refused
 	}
@@ -110,16 +116,21 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	} else {
 		sent, errno = s.sendmmsg(socket.fd, s.headers[:count])
 	}
-	if errno == unix.ENOBUFS || errno == 0 && sent < count {
-		s.feedback.Retried++
-	}
+	s.settleShortCall(errno)
 	if errno != 0 {
 		return 0, s.failed(errno, socket, path, int(batch[0].Size))
 	}
+	if sent < count {
+		s.stoppedAt = s.messages[sent].path
+	}
 	taken := 0
 	for i := range s.messages[:sent] {
-		taken += s.messages[i].packets
-		s.completed.Bytes += uint64(s.messages[i].bytes)
+		message := &s.messages[i]
+		taken += message.packets
+		s.completed.Bytes += uint64(message.bytes)
+		if message.path.Kind != route.Local {
+			s.feedback.Outbound += uint64(message.packets)
+		}
 	}
 	s.completed.Packets += uint64(taken)
 	s.succeeded(socket, path, int(batch[0].Size))
@@ -130,12 +141,14 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 // them are to be spliced, or none. The first is for that socket, and so are the others unless they are spliced.
 func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
 	pieces := 0
-	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= maxSegments; count++ {
+	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= MaxSegments; count++ {
 		header, message := &s.headers[count].Msghdr, &s.messages[count]
 		header.Name, header.Namelen = nil, 0
 		path := s.backend.options.Paths.At(batch[0].Path)
-		if message.socket = socket; s.backend.shares != nil {
-			if message.socket = s.sockets[batch[0].Path]; message.socket != socket && !spliced {
+		message.socket, message.path = socket, path
+		if s.backend.socketPerPath {
+			message.socket = s.sockets[batch[0].Path]
+			if message.socket != socket && !spliced {
 				break
 			}
 		} else if !socket.connected {
@@ -146,9 +159,12 @@ func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, splic
 		}
 		message.packets, message.bytes = s.mergeable(batch)
 		front := s.spliceable(batch[:message.packets], path)
-		if pieces += front.pieces; count > 0 && spliced != (front.packets > 0) || pieces > pipePieces {
+		pieces += front.pieces
+		if count > 0 && spliced != (front.packets > 0) || pieces > pipePieces {
 			break
-		} else if spliced = front.packets > 0; spliced {
+		}
+		spliced = front.packets > 0
+		if spliced {
 			message.extent = front
 		}
 		used := gather(vectors, batch[:message.packets])
@@ -199,6 +215,7 @@ func gather(vectors []unix.Iovec, packets []*slab.Packet) (used int) {
 }
 
 // Poll implements send.Sender. What the kernel has taken, it has copied, or else it is constant.
+// Backend.Queued tells whether it has left.
 func (*sender) Poll() (bool, error) { return true, nil }
 
 // Completed implements send.Sender.

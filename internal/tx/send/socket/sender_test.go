@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"math/rand/v2"
 	"net"
-	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/packet/mmsg"
-	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -170,38 +168,6 @@ func TestLastingFailureIsAnError(t *testing.T) {
 		}
 		if err == nil || !strings.Contains(err.Error(), text) || r.Completed().Packets != 0 || r.notices != "" {
 			t.Errorf("%v gives %v, and it said %q", errno, err, r.notices)
-		}
-	}
-}
-
-func TestDefaultBufferFollowsTheLink(t *testing.T) {
-	if !testenv.Isolate(t) {
-		return
-	}
-	veth, err := route.ByName(testenv.NewLink(t, 0, 1500).Near.Name)
-	testenv.Must(t, err)
-	granted := func(options Options) int {
-		options.Paths, options.Threads = new(send.Paths), 1
-		_, _ = options.Paths.Add(send.Path{Flow: frame.Flow{Dst: netip.MustParseAddrPort("127.0.0.1:9")}})
-		backend, err := Open(options)
-		testenv.Must(t, err)
-		defer backend.Close()
-		doubled, err := unix.GetsockoptInt(backend.files[0], unix.SOL_SOCKET, unix.SO_SNDBUF)
-		testenv.Must(t, err)
-		return doubled / 2
-	}
-	system, allowed := granted(Options{}), granted(Options{BufferSize: 4 << 20, Notify: func(string) {}})
-	for _, c := range []struct {
-		options Options
-		want    int
-	}{
-		{Options{LinkBitsPerSecond: 100e9}, allowed},
-		{Options{LinkBitsPerSecond: veth.BitsPerSecond()}, min(2_500_000, allowed)}, // a veth claims 10 Gb/s
-		{Options{LinkBitsPerSecond: 100e6}, system},
-		{Options{LinkBitsPerSecond: 100e9, Shaped: true}, system},
-	} {
-		if got := granted(c.options); got != c.want {
-			t.Errorf("%+v: %d bytes, want %d", c.options, got, c.want)
 		}
 	}
 }

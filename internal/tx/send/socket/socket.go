@@ -7,12 +7,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
+	"math"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -33,25 +35,28 @@ type Options struct {
 	SourcePort int
 	TTL        int // for multicast; 0 is the system's default
 	TOS        int
-	BufferSize int // bytes; 0 chooses by the link
+	BufferSize int // bytes; 0 follows the link
 	NoGSO      bool
 	// Constant is memory that is never written again, so that payloads in it may be spliced.
 	Constant []byte
 	// InOrder holds all packets, if they are known and are sent in this order.
 	InOrder []*slab.Slab
-	// Shaped says that a queue on the way limits the rate, and so will refuse packets.
+	// Shaped is as Backend.Shape, from the start.
 	Shaped bool
-	// LinkBitsPerSecond is the speed of the slowest link, or 0 if that is unknown.
-	LinkBitsPerSecond float64
 
-	Notify func(string)
+	// Unreachable is called by a sender, at most once in a run, when an ICMP error says
+	// that packets do not reach their host.
+	Unreachable func(cause error)
+	Notify      func(string)
 }
 
 // Backend implements send.Backend.
 type Backend struct {
 	options Options
 	senders []*sender
-	shares  []float64 // of each path in the bytes; nil unless each has its own socket
+	// socketPerPath says that each sender has a connected socket for each path.
+	socketPerPath       bool
+	shaped, hopIsSilent atomic.Bool
 
 	// kept has the sockets of the sources that are kept, by class. Threads share them, as each holds its port.
 	kept    map[int]socket
@@ -66,27 +71,57 @@ type Backend struct {
 func Open(options Options) (*Backend, error) {
 	options.NoGSO = options.NoGSO || options.Shaped
 	b := &Backend{options: options, kept: map[int]socket{}, said: map[string]bool{}}
+	b.shaped.Store(options.Shaped)
 	if !options.NoGSO && !HaveGSO() {
 		b.options.NoGSO = true
 		b.notifyOnce("gso", "GSO is off: this kernel lacks it (it came with Linux 4.18)")
 	}
-	if b.options.NoGSO || !HaveSplice() {
+	spareFiles := filesPerThread(options.Threads) - splicerFiles
+	if b.options.NoGSO || !HaveSplice() || spareFiles < 1 {
 		b.options.Constant = nil
 	}
-	b.shares = b.options.pathShares()
+	b.socketPerPath = options.Paths.Len() <= spareFiles && b.options.gainsBySocketPerPath()
 	for range options.Threads {
 		s := newSender(b)
 		b.senders = append(b.senders, s)
 		if err := s.openSockets(); err != nil {
 			return nil, errors.Join(err, b.Close())
 		}
+		if len(b.options.Constant) > 0 {
+			s.splicer = b.openSplicer()
+		}
 	}
 	return b, nil
 }
 
+// filesPerThread is how many files each may open for the sake of speed. Half of the
+// process's limit is left for all else.
+func filesPerThread(threads int) int {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // it fails only for a bad argument
+	return int(min(limit.Cur, math.MaxInt32)) / 2 / threads
+}
+
+// Shape says that a queue on the way limits the rate. Such a one may drop parts of a GSO
+// buffer unnoticed, so packets go one by one from now on. Any goroutine may call it.
+func (b *Backend) Shape() { b.shaped.Store(true) }
+
+// sockets yields each sender's sockets.
+func (b *Backend) sockets() iter.Seq2[*sender, *socket] {
+	return func(yield func(*sender, *socket) bool) {
+		for _, s := range b.senders {
+			for _, socket := range s.sockets {
+				if socket != nil && !yield(s, socket) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (s *sender) openSockets() error {
-	if shares := s.backend.shares; shares != nil {
-		return s.openConnected(shares)
+	if s.backend.socketPerPath {
+		return s.openConnected()
 	}
 	paths := s.backend.options.Paths
 	for index := range uint32(paths.Len()) {
@@ -130,32 +165,6 @@ func (b *Backend) Describe() string {
 	return "kernel sockets with GSO"
 }
 
-// Feedback is what the kernel and the network have said about the packets that were sent.
-type Feedback struct {
-	// Retried counts the messages that a full queue may have refused, and that were sent
-	// again. An interface's own count of drops includes some of them.
-	Retried        uint64
-	NothingListens bool // a destination's port is closed
-	NoNeighbour    bool // this host or a router gave up on a next hop that does not answer
-}
-
-// TakeFeedback returns what has come since it was last called, between runs. The senders
-// must be idle. It also restores any buffer that a full queue made smaller.
-func (b *Backend) TakeFeedback() (all Feedback) {
-	for _, s := range b.senders {
-		for _, socket := range s.sockets {
-			if socket != nil {
-				s.drainReports(socket)
-				socket.restoreBuffer()
-			}
-		}
-		f := s.feedback
-		all = Feedback{all.Retried + f.Retried, all.NothingListens || f.NothingListens, all.NoNeighbour || f.NoNeighbour}
-		s.feedback = Feedback{}
-	}
-	return all
-}
-
 // Close implements send.Backend.
 func (b *Backend) Close() (err error) {
 	b.mu.Lock()
@@ -181,15 +190,7 @@ func (b *Backend) notifyOnce(topic, text string) {
 type socket struct {
 	fd, class int
 	connected bool // to its only path, which saves a route lookup for each message
-	// usualBuffer is 0 unless the buffer has been made smaller than that.
-	usualBuffer int
-}
-
-func (s *socket) restoreBuffer() {
-	if s.usualBuffer != 0 {
-		setBufferSize(s.fd, s.usualBuffer)
-		s.usualBuffer = 0
-	}
+	buffer
 }
 
 type option struct {
@@ -224,7 +225,6 @@ func (b *Backend) open(path *send.Path, sharedPort int) (*socket, error) {
 			return nil, fmt.Errorf("set %s on a socket: %w", option.name, err)
 		}
 	}
-	b.sizeBuffer(fd)
 	if path.Pinned {
 		if err := unix.BindToDevice(fd, o.Interface.Name); err != nil {
 			return nil, fmt.Errorf("bind a socket to %s: %w (before Linux 5.7 this needs CAP_NET_RAW)", o.Interface.Name, err)
@@ -238,7 +238,9 @@ func (b *Backend) open(path *send.Path, sharedPort int) (*socket, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &socket{fd: fd, class: class(path), connected: o.Paths.Len() == 1 && !o.Growing || b.shares != nil}
+	s := &socket{fd: fd, class: class(path), connected: o.Paths.Len() == 1 && !o.Growing || b.socketPerPath}
+	b.resetBuffer(s)
+	b.checkBufferSize(fd)
 	if s.connected {
 		if err := unix.Connect(fd, sockaddr(path.Dst, path.Hop.Interface)); err != nil {
 			return nil, fmt.Errorf("send to %s: %w", path.Dst, err)
@@ -275,41 +277,4 @@ func (b *Backend) socketOptions(path *send.Path) []option {
 		options = append(options, option{"SO_REUSEPORT", unix.SOL_SOCKET, unix.SO_REUSEPORT, 1})
 	}
 	return options
-}
-
-// defaultBuffer is in bytes, and 0 for the system's default. A packet counts against
-// the buffer until the card reports it sent, so that default holds only 18 µs at
-// 100 Gb/s. But fq_codel drops what waits for over 5 ms, and the kernel doubles the size.
-func (o *Options) defaultBuffer() int {
-	const most, seconds = 4 << 20, 0.002
-	if o.Shaped {
-		return 0
-	}
-	return int(min(o.LinkBitsPerSecond/8*seconds, most))
-}
-
-func bufferSize(fd int) int {
-	doubled, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
-	return doubled / 2
-}
-
-// setBufferSize sets as much of that as the process may have.
-func setBufferSize(fd, bytes int) {
-	if unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, bytes) != nil {
-		_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, bytes)
-	}
-}
-
-func (b *Backend) sizeBuffer(fd int) {
-	want := b.options.BufferSize
-	if want == 0 {
-		if want = b.options.defaultBuffer(); want <= bufferSize(fd) {
-			return
-		}
-	}
-	// The kernel stops one byte short of 1 GiB.
-	if setBufferSize(fd, want); bufferSize(fd) < b.options.BufferSize-1 {
-		b.notifyOnce("buffer", fmt.Sprintf("the send buffer is %s, not %s: raise the limit with `sysctl -w net.core.wmem_max=%d`",
-			units.Size(int64(bufferSize(fd))), units.Size(int64(want)), want))
-	}
 }

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
@@ -23,6 +22,8 @@ const (
 	maxSplicedPieces = 16
 	// pipePieces is how many of them are put into the pipe at once.
 	pipePieces = 64
+	// splicerFiles is how many files a splicer holds open.
+	splicerFiles = 3
 	// Smaller payloads, and smaller messages, are cheaper to copy. Both are in bytes.
 	minSplicedPayload, minSplicedMessage = 1024, 4096
 )
@@ -87,7 +88,7 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 	switch {
 	case s.splicer == nil || size < minSplicedPayload || size > s.largestGSO || s.refusal != 0:
 		return extent{}
-	case path.MTU != 0 && size+frame.IPOverhead(path.Dst.Addr()) > path.MTU:
+	case path.Fragments(size):
 		return extent{}
 	case path.Source > 0 && s.backend.options.Threads > 1: // another thread's packet would join the open message
 		return extent{}
@@ -130,7 +131,8 @@ func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 	for i := range count {
 		switch errno := s.spliceMessage(i); {
 		case errno != 0:
-			if pipe.empty(); i == 0 {
+			pipe.empty()
+			if i == 0 {
 				return -1, errno
 			}
 			return i, 0
