@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/rx/expect"
@@ -17,22 +18,40 @@ import (
 type check interface {
 	Add(batch []recv.Packet) error
 	soFar() Findings
-	finish() (Findings, []SourceFindings)
+	// finish gives the result its findings, and says what the check could not cover.
+	finish(result *Result) (failures []string)
 }
 
-// newCheck returns nil if none was asked for.
-func newCheck(ctx context.Context, config *Config) (check, error) {
+// openChecks starts those that the Config asks for, and lists what must see each packet.
+func (r *Receiver) openChecks(ctx context.Context) (consumers []recv.Consumer, err error) {
+	c := &r.config
+	watches := c.MaxSilence > 0 || c.MinSources > 0
+	var counters *stream.Checker
 	switch {
-	case config.Expect != nil:
-		return newExpectCheck(ctx, config)
-	case len(config.Sequence) == 0:
-		return nil, nil
+	case len(c.Sequence) > 0:
+		rules, err := format.ParseRules(c.Sequence)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+		}
+		counters = stream.NewChecker(rules)
+		r.check = sequenceCheck{counters}
+	case watches:
+		counters = stream.NewFlowChecker()
 	}
-	rules, err := format.ParseRules(config.Sequence)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	if counters != nil {
+		counters.WatchSilence(c.MaxSilence)
+		consumers = append(consumers, sequenceCheck{counters}.Add)
 	}
-	return sequenceCheck{stream.NewChecker(rules)}, nil
+	if watches {
+		r.presence = counters
+	}
+	if c.Expect != nil {
+		if r.check, err = newExpectCheck(ctx, c); err != nil {
+			return nil, err
+		}
+		consumers = append(consumers, r.check.Add)
+	}
+	return consumers, nil
 }
 
 type expectCheck struct{ *expect.Checker }
@@ -47,24 +66,30 @@ func newExpectCheck(ctx context.Context, config *Config) (check, error) {
 	}
 	// A receiver that listens on every captured destination wants each payload at its own.
 	destinations := capture.Destinations()
-	addressed := len(destinations) > 1 && !slices.ContainsFunc(destinations, func(d netip.AddrPort) bool { return !slices.Contains(config.Endpoints, d) })
+	isElsewhere := func(d netip.AddrPort) bool { return !slices.Contains(config.Endpoints, d) }
+	addressed := len(destinations) > 1 && !slices.ContainsFunc(destinations, isElsewhere)
 	passes := max(config.Repeat, 1)
 	if config.Endless {
 		passes = 0
 	}
 	checker := capture.NewChecker(passes, addressed)
 	if alike := checker.Alike(); alike > 0 {
-		config.Log(fmt.Sprintf("%d of the %d payloads equal another: among those, a loss and a duplicate can cancel, and order is a guess", alike, capture.Len()))
+		config.Log(fmt.Sprintf("%d of the %d payloads equal another: among those, a loss and a duplicate can cancel, and order is a guess",
+			alike, capture.Len()))
 	}
 	return expectCheck{checker}, nil
 }
 
 func expected(f expect.Findings) Findings {
-	return Findings{Missing: f.Missing, Duplicated: f.Duplicated, Reordered: f.Reordered, Unexpected: f.Unexpected}
+	return Findings{Missing: f.Missing, Unit: "packet", Duplicated: f.Duplicated, Reordered: f.Reordered, Unexpected: f.Unexpected}
 }
 
-func (c expectCheck) soFar() Findings                      { return expected(c.SoFar()) }
-func (c expectCheck) finish() (Findings, []SourceFindings) { return expected(c.Finish()), nil }
+func (c expectCheck) soFar() Findings { return expected(c.SoFar()) }
+
+func (c expectCheck) finish(result *Result) []string {
+	result.Findings = expected(c.Finish())
+	return nil
+}
 
 type sequenceCheck struct{ *stream.Checker }
 
@@ -75,23 +100,39 @@ func (c sequenceCheck) Add(batch []recv.Packet) error {
 	return nil
 }
 
-func followed(c stream.Counts) Findings {
-	return Findings{Missing: c.Missing, Duplicated: c.Duplicated, Reordered: c.Reordered,
-		Checked: c.Packets, IncompleteHeaps: c.IncompleteHeaps, MissedSteps: c.MissedSteps, MissingPackets: c.MissingPackets}
+func followed(c stream.Counts, unit string, ragged uint64) Findings {
+	return Findings{
+		Missing: c.Missing, Unit: unit, Duplicated: c.Duplicated, Reordered: c.Reordered, Ragged: ragged,
+		Checked: c.Packets, IncompleteHeaps: c.IncompleteHeaps, MissedSteps: c.MissedSteps, MissingPackets: c.MissingPackets,
+	}
 }
 
-func (c sequenceCheck) soFar() Findings {
-	totals := c.Totals()
-	findings := followed(totals.Counts)
-	findings.Foreign, findings.Unchecked = totals.Foreign, totals.Unchecked
+func summed(sum stream.Summary) Findings {
+	findings := followed(sum.Counts, sum.Unit, sum.Ragged)
+	findings.Foreign, findings.Unchecked = sum.Foreign, sum.Unchecked
 	return findings
 }
 
-func (c sequenceCheck) finish() (Findings, []SourceFindings) { return c.soFar(), c.sources() }
+func (c sequenceCheck) soFar() Findings { return summed(c.Summary()) }
+
+func (c sequenceCheck) finish(result *Result) []string {
+	const advice = "(udpreplay info suggests a rule for a capture)"
+	sum := c.Summary()
+	result.Findings, result.Sources = summed(sum), c.sources()
+	switch {
+	case sum.Followed == 0:
+		return []string{"no packet fits --sequence, so nothing was checked " + advice}
+	case sum.Overflow > 0:
+		return []string{fmt.Sprintf("%s came from sources beyond the first %d, and went unchecked", units.Count(sum.Overflow, "packet"), MaxSources)}
+	case 2*sum.Followed < sum.Covered:
+		return []string{fmt.Sprintf("only %d of %s could be checked by --sequence %s", sum.Followed, units.Count(sum.Covered, "packet"), advice)}
+	}
+	return nil
+}
 
 func (c sequenceCheck) sources() (sources []SourceFindings) {
 	for _, r := range c.Results() {
-		sources = append(sources, SourceFindings{r.Name, r.Rule, r.Note, followed(r.Counts)})
+		sources = append(sources, SourceFindings{r.Name, r.Rule, r.Note, followed(r.Counts, r.Unit, r.Ragged)})
 	}
 	return sources
 }

@@ -38,5 +38,5 @@ func Example() {
 	// Output:
 	// sent 148 and dropped 2
 	// received 148 and missed 2
-	// the check failed: 2 missing
+	// the check failed: 2 missing packets
 }

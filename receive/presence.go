@@ -7,11 +7,12 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
-	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
+
+// MaxSources is how many a Receiver can follow under each rule.
+const MaxSources = stream.MaxSubstreams
 
 // namedSources is how many a message names.
 const namedSources = 4
@@ -27,20 +28,9 @@ func (s Silence) describe() string {
 	return fmt.Sprintf("%s was silent for %v from %s", s.Source, s.Length.Round(time.Millisecond), s.From.UTC().Format(time.RFC3339Nano))
 }
 
-// watchSources is called once the check has passed the rules.
-func (r *Receiver) watchSources() recv.Consumer {
-	rules, _ := format.ParseRules(r.config.Sequence)
-	r.presence = stream.NewPresence(rules, r.config.MaxSilence)
-	return func(batch []recv.Packet) error {
-		for i := range batch {
-			r.presence.Observe(&batch[i].Datagram)
-		}
-		return nil
-	}
-}
-
 func (r *Receiver) announceSilences() {
-	silences := r.presence.NewSilences()
+	var silences []stream.Silence
+	r.loop.Between(func() { silences = r.presence.NewSilences() })
 	for i, s := range silences {
 		if i == namedSources {
 			r.config.Notify(fmt.Sprintf("and so are %s", units.Count(len(silences)-i, "more source")))
@@ -52,7 +42,9 @@ func (r *Receiver) announceSilences() {
 
 // judgePresence also gives the result its silences. It returns what has failed.
 func (r *Receiver) judgePresence(result *Result) (failures []string) {
-	for _, s := range r.presence.Silences() {
+	var roll stream.Roll
+	r.loop.Between(func() { roll = r.presence.Roll() })
+	for _, s := range roll.Silences {
 		result.Silences = append(result.Silences, Silence(s))
 	}
 	slices.SortStableFunc(result.Silences, func(a, b Silence) int { return a.From.Compare(b.From) })
@@ -61,16 +53,9 @@ func (r *Receiver) judgePresence(result *Result) (failures []string) {
 	} else if n == 1 {
 		failures = append(failures, result.Silences[0].describe())
 	}
-	names := r.presence.Names()
-	if len(r.config.Sequence) > 0 { // these join the flows over which a source is dealt
-		names = nil
-		for _, s := range result.Sources {
-			names = append(names, s.Name)
-		}
-	}
-	if len(names) < r.config.MinSources {
+	if len(roll.Names) < r.config.MinSources {
 		failures = append(failures, fmt.Sprintf("only %d of %d sources had appeared by %s%s",
-			len(names), r.config.MinSources, time.Now().UTC().Format(time.RFC3339), describePresent(names, r.presence.Identities())))
+			len(roll.Names), r.config.MinSources, time.Now().UTC().Format(time.RFC3339), describePresent(roll.Names, roll.Identities)))
 	}
 	return failures
 }
@@ -86,8 +71,9 @@ func describePresent(names []string, fields []stream.Values) string {
 		return name + "=" + strings.Join(parts, ",")
 	}
 	for _, field := range fields {
-		if seen = append(seen, list(field.Name, field.Values)); len(gapsIn(field.Values)) > 0 {
-			absent = append(absent, list(field.Name, gapsIn(field.Values)))
+		seen = append(seen, list(field.Name, field.Values))
+		if gaps := gapsIn(field.Values); len(gaps) > 0 {
+			absent = append(absent, list(field.Name, gaps))
 		}
 	}
 	switch {

@@ -28,20 +28,15 @@ func judged(t *testing.T, config Config, leftOut func(engine, step int) bool) Re
 
 func judgedOn(t *testing.T, config Config, datagrams []pcap.Datagram) Result {
 	r := &Receiver{config: config}
-	var err error
-	r.check, err = newCheck(t.Context(), &r.config)
+	consumers, err := r.openChecks(t.Context())
 	testenv.Must(t, err)
-	watch := r.watchSources()
+	r.loop = recv.NewLoop(nil)
 	for _, d := range datagrams {
-		testenv.Must(t, watch([]recv.Packet{{Datagram: d}}))
-		if r.check != nil {
-			testenv.Must(t, r.check.Add([]recv.Packet{{Datagram: d}}))
+		for _, consume := range consumers {
+			testenv.Must(t, consume([]recv.Packet{{Datagram: d}}))
 		}
 	}
 	result := Result{Totals: Totals{Packets: 1}}
-	if r.check != nil {
-		result.Findings, result.Sources = r.check.finish()
-	}
 	result.Verdict = r.judge(&result, Limits{})
 	return result
 }

@@ -73,11 +73,12 @@ type Config struct {
 	Sequence []string
 
 	// MaxSilence fails a run in which a source sent nothing for so long while others sent,
-	// and MinSources one in which fewer appeared. A source is a flow, and within that what
-	// the rules of Sequence tell apart.
+	// and MinSources one in which fewer appeared. A source is what the rules of Sequence
+	// identify, or else a flow.
 	MaxSilence time.Duration
 	MinSources int
-	// Strict fails a run in which this host dropped packets, or had invalid frames.
+	// Strict fails any run in which this host dropped packets, as a check or a recording does anyway.
+	// It also fails one with invalid frames, with drops at the interface, or with unknown drops.
 	Strict bool
 
 	// File is where to record the datagrams, as a pcap. It is compressed if its name ends
@@ -137,7 +138,7 @@ type Receiver struct {
 	config    Config
 	input     input
 	check     check            // nil if none was asked for
-	presence  *stream.Presence // likewise
+	presence  *stream.Checker  // likewise
 	recording *record.Recorder // likewise
 	loop      *recv.Loop
 	used      bool
@@ -156,14 +157,9 @@ func Open(ctx context.Context, config Config) (_ *Receiver, err error) {
 	}
 	r := &Receiver{config: config}
 	r.config.Endpoints = normalize(config.Endpoints)
-	var consumers []recv.Consumer
-	if r.check, err = newCheck(ctx, &r.config); err != nil {
+	consumers, err := r.openChecks(ctx)
+	if err != nil {
 		return nil, err
-	} else if r.check != nil {
-		consumers = append(consumers, r.check.Add)
-	}
-	if config.MaxSilence > 0 || config.MinSources > 0 {
-		consumers = append(consumers, r.watchSources())
 	}
 	if err := thread.CheckCPUs(config.CPUs); err != nil {
 		return nil, err
@@ -207,9 +203,6 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 	if r.recording != nil {
 		err = cmp.Or(err, r.recording.Close())
 		result.Recorded = r.recording.Count()
-	}
-	if r.check != nil {
-		r.loop.Between(func() { result.Findings, result.Sources = r.check.finish() })
 	}
 	if ctx.Err() != nil { // the duration has not passed
 		limits.Duration = 0

@@ -1,10 +1,9 @@
 package receive
 
 import (
-	"errors"
-	"fmt"
-	"strings"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // Totals count what has arrived.
@@ -26,8 +25,10 @@ type Gaps struct{ Min, P50, P90, P99, P999, Max time.Duration }
 
 // Findings are what a check found, in packets unless they say otherwise.
 type Findings struct {
-	// For SPEAD, Missing is IncompleteHeaps + MissedSteps.
+	// Missing is in Unit. For SPEAD, it is IncompleteHeaps + MissedSteps.
 	Missing, Duplicated, Reordered uint64
+	// Unit is "packet", "heap", "step" or "message", or "" for a sum over sources that differ in it.
+	Unit string
 	// Unexpected payloads are not in Config.Expect.
 	Unexpected uint64
 
@@ -37,9 +38,24 @@ type Findings struct {
 	// Unchecked ones fit a rule, but had a wild count or came from too many sources.
 	Checked, Foreign, Unchecked  uint64
 	IncompleteHeaps, MissedSteps uint64
+	// Ragged is like Missing, but is absent where senders began or ended a little apart.
+	// It may never have been sent, and so fails no run.
+	Ragged uint64
 	// MissingPackets is Missing, but for SPEAD it is the packets that those heaps and steps
 	// would have had, if they were like the others.
 	MissingPackets uint64
+}
+
+// DescribeMissing gives Missing with its unit, such as "51 missing heaps (102 packets)".
+func (f Findings) DescribeMissing() string {
+	if f.Unit == "" {
+		return units.Count(f.MissingPackets, "missing packet")
+	}
+	text := units.Count(f.Missing, "missing "+f.Unit)
+	if f.Unit != "packet" && f.Missing > 0 {
+		text += " (" + units.Count(f.MissingPackets, "packet") + ")"
+	}
+	return text
 }
 
 // SourceFindings are those of one sender of counters.
@@ -62,45 +78,8 @@ type Result struct {
 	Recorded uint64 // packets in Config.File
 
 	// Verdict is nil if the run passed. It fails if the check found any packet missing,
-	// duplicated, reordered or unexpected, or had nothing to check, and if nothing came
-	// within Limits.Duration. It also fails by Config.MaxSilence, MinSources and Strict.
+	// duplicated, reordered or unexpected, or could not check most packets; if this host
+	// dropped packets that were to be checked or recorded; and if nothing came within
+	// Limits.Duration. It also fails by Config.MaxSilence, MinSources and Strict.
 	Verdict error
-}
-
-func (r *Receiver) judge(result *Result, limits Limits) error {
-	switch checked := r.check != nil || r.presence != nil; {
-	case result.Packets > 0:
-	case result.Invalid > 0 && (limits.Duration != 0 || checked):
-		return errors.New("only invalid frames arrived, such as IP fragments")
-	case limits.Duration != 0:
-		return fmt.Errorf("nothing arrived within %v", limits.Duration)
-	case checked:
-		return errors.New("nothing arrived, so the check failed")
-	}
-	var found []string
-	for i, count := range []uint64{result.Missing, result.Duplicated, result.Reordered, result.Unexpected} {
-		if count > 0 {
-			found = append(found, fmt.Sprint(count, []string{" missing", " duplicated", " reordered", " unexpected"}[i]))
-		}
-	}
-	if len(found) > 0 {
-		found = []string{strings.Join(found, ", ")}
-	}
-	if r.presence != nil {
-		found = append(found, r.judgePresence(result)...)
-	}
-	switch {
-	case !r.config.Strict:
-	case result.DropsUnknown:
-		found = append(found, "this device does not count its drops")
-	case result.Dropped+result.Invalid > 0:
-		found = append(found, fmt.Sprintf("this host dropped %d, and %d frames were invalid", result.Dropped, result.Invalid))
-	}
-	switch {
-	case len(found) > 0:
-		return fmt.Errorf("the check failed: %s", strings.Join(found, "; "))
-	case len(r.config.Sequence) > 0 && result.Checked == 0:
-		return errors.New("no packet fits --sequence, so nothing was checked (udpreplay info suggests a rule for a capture)")
-	}
-	return nil
 }

@@ -18,7 +18,6 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/receive"
 )
@@ -99,7 +98,7 @@ func (f *recvFlags) define() {
 		return text, err
 	}), "sequence", "find loss by the payload's counters, read by `RULE`; one of "+ruleChoices())
 	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "fail if a source is silent for `TIME` while others send")
-	checks.Var(intValue(&f.config.MinSources, 1, stream.MaxSubstreams), "sources", "fail if fewer than `N` sources appear")
+	checks.Var(intValue(&f.config.MinSources, 1, receive.MaxSources), "sources", "fail if fewer than `N` sources appear")
 	checks.BoolVar(&f.config.Strict, "strict", false, "fail if this host drops a packet")
 	f.capture.define(f.flagSet)
 

@@ -36,10 +36,11 @@ func listFindings(config *receive.Config, f receive.Findings) []finding {
 	return nil
 }
 
-func describeFindings(findings []finding) string {
-	var texts []string
-	for _, f := range findings {
-		texts = append(texts, fmt.Sprintf("%d %s", f.count, f.key))
+// describeFindings gives each count with its unit.
+func describeFindings(f receive.Findings, withUnexpected bool) string {
+	texts := []string{f.DescribeMissing(), units.Count(f.Duplicated, "duplicated packet"), units.Count(f.Reordered, "reordered packet")}
+	if withUnexpected {
+		texts = append(texts, units.Count(f.Unexpected, "unexpected packet"))
 	}
 	return strings.Join(texts, ", ")
 }
@@ -52,11 +53,13 @@ type sequenceSummary struct {
 	Sources   []sequenceSource `json:"sources"`
 }
 
-// missingParts say more of what is missing from a SPEAD stream.
+// missingParts say more of what is missing.
 type missingParts struct {
+	Unit            string `json:"missing_unit,omitempty"`
 	IncompleteHeaps uint64 `json:"incomplete_heaps"`
 	MissedSteps     uint64 `json:"missed_steps"`
 	MissingPackets  uint64 `json:"missing_packets"`
+	Ragged          uint64 `json:"ragged"`
 }
 
 type sequenceSource struct {
@@ -66,15 +69,18 @@ type sequenceSource struct {
 	Packets uint64 `json:"packets"`
 	loss.Counts
 	missingParts
+
+	findings receive.Findings
 }
 
 func summarizeSequence(result receive.Result) *sequenceSummary {
 	parts := func(f receive.Findings) missingParts {
-		return missingParts{f.IncompleteHeaps, f.MissedSteps, f.MissingPackets}
+		return missingParts{f.Unit, f.IncompleteHeaps, f.MissedSteps, f.MissingPackets, f.Ragged}
 	}
 	summary := &sequenceSummary{parts(result.Findings), result.Foreign, result.Unchecked, []sequenceSource{}}
 	for _, s := range result.Sources {
-		summary.Sources = append(summary.Sources, sequenceSource{s.Name, s.Rule, s.Note, s.Checked, lossOf(s.Findings), parts(s.Findings)})
+		source := sequenceSource{s.Name, s.Rule, s.Note, s.Checked, lossOf(s.Findings), parts(s.Findings), s.Findings}
+		summary.Sources = append(summary.Sources, source)
 	}
 	return summary
 }
@@ -86,9 +92,9 @@ func (s *sequenceSummary) print(out *console) {
 	weight := func(s sequenceSource) uint64 { return min(s.Missing+s.Duplicated+s.Reordered, 1) }
 	slices.SortStableFunc(sources, func(a, b sequenceSource) int { return cmp.Compare(weight(b), weight(a)) })
 	for _, source := range sources[:min(len(sources), most)] {
-		line := fmt.Sprintf("  %s: %s, %s", source.Name, units.Count(source.Packets, "packet"), describeFindings(listLoss(source.Counts)))
+		line := fmt.Sprintf("  %s: %s, %s", source.Name, units.Count(source.Packets, "packet"), describeFindings(source.findings, false))
 		if source.IncompleteHeaps+source.MissedSteps > 0 {
-			line += fmt.Sprintf(" (%s, %s)", units.Count(source.IncompleteHeaps, "incomplete heap"), units.Count(source.MissedSteps, "missed step"))
+			line += fmt.Sprintf("; %s, %s", units.Count(source.IncompleteHeaps, "incomplete heap"), units.Count(source.MissedSteps, "missed step"))
 		}
 		if source.Note != "" {
 			line += "; " + source.Note
@@ -98,10 +104,11 @@ func (s *sequenceSummary) print(out *console) {
 	if len(sources) > most {
 		out.printf("  and %d more, which --json lists\n", len(sources)-most)
 	}
-	if s.IncompleteHeaps+s.MissedSteps > 0 {
-		out.printf("The missing heaps and steps come to %s\n", units.Count(s.MissingPackets, "packet"))
+	if s.Ragged > 0 {
+		out.printf("Not known: %s where senders began or ended a little apart\n", units.Count(s.Ragged, "absent "+cmp.Or(s.Unit, "count")))
 	}
 	if s.Foreign+s.Unchecked > 0 {
-		out.printf("Not checked: %s that no rule fits, and %d that could not be followed\n", units.Count(s.Foreign, "packet"), s.Unchecked)
+		out.printf("Not checked: %s that no rule fits, and %s that could not be followed\n",
+			units.Count(s.Foreign, "packet"), units.Count(s.Unchecked, "packet"))
 	}
 }

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -27,6 +29,16 @@ type findingChanges struct {
 	Unexpected int64 `json:"unexpected"`
 }
 
+func (c *findingChanges) describe(missingUnit string, withUnexpected bool) string {
+	texts := []string{
+		units.Count(c.Missing, "missing "+missingUnit), units.Count(c.Duplicated, "duplicated packet"), units.Count(c.Reordered, "reordered packet"),
+	}
+	if withUnexpected {
+		texts = append(texts, units.Count(c.Unexpected, "unexpected packet"))
+	}
+	return strings.Join(texts, ", ")
+}
+
 func reportRecvIntervals(out *console, receiver *receive.Receiver, config *receive.Config, interval time.Duration) (stop func()) {
 	if out.quiet {
 		return func() {}
@@ -50,9 +62,7 @@ func reportRecvIntervals(out *console, receiver *receive.Receiver, config *recei
 			c := &findingChanges{int64(f.Missing - foundBefore.Missing), int64(f.Duplicated - foundBefore.Duplicated),
 				int64(f.Reordered - foundBefore.Reordered), int64(f.Unexpected - foundBefore.Unexpected)}
 			figures.findingChanges, foundBefore = c, f
-			if line += fmt.Sprintf("; %d missing, %d duplicated, %d reordered", c.Missing, c.Duplicated, c.Reordered); config.Expect != nil {
-				line += fmt.Sprintf(", %d unexpected", c.Unexpected)
-			}
+			line += "; " + c.describe(cmp.Or(f.Unit, "count"), config.Expect != nil)
 		}
 		out.printf("%s; at %s\n", line, now.UTC().Format("15:04:05 UTC"))
 		out.printJSON(figures)

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -41,7 +40,7 @@ func (f recvTraffic) drops() string {
 	if f.Dropped == nil {
 		return "drops unknown"
 	}
-	return fmt.Sprintf("%d dropped", *f.Dropped)
+	return units.Count(*f.Dropped, "dropped packet")
 }
 
 type recvSummary struct {
@@ -59,7 +58,7 @@ type recvSummary struct {
 	*sequenceSummary
 	Silences []silenceSummary `json:"silences,omitempty"`
 
-	findings []finding // the same, for people
+	findings string // the same, for people
 }
 
 type silenceSummary struct {
@@ -84,7 +83,7 @@ func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Res
 	s := &recvSummary{
 		recvTraffic: newRecvTraffic("summary", result.Totals, result.Packets-1),
 		Backend:     recvBackendNames[mode], Clock: result.Clock, Approximate: config.GRO && mode == receive.ModeSocket,
-		Gaps: (*gapSummary)(result.Gaps), findings: listFindings(config, result.Findings),
+		Gaps: (*gapSummary)(result.Gaps), findings: describeFindings(result.Findings, config.Expect != nil),
 	}
 	if mode != receive.ModeSocket {
 		s.Invalid, s.Sleeps = &result.Invalid, &result.Sleeps
@@ -124,7 +123,7 @@ func (s *recvSummary) print(out *console) {
 		out.printf("Recorded %s\n", units.Count(*s.Written, "packet"))
 	}
 	if s.Counts != nil {
-		out.printf("Checked: %s\n", describeFindings(s.findings))
+		out.printf("Checked: %s\n", s.findings)
 	}
 	if s.sequenceSummary != nil {
 		s.sequenceSummary.print(out)

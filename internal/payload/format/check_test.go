@@ -68,7 +68,7 @@ func TestFaults(t *testing.T) {
 		"timestamps interleaved":  {"spead", inPairs, counts{}},
 		"a packet twice":          {"spead", append(heaps[:80:80], heaps[9]), counts{Duplicated: 1}},
 		"a heap over two sockets": {"spead", mixed(oddPackets, evenPackets), counts{}},
-		"senders of like heaps":   {"spead", mixed(heaps, fromPort(9, heaps)), counts{}},
+		"one engine sent twice":   {"spead", mixed(heaps, fromPort(9, heaps)), counts{Duplicated: 80}},
 		"counted by heap counter": {"spead:item=1", without(streamgen.SPEAD{TimestampItem: 9}.Datagrams(9), 4), counts{Missing: 1, MissedSteps: 1}},
 	} {
 		t.Run(name, func(t *testing.T) { expectFaults(t, c.rule, c.received, c.want) })

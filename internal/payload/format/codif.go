@@ -95,7 +95,10 @@ func (c codif) FirstLength(payload []byte) int {
 }
 
 func (codif) Numbering() stream.Numbering {
-	return stream.Numbering{CountName: "frame number", Step: 1, FrameBits: 32, RateOption: "codif:frames=N,period=SECONDS", Label: stationAndThread}
+	return stream.Numbering{
+		CountName: "frame number", Step: 1, SharesClock: true,
+		FrameBits: 32, RateOption: "codif:frames=N,period=SECONDS", Label: stationAndThread,
+	}
 }
 
 var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
@@ -106,4 +109,6 @@ var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes 
 
 var codifLayout = timeLayout{codifTime, stream.Field{Offset: 4, Width: 4, LittleEndian: true}, stream.Field{Offset: 8, Width: 1}}
 
-func (c codif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
+func (c codif) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(c, arrivals)
+}

@@ -104,4 +104,6 @@ func (c counter) Numbering() stream.Numbering {
 	return numbering
 }
 
-func (c counter) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(c) }
+func (c counter) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(c, arrivals)
+}

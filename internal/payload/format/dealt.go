@@ -48,15 +48,3 @@ func withFewerFaults[R reporter](apart, joined R) R {
 	}
 	return apart
 }
-
-type dealtChecker struct{ apart, joined stream.RuleChecker }
-
-func (c dealtChecker) Observe(d *pcap.Datagram) bool {
-	return c.apart.Observe(d) && c.joined.Observe(d)
-}
-
-func (c dealtChecker) Report(visit func(stream.Counts, func() (name, note string))) {
-	withFewerFaults(c.apart, c.joined).Report(visit)
-}
-
-func (c dealtChecker) Unchecked() uint64 { return withFewerFaults(c.apart, c.joined).Unchecked() }

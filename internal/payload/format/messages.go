@@ -46,8 +46,25 @@ type messageSources struct {
 	overflow, wild uint64
 }
 
-func (m messageCounter) NewChecker() stream.RuleChecker {
-	return dealtChecker{m.newSources(nil), m.newSources(firstFlows{})}
+func (m messageCounter) Read(payload []byte) (stream.Header, bool) {
+	h, ok := m.counter.Read(payload)
+	if !ok {
+		return h, false
+	}
+	if count := m.count.Get(payload); count != m.count.Most() && count <= maxPayload { // all ones end a MoldUDP session
+		h.Messages = uint16(count)
+	}
+	return h, true
+}
+
+func (m messageCounter) Numbering() stream.Numbering {
+	numbering := m.counter.Numbering()
+	numbering.Step, numbering.CountsMessages = 1, true
+	return numbering
+}
+
+func (m messageCounter) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(m, arrivals)
 }
 
 func (m messageCounter) newSources(flows firstFlows) *messageSources {

@@ -4,7 +4,6 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -14,16 +13,14 @@ const tsMemory = 4
 
 // A tsChecker goes by RTP's sequence numbers where there are any, and else by the continuity counters.
 type tsChecker struct {
-	rtp       stream.RuleChecker
-	seed      maphash.Seed
-	flows     map[frame.Flow]*checkedTS
-	order     []*checkedTS
-	tracks    int
-	unchecked uint64
+	rtp    stream.RuleChecker
+	bare   *stream.Table
+	flows  []*checkedTS // for each of its substreams
+	seed   maphash.Seed
+	tracks int
 }
 
 type checkedTS struct {
-	frame.Flow
 	stream.Counts
 	pids                map[uint16]*continuity
 	cells, missingCells uint64           // with a payload
@@ -56,8 +53,8 @@ func (mpegTS) Traits() stream.Traits {
 	return traits
 }
 
-func (mpegTS) NewChecker() stream.RuleChecker {
-	return &tsChecker{rtp: rtp{}.NewChecker(), seed: maphash.MakeSeed(), flows: map[frame.Flow]*checkedTS{}}
+func (mpegTS) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return &tsChecker{rtp: rtp{}.NewChecker(arrivals), bare: stream.NewCheckTable(stream.Numbering{}, arrivals), seed: maphash.MakeSeed()}
 }
 
 func (k *tsChecker) Observe(d *pcap.Datagram) bool {
@@ -65,15 +62,14 @@ func (k *tsChecker) Observe(d *pcap.Datagram) bool {
 	if !ok || start > 0 {
 		return ok && k.rtp.Observe(d)
 	}
-	key := frame.Flow{Src: d.Src, Dst: d.Dst}
-	f := k.flows[key]
-	if f == nil && k.tracks+len(k.flows) >= stream.MaxSubstreams {
-		k.unchecked++
+	substream := k.bare.Observe(d, &stream.Header{Anonymous: true})
+	if substream == nil {
 		return true
-	} else if f == nil {
-		f = &checkedTS{Flow: key, pids: map[uint16]*continuity{}}
-		k.flows[key], k.order = f, append(k.order, f)
 	}
+	if substream.Index == len(k.flows) {
+		k.flows = append(k.flows, &checkedTS{pids: map[uint16]*continuity{}})
+	}
+	f := k.flows[substream.Index]
 	f.Packets++
 	hash := maphash.Bytes(k.seed, d.Payload)
 	if slices.Contains(f.recent[:], hash) && !f.continues(d.Payload) {
@@ -82,7 +78,7 @@ func (k *tsChecker) Observe(d *pcap.Datagram) bool {
 	}
 	f.recent[f.Packets%tsMemory] = hash
 	late := false
-	for cells := d.Payload; len(cells) > 0; cells = cells[cellSize:] {
+	for cells, stride := d.Payload, cellStride(d.Payload); len(cells) > 0; cells = cells[stride:] {
 		c := (*cell)(cells)
 		if c.pid() == nullPID || !c.hasPayload() {
 			continue
@@ -103,7 +99,7 @@ func (k *tsChecker) Observe(d *pcap.Datagram) bool {
 
 // continues reports whether the first counted cell is the one that is due.
 func (f *checkedTS) continues(cells []byte) bool {
-	for ; len(cells) > 0; cells = cells[cellSize:] {
+	for stride := cellStride(cells); len(cells) > 0; cells = cells[stride:] {
 		if c := (*cell)(cells); c.hasPayload() && f.pids[c.pid()] != nil {
 			return f.pids[c.pid()].next == c.continuity()
 		}
@@ -128,16 +124,16 @@ func (f *checkedTS) follow(t *continuity, c *cell) (late bool) {
 	return false
 }
 
-func (k *tsChecker) Report(visit func(stream.Counts, func() (name, note string))) {
-	k.rtp.Report(visit)
-	for _, f := range k.order {
-		counts, note := f.Counts, ""
+func (k *tsChecker) Report() ([]stream.Source, uint64) {
+	sources, overflow := k.rtp.Report()
+	for _, source := range k.bare.Sources() {
+		f := k.flows[source.Series.Substreams[0].Index]
+		source.Counts, source.Note = f.Counts, "loss is estimated from continuity counters, which wrap after 16 cells"
 		if f.missingCells > 0 {
-			counts.Missing = max(stream.RoundedQuotient(f.missingCells*(f.Packets-f.Duplicated), f.cells), 1)
-			counts.MissingPackets, note = counts.Missing, "the loss is estimated from continuity counters, which wrap after 16 cells"
+			source.Missing = max(stream.RoundedQuotient(f.missingCells*(f.Packets-f.Duplicated), f.cells), 1)
+			source.MissingPackets = source.Missing
 		}
-		visit(counts, func() (string, string) { return stream.FlowName(f.Flow), note })
+		sources = append(sources, source)
 	}
+	return sources, overflow + k.bare.Overflow
 }
-
-func (k *tsChecker) Unchecked() uint64 { return k.unchecked + k.rtp.Unchecked() }

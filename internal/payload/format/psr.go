@@ -100,7 +100,10 @@ func (p psr) FirstLength(payload []byte) int {
 }
 
 func (psr) Numbering() stream.Numbering {
-	return stream.Numbering{CountName: "sequence number", Step: 1, Label: func(id stream.Identity) string { return fmt.Sprintf(" beam %d channel %d", id[0], id[1]) }}
+	return stream.Numbering{
+		CountName: "sequence number", Step: 1, SharesClock: true,
+		Label: func(id stream.Identity) string { return fmt.Sprintf(" beam %d channel %d", id[0], id[1]) },
+	}
 }
 
 var psrTimeFields = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
@@ -109,4 +112,6 @@ var psrTimeFields = &stream.Encoding{Add: func(e *stream.Edit, field []byte, pas
 	stream.AddLittleEndian(field[8:], seconds)
 }}
 
-func (p psr) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(p) }
+func (p psr) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(p, arrivals)
+}

@@ -76,13 +76,16 @@ func (r rtp) Read(payload []byte) (stream.Header, bool) {
 		return stream.Header{}, false
 	}
 	ssrc := binary.BigEndian.Uint32(payload[8:])
-	return stream.Header{ID: stream.Identity{uint64(ssrc)}, Count: uint64(binary.BigEndian.Uint16(payload[2:])), Bits: 16}, true
+	return stream.Header{
+		ID: stream.Identity{uint64(ssrc)}, Count: uint64(binary.BigEndian.Uint16(payload[2:])), Bits: 16,
+		Time: stream.Timestamp{Ticks: uint64(binary.BigEndian.Uint32(payload[4:])), Bits: 32, Paces: true},
+	}, true
 }
 
 func (r rtp) ReadTime(payload []byte) (stream.Header, bool) {
 	h, ok := r.Read(payload)
 	if ok {
-		h.Count, h.Bits = rtpTimestamp.Get(payload), 32
+		h.Count, h.Bits, h.Time = h.Time.Ticks, h.Time.Bits, stream.Timestamp{}
 	}
 	return h, ok
 }
@@ -138,10 +141,17 @@ func (r rtp) SearchFirstLength(payload []byte) int {
 }
 
 func (rtp) Numbering() stream.Numbering {
-	return stream.Numbering{CountName: "sequence number", Step: 1, MustRunOn: true, Label: func(id stream.Identity) string { return fmt.Sprintf(" SSRC 0x%08x", id[0]) }}
+	return stream.Numbering{
+		CountName: "sequence number", Step: 1, MustRunOn: true,
+		Label: func(id stream.Identity) string { return fmt.Sprintf(" SSRC 0x%08x", id[0]) },
+		// RIST sends a packet again with the lowest bit of its SSRC set.
+		OriginalOf: func(id stream.Identity) stream.Identity { return stream.Identity{id[0] &^ 1} },
+	}
 }
 
-func (r rtp) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(r) }
+func (r rtp) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(r, arrivals)
+}
 
 func (rtp) SourceFields() []string { return []string{"ssrc"} }
 

@@ -168,7 +168,10 @@ func (v vdif) FirstLength(payload []byte) int {
 }
 
 func (vdif) Numbering() stream.Numbering {
-	return stream.Numbering{CountName: "frame number", Step: 1, FrameBits: vdifFrameBits, RateOption: "vdif:fps=N", Label: stationAndThread}
+	return stream.Numbering{
+		CountName: "frame number", Step: 1, SharesClock: true,
+		FrameBits: vdifFrameBits, RateOption: "vdif:fps=N", Label: stationAndThread,
+	}
 }
 
 func stationAndThread(id stream.Identity) string {
@@ -185,4 +188,6 @@ var vdifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes u
 
 var vdifLayout = timeLayout{vdifTime, stream.Field{Width: 4, LittleEndian: true, Bits: vdifSecondBits}, stream.Field{Offset: 7, Width: 1, Bits: 6}}
 
-func (v vdif) NewChecker() stream.RuleChecker { return stream.NewNumberedChecker(v) }
+func (v vdif) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(v, arrivals)
+}

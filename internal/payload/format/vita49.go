@@ -1,6 +1,7 @@
 package format
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 
@@ -112,12 +113,27 @@ func (vita49) AppendFields(fields []stream.Range, payload []byte) []stream.Range
 // ReadTime gives nothing, as picoseconds seldom have the common stride that a Meter relies on.
 func (vita49) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
 
-func (vita49) Read(payload []byte) (stream.Header, bool) {
+func (v vita49) Read(payload []byte) (stream.Header, bool) {
 	h, ok := readVITA(payload)
 	if !ok {
 		return stream.Header{}, false
 	}
-	return stream.Header{ID: h.identity(payload), Anonymous: !h.hasStreamID(), Count: uint64(h.count), Bits: 4}, true
+	return stream.Header{ID: h.identity(payload), Anonymous: !h.hasStreamID(), Count: uint64(h.count), Bits: 4, Time: v.timestamp(&h)}, true
+}
+
+func (v vita49) timestamp(h *vitaHeader) stream.Timestamp {
+	if !h.hasSeconds && h.fractionKind == noFraction {
+		return stream.Timestamp{}
+	}
+	t := stream.Timestamp{Ticks: h.fraction, Bits: 64, Orders: true, Paces: h.isData() && h.fractionKind != noFraction}
+	if h.carries() {
+		t.Seconds, t.PerSecond = h.seconds, cmp.Or(v.ticksPerSecond(h), stream.UnknownRate)
+	}
+	return t
+}
+
+func (v vita49) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+	return stream.NewCountChecker(v, arrivals)
 }
 
 func (vita49) Numbering() stream.Numbering {

@@ -54,11 +54,7 @@ type vitaTracks struct {
 }
 
 func (v vita49) newTracks(flows firstFlows) *vitaTracks {
-	return &vitaTracks{rule: v, flows: flows, Table: stream.NewCheckTable(stream.Numbering{Step: 1, Label: vitaLabel})}
-}
-
-func (v vita49) NewChecker() stream.RuleChecker {
-	return dealtChecker{v.newTracks(nil), v.newTracks(firstFlows{})}
+	return &vitaTracks{rule: v, flows: flows, Table: stream.NewTable(stream.Numbering{Step: 1, Label: vitaLabel})}
 }
 
 func (t *vitaTracks) Observe(d *pcap.Datagram) bool {
@@ -76,7 +72,9 @@ func (t *vitaTracks) Observe(d *pcap.Datagram) bool {
 }
 
 func (t *vitaTracks) Report(visit func(stream.Counts, func() (name, note string))) {
-	for _, s := range t.CheckedSeries() {
+	for _, s := range t.Series(stream.JoinIfNoWorse) {
 		visit(s.Counts(), func() (string, string) { return t.Name(&s), "" })
 	}
 }
+
+func (t *vitaTracks) Unchecked() uint64 { return t.Overflow }

@@ -14,8 +14,11 @@ func LowBits(value uint64, width uint8) uint64 { return value & (math.MaxUint64 
 
 func Magnitude(n int64) uint64 { return uint64(max(n, -n)) }
 
-// Excess is a-b, or 0 if b is greater.
-func Excess(a, b uint64) uint64 { return a - min(a, b) }
+// SaturatingSub is a-b, or 0 if b is greater.
+func SaturatingSub(a, b uint64) uint64 { return a - min(a, b) }
+
+// Excess is SaturatingSub.
+func Excess(a, b uint64) uint64 { return SaturatingSub(a, b) }
 
 func GCD(a, b uint64) uint64 {
 	for b != 0 {

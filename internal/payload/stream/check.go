@@ -1,12 +1,13 @@
 package stream
 
 import (
+	"cmp"
+
 	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// Counts are the packets of a source, and its faults. What came before its
-// first packet or after its last is not missing.
+// Counts are the packets of a source, and its faults.
 type Counts struct {
 	Packets uint64
 	// Missing is IncompleteHeaps + MissedSteps in a format that has heaps.
@@ -25,12 +26,53 @@ func (c *Counts) Add(other Counts) {
 	c.MissingPackets += other.MissingPackets
 }
 
+// A RuleChecker finds the faults that one rule shows.
+type RuleChecker interface {
+	// Observe reports whether the datagram is of the format.
+	Observe(d *pcap.Datagram) bool
+	// Report lists the sources so far, and counts the packets of those that there was no room for.
+	Report() (sources []Source, overflow uint64)
+}
+
+// A Source is what a RuleChecker has found in one series.
+type Source struct {
+	Counts
+	Series *Series
+	Unit   string // of Missing, in the singular
+	Note   string // what could not be checked, if anything
+	// Auxiliary says that it sends no data of its own, and so is not expected to be heard.
+	Auxiliary bool
+	table     *Table
+}
+
+// name is costly, so it is made on demand.
+func (s *Source) name() string { return s.table.Name(s.Series) }
+
+// Sources has one for each of CheckedSeries.
+func (t *Table) Sources() []Source {
+	series := t.CheckedSeries()
+	sources := make([]Source, len(series))
+	for i := range series {
+		s := &series[i]
+		sources[i] = Source{Counts: s.Counts(), Series: s, Unit: "packet", Note: s.doubt, table: t}
+		if t.CountsMessages {
+			perPacket := max(float64(s.Distinct)/float64(s.originals), 1)
+			sources[i].Unit = "message"
+			sources[i].MissingPackets = max(uint64(float64(s.Missing)/perPacket+0.5), min(uint64(len(s.holes)), s.Missing))
+		}
+	}
+	return sources
+}
+
 // A Result is what one rule found in one source.
 type Result struct {
 	Rule string
 	Name string // made of numbers and addresses, so safe to print
 	Note string // what could not be checked, if anything
 	Counts
+	Unit string // of Missing and Ragged, in the singular
+	// Ragged are absent where senders began or ended a little apart, and may never have been sent.
+	Ragged uint64
 }
 
 // Totals sums all results. A packet that two rules fit is in Counts twice.
@@ -40,77 +82,156 @@ type Totals struct {
 	Unchecked uint64 // packets of sources beyond the limit, of strays, or with a lone wild count
 }
 
-// A Checker finds missing, duplicated and reordered packets without knowing what
-// was sent. Its memory is bounded. It is for one goroutine at a time.
+// A Summary is Totals, and how far they can be trusted.
+type Summary struct {
+	Totals
+	// Unit is that of Missing and Ragged. It is "" if the sources that lack something differ in it.
+	Unit   string
+	Ragged uint64
+	// Covered counts the packets on flows that some rule applies to, and Followed about how many of those were checked.
+	Covered, Followed uint64
+	Overflow          uint64 // packets of sources beyond the limit
+}
+
+// A Checker finds missing, duplicated and reordered packets, and silent sources, without
+// knowing what was sent. Its memory is bounded. It is for one goroutine at a time.
 type Checker struct {
-	rules    []Rule
-	checkers []RuleChecker
-	foreign  uint64
+	rules            []checkedRule
+	arrivals         Arrivals
+	foreign, outside uint64 // outside are those of the foreign that no rule applies to
+}
+
+type checkedRule struct {
+	Rule
+	checker  RuleChecker
+	fields   []SourceField
+	packets  uint64
+	latest   uint64 // the place of the latest packet that it fitted
+	overlaps []bool // it has fitted a packet together with that earlier rule
 }
 
 // NewChecker returns a Checker that has seen nothing yet.
 func NewChecker(rules []Rule) *Checker {
-	c := &Checker{rules: rules}
+	c := new(Checker)
 	for _, rule := range rules {
-		c.checkers = append(c.checkers, rule.Format.NewChecker())
+		c.rules = append(c.rules, checkedRule{
+			Rule: rule, checker: rule.Format.NewChecker(&c.arrivals),
+			fields: rule.Format.Traits().SourceFields, overlaps: make([]bool, len(rules)),
+		})
 	}
+	return c
+}
+
+// NewFlowChecker returns a Checker that reads no payload, and takes each flow for a source.
+func NewFlowChecker() *Checker {
+	c := new(Checker)
+	read := func([]byte) (Header, bool) { return Header{Anonymous: true}, true }
+	c.rules = []checkedRule{{checker: &countChecker{read, NewCheckTable(Numbering{}, &c.arrivals)}, overlaps: []bool{false}}}
 	return c
 }
 
 // Observe takes the next datagram. It allocates only for a new source, and
 // while a source's bounded list of holes grows.
 func (c *Checker) Observe(d *pcap.Datagram) {
-	known := false
-	for i, checker := range c.checkers {
-		known = c.rules[i].appliesTo(d) && checker.Observe(d) || known
+	before := c.arrivals.arrivalTimes
+	c.arrivals.tick(d.Time.UnixNano())
+	covered, known := false, false
+	for i := range c.rules {
+		rule := &c.rules[i]
+		if !rule.appliesTo(d) {
+			continue
+		}
+		covered = true
+		if !rule.checker.Observe(d) {
+			continue
+		}
+		rule.packets++
+		rule.latest = c.arrivals.packets
+		for j := 0; j < i && known; j++ {
+			rule.overlaps[j] = rule.overlaps[j] || c.rules[j].latest == rule.latest
+		}
+		if f := c.arrivals.newest; f != nil {
+			f.fields, c.arrivals.newest = rule.readFields(d.Payload), nil
+		}
+		known = true
 	}
 	if !known {
+		c.arrivals.arrivalTimes = before // other traffic does not make a source silent
 		c.foreign++
 	}
+	if !covered {
+		c.outside++
+	}
+}
+
+func (r *checkedRule) readFields(payload []byte) (values []namedValue) {
+	for _, f := range r.fields {
+		if field, ok := f.Find(payload); ok {
+			values = append(values, namedValue{f.Name, field.Get(payload)})
+		}
+	}
+	return values
 }
 
 // Results lists the sources so far, rule by rule. More datagrams may follow.
 func (c *Checker) Results() (results []Result) {
-	for i, checker := range c.checkers {
-		checker.Report(func(counts Counts, describe func() (name, note string)) {
-			name, note := describe()
-			results = append(results, Result{c.rules[i].Text, name, note, counts})
-		})
+	for _, rule := range c.rules {
+		sources, _ := rule.checker.Report()
+		for _, s := range sources {
+			results = append(results, Result{rule.Text, s.name(), s.Note, s.Counts, s.Unit, s.Series.Ragged})
+		}
 	}
 	return results
 }
 
-// Totals visits every source, so it is for each progress line and not for each
+// Totals is that part of Summary.
+func (c *Checker) Totals() Totals { return c.Summary().Totals }
+
+// Summary visits every source, so it is for each progress line and not for each
 // packet. Missing falls again when a late packet arrives.
-func (c *Checker) Totals() Totals {
-	totals := Totals{Foreign: c.foreign}
-	for _, checker := range c.checkers {
-		checker.Report(func(counts Counts, _ func() (string, string)) { totals.Add(counts) })
-		totals.Unchecked += checker.Unchecked()
+func (c *Checker) Summary() Summary {
+	sum := Summary{Totals: Totals{Foreign: c.foreign}, Covered: c.arrivals.packets + c.foreign - c.outside}
+	mixed, lacking := false, false
+	for _, rule := range c.rules {
+		sources, overflow := rule.checker.Report()
+		unchecked := rule.packets
+		for _, s := range sources {
+			sum.Add(s.Counts)
+			sum.Ragged += s.Series.Ragged
+			unchecked = SaturatingSub(unchecked, s.Packets)
+			if s.Missing+s.Series.Ragged > 0 {
+				mixed = mixed || lacking && s.Unit != sum.Unit
+				sum.Unit, lacking = s.Unit, true
+			}
+			sum.Unit = cmp.Or(sum.Unit, s.Unit)
+		}
+		sum.Unchecked += unchecked
+		sum.Overflow += overflow
 	}
-	return totals
+	if mixed {
+		sum.Unit = ""
+	}
+	sum.Followed = min(sum.Packets, c.arrivals.packets)
+	return sum
 }
 
-type numberedChecker struct {
-	format NumberedFormat
+// A countChecker serves every format in which a packet shows its source and its count.
+type countChecker struct {
+	read func(payload []byte) (Header, bool)
 	*Table
 }
 
-// NewNumberedChecker finds loss by the count in each packet.
-func NewNumberedChecker(f NumberedFormat) RuleChecker {
-	return &numberedChecker{f, NewCheckTable(f.Numbering())}
+// NewCountChecker finds loss by the count in each packet.
+func NewCountChecker(f Format, arrivals *Arrivals) RuleChecker {
+	return &countChecker{f.Read, NewCheckTable(f.Numbering(), arrivals)}
 }
 
-func (c *numberedChecker) Observe(d *pcap.Datagram) bool {
-	h, ok := c.format.Read(d.Payload)
+func (c *countChecker) Observe(d *pcap.Datagram) bool {
+	h, ok := c.read(d.Payload)
 	if ok {
 		c.Table.Observe(d, &h)
 	}
 	return ok
 }
 
-func (c *numberedChecker) Report(visit func(Counts, func() (string, string))) {
-	for _, s := range c.CheckedSeries() {
-		visit(s.Counts(), func() (string, string) { return c.Name(&s), "" })
-	}
-}
+func (c *countChecker) Report() ([]Source, uint64) { return c.Sources(), c.Overflow }

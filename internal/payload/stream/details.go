@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 )
@@ -21,12 +20,6 @@ type Details struct {
 	SamplesPerCount float64
 	SampleRate      float64 // in Hz, as the captured times imply it
 	Identities      []Values
-}
-
-// Values are those that a source field takes in a capture.
-type Values struct {
-	Name   string
-	Values []uint64 // rising
 }
 
 // AddItem adds an ID to Items, if it is new.
@@ -66,16 +59,6 @@ func (d *describer) observe(payload []byte) {
 			d.values[i][field.Get(payload)] = struct{}{}
 		}
 	}
-}
-
-// label names a payload's source, such as " engine 3 channel 16".
-func (d *describer) label(payload []byte) (label string) {
-	for _, f := range d.traits.SourceFields {
-		if field, ok := f.Find(payload); ok {
-			label += fmt.Sprintf(" %s %d", f.Name, field.Get(payload))
-		}
-	}
-	return label
 }
 
 func (d *describer) identities() (all []Values) {

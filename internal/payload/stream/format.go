@@ -48,7 +48,7 @@ type Format interface {
 	Numbering() Numbering
 	Traits() Traits
 	NewPlanner() RulePlanner
-	NewChecker() RuleChecker
+	NewChecker(*Arrivals) RuleChecker
 }
 
 // NumberedFormat is Format.
@@ -122,13 +122,15 @@ type Header struct {
 	ID Identity
 	// Anonymous says that the payload does not name its source, so only the sender's address can.
 	Anonymous bool
-	Group     uint16 // like a port: sources that differ in it may share a count
-	Bits      uint8  // Count wraps at this width; 0 if the packet has no count
-	Count     uint64
-	Start     int       // payload offset of the format's own header
-	Rate      FrameRate // as far as the header or the rule states it
 	// Ordinal says that the count numbers packets or heaps, and so is no measure of time.
-	Ordinal bool
+	Ordinal  bool
+	Bits     uint8  // Count wraps at this width; 0 if the packet has no count
+	Group    uint16 // like a port: sources that differ in it may share a count
+	Messages uint16 // how many counts the packet holds, under Numbering.CountsMessages
+	Count    uint64
+	Time     Timestamp
+	Start    int       // payload offset of the format's own header
+	Rate     FrameRate // as far as the header or the rule states it
 }
 
 // A Numbering says how a format counts.
@@ -142,15 +144,12 @@ type Numbering struct {
 	FrameBits  uint8
 	RateOption string // the rule that states how many frames a period has
 	Label      func(Identity) string
+	// CountsMessages says that a count is that of a packet's first message. Step is then 1.
+	CountsMessages bool
+	// SharesClock says that the count is a time, which the sources of one array have in common.
+	SharesClock bool
+	// OriginalOf, if set, gives the source whose packets another one may send again.
+	OriginalOf func(Identity) Identity
 	// MustRunOn says that a Survey believes in the format only if the counts rise steadily.
 	MustRunOn bool
-}
-
-// A RuleChecker finds the faults that one rule shows.
-type RuleChecker interface {
-	// Observe reports whether the datagram is of the format.
-	Observe(d *pcap.Datagram) bool
-	// Report visits every source. Names are costly, so they are made on demand.
-	Report(visit func(counts Counts, describe func() (name, note string)))
-	Unchecked() uint64
 }

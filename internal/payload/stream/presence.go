@@ -2,10 +2,11 @@ package stream
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
-	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // A Silence is a time in which a source sent nothing while others did.
@@ -15,179 +16,166 @@ type Silence struct {
 	Length time.Duration
 }
 
-// A Presence follows which sources send, and when. A source is a flow, and within that
-// what the rules' formats tell apart. It is for one goroutine at a time.
-type Presence struct {
-	rules []Rule
-	limit int64 // ns of silence that are allowed; 0 for any
-
-	// busy is a clock that runs only while packets come. A pause of all sources counts as
-	// no more than a quarter of the limit. The other two are arrival times, in Unix ns.
-	busy, first, latest int64
-
-	sources []*presentSource
-	byKey   map[Key]*presentSource
-	recent  *presentSource
-	flows   map[frame.Flow]*presentFlow
-	fields  []*describer // for each rule; nil where its format names no fields
+// Arrivals is the clock that all rules of a Checker share.
+type Arrivals struct {
+	arrivalTimes
+	limit   int64 // ns of silence that are allowed; 0 for any
+	watched []*presence
+	newest  *Substream // until the Checker has read its fields
 }
 
-type presentFlow struct {
-	timed                  bool   // some source on it has a count of time
-	sources, packets, most uint64 // most is the packets of its busiest source
+type arrivalTimes struct {
+	packets    uint64
+	first, now int64 // Unix ns
+	// busy runs only while packets come. A pause of all sources counts as no more than a quarter of the limit.
+	busy int64
 }
 
-// steadyTurns is how often in a row a source must take its turn to be no stray.
-const steadyTurns = 3
-
-type presentSource struct {
-	key  Key
-	flow *presentFlow
-	// turn is the flow's count of packets at its latest one.
-	packets, turn, turnsInRow uint64
-
-	name    string
-	ordinal bool
-	// heard and heardBusy are the two clocks at its latest packet.
-	heard, heardBusy int64
-	longest          Silence
-	announced        bool // the silence that it is in
+func (a *Arrivals) tick(now int64) {
+	if a.packets == 0 {
+		a.first, a.now = now, now
+	}
+	a.packets++
+	a.busy += min(max(now-a.now, 0), a.limit/4)
+	a.now = now
 }
 
-// NewPresence returns a Presence that has seen nothing yet. There need be no rules.
-func NewPresence(rules []Rule, limit time.Duration) *Presence {
-	p := &Presence{rules: rules, limit: int64(limit), byKey: map[Key]*presentSource{}, flows: map[frame.Flow]*presentFlow{}, fields: make([]*describer, len(rules))}
-	for i, rule := range rules {
-		if traits := rule.Format.Traits(); traits.Describe != nil {
-			p.fields[i] = newDescriber(traits)
+// welcome takes a source that comes late to have been silent from the first packet of any.
+func (a *Arrivals) welcome(f *Substream) {
+	f.presence = presence{firstHeard: a.now, heardAt: a.first, firstPlace: a.packets, lastPlace: a.packets}
+	a.newest = f
+	a.watch(&f.presence)
+}
+
+func (a *Arrivals) watch(p *presence) {
+	if a.limit > 0 {
+		a.watched = append(a.watched, p)
+	}
+}
+
+// A presence says when a possible source has sent.
+type presence struct {
+	firstHeard, heardAt int64 // Unix ns
+	heardBusy           int64
+	// A place is a number among all packets. These are of its first and its latest count.
+	firstPlace, lastPlace uint64
+	longestWait           uint64 // in places, from one count to the next
+
+	silentFrom, silentFor int64 // its longest silence that has ended
+	noticed, announced    bool  // the silence that it is in
+}
+
+func (p *presence) isSilent(a *Arrivals) bool { return a.limit > 0 && a.busy-p.heardBusy >= a.limit }
+
+func (p *presence) hear(a *Arrivals) {
+	if p.isSilent(a) {
+		p.silentFrom, p.silentFor = p.longestSilence(a)
+		p.noticed, p.announced = false, false
+	}
+	p.heardAt, p.heardBusy = a.now, a.busy
+}
+
+func (p *presence) longestSilence(a *Arrivals) (from, length int64) {
+	if p.isSilent(a) && a.now-p.heardAt > p.silentFor {
+		return p.heardAt, a.now - p.heardAt
+	}
+	return p.silentFrom, p.silentFor
+}
+
+// cover widens p's times to take in another's.
+func (p *presence) cover(other *presence) {
+	p.firstHeard, p.heardAt = min(p.firstHeard, other.firstHeard), max(p.heardAt, other.heardAt)
+	p.firstPlace, p.lastPlace = min(p.firstPlace, other.firstPlace), max(p.lastPlace, other.lastPlace)
+	p.longestWait = max(p.longestWait, other.longestWait)
+}
+
+// WatchSilence is called before the first datagram. A source may then be silent for less than limit.
+func (c *Checker) WatchSilence(limit time.Duration) { c.arrivals.limit = int64(limit) }
+
+// senders lists each source once. Where several rules fit the same packets, the one
+// that tells most sources apart on a flow speaks for that flow.
+func (c *Checker) senders() (senders []Source) {
+	byRule, onFlow := make([][]Source, len(c.rules)), make([]map[frame.Flow]int, len(c.rules))
+	for i := range c.rules {
+		sources, _ := c.rules[i].checker.Report()
+		byRule[i], onFlow[i] = slices.DeleteFunc(sources, func(s Source) bool { return s.Auxiliary }), map[frame.Flow]int{}
+		for _, s := range byRule[i] {
+			for _, f := range s.Series.Substreams {
+				onFlow[i][f.Key.Flow]++
+			}
 		}
 	}
-	return p
-}
-
-// Observe takes the next datagram. It allocates only for a new source.
-func (p *Presence) Observe(d *pcap.Datagram) {
-	rule, h, ok := p.identify(d)
-	if !ok {
-		return
-	}
-	now := d.Time.UnixNano()
-	if len(p.sources) == 0 {
-		p.first, p.latest = now, now
-	}
-	p.busy, p.latest = p.busy+min(max(now-p.latest, 0), p.limit/4), now
-	key, s := keyOf(d, &h), p.recent
-	if s == nil || s.key != key {
-		if s = p.byKey[key]; s == nil && len(p.sources) == MaxSubstreams {
-			return
-		} else if s == nil {
-			s = p.add(key, rule, &h, d.Payload)
+	for i, sources := range byRule {
+		for j := range c.rules {
+			if !c.rules[i].overlaps[j] && !c.rules[j].overlaps[i] {
+				continue
+			}
+			sources = slices.DeleteFunc(sources, func(s Source) bool {
+				flow := s.Series.Substreams[0].Key.Flow
+				return cmp.Or(cmp.Compare(onFlow[j][flow], onFlow[i][flow]), cmp.Compare(i, j)) > 0
+			})
 		}
+		senders = append(senders, sources...)
 	}
-	if s.takeTurn(); p.hasBeenAway(s) {
-		p.noteSilence(s)
-	}
-	p.recent, s.heard, s.heardBusy, s.announced = s, now, p.busy, false
-}
-
-func (s *presentSource) takeTurn() {
-	f := s.flow
-	if f.packets++; s.turnsInRow < steadyTurns && f.packets-s.turn > 2*f.sources {
-		s.turnsInRow = 0
-	}
-	s.packets, s.turn, s.turnsInRow = s.packets+1, f.packets, s.turnsInRow+1
-	f.most = max(f.most, s.packets)
-}
-
-// identify leaves out what no rule fits, and heaps that belong to no one source.
-func (p *Presence) identify(d *pcap.Datagram) (rule int, h Header, ok bool) {
-	for i := range p.rules {
-		format := p.rules[i].Format
-		if h, ok = format.ReadTime(d.Payload); !ok || !p.rules[i].appliesTo(d) {
-			continue
-		}
-		if fields := p.fields[i]; fields != nil && fields.traits.HeapOf != nil && h.Ordinal {
-			heap, _ := fields.traits.HeapOf(d.Payload)
-			return i, h, heap.First && !heap.Common
-		}
-		return i, h, true
-	}
-	return -1, Header{}, len(p.rules) == 0
-}
-
-// add takes a source that comes late to have been silent from the first packet of any.
-func (p *Presence) add(key Key, rule int, h *Header, payload []byte) *presentSource {
-	s := &presentSource{key: key, name: FlowName(key.Flow), ordinal: h.Ordinal, heard: p.first}
-	if rule >= 0 && p.fields[rule] != nil {
-		s.name += p.fields[rule].label(payload)
-		p.fields[rule].observe(payload)
-	} else if rule >= 0 {
-		if numbered := p.rules[rule].Format; numbered.Numbering().Label != nil {
-			s.name += numbered.Numbering().Label(key.ID)
-		}
-	}
-	s.flow = cmp.Or(p.flows[key.Flow], new(presentFlow))
-	p.flows[key.Flow], s.flow.timed, s.flow.sources = s.flow, s.flow.timed || !h.Ordinal, s.flow.sources+1
-	p.byKey[key], p.sources = s, append(p.sources, s)
-	return s
-}
-
-// counts reports whether s is a source: not the heaps without timestamps beside one, and no stray.
-func (p *Presence) counts(s *presentSource) bool {
-	return (!s.ordinal || !s.flow.timed) && (s.turnsInRow >= steadyTurns || s.packets*strayRatio > s.flow.most)
-}
-
-func (p *Presence) hasBeenAway(s *presentSource) bool {
-	return p.limit > 0 && p.busy-s.heardBusy >= p.limit
-}
-
-func (p *Presence) isSilent(s *presentSource) bool { return p.hasBeenAway(s) && p.counts(s) }
-
-func (p *Presence) noteSilence(s *presentSource) {
-	if length := time.Duration(p.latest - s.heard); length > s.longest.Length {
-		s.longest = Silence{s.name, time.Unix(0, s.heard), length}
-	}
+	return senders
 }
 
 // NewSilences lists the sources that have fallen silent since it was last called, and still are.
-func (p *Presence) NewSilences() (silences []Silence) {
-	for _, s := range p.sources {
-		if p.isSilent(s) && !s.announced {
-			s.announced, silences = true, append(silences, Silence{s.name, time.Unix(0, s.heard), time.Duration(p.latest - s.heard)})
+func (c *Checker) NewSilences() (silences []Silence) {
+	a, news := &c.arrivals, false
+	for _, p := range a.watched {
+		if p.isSilent(a) && !p.noticed {
+			p.noticed, news = true, true
+		}
+	}
+	if !news { // listing the senders costs far more
+		return nil
+	}
+	for _, s := range c.senders() {
+		if p := &s.Series.presence; p.isSilent(a) && !p.announced {
+			p.announced = true
+			silences = append(silences, Silence{s.name(), time.Unix(0, p.heardAt), time.Duration(a.now - p.heardAt)})
 		}
 	}
 	return silences
 }
 
-// Silences has the longest of each source that has been silent for the limit.
-func (p *Presence) Silences() (silences []Silence) {
-	for _, s := range p.sources {
-		if p.isSilent(s) {
-			p.noteSilence(s)
-		}
-		if s.longest.Length > 0 && p.counts(s) {
-			silences = append(silences, s.longest)
-		}
-	}
-	return silences
+// A Roll is the sources that have appeared, each one once.
+type Roll struct {
+	Names      []string
+	Silences   []Silence // the longest of each source that has been silent for the limit
+	Identities []Values  // that their fields have had
 }
 
-// Names lists the sources in the order in which they appeared.
-func (p *Presence) Names() (names []string) {
-	for _, s := range p.sources {
-		if p.counts(s) {
-			names = append(names, s.name)
-		}
-	}
-	return names
+// Values are those that a source field takes.
+type Values struct {
+	Name   string
+	Values []uint64 // rising
 }
 
-// Identities has the values that the sources' fields have had.
-func (p *Presence) Identities() (all []Values) {
-	for _, fields := range p.fields {
-		if fields != nil {
-			all = append(all, fields.identities()...)
+type namedValue struct {
+	name  string
+	value uint64
+}
+
+// Roll lists the sources so far.
+func (c *Checker) Roll() (roll Roll) {
+	values := map[string]map[uint64]bool{}
+	for _, s := range c.senders() {
+		roll.Names = append(roll.Names, s.name())
+		if from, length := s.Series.presence.longestSilence(&c.arrivals); length > 0 {
+			roll.Silences = append(roll.Silences, Silence{s.name(), time.Unix(0, from), time.Duration(length)})
+		}
+		for _, field := range s.Series.Substreams[0].fields {
+			if values[field.name] == nil {
+				values[field.name] = map[uint64]bool{}
+				roll.Identities = append(roll.Identities, Values{Name: field.name})
+			}
+			values[field.name][field.value] = true
 		}
 	}
-	return all
+	for i, field := range roll.Identities {
+		roll.Identities[i].Values = slices.Sorted(maps.Keys(values[field.Name]))
+	}
+	return roll
 }

@@ -25,9 +25,12 @@ func (t *Table) seenRates() seenRates {
 	}
 	rates := seenRates{}
 	for _, f := range t.Substreams {
-		crosses := t.CrossesPeriod(&f.Sequence) || len(f.Family.substreams) > 1 && t.CrossesPeriod(&f.Family.Joined)
-		if crosses && !slices.Contains(rates[f.size], f.topFrame+1) {
-			rates[f.size] = append(rates[f.size], f.topFrame+1)
+		crosses := t.CrossesPeriod(&f.Sequence)
+		for _, share := range f.shares {
+			crosses = crosses || (share.family == f.Family || share.family.collisions == 0) && t.CrossesPeriod(&share.family.Joined)
+		}
+		if crosses && !slices.Contains(rates[f.Size], f.topFrame+1) {
+			rates[f.Size] = append(rates[f.Size], f.topFrame+1)
 		}
 	}
 	return rates
@@ -43,7 +46,7 @@ func (t *Table) rateOf(s *Series, rates seenRates) FrameRate {
 		return rate
 	}
 	own, crosses := s.topFrame()+1, t.CrossesPeriod(s.Sequence)
-	for _, frames := range rates[first.size] {
+	for _, frames := range rates[first.Size] {
 		if frames >= own && (!crosses || frames < 2*own) {
 			rate.Frames = max(rate.Frames, frames)
 		}

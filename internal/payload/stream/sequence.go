@@ -1,14 +1,8 @@
 package stream
 
-import (
-	"slices"
-	"sort"
-)
+import "slices"
 
 const (
-	// A late count is told from a duplicate while its hole is among the newest
-	// maxHoles. The oldest are forgotten holesForgotten at a time.
-	maxHoles, holesForgotten = 1280, 256
 	// Until it has this many counts, a sequence expects its stride to shrink.
 	settledAfter = 64
 	// No count lies further from the first, which leaves room for sums.
@@ -23,57 +17,73 @@ type Sequence struct {
 	Bits      uint8
 	Low, High int64  // positions
 	Stride    uint64 // divides every position; 0 while there is only one
+	Distinct  uint64 // counts
 	smallest  uint64 // the least distance seen between two counts
-	steps     uint64 // pairs of neighbouring counts that are one stride apart
+	steps     uint64 // pairs of packets of which one continues the other
 	tardiest  hole   // the new count that came furthest behind a higher one, and that one
-	holes     []hole // in rising order
+	holeList
+	laps laps
+	presence
 
-	Distinct, Duplicated, reordered uint64
+	// These are packets. Originals are those that are not duplicates.
+	originals, Duplicated, reordered uint64
 }
 
-// A hole lies between two positions that have arrived.
-type hole struct{ after, before int64 }
+func (s *Sequence) clone() Sequence {
+	other := *s
+	other.holes = slices.Clone(s.holes)
+	return other
+}
 
+// position takes the shorter way round from the highest count.
 func (s *Sequence) position(count uint64) int64 {
 	return s.High + Difference(count, s.Count(s.High), s.Bits)
 }
 
+// Count is the count at a position.
 func (s *Sequence) Count(position int64) uint64 { return LowBits(s.Origin+uint64(position), s.Bits) }
 
+// Span is the distance from its lowest count to its highest.
 func (s *Sequence) Span() uint64 { return uint64(s.High - s.Low) }
 
 // Even reports whether the stride was ever seen as a step. If not, it is only
 // a common factor of uneven steps.
-func (s *Sequence) Even() bool { return s.Distinct > 1 && s.smallest == s.Stride }
+func (s *Sequence) Even() bool { return s.originals > 1 && s.smallest == s.Stride }
 
-// Steady reports whether about nine in ten of the steps between its counts are the stride.
+// Steady reports whether about nine in ten of its packets continue the one before.
 func (s *Sequence) Steady() bool {
-	all := s.Distinct - 1 // an eighth may differ, rounded, so that a short capture may have one gap
-	return s.Even() && Excess(all, s.steps) <= (all+4)/8
+	all := s.originals - 1 // an eighth may differ, rounded, so that a short capture may have one gap
+	return s.Even() && SaturatingSub(all, s.steps) <= (all+4)/8
 }
 
-func (s *Sequence) add(count uint64) {
-	if s.Distinct == 0 {
-		s.Origin, s.Distinct = count, 1
-		return
-	}
-	at := s.position(count)
-	switch {
-	case at > s.High:
-		s.learn(uint64(at - s.High))
-		s.insert(len(s.holes), hole{s.High, at})
+// add takes a packet with one count, and reports whether that is new.
+func (s *Sequence) add(at int64) bool {
+	switch distance := uint64(at - s.High); {
+	case s.originals == 0:
+	case distance == s.Stride && distance == s.smallest && s.Distinct >= settledAfter:
 		s.High = at
-		s.Distinct++
-		return
+		s.steps++
+	case at > s.High:
+		s.learn(distance)
+		s.replace(len(s.holes), len(s.holes), hole{s.High, at})
+		s.High = at
 	case at < s.Low:
 		s.learn(uint64(s.Low - at))
-		s.insert(0, hole{at, s.Low})
+		s.replace(0, 0, hole{at, s.Low})
 		s.Low = at
-	case !s.fill(at):
+		s.noteLate(at)
+	case s.fill(at):
+		s.noteLate(at)
+	default:
 		s.Duplicated++
-		return
+		return false
 	}
 	s.Distinct++
+	s.originals++
+	return true
+}
+
+func (s *Sequence) noteLate(at int64) {
 	s.reordered++
 	if s.High-at > s.tardiest.before-s.tardiest.after {
 		s.tardiest = hole{at, s.High}
@@ -93,13 +103,11 @@ func (s *Sequence) learn(distance uint64) {
 
 // fill takes a position between the ends, and reports whether it is new.
 func (s *Sequence) fill(at int64) bool {
-	i := sort.Search(len(s.holes), func(i int) bool { return s.holes[i].before > at })
-	if i < len(s.holes) && s.holes[i].after < at {
+	if i := s.firstHoleAbove(at); i < len(s.holes) && s.holes[i].after < at {
 		h := s.holes[i]
 		s.learn(uint64(at - h.after))
 		s.learn(uint64(h.before - at))
-		s.holes = slices.Delete(s.holes, i, i+1)
-		s.insert(i, hole{h.after, at}, hole{at, h.before})
+		s.replace(i, i+1, hole{h.after, at}, hole{at, h.before})
 		return true
 	}
 	if s.Stride == 0 || Magnitude(at)%s.Stride == 0 {
@@ -109,19 +117,64 @@ func (s *Sequence) fill(at int64) bool {
 	return true
 }
 
-// insert puts in, at index i, those holes that a count could fall into.
-func (s *Sequence) insert(i int, holes ...hole) {
-	for _, h := range holes {
+// replace puts, in place of holes[from:to], those of the others that a count could fall into.
+func (s *Sequence) replace(from, to int, others ...hole) {
+	kept := others[:0]
+	for _, h := range others {
 		width := uint64(h.before - h.after)
 		if width == s.Stride {
 			s.steps++
 		}
 		if width > s.Stride || width > 1 && s.Distinct < settledAfter {
-			s.holes = slices.Insert(s.holes, i, h)
-			i++
+			kept = append(kept, h)
 		}
 	}
-	if len(s.holes) >= maxHoles {
-		s.holes = slices.Delete(s.holes, 0, holesForgotten)
+	if from < to || len(kept) > 0 {
+		s.replaceHoles(from, to, kept...)
 	}
+}
+
+// addRun takes a packet with the counts [from, to), and reports whether it is no duplicate.
+// The stride is 1. An empty run shows only that the counts below it were sent.
+func (s *Sequence) addRun(from, to int64) bool {
+	if s.originals == 0 {
+		s.High, s.smallest, s.Distinct, s.originals = to-1, 1, uint64(to), 1
+		return true
+	}
+	late := max(min(to, s.Low)-from, 0)
+	if from < to && from <= s.High {
+		late += s.fillRun(from, to)
+	}
+	ahead := max(to-max(from, s.High+1), 0)
+	if late+ahead == 0 && from < to {
+		s.Duplicated++
+		return false
+	}
+	if from > s.High {
+		s.replace(len(s.holes), len(s.holes), hole{s.High, from})
+	} else if from < to && to <= s.Low {
+		s.replace(0, 0, hole{to - 1, s.Low})
+	}
+	if late > 0 {
+		s.Low = min(s.Low, from)
+		s.noteLate(from)
+	}
+	s.High = max(s.High, to-1)
+	s.Distinct += uint64(late + ahead)
+	s.originals++
+	return true
+}
+
+// fillRun takes [from, to) out of the holes, and returns how many counts they lose.
+func (s *Sequence) fillRun(from, to int64) (filled int64) {
+	first := s.firstHoleAbove(from)
+	end := first
+	for ; end < len(s.holes) && s.holes[end].after+1 < to; end++ {
+		filled += min(s.holes[end].before, to) - max(s.holes[end].after+1, from)
+	}
+	if end > first {
+		below, above := s.holes[first].after, s.holes[end-1].before
+		s.replace(first, end, hole{min(below, from-1), from}, hole{to - 1, max(above, to)})
+	}
+	return filled
 }

@@ -8,44 +8,43 @@ import (
 
 // A corrupted header can name a source that does not exist. Such a stray shares its flow
 // with a real source, has far fewer packets than that, and never sends steadily.
+// These say how many times as many packets the real one has, at least: beside a stray
+// of one or two packets, and beside any other.
+const loneStrayRatio, strayRatio = 8, 256
 
-// strayRatio is how many times as many packets the real one has, at least.
-const strayRatio = 256
-
-// strays says of each substream whether it is one.
-func (t *Table) strays() []bool {
-	most, strays := map[frame.Flow]uint64{}, make([]bool, len(t.Substreams))
-	for _, f := range t.Substreams {
-		most[f.Key.Flow] = max(most[f.Key.Flow], f.Packets)
+func isStray(f *Substream, mostOnFlow uint64) bool {
+	if f.heard < 3 {
+		return f.heard*loneStrayRatio <= mostOnFlow
 	}
-	for i, f := range t.Substreams {
-		strays[i] = f.Packets*strayRatio <= most[f.Key.Flow] && (f.Distinct < 3 || !f.Steady())
-	}
-	return strays
+	return f.heard*strayRatio <= mostOnFlow && (f.originals < 3 || !f.Steady())
 }
 
-// CheckedSeries lists the sources that a check reports on. It leaves out strays.
+// isRepair reports whether a substream only sends some of another's packets again.
+func (t *Table) isRepair(f *Substream) bool {
+	if t.OriginalOf == nil || f.originals > 1 && f.Span() < 2*f.Distinct {
+		return false
+	}
+	original := t.byKey[Key{f.Key.Flow, t.OriginalOf(f.Key.ID), f.Key.group}]
+	if original == nil || original == f || original.laps.ticks <= 0 {
+		return false
+	}
+	// Its latest packet must have the count that the original has at that time.
+	ticks, _ := f.laps.time.Since(&original.laps.time)
+	behind := Difference(f.laps.count, original.laps.count, f.Bits)
+	miss := ticks*original.laps.counts/original.laps.ticks - float64(behind)
+	return behind <= 0 && max(miss, -miss) <= 1+2*original.laps.slack
+}
+
+// CheckedSeries lists the sources that a check reports on. It leaves out strays and repairs.
 func (t *Table) CheckedSeries() []Series {
-	strays := t.strays()
-	return slices.DeleteFunc(t.Series(JoinIfNoWorse), func(s Series) bool {
-		return !slices.ContainsFunc(s.Substreams, func(f *Substream) bool { return !strays[f.Index] })
-	})
-}
-
-// Unchecked counts the packets that are in none of those, or have a wild count.
-func (t *Table) Unchecked() uint64 {
-	packets, sources := t.Overflow, t.Substreams
-	if slices.Contains(t.strays(), true) {
-		sources = nil
-		for _, s := range t.CheckedSeries() {
-			sources = append(sources, s.Substreams...)
-		}
-	}
+	most := map[frame.Flow]uint64{}
 	for _, f := range t.Substreams {
-		packets += f.Packets
+		most[f.Key.Flow] = max(most[f.Key.Flow], f.heard)
 	}
-	for _, f := range sources {
-		packets -= f.Packets - f.Wild()
+	isReal := func(f *Substream) bool { return !isStray(f, most[f.Key.Flow]) && !t.isRepair(f) }
+	sources := slices.DeleteFunc(t.Series(JoinIfNoWorse), func(s Series) bool { return !slices.ContainsFunc(s.Substreams, isReal) })
+	if t.SharesClock && len(sources) > 1 {
+		t.compareWithPeers(sources)
 	}
-	return packets
+	return sources
 }

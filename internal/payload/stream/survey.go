@@ -14,7 +14,7 @@ type Survey struct {
 
 type candidate struct {
 	Rule
-	checker   RuleChecker
+	checker   *Checker
 	meter     *Meter
 	describer *describer // nil if the format has no identities
 	volume
@@ -62,20 +62,22 @@ func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {
 	d := &s.piece
 	split, splits := c.Format.(Splitter)
 	for rest := d.Payload; len(rest) > 0; rest = rest[len(d.Payload):] {
-		if d.Payload = rest; splits {
+		d.Payload = rest
+		if splits {
 			d.Payload = rest[:split.FirstLength(rest)]
 		}
 		if !c.Format.Recognises(d.Payload) {
 			break
 		}
 		if c.checker == nil {
-			c.checker, c.meter = c.Format.NewChecker(), newMeter(c.Format)
+			c.checker, c.meter = NewChecker([]Rule{c.Rule}), newMeter(c.Format)
 			if traits := c.Format.Traits(); traits.Describe != nil {
 				c.describer = newDescriber(traits)
 			}
 		}
 		c.checker.Observe(d)
-		if c.meter.observe(d); c.describer != nil {
+		c.meter.observe(d)
+		if c.describer != nil {
 			c.describer.observe(d.Payload)
 		}
 		c.add(d)
@@ -92,7 +94,7 @@ func (s *Survey) Findings() Findings {
 		if 2*c.datagrams <= s.all.datagrams && 2*c.bytes <= s.all.bytes {
 			continue
 		}
-		if numbered, ok := c.checker.(*numberedChecker); ok {
+		if numbered, ok := c.checker.rules[0].checker.(*countChecker); ok {
 			var running uint64
 			for _, source := range numbered.Series(JoinIfNoWorse) {
 				if source.RunsOn() {
@@ -107,9 +109,9 @@ func (s *Survey) Findings() Findings {
 			}
 		}
 		findings.Format, findings.Rule = c.Format.String(), c.Text
-		checker := Checker{[]Rule{c.Rule}, []RuleChecker{c.checker}, s.all.datagrams - c.datagrams}
-		findings.Sources, findings.Totals = checker.Results(), checker.Totals()
-		if findings.Seconds = c.meter.seconds(); c.describer != nil {
+		findings.Sources, findings.Totals, findings.Seconds = c.checker.Results(), c.checker.Totals(), c.meter.seconds()
+		findings.Totals.Foreign = s.all.datagrams - c.datagrams
+		if c.describer != nil {
 			findings.Details = c.describer.finish(c.meter)
 		}
 		break

@@ -2,8 +2,6 @@ package stream
 
 import (
 	"fmt"
-	"net/netip"
-	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -12,6 +10,7 @@ import (
 // MaxSubstreams limits the memory that a Table can take.
 const MaxSubstreams = 1 << 14
 
+// ErrTooManySources is for a planner whose Table has overflowed.
 var ErrTooManySources = fmt.Errorf("the capture has more than %d sources; pick some with --match", MaxSubstreams)
 
 // A Key tells substreams apart.
@@ -28,134 +27,196 @@ func keyOf(d *pcap.Datagram, h *Header) Key {
 // A Substream is the packets of one identity from one socket to another.
 type Substream struct {
 	Sequence
-	Key      Key
-	Index    int // substreams are numbered as they appear
-	Family   *family
-	Packets  uint64
-	size     int // of the first payload
-	Start    int
-	Rate     FrameRate // as stated
-	topFrame uint64
+	Key   Key
+	Index int // substreams are numbered as they appear
+	// Line is the Index of the first substream that is certainly of the same source.
+	Line    int
+	Family  *family
+	Packets uint64 // that have a count
+	Start   int
+	Rate    FrameRate // as stated
+	Size    int       // of the first payload, or heap
+
+	anonymous bool
+	heard     uint64 // packets, with a count or without
+	topFrame  uint64
+	shares    []share    // in the families that have other members
+	next      *Substream // the last that followed it, since sources mostly take turns
+	fields    []namedValue
 
 	// A count far from the others is held back until the next one confirms it.
-	held    uint64
+	held    Header
 	holding bool
 }
 
-// A family is the substreams of one identity from one host. They may each have a
-// count, or have one dealt among them. Both possibilities are followed, and
-// the one with less loss is picked at the end.
-type family struct {
-	substreams []*Substream
-	Joined     Sequence // unused while there is one substream
+func (f *Substream) isOf(d *pcap.Datagram, h *Header) bool {
+	k := &f.Key
+	return k.ID[0] == h.ID[0] && k.ID[1] == h.ID[1] && k.ID[2] == h.ID[2] && k.group == h.Group && k.Dst == d.Dst && k.Src == d.Src
 }
 
-type familyKey struct {
-	host netip.Addr
-	id   Identity
-}
+// Wild is how many of the substream's counts belong nowhere near the others.
+func (f *Substream) Wild() uint64 { return f.Packets - f.originals - f.Duplicated }
 
 // A Table follows the counts of one format, in each substream.
 type Table struct {
 	Numbering
 	Substreams []*Substream
-	families   []*family
-	byKey      map[Key]*Substream
-	byFamily   map[familyKey]*family
-	latest     *Substream
 	Overflow   uint64 // packets beyond MaxSubstreams
-	checks     bool
+
+	byKey    map[Key]*Substream
+	latest   *Substream
+	families map[familyKey]*family
+	roots    []*family
+	arrivals *Arrivals
+	checks   bool
 }
 
+// NewTable is for planning, in which senders stay apart and no packet is taken for damaged.
 func NewTable(n Numbering) *Table {
-	return &Table{Numbering: n, byKey: map[Key]*Substream{}, byFamily: map[familyKey]*family{}}
+	return &Table{Numbering: n, byKey: map[Key]*Substream{}, families: map[familyKey]*family{}, arrivals: new(Arrivals)}
 }
 
-// NewCheckTable is for packets that may be corrupted. It takes a lone count that lies
-// between the steps of a steady source for wild, and not for a finer stride.
-func NewCheckTable(n Numbering) *Table {
+// NewCheckTable is for packets that may be corrupted, and for sources that may change their
+// address. It takes a lone count between the steps of a steady source for wild, and not for a finer stride.
+func NewCheckTable(n Numbering, arrivals *Arrivals) *Table {
 	t := NewTable(n)
-	t.checks = true
+	t.checks, t.arrivals = true, arrivals
 	return t
 }
 
 // Observe takes a packet. It returns nil if there is no room for its substream.
 func (t *Table) Observe(d *pcap.Datagram, h *Header) *Substream {
-	f := t.Find(keyOf(d, h), h.Bits)
+	f := t.SubstreamOf(d, h)
 	if f == nil {
 		return nil
 	}
-	if f.Packets == 0 {
-		f.size, f.Start, f.Rate = len(d.Payload), h.Start, h.Rate
+	t.Hear(f)
+	if h.Bits != 0 {
+		t.add(f, h)
 	}
-	t.Add(f, h.Count)
 	return f
 }
 
-func (t *Table) Find(key Key, bits uint8) *Substream {
-	if t.latest != nil && t.latest.Key == key {
+// SubstreamOf finds a packet's substream, or makes it. It returns nil if there is no room.
+func (t *Table) SubstreamOf(d *pcap.Datagram, h *Header) *Substream {
+	latest := t.latest
+	switch {
+	case latest == nil:
+	case latest.isOf(d, h):
+		return latest
+	case latest.next.isOf(d, h):
+		t.latest = latest.next
 		return t.latest
 	}
+	key := keyOf(d, h)
 	f := t.byKey[key]
 	if f == nil {
-		if len(t.Substreams) == MaxSubstreams {
-			t.Overflow++
+		if f = t.open(key, h); f == nil {
 			return nil
 		}
-		f = &Substream{Sequence: Sequence{Bits: bits, Stride: t.Step}, Key: key, Index: len(t.Substreams)}
-		t.byKey[key], t.Substreams = f, append(t.Substreams, f)
-		t.adopt(f)
+		f.Size = len(d.Payload)
+	}
+	if latest != nil {
+		latest.next = f
 	}
 	t.latest = f
 	return f
 }
 
-func (t *Table) adopt(f *Substream) {
-	key := familyKey{f.Key.Src.Addr(), f.Key.ID}
-	kin := t.byFamily[key]
-	if kin == nil {
-		kin = &family{}
-		t.byFamily[key], t.families = kin, append(t.families, kin)
+// Find is like SubstreamOf, for a planner that has only the key.
+func (t *Table) Find(key Key, bits uint8) *Substream {
+	if f := t.byKey[key]; f != nil {
+		return f
 	}
-	if len(kin.substreams) == 1 {
-		kin.Joined = kin.substreams[0].Sequence
-		kin.Joined.holes = slices.Clone(kin.Joined.holes)
-	}
-	kin.substreams, f.Family = append(kin.substreams, f), kin
+	return t.open(key, &Header{Bits: bits})
 }
 
-func (t *Table) Add(f *Substream, count uint64) {
+func (t *Table) open(key Key, h *Header) *Substream {
+	if len(t.Substreams) == MaxSubstreams {
+		t.Overflow++
+		return nil
+	}
+	f := &Substream{Key: key, Index: len(t.Substreams), Start: h.Start, Rate: h.Rate, anonymous: h.Anonymous}
+	f.Bits, f.Stride, f.next = h.Bits, t.Step, f
+	t.byKey[key], t.Substreams = f, append(t.Substreams, f)
+	t.arrivals.welcome(f)
+	t.adopt(f)
+	return f
+}
+
+// Hear notes that a packet of the substream has come. Observe does that too.
+func (t *Table) Hear(f *Substream) {
+	f.heard++
+	f.hear(t.arrivals)
+	for i := range f.shares {
+		f.shares[i].family.Joined.hear(t.arrivals)
+	}
+}
+
+// Add takes a count of the substream. Observe does that too.
+func (t *Table) Add(f *Substream, count uint64) { t.add(f, &Header{Count: count}) }
+
+func (t *Table) add(f *Substream, h *Header) {
 	f.Packets++
 	wasHolding := f.holding
 	f.holding = false
-	if f.Distinct >= 8 && t.apart(f, count, f.Count(f.High)) {
-		if !wasHolding || t.apart(f, count, f.held) {
-			f.held, f.holding = count, true
+	if f.originals >= 8 && t.apart(f, h.Count, f.Count(f.High)) {
+		if !wasHolding || t.apart(f, h.Count, f.held.Count) {
+			f.held, f.holding = *h, true
 			return
 		}
-		t.accept(f, f.held)
+		t.accept(f, &f.held)
 	}
-	t.accept(f, count)
+	t.accept(f, h)
 }
 
 // apart reports whether two counts are a million strides, or 256 s, apart; or, in a check,
 // out of step where that is rare.
 func (t *Table) apart(f *Substream, a, b uint64) bool {
 	distance := Magnitude(Difference(a, b, f.Bits))
-	return distance>>max(20, t.FrameBits+8) > f.Stride ||
-		t.checks && distance != f.Stride && f.Stride > 1 && distance%f.Stride != 0 && f.Distinct >= settledAfter && f.Steady() && f.Wild() <= f.Distinct/8
+	switch {
+	case distance == f.Stride:
+		return false
+	case distance>>max(20, t.FrameBits+8) > f.Stride:
+		return true
+	}
+	return t.checks && f.Stride > 1 && distance%f.Stride != 0 && f.Distinct >= settledAfter && f.Steady() && f.Wild() <= f.Distinct/8
 }
 
-func (t *Table) accept(f *Substream, count uint64) {
-	if f.Distinct > 0 && Magnitude(f.position(count)) > maxPosition {
-		return
+func (t *Table) accept(f *Substream, h *Header) {
+	_, isNew := t.take(&f.Sequence, h)
+	if t.FrameBits != 0 {
+		f.topFrame = max(f.topFrame, LowBits(h.Count, t.FrameBits))
 	}
-	f.add(count)
-	f.topFrame = max(f.topFrame, LowBits(count, t.FrameBits))
-	if kin := f.Family; len(kin.substreams) > 1 && Magnitude(kin.Joined.position(count)) <= maxPosition {
-		kin.Joined.add(count)
+	for i := range f.shares {
+		t.share(&f.shares[i], h, isNew)
 	}
 }
 
-// Wild is how many of the substream's counts belong nowhere near the others.
-func (f *Substream) Wild() uint64 { return f.Packets - f.Distinct - f.Duplicated }
+// take gives a packet to one sequence, and returns its position there.
+func (t *Table) take(s *Sequence, h *Header) (at int64, isNew bool) {
+	narrow := h.Time.Bits != 0 || s.Bits < 8 && h.Bits != 0
+	switch {
+	case s.originals == 0:
+		s.Origin = h.Count
+		s.laps.begin(h, t.arrivals.now)
+	case narrow:
+		at = s.High + s.laps.step(h, t.arrivals.now)
+	default:
+		at = s.position(h.Count)
+	}
+	if Magnitude(at) > maxPosition {
+		return s.High, false
+	}
+	steps := s.steps
+	if t.CountsMessages {
+		isNew = s.addRun(at, at+int64(h.Messages))
+	} else {
+		isNew = s.add(at)
+	}
+	if s.steps > steps {
+		s.longestWait = max(s.longestWait, t.arrivals.packets-s.lastPlace)
+	}
+	s.lastPlace = t.arrivals.packets
+	return at, isNew
+}

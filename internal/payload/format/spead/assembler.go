@@ -1,6 +1,7 @@
 package spead
 
 import (
+	"cmp"
 	"encoding/binary"
 	"iter"
 	"net/netip"
@@ -21,43 +22,49 @@ const (
 	golden         = 0x9E3779B97F4A7C15 // for multiplicative hashing
 )
 
-// A heapKey is how a receiver tells heaps apart. The port is 0, so that a heap
-// may come from several sockets, unless another socket has the counter in use.
+// A heapKey is how a receiver tells heaps apart. The socket is 0, so that a heap may come
+// from several, unless another has the counter in use. Then it is the flow's index plus 1.
 type heapKey struct {
 	counter  uint64
 	hostFlow uint32
-	port     uint16
+	socket   uint16
 }
 
 // A heapLink is a heapKey, with the next heap of its hash chain in the spare bytes.
 type heapLink struct {
-	counter    uint64
-	hostFlow   uint32
-	port, next uint16
+	counter      uint64
+	hostFlow     uint32
+	socket, next uint16
 }
 
 // An assembler sorts packets into heaps, without keeping their data. It has a
 // hash table of its own because a map allocates as keys come and go.
 type assembler struct {
+	// checks says that a heap may come from any host, as it may for a receiver.
+	checks bool
+	latest *heap       // that of the latest packet, or nil if there was no room for its flow
 	retire func(*heap) // is given each heap as it is forgotten, oldest first
 
 	heaps  [heapMemory]heap // a ring
 	opened uint64
 	// The hash table lies apart from the heaps, so that it stays in the cache. It
 	// names a heap by its place in the ring plus 1.
-	buckets  [heapMemory]uint16
-	chains   [heapMemory]heapLink
-	portKeys bool // some heap has had a port in its key
+	buckets    [heapMemory]uint16
+	chains     [heapMemory]heapLink
+	socketKeys bool // some heap has had a socket in its key
 
-	senders      []*sender
-	flows, timed map[stream.Key]*sender
-	hostFlows    map[frame.Flow]uint32
-	recentFlows  [1 << recentFlowBits]*sender // a lookup in flows would cost as much as all the rest
-	overflow     uint64                       // packets beyond stream.MaxSubstreams
+	senders             []*sender
+	flows, timed, named map[stream.Key]*sender
+	hostFlows           map[frame.Flow]uint32
+	recentFlows         [1 << recentFlowBits]*sender // a lookup in flows would cost as much as all the rest
+	overflow            uint64                       // packets beyond stream.MaxSubstreams
 }
 
 func newAssembler(retire func(*heap)) *assembler {
-	a := &assembler{retire: retire, flows: map[stream.Key]*sender{}, timed: map[stream.Key]*sender{}, hostFlows: map[frame.Flow]uint32{}}
+	a := &assembler{
+		retire: retire, hostFlows: map[frame.Flow]uint32{},
+		flows: map[stream.Key]*sender{}, timed: map[stream.Key]*sender{}, named: map[stream.Key]*sender{},
+	}
 	for i := range a.heaps {
 		a.heaps[i].pieces = a.heaps[i].room[:0]
 	}
@@ -74,6 +81,7 @@ func withoutSourcePort(flow frame.Flow) frame.Flow {
 func (a *assembler) add(index uint64, d *pcap.Datagram, p *packet) (stamped *heap) {
 	flow := a.flowOf(d)
 	if flow == nil {
+		a.latest = nil
 		return nil
 	}
 	h := flow.current
@@ -81,6 +89,7 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *packet) (stamped *hea
 		h = a.heapFor(index, flow, p)
 		flow.current = h
 	}
+	a.latest = h
 	duplicate := h.has(p.data)
 	h.packets++
 	h.last = index
@@ -100,9 +109,15 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *packet) (stamped *hea
 	if p.hasHeapLength {
 		h.length, h.hasLength = p.heapLength, true
 	}
-	if p.timeAt != 0 && !h.owner.timed && h.role == stream.Body {
-		if owner := a.findSender(a.timed, stream.Key{Flow: h.flow.key.Flow, ID: p.id}); owner != nil {
+	switch {
+	case h.owner.timed || h.role != stream.Body:
+	case p.timeAt != 0:
+		if owner := a.timedSender(h.flow, p.id); owner != nil {
 			owner.timed, h.timestamp, stamped = true, p.timestamp, h
+			h.belongTo(owner)
+		}
+	case a.checks && h.owner == h.flow && p.id != stream.Identity{}:
+		if owner := a.findSender(a.named, stream.Key{Flow: h.flow.key.Flow, ID: p.id}); owner != nil {
 			h.belongTo(owner)
 		}
 	}
@@ -127,6 +142,9 @@ func (a *assembler) flowOf(d *pcap.Datagram) *sender {
 	r := a.findSender(a.flows, stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}})
 	if r != nil && r.hostFlow == 0 {
 		key := withoutSourcePort(r.key.Flow)
+		if a.checks {
+			key.Src = netip.AddrPort{}
+		}
 		if a.hostFlows[key] == 0 {
 			a.hostFlows[key] = uint32(len(a.hostFlows) + 1)
 		}
@@ -146,6 +164,17 @@ func addressEnd(addr netip.Addr) uint16 {
 	return binary.BigEndian.Uint16(bytes[14:])
 }
 
+// timedSender tries first the one that came next last time, as a flow's sources mostly take turns.
+func (a *assembler) timedSender(flow *sender, id stream.Identity) *sender {
+	previous := cmp.Or(flow.latestTimed, flow)
+	s := previous.nextTimed
+	if s == nil || s.key.ID != id {
+		s = a.findSender(a.timed, stream.Key{Flow: flow.key.Flow, ID: id})
+	}
+	previous.nextTimed, flow.latestTimed = s, s
+	return s
+}
+
 func (a *assembler) findSender(table map[stream.Key]*sender, key stream.Key) *sender {
 	t := table[key]
 	if t == nil {
@@ -160,14 +189,14 @@ func (a *assembler) findSender(table map[stream.Key]*sender, key stream.Key) *se
 }
 
 func (a *assembler) heapFor(index uint64, flow *sender, p *packet) *heap {
-	key := heapKey{p.counter, flow.hostFlow, flow.key.Src.Port()}
+	key := heapKey{p.counter, flow.hostFlow, uint16(flow.index + 1)}
 	var h *heap
-	if a.portKeys || key.port == 0 {
+	if a.socketKeys {
 		h = a.find(key)
 	}
 	if h == nil {
 		shared := heapKey{p.counter, flow.hostFlow, 0}
-		if h = a.find(shared); h != nil && h.flow != flow && (h.has(p.data) || h.differs(p)) {
+		if h = a.find(shared); h != nil && h.flow != flow && (h.has(p.data) && !a.isCopy(h, p) || h.differs(p)) {
 			h = nil
 		} else {
 			key = shared
@@ -183,13 +212,21 @@ func (a *assembler) heapFor(index uint64, flow *sender, p *packet) *heap {
 	return h
 }
 
+// isCopy reports whether a packet from another socket, with bytes that the heap has, is of the same source.
+func (a *assembler) isCopy(h *heap, p *packet) bool {
+	if !a.checks || h.owner.key.ID == (stream.Identity{}) {
+		return false
+	}
+	return p.id == h.owner.key.ID || p.id == stream.Identity{} && p.data.From > 0
+}
+
 // differs reports whether the packet is of another heap with the same counter.
 func (h *heap) differs(p *packet) bool {
 	return p.timeAt != 0 && h.owner.timed && (p.timestamp != h.timestamp || p.id != h.owner.key.ID && p.id != stream.Identity{})
 }
 
 func (a *assembler) bucket(key heapKey) *uint16 {
-	return &a.buckets[(key.counter+uint64(key.port)<<48+uint64(key.hostFlow)*0x1000193)*golden>>(64-heapMemoryBits)]
+	return &a.buckets[(key.counter+uint64(key.socket)<<48+uint64(key.hostFlow)*0x1000193)*golden>>(64-heapMemoryBits)]
 }
 
 // seek returns the link that names the key's heap, or else the 0 at the end of its chain.
@@ -197,7 +234,7 @@ func (a *assembler) seek(key heapKey) *uint16 {
 	at := a.bucket(key)
 	for *at != 0 {
 		chained := &a.chains[*at-1]
-		if (heapKey{chained.counter, chained.hostFlow, chained.port}) == key {
+		if (heapKey{chained.counter, chained.hostFlow, chained.socket}) == key {
 			break
 		}
 		at = &chained.next
@@ -223,7 +260,8 @@ func (a *assembler) open(key heapKey) *heap {
 	place := a.opened % heapMemory
 	h := &a.heaps[place]
 	if a.opened >= heapMemory {
-		if a.retire(h); h.linked {
+		a.retire(h)
+		if h.linked {
 			a.unlink(h.key)
 		}
 	}
@@ -231,15 +269,15 @@ func (a *assembler) open(key heapKey) *heap {
 	a.opened++
 	bucket := a.bucket(key)
 	*h = heap{key: key, linked: true, pieces: h.pieces[:0]}
-	a.chains[place], *bucket = heapLink{key.counter, key.hostFlow, key.port, *bucket}, uint16(place+1)
-	a.portKeys = a.portKeys || key.port != 0
+	a.chains[place], *bucket = heapLink{key.counter, key.hostFlow, key.socket, *bucket}, uint16(place+1)
+	a.socketKeys = a.socketKeys || key.socket != 0
 	return h
 }
 
 // remembered yields the heaps that have not been retired, oldest first.
 func (a *assembler) remembered() iter.Seq[*heap] {
 	return func(yield func(*heap) bool) {
-		for i := stream.Excess(a.opened, heapMemory); i < a.opened; i++ {
+		for i := stream.SaturatingSub(a.opened, heapMemory); i < a.opened; i++ {
 			if !yield(&a.heaps[i%heapMemory]) {
 				return
 			}

@@ -13,19 +13,25 @@ const (
 )
 
 // A sender is where heaps come from: a flow, which is all from one socket to
-// another, or those on a flow that have a timestamp and one identity.
+// another, or those on a flow that have one identity, with a timestamp or without.
 type sender struct {
 	key      stream.Key
 	index    int // senders are numbered as they appear
 	timed    bool
-	hostFlow uint32 // of a flow: it names the sending host and the destination
+	hostFlow uint32 // of a flow: it names those whose packets may make up one heap
+
+	// These are for the checker.
+	checked   *stream.Substream
+	sendsData bool // and not only descriptors and controls
 
 	opened      uint64 // heaps
 	latest      *heap
-	current     *heap  // of a flow: that of its last packet
-	latestAt    uint64 // where the latest heap began, as an index of datagrams
-	wholeAt     uint64 // where the latest whole heap began, plus 1
-	interleaves bool   // a heap has gone on after a newer one began
+	current     *heap   // of a flow: that of its last packet
+	latestTimed *sender // of a flow: that of its last heap with a timestamp
+	nextTimed   *sender // the last that followed it on its flow
+	latestAt    uint64  // where the latest heap began, as an index of datagrams
+	wholeAt     uint64  // where the latest whole heap began, plus 1
+	interleaves bool    // a heap has gone on after a newer one began
 }
 
 // A heap is what has arrived of one.
@@ -113,29 +119,24 @@ func (h *heap) atEnd() bool {
 		h.owner.interleaves && h.owner.wholeAt <= h.last && h.owner.opened-h.ordinal <= mostCut
 }
 
-// lostPackets is how many packets like its largest would fill the gaps that the ends of
-// the run do not explain.
-func (h *heap) lostPackets() (packets uint64) {
-	size, end := max(h.largest, 1), uint64(0)
+// loss counts what the heap lacks, but for a start or an end that the run may have cut off.
+// It takes the lost packets to be like its largest.
+func (h *heap) loss(cutStart, cutEnd bool) stream.Counts {
+	if h.whole() || len(h.pieces) == 0 && cutEnd {
+		return stream.Counts{}
+	}
+	var packets, end uint64
+	size := max(h.largest, 1)
 	for i, piece := range h.pieces {
-		if i > 0 || !h.atStart() {
+		if i > 0 || !cutStart {
 			packets += (piece.From - end + size - 1) / size
 		}
 		end = piece.To
 	}
-	if len(h.pieces) > 0 && !h.atEnd() {
-		packets += (stream.Excess(h.length, end) + size - 1) / size
+	if len(h.pieces) == 0 {
+		packets = 1
+	} else if !cutEnd {
+		packets += (stream.SaturatingSub(h.length, end) + size - 1) / size
 	}
-	return packets
-}
-
-// lostSome reports whether the heap lacks what the ends of the run do not explain.
-func (h *heap) lostSome() bool {
-	if h.whole() {
-		return false
-	}
-	if len(h.pieces) != 1 {
-		return len(h.pieces) > 1 || !h.atEnd()
-	}
-	return h.pieces[0].From > 0 && !h.atStart() || h.pieces[0].To < h.length && !h.atEnd()
+	return stream.Counts{IncompleteHeaps: min(packets, 1), MissingPackets: packets}
 }
