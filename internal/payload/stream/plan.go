@@ -30,9 +30,10 @@ type Recipe uint32
 // A Plan makes each pass over a capture go on where the last one ended. One goroutine
 // may call Place while others call Advance.
 type Plan struct {
-	steps []string
-	rules []*RulePlan
-	clock *Clock
+	steps  []string
+	seams  []*seam // one for each rule, with its plan
+	length uint64  // of the capture, in datagrams
+	clock  *Clock
 
 	// Each Recipe is an earlier one with one more edit. It is an index of recipes, which
 	// only grows.
@@ -62,12 +63,12 @@ type wordEdit struct {
 	mask, step uint64
 }
 
-func newPlan(rules []*RulePlan, steps []string) *Plan {
-	p := &Plan{rules: rules, steps: steps, extended: map[extension]Recipe{}}
+func newPlan(seams []*seam, steps []string, length uint64) *Plan {
+	p := &Plan{seams: seams, steps: steps, length: length, extended: map[extension]Recipe{}}
 	p.recipes.Store(&[]recipe{{}})
-	for _, rule := range rules {
-		if rule.Clock.rank() > p.clock.rank() {
-			p.clock = rule.Clock
+	for _, s := range seams {
+		if s.plan.Clock.rank() > p.clock.rank() {
+			p.clock = s.plan.Clock
 		}
 	}
 	return p
@@ -80,13 +81,18 @@ func (p *Plan) Clock() *Clock { return p.clock }
 func (p *Plan) Steps() []string { return p.steps }
 
 // Place says when to send a datagram, and how it advances. The index counts
-// datagrams from 0, in the order in which the Planner saw them.
+// datagrams from 0, in the order in which the Planner saw them. Each reading of the
+// capture must place them all in that order, as far as it goes.
 func (p *Plan) Place(index uint64, d *pcap.Datagram) (role Role, _ Recipe) {
 	p.edits = p.edits[:0]
-	for _, rule := range p.rules {
-		var ruleRole Role
-		ruleRole, p.edits = rule.Place(p.edits, index, d)
-		role = max(role, ruleRole)
+	for _, s := range p.seams {
+		ruleRole, edits := s.plan.Place(p.edits, index, d)
+		role, s.advances, p.edits = max(role, ruleRole), len(edits) > len(p.edits), edits
+	}
+	for _, s := range p.seams {
+		if index >= s.endFrom {
+			s.observeEnd(index, d, role)
+		}
 	}
 	if role == Trimmed {
 		return Trimmed, 0

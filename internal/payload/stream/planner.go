@@ -99,7 +99,7 @@ func (p *Planner) Plan() (*Plan, error) {
 		return nil, err
 	}
 	var (
-		plans    []*RulePlan
+		seams    []*seam
 		steps    []string
 		stamping string // the rule that sets the first timestamp
 	)
@@ -114,7 +114,7 @@ func (p *Planner) Plan() (*Plan, error) {
 			}
 			stamping = rule.Text
 		}
-		plans = append(plans, rule.limit(plan))
+		seams = append(seams, newSeam(rule.Rule, rule.limit(plan), p.all.datagrams, rule.meter))
 		for _, step := range plan.Steps {
 			steps = append(steps, rule.Text+": "+step)
 		}
@@ -122,7 +122,7 @@ func (p *Planner) Plan() (*Plan, error) {
 	if len(p.rules) > 0 && p.foreign.datagrams > 0 {
 		steps = append(steps, "sent unchanged: "+units.Count(p.foreign.datagrams, "datagram")+" that no rule fits")
 	}
-	return newPlan(plans, steps), nil
+	return newPlan(seams, steps, p.all.datagrams), nil
 }
 
 // limit keeps a plan to the rule's flows.

@@ -14,8 +14,13 @@ type RulePlanner interface {
 type RulePlan struct {
 	Steps   []string
 	Clock   *Clock
-	HasGaps bool   // some source is known to skip counts between passes, and Steps says so
+	HasGaps bool   // some source is known to skip counts between passes
 	Trimmed uint64 // about how many datagrams Place trims; may be 0
-	// Place says when a datagram is sent, and appends an edit for each field that advances.
-	Place func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit)
+	// StepIsGiven says that the rule states what a pass adds, so a jump between passes is told and not refused.
+	StepIsGiven bool
+	Place       Placer
 }
+
+// A Placer says when a datagram is sent, and appends an edit for each field that advances.
+// It may give d another payload and time, which are then the ones to send.
+type Placer func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit)
