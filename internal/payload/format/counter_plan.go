@@ -2,43 +2,71 @@ package format
 
 import (
 	"fmt"
+	"math/bits"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
 func (c counter) NewPlanner() stream.RulePlanner {
-	return &counterPlanner{c, stream.NewTable(c.Numbering())}
+	if c.step != 0 {
+		return givenStep{c}
+	}
+	return &counterPlanner{rule: c, series: stream.NewSeriesPlanner(c)}
+}
+
+// givenStep plans a counter whose rule says what a pass adds.
+type givenStep struct{ counter }
+
+func (c givenStep) Observe(_ uint64, d *pcap.Datagram) bool { return c.Recognises(d.Payload) }
+
+func (c givenStep) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+	return &stream.RulePlan{
+		Steps:       []string{fmt.Sprintf("each pass adds %d", c.step)},
+		Clock:       &stream.Clock{Ordinal: true, Measured: meter.Time(func(stream.Key, bool) uint64 { return c.step })},
+		StepIsGiven: true,
+		Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+			if c.Recognises(d.Payload) {
+				edits = append(edits, c.field.Edit(c.step))
+			}
+			return stream.Body, edits
+		},
+	}, nil
 }
 
 type counterPlanner struct {
-	rule  counter
-	table *stream.Table
+	rule   counter
+	series *stream.SeriesPlanner
+	moves  []counterMoves // by substream
 }
 
-func (p *counterPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
+// A counterSource is a series that counts up.
+type counterSource struct {
+	stream.Series
+	leg    *stream.Leg
+	stride uint64 // from its last count to the first of the next pass
+}
+
+func (p *counterPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	h, ok := p.rule.Read(d.Payload)
-	if ok && p.rule.step == 0 {
-		p.table.Observe(d, &h)
+	if !ok {
+		return false
 	}
-	return ok
+	f, _ := p.series.Observe(index, d, &h)
+	switch {
+	case f == nil:
+	case f.Index == len(p.moves):
+		p.moves = append(p.moves, counterMoves{latest: h.Count})
+	default:
+		p.moves[f.Index].add(h.Count, h.Bits)
+	}
+	return true
 }
 
 func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	if rule := p.rule; rule.step != 0 {
-		return &stream.RulePlan{
-			Steps: []string{fmt.Sprintf("each pass adds %d", rule.step)},
-			Clock: &stream.Clock{Ordinal: true, Measured: meter.Time(func(stream.Key, bool) uint64 { return rule.step })},
-			Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
-				if rule.Recognises(d.Payload) {
-					edits = append(edits, rule.field.Edit(rule.step))
-				}
-				return stream.Body, edits
-			},
-		}, nil
-	}
-	plan, steps := stream.NewSeriesPlan(p.rule, p.table), map[stream.Key]uint64{}
 	var (
+		sources         []counterSource
+		legs            []*stream.Leg
 		packets, strays uint64
 		complaint       error
 	)
@@ -46,34 +74,75 @@ func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	dealt := func(joined stream.Series, apart uint64) bool {
 		return joined.Missing+joined.Ragged <= apart+uint64(len(joined.Substreams))
 	}
-	for _, s := range p.table.Series(dealt) {
-		var wild uint64
+	for _, s := range p.series.Series(dealt) {
+		var own uint64
 		for _, f := range s.Substreams {
-			wild += f.Wild()
+			own += f.Packets
 		}
-		packets += s.Counts().Packets + wild
-		fault, cure := "", ""
-		switch {
-		case wild > s.Distinct/8 || s.Distinct > 1 && !s.Steady():
-			fault, cure = "moves in uneven steps", "; if it numbers messages, name the field that says how many a packet has: "+p.rule.place+":count=u16be@OFFSET"
-		case s.Distinct == 1:
-			fault = "never changes"
-		case 4*s.Counts().Reordered > 3*(s.Distinct-1):
-			fault = "counts down"
-		default:
-			step := s.Span() + s.Stride
-			plan.Add(&s, fmt.Sprintf("each pass adds %d", step), p.rule.field.Edit(step))
-			for _, f := range s.Substreams {
-				steps[f.Key] = step
-			}
+		packets += own
+		stride, err := p.strideOf(&s, own-s.Counts().Packets)
+		if err != nil {
+			strays, complaint = strays+own, fmt.Errorf("%s: %w", p.series.Name(&s), err)
 			continue
 		}
-		strays += s.Counts().Packets + wild
-		complaint = fmt.Errorf("%s: the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s",
-			p.table.Name(&s), fault, p.rule.place, cure)
+		leg := p.series.NewLeg(&s)
+		sources, legs = append(sources, counterSource{s, leg, stride}), append(legs, leg)
 	}
 	if 4*strays > packets {
 		return nil, complaint
 	}
-	return plan.Finish(strays, &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })})
+	stream.GroupLegs(legs)
+	steps, stepOfCopies, uneven := map[stream.Key]uint64{}, map[*stream.Copies]uint64{}, false
+	for _, s := range sources {
+		copies := s.leg.Copies
+		if s.leg == copies.Legs[0] {
+			stepOfCopies[copies] = copies.Span() + s.stride
+		}
+		step := stepOfCopies[copies]
+		edit := p.rule.field.Edit(step)
+		p.series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d", step), func(edits []stream.Edit, _ []byte) []stream.Edit {
+			return append(edits, edit)
+		})
+		for _, f := range s.Substreams {
+			steps[f.Key] = step
+		}
+		uneven = uneven || s.stride != s.Stride
+	}
+	clock := &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })}
+	plan, err := p.series.Finish(strays, clock)
+	if err == nil && uneven {
+		plan.HasGaps = true
+	}
+	return plan, err
+}
+
+// strideOf gives a series' usual step, or says why it is no counter.
+func (p *counterPlanner) strideOf(s *stream.Series, wild uint64) (uint64, error) {
+	refuse := func(fault, cure string) (uint64, error) {
+		return 0, fmt.Errorf("the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s", fault, p.rule.place, cure)
+	}
+	stride, moves := s.Stride, &p.moves[s.Substreams[0].Index]
+	if !s.Steady() {
+		stride = 0
+		if len(s.Substreams) == 1 {
+			stride = moves.usualRise()
+		}
+	}
+	switch {
+	case wild > s.Distinct/8 || s.Distinct > 1 && stride == 0:
+		return refuse("moves in uneven steps",
+			"; if it numbers messages, name the field that says how many a packet has: "+p.rule.place+":count=u16be@OFFSET")
+	case s.Distinct == 1:
+		return refuse("never changes", "")
+	case moves.wraps(s.Span()):
+		width := bits.Len64(moves.fellFrom ^ moves.fellTo)
+		if left := stream.LowBits(moves.fellTo-moves.fellFrom, uint8(width)); left%stride == 0 && left <= max(stride, 1<<width/16) {
+			return 0, fmt.Errorf("the number there wraps at %d bits, from %d to %d; pass %s:bits=%[1]d",
+				width, moves.fellFrom, moves.fellTo, p.rule.place)
+		}
+		return refuse(fmt.Sprintf("starts again, from %d to %d", moves.fellFrom, moves.fellTo), "")
+	case 4*s.Counts().Reordered > 3*(s.Distinct-1):
+		return refuse("counts down", "")
+	}
+	return stride, nil
 }

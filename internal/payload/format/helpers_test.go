@@ -46,11 +46,8 @@ func parse(t rapid.TB, texts string) (rules []stream.Rule) {
 
 func tryPlan(t rapid.TB, rules string, capture datagrams) (*stream.Plan, error) {
 	t.Helper()
-	planner := stream.NewPlanner(parse(t, rules))
-	for i := range capture {
-		planner.Observe(&capture[i])
-	}
-	return planner.Plan()
+	p, _, err := proveSeam(parse(t, rules), capture)
+	return p, err
 }
 
 func plan(t rapid.TB, rules string, capture datagrams) *stream.Plan {

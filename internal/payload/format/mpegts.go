@@ -29,13 +29,8 @@ func findCells(payload []byte) (start, end int, ok bool) {
 	if end = len(payload); (rtp{}).Recognises(payload) {
 		start, end = rtpBody(payload)
 	}
-	if end <= start || (end-start)%cellSize != 0 {
+	if end <= start || cellStride(payload[start:end]) != cellSize {
 		return 0, 0, false
-	}
-	for at := start; at < end; at += cellSize {
-		if payload[at] != cellSync {
-			return 0, 0, false
-		}
 	}
 	return start, end, true
 }
@@ -72,21 +67,13 @@ func (mpegTS) ReadTime(payload []byte) (stream.Header, bool) {
 	if start > 0 {
 		return rtp{}.ReadTime(payload)
 	}
-	for ; start < end; start += cellSize {
+	for stride := cellStride(payload[start:end]); start < end; start += stride {
 		if c := (*cell)(payload[start:]); c.pcr() != nil {
 			return stream.Header{ID: stream.Identity{uint64(c.pid())}, Count: readPCR(c.pcr()), Bits: mpegTimeBits}, true
 		}
 	}
 	return stream.Header{}, false
 }
-
-func (mpegTS) SourceFields() []string { return rtp{}.SourceFields() }
-
-func (mpegTS) SourceField(payload []byte, name string) (stream.Field, bool) {
-	return rtp{}.SourceField(payload, name)
-}
-
-func (mpegTS) Describe(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 }
 
 type cell [cellSize]byte
 
@@ -95,6 +82,9 @@ func (c *cell) pid() uint16 { return binary.BigEndian.Uint16(c[1:]) & 0x1fff }
 // continuity is the PID's counter. It rises only in cells that have a payload.
 func (c *cell) continuity() uint8 { return c[3] & 15 }
 func (c *cell) hasPayload() bool  { return c[3]&0x10 != 0 }
+
+// startsUnit reports whether a PES packet or a table begins in the cell.
+func (c *cell) startsUnit() bool { return c[1]&0x40 != 0 }
 
 // adaptation returns the adaptation field, without its length.
 func (c *cell) adaptation() []byte {
@@ -137,7 +127,7 @@ type pesHeader struct {
 func (c *cell) pesHeader() (h pesHeader) {
 	const timesAt, timeSize = 9, 5
 	data := c.payload()
-	if startsUnit, scrambled := c[1]&0x40 != 0, c[3]&0xc0 != 0; !startsUnit || scrambled || len(data) < 4 || string(data[:3]) != "\x00\x00\x01" {
+	if scrambled := c[3]&0xc0 != 0; !c.startsUnit() || scrambled || len(data) < 4 || string(data[:3]) != "\x00\x00\x01" {
 		return h
 	}
 	switch h.streamID = data[3]; h.streamID {

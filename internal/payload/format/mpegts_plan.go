@@ -3,7 +3,6 @@ package format
 import (
 	"errors"
 	"fmt"
-	"math"
 	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -12,211 +11,203 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// longestPCRStep is what the standard allows, in ticks.
-const longestPCRStep = mpegRate / 10
-
 // longestTimeStep is in ticks. A longer step in a PID's times is a splice, or a clock that was set.
 const longestTimeStep = 10 * mpegRate
 
 type tsPlanner struct {
 	rtp    *rtpPlanner // for the datagrams inside RTP
-	flows  map[frame.Flow]*tsFlow
-	order  []frame.Flow
+	flows  map[stream.Key]*tsFlow
+	order  []*tsFlow
 	tracks int
 	err    error
 }
 
-// A tsFlow is one transport stream.
-type tsFlow struct {
-	pids     map[uint16]*tsTrack
-	rtpTimes timeRange
-	encoding *stream.Encoding
-}
-
-// A tsTrack is one PID.
-type tsTrack struct {
-	first, next                 uint8 // continuity counters of cells with a payload
-	streamID                    byte
-	pcr, presented, decoded     timeRange
-	bytes, bytesOfLastPESPacket int // of payload, since the first time
-}
-
-// A timeRange is the times of one kind that were seen, with wrapping undone.
-type timeRange struct {
-	count         int
-	previous      uint64
-	at, low, high int64
-	longestStep   uint64
-}
-
-func (r *timeRange) add(time uint64, bits uint8) {
-	if r.count > 0 {
-		step := stream.Difference(time, r.previous, bits)
-		r.at, r.longestStep = r.at+step, max(r.longestStep, stream.Magnitude(step))
-		r.low, r.high = min(r.low, r.at), max(r.high, r.at)
-	}
-	r.count, r.previous = r.count+1, time
-}
-
-func (r *timeRange) span() float64     { return float64(r.high - r.low) }
-func (r *timeRange) meanStep() float64 { return r.span() / float64(max(r.count-1, 1)) }
-
 func (mpegTS) NewPlanner() stream.RulePlanner {
-	return &tsPlanner{rtp: rtp{step: 1, rate: mpegRate}.newPlanner(), flows: map[frame.Flow]*tsFlow{}}
+	around := rtp{step: 1, rate: mpegRate}.newPlanner()
+	around.opaque = true
+	return &tsPlanner{rtp: around, flows: map[stream.Key]*tsFlow{}}
 }
+
+// tsKey takes the offset of the first cell.
+func tsKey(d *pcap.Datagram, start int) stream.Key {
+	key := stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}}
+	if start > 0 {
+		key.ID = stream.Identity{rtpSSRC.Get(d.Payload), 1}
+	}
+	return key
+}
+
+func isFECPacket(payload []byte) bool { return rtp{}.Recognises(payload) && isFEC(bodyOfRTP(payload)) }
 
 func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	start, end, ok := findCells(d.Payload)
 	if !ok {
-		return isSenderReport(d.Payload)
+		return isSenderReport(d.Payload) || isFECPacket(d.Payload) && p.rtp.Observe(index, d)
 	}
-	key := frame.Flow{Src: d.Src, Dst: d.Dst}
-	flow := p.flows[key]
 	if p.tracks+len(p.flows) > stream.MaxSubstreams {
 		p.err = stream.ErrTooManySources
+	}
+	if p.err != nil {
 		return true
-	} else if flow == nil {
-		flow = &tsFlow{pids: map[uint16]*tsTrack{}}
-		p.flows[key], p.order = flow, append(p.order, key)
 	}
-	if start > 0 {
-		p.rtp.Observe(index, d)
-		flow.rtpTimes.add(rtpTimestamp.Get(d.Payload), 32)
+	key, cells := tsKey(d, start), d.Payload[start:end]
+	f := p.flows[key]
+	if f == nil {
+		f = &tsFlow{key: key, inRTP: start > 0, high: -1, pids: map[uint16]*tsTrack{}, leg: &stream.Leg{}}
+		p.flows[key], p.order = f, append(p.order, f)
 	}
-	for ; start < end; start += cellSize {
-		if c := (*cell)(d.Payload[start:]); c.pid() != nullPID {
-			p.observeCell(flow, c)
-		}
+	position := f.high + 1
+	if f.inRTP {
+		_, position = p.rtp.observe(index, d)
+	} else {
+		f.leg.Add(bareCount(cells), position, index, cells)
+	}
+	if before := len(f.tracks); position > f.high {
+		p.err = f.observe(position, d.Payload, cells)
+		p.tracks += len(f.tracks) - before
 	}
 	return true
 }
 
-func (p *tsPlanner) observeCell(flow *tsFlow, c *cell) {
-	t := flow.pids[c.pid()]
-	if t == nil {
-		if t = (&tsTrack{first: c.continuity()}); !c.hasPayload() {
-			t.first++
+// streams groups the flows. Those in RTP are as its planner found them.
+func (p *tsPlanner) streams(inRTP []*rtpStream) (streams []*tsStream) {
+	var (
+		groups []*stream.Copies
+		bare   []*stream.Leg
+	)
+	byLeg := map[*stream.Leg]*tsFlow{}
+	flowOf := func(f *stream.Substream) *tsFlow {
+		return p.flows[stream.Key{Flow: f.Key.Flow, ID: stream.Identity{f.Key.ID[0], 1}}]
+	}
+	for _, f := range p.order {
+		if !f.inRTP {
+			f.leg.High = f.high
+			bare, byLeg[f.leg] = append(bare, f.leg), f
 		}
-		flow.pids[c.pid()] = t
-		p.tracks++
 	}
-	if t.next = c.continuity() + 1; c.pcr() != nil {
-		t.pcr.add(readPCR(c.pcr()), mpegTimeBits)
-	}
-	if h := c.pesHeader(); h.cut {
-		p.err = errors.New("a PES header lies in two cells, so its times cannot be advanced; --advance rtp advances only the RTP around it")
-	} else if h.pts != nil {
-		t.streamID, t.bytesOfLastPESPacket = h.streamID, 0
-		if t.presented.add(readPESTime(h.pts), mpegTimeBits); h.dts == nil {
-			h.dts = h.pts
-		}
-		t.decoded.add(readPESTime(h.dts), mpegTimeBits)
-	}
-	if t.decoded.count > 0 {
-		t.bytes, t.bytesOfLastPESPacket = t.bytes+len(c.payload()), t.bytesOfLastPESPacket+len(c.payload())
-	}
-}
-
-func (t *tsTrack) isVideo() bool { return t.streamID>>4 == 0xe }
-
-// isContinuous is false for subtitles and the like, whose last packet need not last as long as the others.
-func (t *tsTrack) isContinuous() bool {
-	return t.isVideo() || t.streamID>>5 == 0xc0>>5 || t.decoded.count >= 8 && float64(t.decoded.longestStep) < 2*t.decoded.meanStep()
-}
-
-// covered is the ticks from the track's first time to the end of what its last one begins.
-func (t *tsTrack) covered() float64 {
-	last := float64(min(t.decoded.count, 1))
-	if t.isVideo() {
-		last = t.decoded.meanStep()
-	} else if others := t.bytes - t.bytesOfLastPESPacket; t.isContinuous() && others > 0 { // a PES packet holds any number of audio frames
-		last = t.decoded.span() * float64(t.bytesOfLastPESPacket) / float64(others)
-	}
-	return max(max(t.presented.span(), t.decoded.span())+last, t.pcr.span()+t.pcr.meanStep())
-}
-
-// passTicks is enough for every stream, in whole frames of the slowest video.
-func (p *tsPlanner) passTicks() (uint64, error) {
-	var ticks, frameTicks float64
-	for _, key := range p.order {
-		flow := p.flows[key]
-		ticks = max(ticks, flow.rtpTimes.span()+flow.rtpTimes.meanStep())
-		for _, t := range flow.pids {
-			if t.pcr.longestStep > longestTimeStep || t.isContinuous() && t.decoded.longestStep > longestTimeStep {
-				return 0, fmt.Errorf("%s: its times jump by more than %d s; take the part on one side, with --from or --until", stream.FlowName(key), longestTimeStep/mpegRate)
+	for _, s := range inRTP {
+		for _, source := range s.sources {
+			if f := flowOf(source.Substreams[0]); f != nil {
+				f.leg, byLeg[source.leg] = source.leg, f
 			}
-			if ticks = max(ticks, t.covered()); t.isVideo() {
-				frameTicks = max(frameTicks, t.decoded.meanStep())
+		}
+		if byLeg[s.First] != nil && byLeg[s.Last] != nil {
+			groups = append(groups, s.Copies)
+		}
+	}
+	byCopies := map[*stream.Copies]*tsStream{}
+	for _, copies := range append(stream.GroupLegs(bare), groups...) {
+		s := &tsStream{Copies: copies, starter: byLeg[copies.First]}
+		s.listCuts(byLeg[copies.Last])
+		streams, byCopies[copies] = append(streams, s), s
+	}
+	for _, f := range p.order {
+		f.stream = byCopies[f.leg.Copies]
+	}
+	for _, s := range inRTP {
+		for _, source := range s.sources {
+			for _, again := range source.retransmissions {
+				if f := flowOf(again.Substreams[0]); f != nil {
+					f.stream = byCopies[s.Copies]
+				}
 			}
 		}
 	}
-	if frameTicks > 0 {
-		ticks = math.Ceil(ticks/frameTicks-0.01) * frameTicks
-	}
-	return uint64(math.Round(ticks)), p.err
+	return streams
 }
 
-func (p *tsPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	ticks, err := p.passTicks()
-	if err != nil {
-		return nil, err
-	} else if len(p.flows) == 0 {
-		return nil, errors.New("there are RTCP reports, but no MPEG-TS; `udpreplay info` suggests a rule")
+// longestFrame also refuses streams whose times jump.
+func longestFrame(streams []*tsStream) (ticks tsFrame, _ error) {
+	for _, s := range streams {
+		for _, t := range s.starter.tracks {
+			if t.jumps() {
+				return 0, fmt.Errorf("%s: its times jump by more than %d s; take the part on one side, with --from or --until",
+					stream.FlowName(s.starter.key.Flow), longestTimeStep/mpegRate)
+			}
+			if t.isVideo() {
+				ticks = max(ticks, tsFrame(t.decoded.meanStep()))
+			}
+		}
 	}
-	clock := &stream.Clock{Ordinal: true}
-	if ticks > 0 {
-		clock = &stream.Clock{Ticks: ticks, Tick: big.NewRat(1, mpegRate), Measured: meter.Time(func(stream.Key, bool) uint64 { return ticks })}
+	return ticks, nil
+}
+
+func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
+	switch {
+	case p.err != nil:
+		return nil, p.err
+	case len(p.flows) == 0:
+		return nil, errors.New("there are RTCP reports or FEC, but no MPEG-TS; `udpreplay info` suggests a rule")
 	}
-	around := &stream.RulePlan{}
-	if len(p.rtp.tallies) > 0 {
-		p.rtp.given = clock
-		if around, err = p.rtp.Plan(meter); err != nil {
+	var inRTP []*rtpStream
+	if len(p.rtp.tracks) > 0 {
+		if inRTP, err = p.rtp.streams(meter); err != nil {
 			return nil, err
 		}
 	}
+	streams := p.streams(inRTP)
+	frame, err := longestFrame(streams)
+	if err != nil {
+		return nil, err
+	}
+	ticks := chooseWindows(streams, frame)
+	for _, s := range streams {
+		s.settle()
+	}
+	clock := &stream.Clock{Ordinal: true}
+	if ticks > 0 {
+		measured := meter.Time(func(stream.Key, bool) uint64 { return ticks })
+		clock = &stream.Clock{Ticks: ticks, Tick: big.NewRat(1, mpegRate), Measured: measured}
+	}
+	for _, s := range inRTP {
+		s.ticks = ticks
+	}
+	plan, err := p.rtp.finish(inRTP, clock)
+	if err != nil {
+		return nil, err
+	}
 	var steps stream.StepList
-	for _, key := range p.order {
-		flow := p.flows[key]
-		flow.encoding = &stream.Encoding{Add: flow.advance}
-		step := "each pass continues the counters of " + units.Count(len(flow.pids), "PID")
-		if ticks > 0 {
-			step += fmt.Sprintf(", and adds %.6g s to PCR, PTS and DTS", float64(ticks)/mpegRate)
+	for _, f := range p.order {
+		if f.stream != nil && f.leg.Copies != nil {
+			steps.Add(stream.FlowName(f.key.Flow), f.stream.describe(ticks))
+			plan.HasGaps = plan.HasGaps || f.stream.HasGaps
 		}
-		if seam := flow.pcrStepAtSeam(ticks); seam > longestPCRStep {
-			step += fmt.Sprintf("; the PCR steps by %.0f ms at the seam, where the standard allows 100", 1e3*seam/mpegRate)
+		if !f.inRTP {
+			plan.Trimmed += stream.Excess(uint64(f.high), f.stream.Span())
 		}
-		steps.Add(stream.FlowName(key), step)
 	}
-	place := func(edits []stream.Edit, index uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+	plan.Steps, plan.Place = append(steps.Lines(), plan.Steps...), p.placeWithin(plan.Place, ticks)
+	return plan, nil
+}
+
+func (s *tsStream) describe(ticks uint64) string {
+	step := "each pass continues the counters of " + units.Count(len(s.continuitySteps), "PID")
+	if ticks > 0 {
+		step += fmt.Sprintf(", and adds %.6g s to PCR, PTS and DTS", float64(ticks)/mpegRate)
+	}
+	if s.isTrimmed() {
+		step += "; it is trimmed, so that the PCR has no hole"
+	}
+	if seam := s.window.pcrStep(float64(ticks)); seam > longestPCRStep {
+		step += fmt.Sprintf("; the PCR steps by %.0f ms at the seam, where the standard allows 100", 1e3*seam/mpegRate)
+	}
+	return step
+}
+
+// placeWithin is given the placing of the RTP around the cells.
+func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks uint64) stream.Placer {
+	return func(edits []stream.Edit, index uint64, d *pcap.Datagram) (role stream.Role, _ []stream.Edit) {
 		start, end, ok := findCells(d.Payload)
-		if around.Place != nil && (start > 0 || isSenderReport(d.Payload)) {
-			_, edits = around.Place(edits, index, d)
+		if start > 0 || !ok {
+			role, edits = placeRTP(edits, index, d)
 		}
-		if flow := p.flows[frame.Flow{Src: d.Src, Dst: d.Dst}]; ok && flow != nil {
-			edits = append(edits, stream.Edit{Encoding: flow.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks})
+		f := p.flows[tsKey(d, start)]
+		switch {
+		case !ok || f == nil || f.stream == nil:
+			return role, edits
+		case !f.inRTP && !f.leg.Keeps(f.leg.PlaceNext(index)):
+			return stream.Trimmed, edits
 		}
-		return stream.Body, edits
-	}
-	return &stream.RulePlan{Steps: append(steps.Lines(), around.Steps...), Clock: clock, Place: place}, nil
-}
-
-// pcrStepAtSeam is in ticks. Pictures are sent ahead of their time, by more or less, so they
-// can cover more time than the PCRs beside them.
-func (f *tsFlow) pcrStepAtSeam(passTicks uint64) (longest float64) {
-	for _, t := range f.pids {
-		if t.pcr.count > 0 {
-			longest = max(longest, float64(passTicks)-t.pcr.span())
-		}
-	}
-	return longest
-}
-
-// advance is the Encoding of the flow's cells.
-func (f *tsFlow) advance(e *stream.Edit, cells []byte, passes uint64) {
-	for ; len(cells) > 0; cells = cells[cellSize:] {
-		c := (*cell)(cells)
-		if t := f.pids[c.pid()]; t != nil {
-			c.advance((t.next-t.first)*uint8(passes), e.Step*passes)
-		}
+		return role, append(edits, stream.Edit{Encoding: f.stream.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks})
 	}
 }

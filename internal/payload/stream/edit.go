@@ -17,6 +17,16 @@ var (
 	LittleEndian = &Encoding{func(e *Edit, field []byte, passes uint64) { AddLittleEndian(field, e.Step*passes) }}
 )
 
+// These are for a number that wraps at the edit's Modulus, a power of two, below other bits.
+var lowBitsBigEndian, lowBitsLittleEndian = lowBitsEncoding(false), lowBitsEncoding(true)
+
+func lowBitsEncoding(littleEndian bool) *Encoding {
+	return &Encoding{func(e *Edit, field []byte, passes uint64) {
+		number := Field{Width: len(field), LittleEndian: littleEndian, Bits: uint8(bits.TrailingZeros64(e.Modulus))}
+		number.Add(field, e.Step*passes)
+	}}
+}
+
 // An Occasion says when an edit is made.
 type Occasion uint8
 

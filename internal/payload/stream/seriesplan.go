@@ -5,41 +5,116 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A SeriesPlan is for the formats in which each source advances by its own step, and
-// nothing is trimmed.
-type SeriesPlan struct {
-	format NumberedFormat
-	table  *Table
-	steps  StepList
-	byFlow map[Key][]Edit
+// A SeriesPlanner serves the formats in which each stream advances by its own step.
+type SeriesPlanner struct {
+	*Table
+	Steps StepList
+
+	format       Format
+	fingerprints []Fingerprint // by substream
+	byFlow       map[Key]*placement
+	trimmed      uint64
+	hasGaps      bool
 }
 
-func NewSeriesPlan(f NumberedFormat, table *Table) *SeriesPlan {
-	return &SeriesPlan{format: f, table: table, byFlow: map[Key][]Edit{}}
+// An Editor appends the edits that advance a payload.
+type Editor func(edits []Edit, payload []byte) []Edit
+
+// A placement is what becomes of a series. If it has no leg, it is left out.
+type placement struct {
+	leg     *Leg
+	edit    Editor
+	trims   bool
+	follows bool // the leg is another series'
 }
 
-func (p *SeriesPlan) Add(s *Series, step string, edits ...Edit) {
-	p.steps.Add(p.table.Name(s), step)
+func NewSeriesPlanner(f Format) *SeriesPlanner {
+	return &SeriesPlanner{Table: NewTable(f.Numbering()), format: f, byFlow: map[Key]*placement{}}
+}
+
+// Observe takes a packet, and gives its position in its substream. That is nil if there is no room for it.
+func (p *SeriesPlanner) Observe(index uint64, d *pcap.Datagram, h *Header) (_ *Substream, position int64) {
+	f := p.Table.Observe(d, h)
+	if f == nil {
+		return nil, 0
+	}
+	if f.Index == len(p.fingerprints) {
+		p.fingerprints = append(p.fingerprints, Fingerprint{})
+	}
+	position = f.position(h.Count)
+	p.fingerprints[f.Index].Add(h.Count, position, index, d.Payload)
+	return f, position
+}
+
+// NewLeg makes a leg of all that a series has.
+func (p *SeriesPlanner) NewLeg(s *Series) *Leg {
+	leg := &Leg{Origin: s.Origin, Bits: s.Bits, Low: s.Low, High: s.High}
 	for _, f := range s.Substreams {
-		p.byFlow[f.Key] = edits
+		for _, own := range p.fingerprints[f.Index].samples {
+			own.position += Difference(f.Origin, s.Origin, s.Bits)
+			leg.samples = append(leg.samples, own)
+		}
+	}
+	return leg
+}
+
+// Add plans a series, once its leg's Copies are settled.
+func (p *SeriesPlanner) Add(s *Series, leg *Leg, step string, edit Editor) {
+	p.Steps.Add(p.Name(s), step+leg.Copies.Note())
+	before, after := max(leg.Copies.Low-leg.Shared(s.Low), 0), max(leg.Shared(s.High)-leg.Copies.High, 0)
+	p.trimmed += uint64(float64(before+after) / float64(s.Span()+1) * float64(s.Counts().Packets))
+	// A check of one pass may not see the holes in a count that is dealt over flows.
+	p.hasGaps = p.hasGaps || leg.Copies.HasGaps || len(s.Substreams) > 1 && s.Missing+s.Ragged > 0
+	p.set(s, &placement{leg: leg, edit: edit, trims: before+after > 0})
+}
+
+// Follow plans a series that repeats some packets of another's leg.
+func (p *SeriesPlanner) Follow(s *Series, leg *Leg, step string, edit Editor) {
+	p.Steps.Add(p.Name(s), step)
+	p.hasGaps = true
+	p.set(s, &placement{leg: leg, edit: edit, follows: true})
+}
+
+// LeaveOut trims a whole series.
+func (p *SeriesPlanner) LeaveOut(s *Series, reason string) {
+	p.Steps.Add(p.Name(s), "left out: "+units.Count(s.Counts().Packets, "datagram")+" "+reason)
+	p.set(s, &placement{})
+}
+
+func (p *SeriesPlanner) set(s *Series, to *placement) {
+	for _, f := range s.Substreams {
+		p.byFlow[f.Key] = to
 	}
 }
 
-// Finish takes the number of packets in the sources that were not added.
-func (p *SeriesPlan) Finish(strays uint64, clock *Clock) (*RulePlan, error) {
-	if p.table.Overflow > 0 {
+// Finish takes the number of packets in the series that were not planned.
+func (p *SeriesPlanner) Finish(strays uint64, clock *Clock) (*RulePlan, error) {
+	if p.Overflow > 0 {
 		return nil, ErrTooManySources
 	}
-	plan := &RulePlan{Steps: p.steps.Lines(), Place: p.place, Clock: clock}
+	plan := &RulePlan{Steps: p.Steps.Lines(), Place: p.place, Clock: clock, HasGaps: p.hasGaps, Trimmed: p.trimmed}
 	if strays > 0 {
 		plan.Steps = append(plan.Steps, "sent unchanged: "+units.Count(strays, "datagram")+" in which nothing counts up")
 	}
 	return plan, nil
 }
 
-func (p *SeriesPlan) place(edits []Edit, _ uint64, d *pcap.Datagram) (Role, []Edit) {
-	if h, ok := p.format.Read(d.Payload); ok {
-		edits = append(edits, p.byFlow[keyOf(d, &h)]...)
+func (p *SeriesPlanner) place(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit) {
+	h, ok := p.format.Read(d.Payload)
+	to := p.byFlow[keyOf(d, &h)]
+	switch {
+	case !ok || to == nil:
+		return Body, edits
+	case to.leg == nil || !to.keeps(index, h.Count):
+		return Trimmed, edits
 	}
-	return Body, edits
+	return Body, to.edit(edits, d.Payload)
+}
+
+func (to *placement) keeps(index, count uint64) bool {
+	if to.follows {
+		return to.leg.Keeps(to.leg.Position(index, count))
+	}
+	position := to.leg.Place(index, count)
+	return !to.trims || to.leg.Keeps(position)
 }

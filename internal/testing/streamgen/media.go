@@ -15,6 +15,8 @@ type MPEGTS struct {
 	DatagramsPerFrame int
 	InRTP             bool
 	VideoOnly         bool // every cell has the video's PID and a payload
+	// Early gives the ticks by which a step's cells, and so its PCR, come before their usual time. It may be nil.
+	Early func(step int) uint64
 }
 
 // Datagrams implements Sender.
@@ -49,7 +51,11 @@ func (m MPEGTS) Datagrams(steps int) []pcap.Datagram {
 	for step := range steps {
 		ticks := cmp.Or(m.FrameTicks, 3600)
 		now := m.FirstTime + uint64(step)*ticks
-		pcr := be.AppendUint16(be.AppendUint32([]byte{0x10}, uint32(now>>1)), uint16(now&1)<<15|0x7e00|299)
+		sent := now
+		if m.Early != nil {
+			sent -= m.Early(step)
+		}
+		pcr := be.AppendUint16(be.AppendUint32([]byte{0x10}, uint32(sent>>1)), uint16(sent&1)<<15|0x7e00|299)
 		pes := append(append([]byte{0, 0, 1, 0xe0, 0, 0, 0x80, 0xc0, 10}, pesTime(3, now+5*ticks)...), pesTime(1, now+4*ticks)...)
 		var cells []byte
 		if m.VideoOnly {
@@ -135,6 +141,65 @@ func (m Messages) Datagrams(steps int) []pcap.Datagram {
 			out.send(0, 0, withData(be.AppendUint16(be.AppendUint64([]byte("SESSION001"), number), count), 0))
 			number += uint64(count)
 		}
+	}
+	return out
+}
+
+// An Essence is a payload of ST 2110.
+type Essence int
+
+// These are parts 20, 40 and 22 of it.
+const (
+	RawVideo Essence = iota
+	Ancillary
+	JPEGXS
+)
+
+// ST2110 sends a frame in each step, at 29.97 Hz.
+type ST2110 struct {
+	Essence           Essence
+	Interlaced        bool
+	PacketsPerPicture int    // 1 if 0; a picture is a frame, or a field if it is interlaced
+	FirstNumber       uint32 // extended
+	FirstTimestamp    uint32
+	Extension         bool // of the RTP header
+	SSRC              uint32
+}
+
+// Datagrams implements Sender.
+func (v ST2110) Datagrams(steps int) []pcap.Datagram {
+	var out wire
+	fields, packets := 1, cmp.Or(v.PacketsPerPicture, 1)
+	if v.Interlaced {
+		fields = 2
+	}
+	for i := range steps * fields * packets {
+		number, picture, packet := v.FirstNumber+uint32(i), i/packets, i%packets
+		header := be.AppendUint16([]byte{0x80, 96}, uint16(number))
+		header = be.AppendUint32(be.AppendUint32(header, v.FirstTimestamp+uint32(picture*3003/fields)), v.SSRC)
+		if packet == packets-1 {
+			header[1] |= 0x80
+		}
+		if v.Extension {
+			header[0] |= 0x10
+			header = append(header, 0xbe, 0xde, 0, 1, 0x10, 7, 0, 0)
+		}
+		var field uint32 // 2 for the first, and 3 for the second
+		if v.Interlaced {
+			field = uint32(2 + picture%2)
+		}
+		switch v.Essence {
+		case RawVideo:
+			header = be.AppendUint32(be.AppendUint32(header, number&0xffff0000|64), field&1<<31|uint32(packet)<<16)
+		case Ancillary:
+			header = be.AppendUint32(be.AppendUint32(header, number&0xffff0000|64), 1<<24|field<<22)
+		case JPEGXS:
+			header = be.AppendUint32(header, 1<<31|field<<27|uint32(29+picture/fields)%32<<22|uint32(packet))
+			if packet == 0 {
+				header = append(header, "\x00\x00\x00\x2ajpvs"...)
+			}
+		}
+		out.send(0, 0, withData(header, 64))
 	}
 	return out
 }
