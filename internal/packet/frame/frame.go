@@ -4,6 +4,8 @@ package frame
 import (
 	"encoding/binary"
 	"net/netip"
+
+	"github.com/udpreplay/udpreplay/internal/packet/checksum"
 )
 
 // Sizes in bytes.
@@ -88,7 +90,7 @@ func (t *Template) Fill(frame []byte, id uint16) {
 	if ip := frame[t.ip:]; t.ipv4 {
 		be.PutUint16(ip[2:], IPv4Header+udpLength)
 		be.PutUint16(ip[4:], id)
-		be.PutUint16(ip[10:], ^fold(t.ipSum+IPv4Header+uint64(udpLength)+uint64(id)))
+		be.PutUint16(ip[10:], ^checksum.Fold(t.ipSum+IPv4Header+uint64(udpLength)+uint64(id)))
 	} else {
 		be.PutUint16(ip[4:], udpLength)
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 
+	"github.com/udpreplay/udpreplay/internal/packet/checksum"
+
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -56,7 +58,7 @@ func Parse(d *pcap.Datagram, frame []byte, verified bool) error {
 	switch absent := be.Uint16(udp[6:]) == 0; {
 	case absent && etherType == etherTypeIPv6: // only IPv4 may do without
 		return ErrChecksum
-	case !absent && !verified && fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff:
+	case !absent && !verified && checksum.Fold(uint64(Sum(addresses))+protocolUDP+uint64(length)+uint64(Sum(udp))) != 0xffff:
 		return ErrChecksum
 	}
 	if etherType == etherTypeIPv4 {
