@@ -61,17 +61,6 @@ func TestSurveyNamesFormatsAndGaps(t *testing.T) {
 	}
 }
 
-func TestAnUnknownFormatLooksMergedBySizesAndHeaders(t *testing.T) {
-	var merged datagrams
-	sent := streamgen.Counter{DataSize: 1392}.Datagrams(100)
-	for _, count := range []int{40, 7, 23, 1, 11} {
-		merged, sent = append(merged, streamgen.Merge(sent[:count], count)...), sent[count:]
-	}
-	if found := survey(merged); found.Split != "1400" || found.Rule != "" {
-		t.Errorf("found %+v", found)
-	}
-}
-
 func TestNoFalseAlarms(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})
 	noise := func(sizes ...int) (all datagrams) {

@@ -3,7 +3,6 @@ package stream
 import (
 	"strconv"
 
-	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -24,8 +23,8 @@ type mergeWitness struct {
 	merged, single, size int
 }
 
-// A MergeDetector notices records that hold several datagrams, as offloads make
-// them. It looks at the first few thousand payloads and then at one in 64, so
+// A MergeDetector notices records that seem to hold several datagrams, and were not split
+// while reading. It looks at the first 256 payloads and then at one in 64, so
 // it costs next to nothing.
 type MergeDetector struct {
 	seen  uint64
@@ -34,12 +33,6 @@ type MergeDetector struct {
 	witnesses []mergeWitness
 	searchers []MergeSearcher
 	looked    int
-
-	// For unknown formats, the evidence is in the large payloads of one flow.
-	flow           frame.Flow
-	unit, longest  int // every size is a multiple of unit
-	sizes          [3]int
-	alike, unalike int // payloads whose start does, and does not, recur at each unit
 }
 
 // NewMergeDetector knows the formats of the rules.
@@ -60,7 +53,13 @@ func NewMergeDetector(rules []Rule) *MergeDetector {
 // Observe takes the next datagram.
 func (m *MergeDetector) Observe(d *pcap.Datagram) {
 	m.seen++
-	if m.split != "" || m.seen > 4096 && m.seen%64 != 0 {
+	if m.seen <= 256 || m.seen%64 == 0 {
+		m.look(d)
+	}
+}
+
+func (m *MergeDetector) look(d *pcap.Datagram) {
+	if m.split != "" {
 		return
 	}
 	m.looked++
@@ -82,7 +81,6 @@ func (m *MergeDetector) Observe(d *pcap.Datagram) {
 			return
 		}
 	}
-	m.weigh(d)
 }
 
 // Split returns the value for --split, or "" if nothing looks merged.
@@ -92,53 +90,7 @@ func (m *MergeDetector) Split() string {
 			return splitValue(w.Splitter, w.size)
 		}
 	}
-	// Sensors send large datagrams with repeating blocks too, but of one size.
-	if m.split == "" && m.sizes[len(m.sizes)-1] != 0 && m.longest > jumboPayload &&
-		m.unit >= smallestUnit && m.unit <= jumboPayload && m.alike >= 2 && m.alike > 4*m.unalike {
-		return strconv.Itoa(m.unit)
-	}
 	return m.split
-}
-
-const smallestUnit, jumboPayload = 256, 9000
-
-func (m *MergeDetector) weigh(d *pcap.Datagram) {
-	key, size := frame.Flow{Src: d.Src, Dst: d.Dst}, len(d.Payload)
-	if size > jumboPayload && m.longest == 0 {
-		m.flow = key
-	} else if size < smallestUnit || m.longest == 0 || key != m.flow {
-		return
-	}
-	m.longest = max(m.longest, size)
-	for i, known := range m.sizes {
-		if known == 0 || known == size {
-			m.sizes[i] = size
-			break
-		}
-	}
-	if unit := int(GCD(uint64(m.unit), uint64(size))); unit != m.unit {
-		m.unit, m.alike, m.unalike = unit, 0, 0
-	}
-	if m.unit < smallestUnit || size == m.unit {
-		return
-	}
-	// A header recurs at the unit. Constant filler would also recur just beside it.
-	atUnit, beside := likeness(d.Payload, d.Payload[m.unit:]), likeness(d.Payload, d.Payload[m.unit+m.unit/2+1:])
-	if atUnit >= 4 && atUnit > beside {
-		m.alike++
-	} else {
-		m.unalike++
-	}
-}
-
-// likeness counts how many of the first 16 bytes are equal.
-func likeness(a, b []byte) (equal int) {
-	for i := range 16 {
-		if a[i] == b[i] {
-			equal++
-		}
-	}
-	return equal
 }
 
 // MergedWarning tells a user of merged records, and of the value for --split.
