@@ -17,10 +17,10 @@ import (
 	"sync/atomic"
 )
 
-// Options choose among a capture's datagrams. The zero value takes them all.
+// Options choose among a capture's datagrams. The zero value takes each of them once.
 // They apply in the order of Merge, Decap, Pad, From and Until, Match, Dedup, Split, Skip, Limit.
 type Options struct {
-	// Merge interleaves the inputs by time.
+	// Merge interleaves the inputs by time. The files of one folder always are.
 	Merge bool
 	// Decap opens the tunnels that are UDP themselves: VXLAN, Geneve and TZSP.
 	// GRE, ERSPAN and IP in IP are always opened.
@@ -29,9 +29,10 @@ type Options struct {
 	Pad bool
 	// From and Until keep the datagrams at or after From, and before Until.
 	From, Until TimeBound
-	// Dedup leaves out the copies of a datagram that was captured at several
-	// points on its way, as on Linux's "any" interface.
-	Dedup bool
+	// A datagram can be captured at several points on its way, as on Linux's "any" interface.
+	// Copies that the capture shows on another interface are left out, unless KeepCopies
+	// is set. Dedup also leaves out those that are only likely to be copies.
+	Dedup, KeepCopies bool
 	// Match keeps a datagram if one of the matches of each side holds. A side
 	// that has no matches always holds. A negated match leaves out what fits it.
 	Match []Match
@@ -39,11 +40,16 @@ type Options struct {
 	// that many have been delivered. A Limit of 0 is none.
 	Skip, Limit uint64
 	// Salvage makes damage end its file with a warning, not the reading with an error.
+	// It does the same for a capture in a folder whose format is not read.
 	Salvage bool
 	// Split cuts apart datagrams that offload merged. It returns the length of
 	// the first one in payload, and is then called with the rest. A result
 	// below 1 or beyond the payload takes it whole.
 	Split func(payload []byte) int
+	// SegmentSize is used if Split is nil. For a payload that offload has merged beyond doubt, it returns
+	// the size of each datagram but the last, and otherwise 0. Until it has found one, it is asked
+	// only about the first few payloads of each length, and a sample of the rest.
+	SegmentSize func(payload []byte) int
 }
 
 // A Capture is a list of inputs that are read one after another, as if they
@@ -58,8 +64,8 @@ type Capture struct {
 }
 
 // Open checks that each path exists. The path "-" is standard input. The captures
-// in a folder are read in the order of their first times, and so are files that are
-// named as one rotation, such as c.pcap, c.pcap1 and c.pcap10.
+// in a folder are read in time order, and so are files that are named as one
+// rotation, such as c.pcap, c.pcap1 and c.pcap10.
 func Open(options Options, paths ...string) (*Capture, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no capture was named")
@@ -99,15 +105,9 @@ func (c *Capture) Read(ctx context.Context, yield func(*Datagram) error) (Report
 	if err != nil {
 		return Report{}, err
 	}
-	r := newReader(ctx, c.options, yield)
-	r.severalFiles, r.warnings, r.notices = len(list.files) > 1, slices.Clone(list.warnings), slices.Clone(list.notices)
-	read := r.readInTurn
-	if c.options.Merge && r.severalFiles {
-		read = r.readMerged
-	}
-	if err = read(list.files); err == nil {
-		r.dropFragments()
-	} else if errors.Is(err, errLimit) {
+	r := newReading(ctx, c.options, list, yield)
+	err = r.read()
+	if errors.Is(err, errLimit) {
 		err = nil
 	}
 	return r.report(), err
@@ -118,7 +118,7 @@ func (c *Capture) arrange(ctx context.Context) (_ *playlist, err error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.playlist == nil {
-		c.playlist, err = newPlaylist(ctx, c.inputs, c.options.Merge)
+		c.playlist, err = newPlaylist(ctx, c.inputs, &c.options)
 	}
 	return c.playlist, err
 }

@@ -3,7 +3,6 @@ package pcap
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math/bits"
 	"time"
 )
@@ -31,6 +30,14 @@ func (big byteOrder) uint32(data []byte) uint32 {
 		return bits.ReverseBytes32(word)
 	}
 	return word
+}
+
+func (big byteOrder) uint32Pair(data []byte) (first, second uint32) {
+	words := le.Uint64(data)
+	if big {
+		words = bits.RotateLeft64(bits.ReverseBytes64(words), 32)
+	}
+	return uint32(words), uint32(words >> 32)
 }
 
 func (big byteOrder) uint64(data []byte) uint64 {
@@ -65,7 +72,7 @@ func dialectOf(data []byte) (form dialect, order byteOrder, known bool) {
 var errNextFile = errors.New("another file begins")
 
 // readPcap reads the classic format, also several files that cat has joined.
-func (r *reader) readPcap() error {
+func (r *fileReader) readPcap() error {
 	for {
 		form, order, _ := dialectOf(r.rest)
 		r.file.Format = form.name
@@ -75,18 +82,19 @@ func (r *reader) readPcap() error {
 		// The snaplen means nothing: real files have 0 there, or records that are longer.
 		link := linkType(order.uint32(r.rest[20:])) // the upper half tells of an FCS
 		r.declareLink(link)
+		r.record.link = link
 		r.rest = r.rest[pcapHeaderSize:]
-		if err := r.readRecords(form, order, link); !errors.Is(err, errNextFile) {
+		if err := r.readRecords(form, order); !errors.Is(err, errNextFile) {
 			return err
 		}
 	}
 }
 
-func (r *reader) readRecords(form dialect, order byteOrder, link linkType) error {
+func (r *fileReader) readRecords(form dialect, order byteOrder) error {
 	for r.need(form.headerSize) {
 		header := r.rest[:recordHeaderSize]
-		seconds, fraction := order.uint32(header), order.uint32(header[4:])
-		captured, original := order.uint32(header[8:]), order.uint32(header[12:])
+		seconds, fraction := order.uint32Pair(header[:8])
+		captured, original := order.uint32Pair(header[8:])
 		if captured > maxRecord {
 			return damagef(r.offset(), "a record claims %d bytes", captured)
 		} else if captured|original == 0 { // as in a file's header, which has two unused words here
@@ -97,13 +105,15 @@ func (r *reader) readRecords(form dialect, order byteOrder, link linkType) error
 			}
 		}
 		size := form.headerSize + int(captured)
-		if !r.need(size) {
-			return r.ended(fmt.Sprintf("inside a record of %d bytes", captured), true)
+		if !r.dataFollows(size) {
+			if err := r.needRecord(size, int(captured)); err != nil {
+				return err
+			}
 		}
-		frame := r.rest[form.headerSize:size]
-		r.rest = r.rest[size:]
-		r.datagram.Time = time.Unix(int64(seconds), int64(fraction)*form.tickNanos)
-		if err := r.record(link, frame, captured < original); err != nil {
+		r.record.frame, r.rest = r.rest[form.headerSize:size], r.rest[size:]
+		r.record.snapped = captured < original
+		r.record.at = time.Unix(int64(seconds), int64(fraction)*form.tickNanos)
+		if err := r.emit(); err != nil {
 			return err
 		}
 	}

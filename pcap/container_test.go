@@ -1,12 +1,16 @@
 package pcap_test
 
 import (
+	"bytes"
+	"context"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -159,4 +163,46 @@ func TestNoCapture(t *testing.T) {
 func TestRotatedFiles(t *testing.T) {
 	want := capgen.Numbered(4, 20)
 	read(t, plain(want[:2]), plain(nil), pcapng(want[2:]), plain(nil)[:9], nil).expect(t, want, nil, "cut off", "is empty")
+}
+
+func TestZerosThatBeginInsideTheLastRecord(t *testing.T) {
+	want := capgen.Numbered(3, 0)
+	for i := range want {
+		want[i].Payload = bytes.Repeat([]byte{byte(i + 1)}, 950)
+	}
+	for name, write := range map[string]func(...capgen.Record) []byte{
+		"pcap": capgen.Plain.Bytes, "ERF": capgen.ERF{}.Bytes, "snoop": capgen.Snoop{}.Bytes,
+	} {
+		t.Run(name, func(t *testing.T) {
+			whole := write(capgen.Records(want)...)
+			for _, from := range []int{len(whole) - 900, len(whole) - 40, (len(whole) - 10) &^ 511} {
+				crashed := slices.Concat(whole[:from], make([]byte, 4096))
+				read(t, crashed).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
+				collect(t.Context(), open(t, pcap.Options{}, pipeOf(t, crashed))).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
+			}
+			read(t, slices.Concat(whole, make([]byte, 4096))).expect(t, want, nil, "only zeros follow")
+			silent := slices.Clone(want)
+			silent[1].Payload, silent[2].Payload = make([]byte, 950), make([]byte, 950)
+			read(t, write(capgen.Records(silent)...)).expect(t, silent, nil)
+		})
+	}
+}
+
+func TestALivePipeDoesNotHoldBackAPayloadOfZeros(t *testing.T) {
+	from, to, err := os.Pipe()
+	testenv.Must(t, err)
+	defer from.Close()
+	defer to.Close()
+	want := capgen.Numbered(1, 0)
+	want[0].Payload = make([]byte, 900)
+	_, err = to.Write(plain(want))
+	testenv.Must(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	collect(ctx, open(t, pcap.Options{Limit: 1}, fmt.Sprint("/dev/fd/", from.Fd()))).expect(t, want, nil)
+	testenv.Must(t, ctx.Err())
+}
+
+func TestUser2IsUnknownUnlessItHoldsPKTAP(t *testing.T) {
+	read(t, capgen.Pcap{Link: 149}.Bytes(capgen.Records(capgen.Numbered(2, 200))...)).expect(t, nil, counts{"unknown_link_type_149": 2})
 }

@@ -2,7 +2,7 @@ package pcap
 
 import (
 	"hash/maphash"
-	"net/netip"
+	"math/bits"
 	"time"
 )
 
@@ -13,98 +13,188 @@ const (
 	samePointWindow = time.Millisecond
 	// maxSamePointCopies is exceeded only by a sender that repeats one datagram.
 	maxSamePointCopies = 7
-	// generationSize is the least number of datagrams that are remembered.
-	generationSize = 1 << 16
+	// endSize is how much of each end of a payload tells it from others, until two are alike in that.
+	endSize = 128
 
-	// Without Dedup, only the start of a capture is searched for copies.
-	sampleDatagrams, sampleBytes, sampleRecords = 1 << 10, 1 << 20, 1 << 16
+	// Where no copy can be proven, only the start of a capture is searched for likely ones.
+	sampleDatagrams, sampleBytes = 1 << 10, 1 << 20
 )
+
+// An envelope is what the headers around a datagram say.
+type envelope struct {
+	link     linkType
+	header   []byte // of that link, which is the innermost
+	id       uint32
+	ttl      uint8
+	isCut    bool   // by the snaplen
+	checksum uint16 // UDP's, if it is cut
+}
 
 // A capturePoint is all that shows where on its way a packet was captured.
 type capturePoint struct {
-	port   uint64 // the file and its interface
+	device uint64 // the interface and direction, as the link header gives them
 	header uint64 // a hash of the link header, where that holds nothing else that changes
+	port   uint32
+	file   uint32
 	ttl    uint8
-	// ambiguous is true on links that record several interfaces and do not say which.
+	// ambiguous is true on links that record several interfaces and may not say which.
 	ambiguous bool
 }
 
-// A sighting is the latest original of some datagram.
-type sighting struct {
-	point         capturePoint
-	at, last      int64 // in ns: of the original, and of its latest copy at the same point
-	copies        uint8 // at the same point
-	seenElsewhere bool
-	repeating     bool
+func (l linkType) namesInterfaces() bool {
+	return l == linkSLL || l == linkSLL2 || l == linkPKTAP || l == linkUser2
 }
+
+// device is for a record that holds a datagram, so its link header is whole.
+func (r *record) device() uint64 {
+	switch {
+	case r.link == linkSLL:
+		return uint64(be.Uint32(r.frame)) // the direction and the kind of hardware
+	case r.link == linkSLL2:
+		return be.Uint64(r.frame[4:]) // those, and the interface's index
+	case r.link.namesInterfaces() && isPKTAP(r.frame):
+		return be.Uint64(r.frame[12:]) ^ be.Uint64(r.frame[20:]) // the interface's name
+	}
+	return 0
+}
+
+// A verdict says how sure it is that a datagram is a copy.
+type verdict uint8
+
+const (
+	original verdict = iota
+	likelyCopy
+	provenCopy // it was captured on another interface
+)
 
 // A copyFinder tells the copies that capturing made from what a sender repeats. A copy has
 // the addresses, IP ID and payload of its original, and comes soon after it.
 type copyFinder struct {
-	seed     maphash.Seed
-	new, old map[uint64]sighting
+	dropsLikely, dropsProven bool
+	seeksEverywhere          bool
+	// thorough says that whole payloads are hashed, and not just their ends.
+	thorough  bool
+	seed      maphash.Seed
+	sightings sightings
 
-	datagrams, bytes, copies int
-	evidence                 int // 1 for an original with copies, 2 if those are from another point
+	datagrams, bytes, likely int
+	evidence                 int // 1 for an original with likely copies, 2 if those are from another point
 }
 
-func (f *copyFinder) isCopy(d *Datagram, id uint32, checksum uint16, point capturePoint, now time.Time) bool {
-	if f.new == nil {
-		f.new = make(map[uint64]sighting, sampleDatagrams)
-	} else if len(f.new) == generationSize {
-		if f.new, f.old = f.old, f.new; f.new == nil {
-			f.new = make(map[uint64]sighting, generationSize)
-		}
-		clear(f.new)
+func newCopyFinder(options *Options) copyFinder {
+	return copyFinder{
+		dropsLikely: options.Dedup && !options.KeepCopies, dropsProven: !options.KeepCopies,
+		seeksEverywhere: !options.KeepCopies, thorough: options.Dedup, seed: maphash.MakeSeed(),
+		sightings: sightings{keepsOld: options.Dedup},
 	}
-	type identity struct {
-		src, dst netip.AddrPort
-		id       uint32
-		checksum uint16
-		payload  uint64
-	}
-	key := maphash.Comparable(f.seed, identity{d.Src, d.Dst, id, checksum, maphash.Bytes(f.seed, d.Payload)})
-	seen, known := f.new[key]
-	if !known {
-		seen, known = f.old[key]
-	}
-	f.datagrams, f.bytes = f.datagrams+1, f.bytes+len(d.Payload)
-	at := now.UnixNano()
-	isCopy := known && f.judge(&seen, id, point, at)
-	if isCopy {
-		f.copies++
-	} else {
-		seen = sighting{point: point, at: at, last: at, repeating: seen.repeating && time.Duration(at-seen.last).Abs() <= copyWindow}
-	}
-	f.new[key] = seen
-	return isCopy
 }
 
-// judge reports whether a datagram is a copy of the one that was seen, and notes it there.
-func (f *copyFinder) judge(seen *sighting, id uint32, point capturePoint, at int64) bool {
+func (f *copyFinder) seeksIn(r *record) bool {
+	return f.seeksEverywhere || r.manyInterfaces && f.dropsProven
+}
+
+// leavesOut reports whether a datagram of that record is a copy, as surely as was asked for.
+func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
+	f.datagrams++
+	f.bytes += len(d.Payload)
+	if !f.dropsLikely && (f.datagrams >= sampleDatagrams || f.bytes >= sampleBytes) {
+		f.seeksEverywhere = false
+	}
+	point := capturePoint{device: r.device(), port: r.port, file: r.file, ttl: e.ttl}
+	point.ambiguous = e.link == linkSLL || e.link == linkNFLOG || e.link == linkPKTAP || e.link == linkUser2
+	if e.link == linkEthernet || e.link == linkSLL || e.link == linkSLL2 {
+		point.header = hashHeader(e.header)
+	}
+	var checksum uint16
+	if e.isCut && e.id == 0 { // then little else tells datagrams apart, and nothing proves a copy at the same point
+		checksum, point.ambiguous = e.checksum, false
+	}
+	at := d.Time.UnixNano()
+	key, seen := f.find(d, e.id, checksum)
+	found, repeating := original, false
+	if seen != nil {
+		found = f.judge(seen, e.id, point, at)
+		repeating = seen.repeating && time.Duration(at-seen.last).Abs() <= copyWindow
+	}
+	if found == original {
+		added := f.sightings.add(key, at)
+		added.point, added.at, added.last, added.repeating = point, at, at, repeating
+	}
+	return found == provenCopy || found == likelyCopy && f.dropsLikely
+}
+
+// find returns a datagram's key, and the latest sighting of it if there is one.
+// Hashing whole payloads would slow the reading of the many captures that have no copies.
+func (f *copyFinder) find(d *Datagram, id uint32, checksum uint16) (key uint64, seen *sighting) {
+	src, dst, payload := d.Src.Addr().As16(), d.Dst.Addr().As16(), d.Payload
+	headers := mix(uint64(d.Src.Port())<<48|uint64(d.Dst.Port())<<32|uint64(checksum)<<16|uint64(len(payload)), uint64(id))
+	headers = mix(mix(headers, le.Uint64(src[:8])), le.Uint64(src[8:]))
+	headers = mix(mix(headers, le.Uint64(dst[:8])), le.Uint64(dst[8:]))
+	if len(payload) <= 2*endSize {
+		key = mix(headers, maphash.Bytes(f.seed, payload))
+		return key, f.sightings.find(key)
+	}
+	key = mix(mix(headers, maphash.Bytes(f.seed, payload[:endSize])), maphash.Bytes(f.seed, payload[len(payload)-endSize:]))
+	byEnds := f.sightings.find(key)
+	if byEnds == nil && !f.thorough {
+		return key, nil
+	}
+	f.thorough = true
+	key = mix(headers, maphash.Bytes(f.seed, payload))
+	if byEnds != nil { // it stands for this payload from now on, and for no other with those ends
+		f.sightings.rename(byEnds, key)
+	}
+	return key, f.sightings.find(key)
+}
+
+// mix adds a word to a hash.
+func mix(hash, word uint64) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	high, low := bits.Mul64(hash, odd)
+	return high ^ low ^ word
+}
+
+// hashHeader takes at least 8 bytes. For so few, it is faster than maphash.
+func hashHeader(header []byte) uint64 {
+	hash := le.Uint64(header[len(header)-8:])
+	for ; len(header) > 8; header = header[8:] {
+		hash = mix(hash, le.Uint64(header))
+	}
+	return hash
+}
+
+// judge says whether a datagram is a copy of the one that was seen, and notes it there.
+func (f *copyFinder) judge(seen *sighting, id uint32, point capturePoint, at int64) verdict {
 	switch {
 	case time.Duration(at-seen.at).Abs() > copyWindow:
-		return false
+		return original
+	case point.device != seen.point.device || point.port != seen.point.port:
+		seen.seenElsewhere = true
+		return provenCopy
 	case point != seen.point:
-		seen.seenElsewhere, f.evidence = true, f.evidence+2
-		return true
+		seen.seenElsewhere = true
+		f.likely, f.evidence = f.likely+1, f.evidence+2
+		return likelyCopy
 	case seen.repeating || time.Duration(at-seen.last).Abs() > samePointWindow:
-		return false
+		return original
 	case id == 0 && (!point.ambiguous || seen.seenElsewhere): // a true repeat has that ID too
-		return false
+		return original
 	case seen.copies == maxSamePointCopies:
-		seen.repeating, f.copies, f.evidence = true, f.copies-maxSamePointCopies, f.evidence-1
-		return false
+		seen.repeating = true
+		f.likely, f.evidence = f.likely-maxSamePointCopies, f.evidence-1
+		return original
 	case seen.copies == 0:
 		f.evidence++
 	}
 	seen.copies, seen.last = seen.copies+1, at
-	return true
+	f.likely++
+	return likelyCopy
 }
 
-func (f *copyFinder) sampleIsFull() bool {
-	return f.datagrams >= sampleDatagrams || f.bytes >= sampleBytes
+// remark warns of likely copies that were kept, if they are too many to be a sender's chance repeats.
+func (f *copyFinder) remark(t *tally, name string) {
+	if !f.dropsLikely && f.evidence >= 2 && f.likely*10 >= f.datagrams {
+		t.warnf("%s seems to hold packets more than once, as a capture on `any` or a mirror port can: "+
+			"%d of the first %d look like copies; --dedup leaves those out", name, f.likely, f.datagrams)
+	}
 }
-
-// foundMany reports whether the copies are too many to be a sender's chance repeats.
-func (f *copyFinder) foundMany() bool { return f.evidence >= 2 && f.copies*10 >= f.datagrams }

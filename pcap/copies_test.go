@@ -21,8 +21,8 @@ func TestCopiesAndRepeats(t *testing.T) {
 		name, link string
 		id         uint32
 		later      time.Duration
-		changed    int // the byte of the frame in which the second differs, if not 0
-		isCopy     bool
+		changed    int  // the byte of the frame in which the second differs, if not 0
+		isCopy     bool // if it is on another interface, that is proven
 	}{
 		{"another interface", "sll2", 0, 800 * time.Microsecond, sll2Interface, true},
 		{"another link header", "ethernet", 0, 9 * time.Millisecond, ethernetSource, true},
@@ -49,14 +49,19 @@ func TestCopiesAndRepeats(t *testing.T) {
 				records = append(records, capgen.Record{Time: d.Time, Frame: frame}, capgen.Record{Time: d.Time.Add(test.later), Frame: again})
 			}
 			file := capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)
-			all := read(t, file)
-			if len(all.datagrams) != 10 {
+			all := readWith(t, pcap.Options{KeepCopies: true}, file)
+			all.expect(t, all.datagrams, nil)
+			switch {
+			case len(all.datagrams) != 10:
 				t.Fatalf("got %d datagrams", len(all.datagrams))
-			} else if test.isCopy {
-				all.expect(t, all.datagrams, nil, "5 of the first 10 are copies; --dedup")
+			case test.isCopy && test.changed == sll2Interface:
+				read(t, file).expect(t, originals, counts{"duplicates": 5})
 				readWith(t, dedup, file).expect(t, originals, counts{"duplicates": 5})
-			} else {
-				all.expect(t, all.datagrams, nil)
+			case test.isCopy:
+				read(t, file).expect(t, all.datagrams, nil, "5 of the first 10 look like copies; --dedup")
+				readWith(t, dedup, file).expect(t, originals, counts{"duplicates": 5})
+			default:
+				read(t, file).expect(t, all.datagrams, nil)
 				readWith(t, dedup, file).expect(t, all.datagrams, nil)
 			}
 		})
@@ -123,4 +128,42 @@ func TestHeadersAloneMakeNoFalseCopies(t *testing.T) {
 			t.Errorf("%s: %d datagrams stay, want 6", name, len(got.datagrams))
 		}
 	}
+}
+
+// onInterface records a datagram as `tcpdump -i any` does.
+func onInterface(d pcap.Datagram, index byte) capgen.Record {
+	const sll2Interface = 7
+	return capgen.Record{Time: d.Time, Frame: patched(linkNamed("sll2").Wrap(capgen.Packet(&d)), sll2Interface, index)}
+}
+
+func TestCopiesThatBeginLateAreDroppedUnasked(t *testing.T) {
+	const first, behind = 3000, 2500
+	want := capgen.Numbered(8000, 300)
+	var ng capgen.Pcapng
+	twoPorts := slices.Concat(ng.Section(), ng.Interface(ethernetPort), ng.Interface(ethernetPort))
+	var cooked []capgen.Record
+	add := func(d pcap.Datagram, index byte) {
+		cooked = append(cooked, onInterface(d, index))
+		twoPorts = append(twoPorts, ng.Enhanced(int(index), ethernetPort, capgen.Record{Time: d.Time, Frame: capgen.Frame(&d)})...)
+	}
+	for i := range want {
+		want[i].Time = capgen.Start.Add(time.Duration(i) * time.Microsecond)
+		add(want[i], 0)
+		if i >= first+behind {
+			add(want[i-behind], 1)
+		}
+	}
+	copies := counts{"duplicates": uint64(len(want) - first - behind)}
+	read(t, capgen.Pcap{Link: 276}.Bytes(cooked...)).expect(t, want, copies)
+	read(t, twoPorts).expect(t, want, copies)
+}
+
+func TestPayloadsThatDifferOnlyInTheMiddleAreNoCopies(t *testing.T) {
+	want := capgen.Numbered(200, 0)
+	var records []capgen.Record
+	for i := range want {
+		want[i].Time, want[i].Payload = capgen.Start, patched(make([]byte, 1000), 500, byte(i))
+		records = append(records, onInterface(want[i], byte(i/2%2)))
+	}
+	read(t, capgen.Pcap{Link: 276}.Bytes(records...)).expect(t, want, nil)
 }

@@ -1,175 +1,234 @@
 package pcap
 
 import (
-	"hash/maphash"
+	"maps"
+	"slices"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
+
+// A decoder finds the datagrams in records, and passes those that its selector chooses to its outlet.
+type decoder struct {
+	decap, pad bool
+	tally      *tally
+	selector   selector
+	outlet     outlet
+
+	datagram Datagram
+	packet   ipPacket
+	now      time.Time // of the latest record with a time on the general path
+	// fragments has one for each depth of tunnels. They last from file to file: a rotation can part fragments.
+	fragments [maxTunnels + 1]reassembler
+	padding   []byte
+	padded    uint64
+	unopened  map[string]uint64 // datagrams that are tunnels, by name
+}
 
 // An origin is how a frame reached the decoder.
 type origin struct {
-	link    linkType  // of the record
-	at      time.Time // of the record
-	packets uint64    // the records that it came in: several if its tunnel was fragmented
-	tunnels int       // around it
-	short   reason    // why it would hold less than it should
+	record  *record
+	packets uint64 // the records that it came in: several if its tunnel was fragmented
+	tunnels int    // around it
+	short   reason // why it would hold less than it should
 	// zeroFilled is as in ipPacket, for a frame inside a tunnel's padded fragments.
 	zeroFilled bool
 }
 
-// takeFrame is the general path for a record, whose time is in r.datagram.
-func (r *reader) takeFrame(link linkType, frame []byte, snapped bool) error {
-	o := origin{link: link, at: r.datagram.Time, packets: 1, short: malformed}
-	if snapped || link == linkERF && erfIsSnapped(frame) {
-		o.short = cutBySnaplen
+func newDecoder(options *Options, tally *tally, yield func(*Datagram) error) *decoder {
+	c := &decoder{decap: options.Decap, pad: options.Pad, tally: tally, unopened: map[string]uint64{}}
+	c.selector, c.outlet = newSelector(options), newOutlet(options, tally, yield)
+	lose := c.lose
+	for i := range c.fragments {
+		c.fragments[i].lose, c.fragments[i].pad = lose, options.Pad
 	}
-	if !o.at.IsZero() {
-		if r.now = o.at; r.window.applies && !r.window.resolved {
-			r.window.resolve(&r.options, r.now)
+	return c
+}
+
+// take is the direct path for the plainest records. It leaves any other to takeAny.
+func (c *decoder) take(r *record) error {
+	d, s := &c.datagram, &c.selector
+	header := plainHeaderSize(r.link, r.frame)
+	if header == 0 || s.window.applies || !decodePlain(r.frame[header:], d) {
+		return c.takeAny(r)
+	}
+	d.Time = r.at
+	if len(s.filter) > 0 && !s.filter.Passes(d.Src, d.Dst, true) {
+		c.tally.skipped[notMatched]++
+		return nil
+	}
+	if s.copies.seeksIn(r) {
+		ip := r.frame[header:]
+		if s.copies.leavesOut(d, r, &envelope{link: r.link, header: r.frame[:header], id: uint32(be.Uint16(ip[4:])), ttl: ip[8]}) {
+			c.tally.skipped[duplicate]++
+			return nil
 		}
 	}
-	if r.seeksCopies && !r.options.Dedup {
-		r.frames++
-		r.seeksCopies = r.frames <= sampleRecords && !r.copies.sampleIsFull()
+	if c.outlet.mayBeMerged(d) {
+		return c.outlet.cut(d)
 	}
-	return r.decodeFrame(link, frame, &o)
+	return c.outlet.emit(d)
+}
+
+// takeAny is the general path.
+func (c *decoder) takeAny(r *record) error {
+	o := origin{record: r, packets: 1, short: malformed}
+	if r.snapped || r.link == linkERF && erfIsSnapped(r.frame) {
+		o.short = cutBySnaplen
+	}
+	if !r.at.IsZero() {
+		c.now = r.at
+		if c.selector.window.applies {
+			c.selector.window.observe(r.at)
+		}
+	}
+	return c.decodeFrame(r.link, r.frame, &o)
 }
 
 // decodeFrame delivers the datagrams in a frame, holds it as a fragment, or counts it.
-func (r *reader) decodeFrame(link linkType, frame []byte, o *origin) error {
+func (c *decoder) decodeFrame(link linkType, frame []byte, o *origin) error {
 	data, why := unwrap(link, frame)
 	if why == aggregate {
-		return r.decodeAggregate(data, o)
+		return c.decodeAggregate(data, o)
 	}
-	p := &r.packet
-	if *p = (ipPacket{zeroFilled: o.zeroFilled}); why == accepted {
+	p := &c.packet
+	*p = ipPacket{zeroFilled: o.zeroFilled}
+	if why == accepted {
 		why = p.decode(data)
 	}
 	if why == accepted && p.isFragment() {
-		if o.packets = r.fragments[o.tunnels].add(p, r.now, o.short, o.packets); o.packets == 0 {
+		o.packets = c.fragments[o.tunnels].add(p, c.now, o.short, o.packets)
+		if o.packets == 0 {
 			return nil
 		}
-		if o.short, o.zeroFilled = malformed, p.zeroFilled; p.zeroFilled {
+		o.short, o.zeroFilled = malformed, p.zeroFilled
+		if p.zeroFilled {
 			o.short = cutBySnaplen
 		}
-		if why = p.skipExtensions(); p.isFragment() {
+		why = p.skipExtensions()
+		if p.isFragment() {
 			why = malformed
 		}
 	}
 	if why != accepted {
-		return r.reject(why, o)
+		return c.reject(why, o)
 	} else if !isTunnel(p.protocol) {
-		return r.decodeUDP(link, frame[:len(frame)-len(data)], o)
+		return c.decodeUDP(link, frame[:len(frame)-len(data)], o)
 	}
 	inner, why := openTunnel(p.protocol, p.data)
 	if why != accepted {
-		return r.reject(why, o)
+		return c.reject(why, o)
 	}
-	return r.decodeInner(inner, o)
+	return c.decodeInner(inner, o)
 }
 
-func (r *reader) decodeAggregate(data []byte, o *origin) error {
+func (c *decoder) decodeAggregate(data []byte, o *origin) error {
 	var cutBefore uint64
 	for data != nil {
 		var frame []byte
-		cutBefore = r.skipped[cutBySnaplen]
+		cutBefore = c.tally.skipped[cutBySnaplen]
 		frame, data = nextSubframe(data)
 		each := *o
-		if err := r.decodeFrame(linkSNAP, frame, &each); err != nil {
+		if err := c.decodeFrame(linkSNAP, frame, &each); err != nil {
 			return err
 		}
 	}
-	if o.short == cutBySnaplen && r.skipped[cutBySnaplen] == cutBefore { // more may have followed
-		r.packet = ipPacket{}
-		return r.reject(tooShort, o)
+	if o.short == cutBySnaplen && c.tally.skipped[cutBySnaplen] == cutBefore { // more may have followed
+		c.packet = ipPacket{}
+		return c.reject(tooShort, o)
 	}
 	return nil
 }
 
-func (r *reader) decodeInner(inner innerFrame, o *origin) error {
-	if o.tunnels++; o.tunnels > maxTunnels {
-		return r.reject(tooManyTunnels, o)
+func (c *decoder) decodeInner(inner innerFrame, o *origin) error {
+	o.tunnels++
+	if o.tunnels > maxTunnels {
+		return c.reject(tooManyTunnels, o)
 	} else if inner.truncated {
 		o.short = cutBySnaplen
 	}
-	return r.decodeFrame(inner.link, inner.frame, o)
+	return c.decodeFrame(inner.link, inner.frame, o)
 }
 
-// decodeUDP goes on with r.packet, which had that link header.
-func (r *reader) decodeUDP(link linkType, header []byte, o *origin) error {
-	p, d := &r.packet, &r.datagram
+// decodeUDP goes on with c.packet, which had that link header.
+func (c *decoder) decodeUDP(link linkType, header []byte, o *origin) error {
+	p, d := &c.packet, &c.datagram
 	payload, size, why := p.udpPayload()
 	if why != accepted {
-		return r.reject(why, o)
+		return c.reject(why, o)
 	}
-	d.Time = o.at
+	d.Time = o.record.at
 	d.Src, d.Dst, _ = p.endpoints()
-	if name, inner := openUDPTunnel(d.Dst.Port(), payload); name != "" && r.options.Decap {
-		return r.decodeInner(inner, o)
+	if name, inner := openUDPTunnel(d.Dst.Port(), payload); name != "" && c.decap {
+		return c.decodeInner(inner, o)
 	} else if name != "" {
-		r.unopened[name]++
+		c.unopened[name]++
 	}
 	isCut := len(payload) < size
 	switch {
-	case isCut && (!r.options.Pad || o.short != cutBySnaplen):
-		return r.reject(tooShort, o)
+	case isCut && (!c.pad || o.short != cutBySnaplen):
+		return c.reject(tooShort, o)
 	case isCut && (!p.zeroFilled || cap(payload) < size):
-		r.padding = append(append(r.padding[:0], payload...), make([]byte, size-len(payload))...)
-		payload = r.padding
+		c.padding = append(append(c.padding[:0], payload...), make([]byte, size-len(payload))...)
+		payload = c.padding
 	}
 	d.Payload = payload[:size:size]
 
-	if why = r.windowExcludes(r.now); why == accepted && !r.filter.Passes(d.Src, d.Dst, true) {
-		why = notMatched
-	}
-	if why == accepted && r.seeksCopies && r.isCopy(link, header, isCut) && r.options.Dedup {
-		why = duplicate
+	s := &c.selector
+	why = s.excludes(d, c.now)
+	if why == accepted && s.copies.seeksIn(o.record) {
+		e := envelope{link: link, header: header, id: p.id, ttl: p.ttl, isCut: isCut, checksum: be.Uint16(p.data[6:])}
+		if s.copies.leavesOut(d, o.record, &e) {
+			why = duplicate
+		}
 	}
 	if why != accepted {
-		r.skipped[why] += o.packets
+		c.tally.skipped[why] += o.packets
 		return nil
-	} else if isCut && r.skipped[beforeSkip] == r.options.Skip {
-		r.padded++
 	}
-	return r.deliver()
+	if isCut && c.outlet.toSkip == 0 {
+		c.padded++
+	}
+	if c.outlet.mayBeMerged(d) {
+		return c.outlet.cut(d)
+	}
+	return c.outlet.emit(d)
 }
 
-// isCopy judges r.datagram, which had that link header.
-func (r *reader) isCopy(link linkType, header []byte, isCut bool) bool {
-	point := capturePoint{port: r.port, ttl: r.packet.ttl, ambiguous: link == linkSLL || link == linkNFLOG || link == linkPKTAP}
-	if link == linkEthernet || link == linkSLL || link == linkSLL2 {
-		point.header = maphash.Bytes(r.copies.seed, header)
-	}
-	var checksum uint16
-	if isCut && r.packet.id == 0 { // then little else tells datagrams apart, and nothing proves a copy at the same point
-		checksum, point.ambiguous = be.Uint16(r.packet.data[6:]), false
-	}
-	return r.copies.isCopy(&r.datagram, r.packet.id, checksum, point, r.now)
-}
-
-// reject counts r.packet, as far as it was decoded. It returns nil, as reading goes on.
-func (r *reader) reject(why reason, o *origin) error {
+// reject counts c.packet, as far as it was decoded. It returns nil, as reading goes on.
+func (c *decoder) reject(why reason, o *origin) error {
 	switch why {
 	case unknownLink:
-		r.unknownLinks[o.link] += o.packets
+		c.tally.skipUnknown(o.record.link, o.packets)
 	case tooShort:
-		r.lose(&r.packet, r.now, o.short, o.packets)
+		c.lose(&c.packet, c.now, o.short, o.packets)
 	default:
-		r.lose(&r.packet, r.now, why, o.packets)
+		c.lose(&c.packet, c.now, why, o.packets)
 	}
 	return nil
 }
 
-// lose counts packets that cannot be delivered. They are no loss if what is
-// known of them shows that they were not asked for.
-func (r *reader) lose(p *ipPacket, at time.Time, why reason, packets uint64) {
-	src, dst, portsKnown := p.endpoints()
-	mayBeTunnel := isTunnel(p.protocol) || r.options.Decap && (!portsKnown || isTunnelPort(dst.Port()))
-	switch outside := r.windowExcludes(at); {
-	case why == notUDP:
-	case outside != accepted:
-		why = outside
-	case p.src.IsValid() && !mayBeTunnel && !r.filter.Passes(src, dst, portsKnown):
-		why = notMatched
+// lose counts packets that cannot be delivered.
+func (c *decoder) lose(p *ipPacket, at time.Time, why reason, packets uint64) {
+	c.tally.skipped[c.selector.explain(p, at, why)] += packets
+}
+
+// finish is for the end of the capture.
+func (c *decoder) finish() error {
+	for i := range c.fragments {
+		c.fragments[i].dropAll()
 	}
-	r.skipped[why] += packets
+	return c.selector.window.check()
+}
+
+// remark tells what the reading has met, and calls the capture by that name.
+func (c *decoder) remark(name string) {
+	c.selector.copies.remark(c.tally, name)
+	c.outlet.remark()
+	for _, tunnel := range slices.Sorted(maps.Keys(c.unopened)) {
+		c.tally.noticef("found %s, taken whole; --decap takes the datagrams inside", units.Count(c.unopened[tunnel], tunnel+" packet"))
+	}
+	if c.padded > 0 {
+		c.tally.noticef("filled %s with zeros where the snaplen cut", units.Count(c.padded, "datagram"))
+	}
 }

@@ -49,7 +49,7 @@ func erfIsSnapped(record []byte) bool {
 }
 
 // beginsLikeERF judges by the first two headers, as the format has no magic number.
-func (r *reader) beginsLikeERF() bool {
+func (r *fileReader) beginsLikeERF() bool {
 	if !r.need(erfHeaderSize) || !erfIsPlausible(r.rest) {
 		return false
 	}
@@ -62,23 +62,26 @@ func (r *reader) beginsLikeERF() bool {
 	return erfIsPlausible(r.rest[length:]) || allZero(r.rest[length:length+erfHeaderSize])
 }
 
-func (r *reader) readERF() error {
+func (r *fileReader) readERF() error {
 	r.file.Format = "ERF"
 	r.declareLink(linkERF)
 	for r.need(erfHeaderSize) {
 		kind, length := erfType(r.rest), erfLength(r.rest)
 		if !erfIsPlausible(r.rest) {
 			return r.zerosOr(0, false, fmt.Sprintf("a record claims type %d and %d bytes", kind, length))
-		} else if !r.need(length) {
-			return r.ended(fmt.Sprintf("inside a record of %d bytes", length), true)
+		}
+		if err := r.needRecord(length, length); err != nil {
+			return err
 		}
 		record := r.rest[:length]
-		if r.rest = r.rest[length:]; kind == erfMetadata || kind == erfPadding {
+		r.rest = r.rest[length:]
+		if kind == erfMetadata || kind == erfPadding {
 			continue
 		}
 		// The fraction counts 2^-32 s.
-		r.datagram.Time = time.Unix(int64(le.Uint32(record[4:])), int64((uint64(le.Uint32(record))*1e9+1<<31)>>32))
-		if err := r.record(linkERF, record, false); err != nil {
+		r.record.at = time.Unix(int64(le.Uint32(record[4:])), int64((uint64(le.Uint32(record))*1e9+1<<31)>>32))
+		r.record.link, r.record.frame = linkERF, record
+		if err := r.emit(); err != nil {
 			return err
 		}
 	}

@@ -39,19 +39,19 @@ func damagef(offset int64, format string, args ...any) error {
 	return &damage{offset, fmt.Sprintf(format, args...)}
 }
 
-// readInput delivers the datagrams of one input.
-func (r *reader) readInput(in input) error {
-	r.begin(in.name())
-	file, err := in.open(r.ctx)
+// read gives each record of the input to the sink.
+func (r *fileReader) read(sink recordSink) error {
+	r.sink = sink
+	file, err := r.input.open(r.ctx)
 	if err != nil {
-		return fmt.Errorf("open %s: %w", in.name(), err)
+		return fmt.Errorf("open %s: %w", r.file.Name, err)
 	}
 	defer file.close()
 	err = r.readStream(file, func(stream io.Reader) error {
 		window := &mapping{file: file}
 		defer window.release()
-		// Some file systems cannot map. A diverted frame is read on another goroutine, which guard does not cover.
-		if r.cursor = (cursor{supply: window}); file.isPipe || r.divert != nil || !r.need(1) {
+		r.cursor = cursor{supply: window}
+		if file.isPipe || r.unmapped || !r.need(1) { // some file systems cannot map
 			return r.readBuffered(stream)
 		}
 		return window.guard(r.readContainer)
@@ -64,7 +64,7 @@ func (r *reader) readInput(in input) error {
 }
 
 // readStream reads a compressed stream itself, and hands any other to readPlain.
-func (r *reader) readStream(stream io.Reader, readPlain func(io.Reader) error) error {
+func (r *fileReader) readStream(stream io.Reader, readPlain func(io.Reader) error) error {
 	source := &watchedReader{Reader: stream}
 	buffered := bufio.NewReaderSize(source, 64<<10)
 	codec := findCodec(buffered)
@@ -75,13 +75,13 @@ func (r *reader) readStream(stream io.Reader, readPlain func(io.Reader) error) e
 	return r.readBuffered(&decompressor{codec: codec, source: source, compressed: buffered})
 }
 
-func (r *reader) readBuffered(stream io.Reader) error {
+func (r *fileReader) readBuffered(stream io.Reader) error {
 	r.buffer.stream = stream
-	r.cursor = cursor{supply: &r.buffer}
+	r.cursor = cursor{supply: r.buffer}
 	return r.readContainer()
 }
 
-func (r *reader) readContainer() error {
+func (r *fileReader) readContainer() error {
 	if !r.need(4) {
 		return r.endedInHeader()
 	}
@@ -105,7 +105,7 @@ func (r *reader) readContainer() error {
 }
 
 // ended explains why need failed. It returns nil at a clean end.
-func (r *reader) ended(where string, inPacket bool) error {
+func (r *fileReader) ended(where string, inPacket bool) error {
 	switch {
 	case errors.As(r.err, new(corruption)):
 		return &damage{r.offset(), r.err.Error()}
@@ -121,7 +121,7 @@ func (r *reader) ended(where string, inPacket bool) error {
 
 // endedInHeader refuses a file that stops before its first record could begin,
 // unless it is one of several: a rotation that is killed leaves such a file.
-func (r *reader) endedInHeader() error {
+func (r *fileReader) endedInHeader() error {
 	err := r.ended("inside its header", false)
 	_, isCut := errors.AsType[*cutOff](err)
 	switch {
@@ -138,22 +138,8 @@ func (r *reader) endedInHeader() error {
 	return err
 }
 
-// zerosOr judges the record at the cursor, which is wrong from its byte at on.
-// If only zeros follow there, the file was cut off; if not, it is damaged.
-func (r *reader) zerosOr(at int, inPacket bool, cause string) error {
-	offset := r.offset()
-	r.rest = r.rest[at:]
-	if !r.onlyZeros() {
-		return &damage{offset, cause}
-	}
-	if err := r.ended("", false); err != nil && !errors.Is(r.err, errStreamCut) {
-		return err
-	}
-	return &cutOff{offset, "where only zeros follow", inPacket}
-}
-
 // conclude turns the way a file ended into a warning, or an error that names it.
-func (r *reader) conclude(err error) error {
+func (r *fileReader) conclude(err error) error {
 	position := func(offset int64) string {
 		if r.file.Compression != "" {
 			return fmt.Sprintf("byte offset %d of its decompressed data", offset)
@@ -170,15 +156,16 @@ func (r *reader) conclude(err error) error {
 	case *cutOff:
 		r.warnf("is cut off at %s, %s, after %s", position(end.offset), end.where, records)
 		if end.inPacket {
-			r.skipped[cutByEnd]++
+			r.tally.skipped[cutByEnd]++
 		}
 		return nil
 	case *damage:
-		if !r.options.Salvage {
-			return fmt.Errorf("%s is damaged at %s: %s; --salvage takes the %s before it", r.file.Name, position(end.offset), end.cause, records)
+		if !r.salvage {
+			return fmt.Errorf("%s is damaged at %s: %s; --salvage takes the %s before it",
+				r.file.Name, position(end.offset), end.cause, records)
 		}
 		r.warnf("is damaged at %s: %s; everything after %s is left out", position(end.offset), end.cause, records)
-		r.skipped[lostToDamage]++
+		r.tally.skipped[lostToDamage]++
 		return nil
 	}
 	return err

@@ -53,7 +53,7 @@ var foreignFormats = []struct {
 }
 
 // findForeignFormat returns nil if the file is of none of them.
-func (r *reader) findForeignFormat() *foreignFormat {
+func (r *fileReader) findForeignFormat() *foreignFormat {
 	for _, known := range foreignFormats {
 		if r.need(known.offset+len(known.magic)) && bytes.HasPrefix(r.rest[known.offset:], []byte(known.magic)) {
 			return known.format

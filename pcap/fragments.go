@@ -1,7 +1,6 @@
 package pcap
 
 import (
-	"bytes"
 	"net/netip"
 	"slices"
 	"time"
@@ -12,9 +11,7 @@ import (
 const (
 	// fragmentTimeout is Linux's for IPv4, here in capture time.
 	fragmentTimeout = 30 * time.Second
-	// maxOpen is how many later datagrams may begin before one is given up. A
-	// fast sender reuses its 16-bit IDs well within the timeout, and what is
-	// left of an old datagram must be gone by then.
+	// maxOpen is how many later datagrams may begin before one is given up.
 	maxOpen = 1 << 14
 	// maxHeld bounds the bytes of incomplete datagrams.
 	maxHeld = 64 << 20
@@ -30,31 +27,15 @@ type fragmentKey struct {
 	protocol layers.IPProtocol // IPv4 only
 }
 
-// A span is a range of bytes, without its end.
-type span struct{ start, end int32 }
-
-// An assembly is a datagram of which some fragments have come.
-type assembly struct {
-	key      fragmentKey
-	serial   uint64 // its number, in the order of beginning
-	began    time.Time
-	protocol layers.IPProtocol
-	data     []byte // as long as the last span
-	spans    []span // what has come: in order, and not touching
-	closed   bool   // the last fragment has come
-	packets  uint64
-	head     int    // the length of the data that came at offset 0
-	fault    reason // why some fragment lacked its end
-	doubled  bool   // some fragment came twice
-}
-
 // A reassembler joins fragments, in any order.
 type reassembler struct {
 	// lose is told of fragments that will not be delivered.
 	lose func(p *ipPacket, at time.Time, why reason, packets uint64)
 	pad  bool // deliver datagrams that the snaplen cut
 
+	senders      map[senderKey]*sender
 	open         map[fragmentKey]*assembly
+	latest       *assembly   // of those, or nil: most fragments need no lookup
 	order        []*assembly // by serial modulo maxOpen; nil once gone
 	oldest, next uint64      // serials
 	held         int         // bytes
@@ -75,8 +56,11 @@ func (r *reassembler) add(p *ipPacket, at time.Time, short reason, packets uint6
 	if p.src.Is4() {
 		key.protocol = p.protocol
 	}
-	a := r.open[key]
-	if a != nil && (a.expired(at) || a.conflicts(p)) { // the ID is in use again
+	a := r.latest
+	if a == nil || a.key != key {
+		a = r.open[key]
+	}
+	if a != nil && (a.expired(at) || a.conflicts(p) || a.sender.reusesID(a, p)) { // the ID is in use again
 		r.drop(a)
 		a = nil
 	}
@@ -86,11 +70,13 @@ func (r *reassembler) add(p *ipPacket, at time.Time, short reason, packets uint6
 		return 0
 	case a == nil:
 		a = r.begin(key, at, p.protocol)
+		a.openedWithLast = !p.more
 	case a.holds(p):
 		a.doubled = true
 		r.lose(p, at, duplicateFragment, packets)
 		return 0
 	}
+	r.latest = a
 	r.held -= cap(a.data)
 	a.insert(p, short)
 	a.packets += packets
@@ -105,10 +91,15 @@ func (r *reassembler) add(p *ipPacket, at time.Time, short reason, packets uint6
 	case r.isSpoilt(a):
 		r.drop(a)
 		return 0
+	case !a.sender.accepts(a): // p is the part that may still find its own datagram
+		a.packets, a.doubled = a.packets-packets, false
+		r.drop(a)
+		return r.add(p, at, short, packets)
 	}
 	ttl := p.ttl
 	*p = a.packet(len(a.data))
-	if p.ttl = ttl; a.fault != accepted {
+	p.ttl = ttl
+	if a.fault != accepted {
 		p.data, p.zeroFilled = p.data[:a.head], true
 	}
 	r.remove(a)
@@ -132,7 +123,7 @@ func (r *reassembler) isLateCopy(key fragmentKey, p *ipPacket, at time.Time) boo
 
 func (r *reassembler) begin(key fragmentKey, at time.Time, protocol layers.IPProtocol) *assembly {
 	if r.open == nil {
-		r.open, r.order = map[fragmentKey]*assembly{}, make([]*assembly, maxOpen)
+		r.open, r.order, r.senders = map[fragmentKey]*assembly{}, make([]*assembly, maxOpen), map[senderKey]*sender{}
 	}
 	if r.next-r.oldest == maxOpen {
 		r.dropOldest()
@@ -144,18 +135,36 @@ func (r *reassembler) begin(key fragmentKey, at time.Time, protocol layers.IPPro
 		a = new(assembly)
 	}
 	*a = assembly{key: key, serial: r.next, began: at, protocol: protocol, data: a.data[:0], spans: a.spans[:0]}
+	a.sender = r.senderOf(key)
+	a.sender.begun++
+	a.ordinal = a.sender.begun
 	r.open[key], r.order[r.next%maxOpen] = a, a
 	r.next++
 	r.held += cap(a.data)
 	return a
 }
 
+func (r *reassembler) senderOf(key fragmentKey) *sender {
+	pair := senderKey{key.src, key.dst}
+	s := r.senders[pair]
+	if s == nil {
+		if len(r.senders) == maxOpen {
+			clear(r.senders)
+		}
+		s = new(sender)
+		r.senders[pair] = s
+	}
+	return s
+}
+
 func (r *reassembler) remove(a *assembly) {
+	r.latest = nil
 	delete(r.open, a.key)
 	r.order[a.serial%maxOpen] = nil
 	r.held -= cap(a.data)
 	if a.doubled && a.isWhole() {
-		if r.doubled = append(r.doubled, a); len(r.doubled) <= maxDoubled {
+		r.doubled = append(r.doubled, a)
+		if len(r.doubled) <= maxDoubled {
 			return
 		}
 		a = r.doubled[0]
@@ -189,61 +198,4 @@ func (r *reassembler) dropAll() {
 	for r.oldest < r.next {
 		r.dropOldest()
 	}
-}
-
-func (a *assembly) packet(length int) ipPacket {
-	return ipPacket{src: a.key.src, dst: a.key.dst, protocol: a.protocol, id: a.key.id, data: a.data[:length], length: length}
-}
-
-func (a *assembly) isWhole() bool { return a.closed && a.spans[0] == span{0, int32(len(a.data))} }
-
-func (a *assembly) expired(now time.Time) bool {
-	return !now.IsZero() && !a.began.IsZero() && now.Sub(a.began).Abs() > fragmentTimeout
-}
-
-// conflicts reports whether p cannot be a part of the same datagram.
-func (a *assembly) conflicts(p *ipPacket) bool {
-	end := p.offset + p.length
-	if a.closed && end > len(a.data) || !p.more && end < len(a.data) {
-		return true
-	}
-	for _, s := range a.spans {
-		from, to := max(int(s.start), p.offset), min(int(s.end), p.offset+len(p.data))
-		if from < to && !bytes.Equal(a.data[from:to], p.data[from-p.offset:to-p.offset]) {
-			return true
-		}
-	}
-	return false
-}
-
-// holds reports whether p brings nothing new.
-func (a *assembly) holds(p *ipPacket) bool {
-	return (p.more || a.closed) && slices.ContainsFunc(a.spans, func(s span) bool {
-		return int(s.start) <= p.offset && p.offset+p.length <= int(s.end)
-	})
-}
-
-func (a *assembly) insert(p *ipPacket, short reason) {
-	end := p.offset + p.length
-	if end > len(a.data) {
-		a.data = slices.Grow(a.data, end-len(a.data))[:end]
-	}
-	if copy(a.data[p.offset:], p.data) < p.length {
-		clear(a.data[p.offset+len(p.data) : end])
-		a.fault = short
-	}
-	if p.offset == 0 { // in IPv6, only this fragment's protocol counts
-		a.protocol, a.head = p.protocol, len(p.data)
-	}
-	a.closed = a.closed || !p.more
-
-	joined, first := span{int32(p.offset), int32(end)}, 0
-	for first < len(a.spans) && a.spans[first].end < joined.start {
-		first++
-	}
-	last := first
-	for ; last < len(a.spans) && a.spans[last].start <= joined.end; last++ {
-		joined = span{min(joined.start, a.spans[last].start), max(joined.end, a.spans[last].end)}
-	}
-	a.spans = slices.Replace(a.spans, first, last, joined)
 }

@@ -1,6 +1,7 @@
 package pcap_test
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -115,5 +116,65 @@ func TestIncompleteDatagramsTakeBoundedMemory(t *testing.T) {
 	})
 	if err != nil || report.Skipped[0].Packets != count || stats.HeapAlloc == 0 || stats.HeapAlloc > 100<<20 {
 		t.Errorf("the heap held %d bytes; %+v, %v", stats.HeapAlloc, report, err)
+	}
+}
+
+func TestReusedIDsNeverJoinTwoDatagrams(t *testing.T) {
+	const count, lostIn = 4500, 5
+	spoilt := func(d *pcap.Datagram) []byte { return patched(capgen.CheckedSegment(d), 6, 0x12, 0x34) }
+	for name, c := range map[string]struct {
+		segment  func(*pcap.Datagram) []byte
+		ids      int
+		reversed bool
+	}{
+		"checksums":              {capgen.CheckedSegment, 2000, false},
+		"checksums, few IDs":     {capgen.CheckedSegment, 8, false},
+		"checksums, one ID":      {capgen.CheckedSegment, 1, false},
+		"checksums, reversed":    {capgen.CheckedSegment, 256, true},
+		"no checksums":           {capgen.Segment, 256, false},
+		"no checksums, one ID":   {capgen.Segment, 1, false},
+		"no checksums, reversed": {capgen.Segment, 256, true},
+		"spoilt checksums":       {spoilt, 256, false},
+	} {
+		for lost := range 3 {
+			t.Run(fmt.Sprint(name, ", fragment ", lost), func(t *testing.T) {
+				all := atStart(capgen.Numbered(count, 160))
+				var list [][]byte
+				for i := range all {
+					header := capgen.IPOf(&all[i])
+					header.ID = uint32(i % c.ids)
+					parts := header.Fragments(c.segment(&all[i]), 64)
+					if c.reversed {
+						slices.Reverse(parts)
+					}
+					if i == lostIn {
+						parts = slices.Delete(parts, lost, lost+1)
+					}
+					list = append(list, parts...)
+				}
+				read(t, packets(list...)).expect(t, slices.Delete(all, lostIn, lostIn+1), counts{"incomplete_fragments": 2})
+			})
+		}
+	}
+}
+
+func TestFragmentsFarApartNeedAChecksum(t *testing.T) {
+	for _, hasChecksums := range []bool{true, false} {
+		all := atStart(capgen.Numbered(1100, 100))
+		var list [][]byte
+		for i := range all {
+			header, segment := capgen.IPOf(&all[i]), capgen.Segment(&all[i])
+			if hasChecksums {
+				segment = capgen.CheckedSegment(&all[i])
+			}
+			header.ID = uint32(i)
+			list = append(list, header.Fragments(segment, 64)...)
+		}
+		got := read(t, packets(slices.Concat(list[:1], list[2:], list[1:2])...))
+		if hasChecksums {
+			got.expect(t, append(all[1:], all[0]), nil)
+		} else {
+			got.expect(t, all[1:], counts{"incomplete_fragments": 2})
+		}
 	}
 }

@@ -84,6 +84,9 @@ func FuzzDecoder(f *testing.F) {
 		if len(general) != 1 || !sameDatagram(*direct, general[0]) {
 			t.Fatalf("the direct path gives %v, the general path %v", direct, general)
 		}
+		if link != capgen.LinkEthernet {
+			return
+		}
 		udp, ok := gopacket.NewPacket(frame, layers.LinkTypeEthernet, gopacket.Lazy).TransportLayer().(*layers.UDP)
 		if !ok || !bytes.Equal(udp.Payload, direct.Payload) || uint16(udp.DstPort) != direct.Dst.Port() {
 			t.Fatalf("the direct path gives %v, gopacket %v", direct, udp)

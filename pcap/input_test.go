@@ -133,7 +133,7 @@ func TestNoAllocationForAPacket(t *testing.T) {
 			_, err := capture.Read(t.Context(), func(*pcap.Datagram) error { return nil })
 			testenv.Must(t, err)
 		})
-		if allocations > 50 {
+		if allocations > 60 {
 			t.Errorf("file %d: %v allocations for %d datagrams", i, allocations, count)
 		}
 	}

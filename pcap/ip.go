@@ -33,19 +33,33 @@ type ipPacket struct {
 
 func (p *ipPacket) isFragment() bool { return p.more || p.offset != 0 }
 
-// decodePlain is the direct path for a whole datagram in an untagged Ethernet
-// frame with a bare IPv4 header. It leaves any other frame to the general path.
-func decodePlain(frame []byte, d *Datagram) bool {
-	const udpAt = ethernetHeaderSize + ipv4HeaderSize
-	const ipv4WithoutOptions = uint32(layers.EthernetTypeIPv4)<<8 | 0x45
-	if len(frame) < udpAt+udpHeaderSize {
+// plainHeaderSize is for a link header of the commonest kinds, with IPv4 right after it. It is 0 for any other.
+func plainHeaderSize(link linkType, frame []byte) int {
+	const ipv4 = uint16(layers.EthernetTypeIPv4)
+	switch {
+	case len(frame) < sll2HeaderSize:
+	case link == linkEthernet && be.Uint16(frame[12:14]) == ipv4:
+		return ethernetHeaderSize
+	case link == linkSLL && be.Uint16(frame[14:16]) == ipv4:
+		return sllHeaderSize
+	case link == linkSLL2 && be.Uint16(frame) == ipv4:
+		return sll2HeaderSize
+	}
+	return 0
+}
+
+// decodePlain is the direct path for a whole datagram with a bare IPv4 header.
+// It leaves any other packet to the general path.
+func decodePlain(packet []byte, d *Datagram) bool {
+	const ipv4WithoutOptions = 0x45
+	if len(packet) <= ipv4HeaderSize+udpHeaderSize {
 		return false
 	}
-	ip, udp := frame[ethernetHeaderSize:udpAt], frame[udpAt:]
+	ip, udp := packet[:ipv4HeaderSize], packet[ipv4HeaderSize:]
 	length := int(be.Uint16(udp[4:]))
-	if be.Uint32(frame[12:])>>8 != ipv4WithoutOptions || layers.IPProtocol(ip[9]) != layers.IPProtocolUDP ||
-		be.Uint16(ip[6:])&(ipv4MoreFragments|ipv4OffsetMask) != 0 ||
-		isTunnelPort(be.Uint16(udp[2:])) || length < udpHeaderSize || length > len(udp) || ipv4HeaderSize+length > int(be.Uint16(ip[2:])) {
+	if ip[0] != ipv4WithoutOptions || layers.IPProtocol(ip[9]) != layers.IPProtocolUDP ||
+		be.Uint16(ip[6:])&(ipv4MoreFragments|ipv4OffsetMask) != 0 || isTunnelPort(be.Uint16(udp[2:])) ||
+		length < udpHeaderSize || length > len(udp) || ipv4HeaderSize+length > int(be.Uint16(ip[2:])) {
 		return false
 	}
 	d.Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte(ip[12:])), be.Uint16(udp))
@@ -71,7 +85,8 @@ func (p *ipPacket) decodeIPv4(packet []byte) reason {
 	if len(packet) < ipv4HeaderSize {
 		return tooShort
 	}
-	if p.protocol = layers.IPProtocol(packet[9]); p.protocol != layers.IPProtocolUDP && p.protocol != layers.IPProtocolAH && !isTunnel(p.protocol) {
+	p.protocol = layers.IPProtocol(packet[9])
+	if p.protocol != layers.IPProtocolUDP && p.protocol != layers.IPProtocolAH && !isTunnel(p.protocol) {
 		return notUDP
 	}
 	p.src, p.dst = netip.AddrFrom4([4]byte(packet[12:])), netip.AddrFrom4([4]byte(packet[16:]))
@@ -146,7 +161,8 @@ func (p *ipPacket) skipExtensions() reason {
 // endpoints has the ports only if data begins with them.
 func (p *ipPacket) endpoints() (src, dst netip.AddrPort, portsKnown bool) {
 	var srcPort, dstPort uint16
-	if portsKnown = p.protocol == layers.IPProtocolUDP && p.offset == 0 && len(p.data) >= 4; portsKnown {
+	portsKnown = p.protocol == layers.IPProtocolUDP && p.offset == 0 && len(p.data) >= 4
+	if portsKnown {
 		srcPort, dstPort = be.Uint16(p.data), be.Uint16(p.data[2:])
 	}
 	return netip.AddrPortFrom(p.src, srcPort), netip.AddrPortFrom(p.dst, dstPort), portsKnown

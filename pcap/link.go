@@ -1,6 +1,7 @@
 package pcap
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/google/gopacket"
@@ -14,6 +15,7 @@ type linkType uint16
 const (
 	linkNull       linkType = 0
 	linkEthernet   linkType = 1
+	linkPPP        linkType = 9
 	linkRawOld     linkType = 12 // DLT_RAW, as old programs wrote it
 	linkRawOpenBSD linkType = 14
 	linkSNAP       linkType = 100
@@ -22,6 +24,7 @@ const (
 	linkLoop       linkType = 108
 	linkSLL        linkType = 113
 	linkRadiotap   linkType = 127
+	linkUser2      linkType = 149 // for private use, and macOS uses it for PKTAP
 	linkPPI        linkType = 192
 	linkERF        linkType = 197
 	linkIPv4       linkType = 228
@@ -36,7 +39,7 @@ var linkNames = map[linkType]string{
 	linkNull: "NULL", linkLoop: "LOOP", linkEthernet: "Ethernet", linkSLL: "Linux SLL", linkSLL2: "Linux SLL2",
 	linkRaw: "raw IP", linkRawOld: "raw IP", linkRawOpenBSD: "raw IP", linkIPv4: "raw IPv4", linkIPv6: "raw IPv6",
 	linkSNAP: "LLC/SNAP", linkWiFi: "802.11", linkRadiotap: "802.11 with radiotap", linkPPI: "PPI", linkERF: "ERF",
-	linkNFLOG: "NFLOG", linkPKTAP: "PKTAP", linkMPacket: "mPacket",
+	linkNFLOG: "NFLOG", linkPKTAP: "PKTAP", linkUser2: "USER2 or PKTAP", linkMPacket: "mPacket", linkPPP: "PPP",
 }
 
 func (l linkType) String() string {
@@ -48,6 +51,8 @@ func (l linkType) String() string {
 
 const (
 	ethernetHeaderSize  = 14
+	sllHeaderSize       = 16
+	sll2HeaderSize      = 20
 	etherTypeOldQinQ    = 0x9100
 	etherTypeFabricPath = 0x8903
 	etherTypeVNTag      = 0x8926
@@ -61,6 +66,9 @@ func after(data []byte, n int) []byte { return data[min(n, len(data)):] }
 
 // unwrap returns the IP packet in a frame, or why there is none.
 func unwrap(link linkType, frame []byte) ([]byte, reason) {
+	if link == linkUser2 && isPKTAP(frame) {
+		link = linkPKTAP
+	}
 	if link == linkRadiotap || link == linkPPI || link == linkPKTAP || link == linkERF {
 		var why reason
 		if link, frame, why = unwrapMetadata(link, frame); why != accepted {
@@ -71,13 +79,16 @@ func unwrap(link linkType, frame []byte) ([]byte, reason) {
 	case linkEthernet:
 		return unwrapHeader(frame, 12, ethernetHeaderSize)
 	case linkSLL:
-		return unwrapHeader(frame, 14, 16)
+		return unwrapHeader(frame, 14, sllHeaderSize)
 	case linkSLL2:
-		return unwrapHeader(frame, 0, 20)
+		return unwrapHeader(frame, 0, sll2HeaderSize)
 	case linkNull, linkLoop:
 		return unwrapLoopback(frame)
 	case linkRaw, linkRawOld, linkRawOpenBSD, linkIPv4, linkIPv6:
 		return frame, accepted
+	case linkPPP:
+		const hdlcFraming = "\xff\x03"
+		return unwrapPPP(bytes.TrimPrefix(frame, []byte(hdlcFraming)))
 	case linkSNAP:
 		return unwrapSNAP(frame)
 	case linkWiFi:
@@ -113,6 +124,16 @@ func unwrapMetadata(link linkType, frame []byte) (linkType, []byte, reason) {
 		return link, nil, badFCS
 	}
 	return inner, frame[size:], accepted
+}
+
+// isPKTAP reports whether a frame begins with a plausible length and the mark of a packet, or is too short to tell.
+func isPKTAP(frame []byte) bool {
+	const leastSize, mostSize, packetFollows = 108, 1024, 1
+	if len(frame) < 8 {
+		return true
+	}
+	size := le.Uint32(frame)
+	return leastSize <= size && size <= mostSize && le.Uint32(frame[4:]) == packetFollows
 }
 
 func unwrapNFLOG(frame []byte) ([]byte, reason) {
@@ -203,14 +224,17 @@ func unwrapHeader(data []byte, typeAt, size int) ([]byte, reason) {
 			typeAt, size = 2+12, 2+ethernetHeaderSize
 		case etherTypeArista: // a subtype, a version and a timestamp
 			const shortTimestamp = 0x20
-			if typeAt = 4 + 8; len(data) >= 4 && data[3]&0xf0 == shortTimestamp {
+			typeAt = 4 + 8
+			if len(data) >= 4 && data[3]&0xf0 == shortTimestamp {
 				typeAt = 4 + 6
 			}
 			size = typeAt + 2
 		case layers.EthernetTypePPPoESession:
-			return unwrapPPPoE(data)
+			const pppoeHeaderSize = 6
+			return unwrapPPP(after(data, pppoeHeaderSize))
 		case layers.EthernetTypeMPLSUnicast, layers.EthernetTypeMPLSMulticast:
-			if data = afterLabels(data); len(data) < 2 {
+			data = afterLabels(data)
+			if len(data) < 2 {
 				return nil, tooShort
 			}
 			// Labels do not say what they carry; its first four bits do (RFC 4385).
@@ -242,14 +266,13 @@ func afterLabels(data []byte) []byte {
 	return nil
 }
 
-func unwrapPPPoE(data []byte) ([]byte, reason) {
-	const headerSize = 6
-	if len(data) < headerSize+2 {
+func unwrapPPP(data []byte) ([]byte, reason) {
+	if len(data) < 2 {
 		return nil, tooShort
 	}
-	protocol, packet := layers.PPPType(be.Uint16(data[headerSize:])), data[headerSize+2:]
-	if first := data[headerSize]; first&1 != 0 { // compressed to one byte
-		protocol, packet = layers.PPPType(first), data[headerSize+1:]
+	protocol, packet := layers.PPPType(be.Uint16(data)), data[2:]
+	if first := data[0]; first&1 != 0 { // compressed to one byte
+		protocol, packet = layers.PPPType(first), data[1:]
 	}
 	if protocol != layers.PPPTypeIPv4 && protocol != layers.PPPTypeIPv6 {
 		return nil, notUDP

@@ -14,10 +14,3 @@ func ParseMatch(text string) (Match, error) {
 	match, err := endpoint.ParseMatch(text)
 	return Match{match}, err
 }
-
-func newFilter(matches []Match) (filter endpoint.Filter) {
-	for _, m := range matches {
-		filter = append(filter, m.match)
-	}
-	return filter
-}

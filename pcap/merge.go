@@ -1,142 +1,186 @@
 package pcap
 
 import (
+	"cmp"
 	"container/heap"
-	"errors"
 	"fmt"
 	"iter"
+	"math"
 	"slices"
 	"time"
 )
 
-const (
-	// maxMerged bounds the files that are open at once. Each takes 320 KiB, and more if it is compressed.
-	maxMerged = 1024
-	// overlapAllowed is how far a file may begin before the last one ended: a capture
-	// from several receive queues is not quite in order.
-	overlapAllowed = 100 * time.Microsecond
-)
+// maxMerged bounds the files that are open at once. Each takes 320 KiB, and more if it is compressed.
+const maxMerged = 1024
 
-// readInTurn reads the files one after another.
-func (r *reader) readInTurn(files []listedFile) error {
-	var last File
-	var end time.Time
-	warned := false
-	for _, file := range files {
-		err := r.readInput(file.input)
-		if early := end.Sub(r.fileStart); !warned && !r.fileStart.IsZero() && early > overlapAllowed {
-			r.warnf("begins %v before %s ends, and is taken after it; --merge interleaves files by time", early.Round(time.Microsecond), last.Name)
-			warned = true
-		}
-		if err != nil {
-			return err
-		}
-		if r.file.Records > 0 {
-			last, end = *r.file, r.datagram.Time
-		}
+// A period is the time from one file's first record to another's last.
+type period struct {
+	start, end          time.Time
+	firstFile, lastFile string
+}
+
+// A place orders the records of several files.
+type place struct {
+	at   int64 // in ns: of the record, or of the last one before it that had a time
+	file int
+}
+
+// lastPlace comes after every record.
+var lastPlace = place{at: math.MaxInt64}
+
+func (p place) compare(other place) int {
+	return cmp.Or(cmp.Compare(p.at, other.at), cmp.Compare(p.file, other.file))
+}
+
+func (p *place) moveTo(at time.Time) {
+	if !at.IsZero() {
+		p.at = at.UnixNano()
 	}
-	return nil
 }
 
-// A mergedFile is an open file, whose own reader waits at a record.
-type mergedFile struct {
-	*reader
-	index int // in the playlist
-	next  func() (struct{}, bool)
-	stop  func()
-	err   error
-
-	at      time.Time // of the record, or of the last one that had a time
-	link    linkType
-	frame   []byte
-	snapped bool
+func (f listedFile) firstPlace() place {
+	first := place{file: f.index}
+	first.moveTo(f.first)
+	return first
 }
 
-// A mergeQueue is a heap with the earliest record first.
-type mergeQueue []*mergedFile
+// A merger takes the earliest record of any file, again and again. One file leads, and is read at
+// full speed. Another is opened only when its time has come, so that long rotations from a few taps
+// can be merged, and files that do not overlap cost no more than a list.
+type merger struct {
+	open    func(listedFile) *fileReader
+	decoder *decoder
+	buffer  *buffer // for the leader
 
-func (q mergeQueue) Len() int      { return len(q) }
-func (q mergeQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *mergeQueue) Push(f any)   { *q = append(*q, f.(*mergedFile)) }
-func (q *mergeQueue) Pop() any     { *q = slices.Delete(*q, len(*q)-1, len(*q)); return nil }
-func (q mergeQueue) Less(i, j int) bool {
-	order := q[i].at.Compare(q[j].at)
-	return order < 0 || order == 0 && q[i].index < q[j].index
+	waiting     []listedFile // the earliest first
+	followers   followerHeap
+	leader      place
+	next        place // the earliest of those waiting and following
+	covered     period
+	interleaved bool
 }
 
-// readMerged takes the earliest record of any file, again and again. A file is opened
-// only when its time has come, so that long rotations from a few taps can be merged.
-func (r *reader) readMerged(files []listedFile) error {
-	waiting := make([]int, len(files))
-	r.files = make([]File, len(files))
-	for i := range files {
-		waiting[i], r.files[i].Name = i, files[i].name()
-	}
-	slices.SortStableFunc(waiting, func(a, b int) int { return files[a].first.Compare(files[b].first) })
-	var queue mergeQueue
+// A follower is an open file, whose reader waits at a record.
+type follower struct {
+	*fileReader
+	place   place
+	advance func() (*record, bool)
+	stop    func()
+	err     error // once advance has failed
+}
+
+// A followerHeap has the earliest record first.
+type followerHeap []*follower
+
+func (h followerHeap) Len() int           { return len(h) }
+func (h followerHeap) Less(i, j int) bool { return h[i].place.compare(h[j].place) < 0 }
+func (h followerHeap) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *followerHeap) Push(f any)        { *h = append(*h, f.(*follower)) }
+func (h *followerHeap) Pop() any          { *h = slices.Delete(*h, len(*h)-1, len(*h)); return nil }
+
+func (m *merger) read(files []listedFile) (err error) {
+	m.waiting = slices.SortedFunc(slices.Values(files), func(a, b listedFile) int { return a.firstPlace().compare(b.firstPlace()) })
 	defer func() {
-		for _, file := range queue {
-			_ = r.closeMerged(file) // the reading has ended for another reason
+		for _, f := range m.followers {
+			f.stop()
 		}
 	}()
-	for len(waiting)+len(queue) > 0 {
-		if len(queue) == 0 || len(waiting) > 0 && !files[waiting[0]].first.After(queue[0].at) {
-			if len(queue) == maxMerged {
-				return fmt.Errorf("merge %s: more than %d files cover the same time; join some with mergecap first", files[waiting[0]].name(), maxMerged)
-			}
-			heap.Push(&queue, r.openMerged(files[waiting[0]].input, waiting[0]))
-			waiting = waiting[1:]
+	for err == nil && len(m.waiting)+len(m.followers) > 0 {
+		if len(m.followers) > 0 {
+			err = m.step()
 		} else {
-			file := queue[0]
-			r.datagram.Time, r.port = file.datagram.Time, uint64(file.index)<<32|file.port
-			if err := r.takeFrame(file.link, file.frame, file.snapped); err != nil {
-				return err
-			}
+			err = m.lead()
 		}
-		// A file that was just opened has no time yet, so it is first too.
-		if _, more := queue[0].next(); more {
-			heap.Fix(&queue, 0)
-			continue
-		}
-		ended := queue[0]
-		heap.Pop(&queue)
-		if err := r.closeMerged(ended); err != nil {
+	}
+	return err
+}
+
+// lead reads the next file to its end, and lets in the records of others as their times come.
+func (m *merger) lead() error {
+	file := m.waiting[0]
+	m.waiting = m.waiting[1:]
+	m.findNext()
+	leader := m.open(file)
+	leader.buffer = m.buffer
+	defer m.noteEnd(leader)
+	if len(m.waiting) == 0 {
+		return leader.read(m.decoder)
+	}
+	m.leader = file.firstPlace()
+	return leader.read(m)
+}
+
+// take is for a record of the leader.
+func (m *merger) take(r *record) error {
+	m.leader.moveTo(r.at)
+	for m.next.at <= m.leader.at && m.next.compare(m.leader) < 0 {
+		m.interleaved = m.interleaved || len(m.followers) > 0
+		if err := m.step(); err != nil {
 			return err
 		}
 	}
-	return nil
+	return m.decoder.take(r)
 }
 
-func (r *reader) openMerged(in input, index int) *mergedFile {
-	file := &mergedFile{reader: newReader(r.ctx, r.options, nil), index: index}
-	file.severalFiles = true
-	file.next, file.stop = iter.Pull(func(yield func(struct{}) bool) {
-		file.divert = func(link linkType, frame []byte, snapped bool) error {
-			file.link, file.frame, file.snapped = link, frame, snapped
-			if at := file.datagram.Time; !at.IsZero() {
-				file.at = at
-			} else if file.at.IsZero() {
-				file.at = time.Unix(0, 0)
-			}
-			if !yield(struct{}{}) {
+// step opens the next file, or takes the next record of a follower, whichever is earlier.
+func (m *merger) step() error {
+	defer m.findNext()
+	if len(m.waiting) > 0 && m.next.file == m.waiting[0].index {
+		return m.follow()
+	}
+	f := m.followers[0]
+	if err := m.decoder.take(&f.record); err != nil {
+		return err
+	}
+	if _, more := f.advance(); more {
+		heap.Fix(&m.followers, 0)
+		return nil
+	}
+	heap.Pop(&m.followers)
+	m.noteEnd(f.fileReader)
+	return f.err
+}
+
+// follow opens the next file, and reads as far as its first record.
+func (m *merger) follow() error {
+	file := m.waiting[0]
+	if len(m.followers)+1 == maxMerged {
+		return fmt.Errorf("merge %s: more than %d files cover the same time; join some with mergecap first", file.name(), maxMerged)
+	}
+	m.waiting = m.waiting[1:]
+	f := &follower{fileReader: m.open(file), place: file.firstPlace()}
+	f.unmapped, f.record.file = true, uint32(file.index)+1
+	f.advance, f.stop = iter.Pull(func(yield func(*record) bool) {
+		f.err = f.read(sinkFunc(func(r *record) error {
+			f.place.moveTo(r.at)
+			if !yield(r) {
 				return errLimit
 			}
 			return nil
-		}
-		file.err = file.readInput(in)
+		}))
 	})
-	return file
+	if _, more := f.advance(); more {
+		heap.Push(&m.followers, f)
+	}
+	return f.err
 }
 
-// closeMerged adds what the file's own reader met to the report.
-func (r *reader) closeMerged(file *mergedFile) error {
-	file.stop()
-	r.files[file.index], r.warnings = *file.file, append(r.warnings, file.warnings...)
-	for why, packets := range file.skipped {
-		r.skipped[why] += packets
+func (m *merger) findNext() {
+	m.next = lastPlace
+	if len(m.waiting) > 0 {
+		m.next = m.waiting[0].firstPlace()
 	}
-	if errors.Is(file.err, errLimit) {
-		return nil
+	if len(m.followers) > 0 && m.followers[0].place.compare(m.next) < 0 {
+		m.next = m.followers[0].place
 	}
-	return file.err
+}
+
+func (m *merger) noteEnd(f *fileReader) {
+	if f.file.Records == 0 {
+		return
+	}
+	if m.covered.firstFile == "" || f.start.Before(m.covered.start) {
+		m.covered.start, m.covered.firstFile = f.start, f.file.Name
+	}
+	m.covered.end, m.covered.lastFile = f.record.at, f.file.Name
 }

@@ -65,7 +65,8 @@ func TestFolder(t *testing.T) {
 		"README": []byte("what these captures are"), "empty": nil, "more.zip": []byte("PK\x03\x04"),
 	})
 	testenv.Must(t, os.Mkdir(folder+"/within", 0o755))
-	capture := open(t, pcap.Options{}, folder)
+	collect(t.Context(), open(t, pcap.Options{}, folder)).expectError(t, "more.zip: it is a zip archive", "--salvage")
+	capture := open(t, pcap.Options{Salvage: true}, folder)
 	for range 2 {
 		got := collect(t.Context(), capture)
 		got.expect(t, want, nil, "more.zip is left out: it is a zip archive")
@@ -74,6 +75,26 @@ func TestFolder(t *testing.T) {
 	}
 	folder, _ = folderOf(t, map[string][]byte{"README": []byte("what these captures are")})
 	collect(t.Context(), open(t, pcap.Options{}, folder)).expectError(t, "no captures in it")
+}
+
+func TestAFolderOfTapsIsInterleaved(t *testing.T) {
+	want := capgen.Numbered(400, 20)
+	files := map[string][]pcap.Datagram{}
+	for i, d := range want { // two taps rotate at different times, and one of them starts late
+		name := fmt.Sprint("a", i/70)
+		if i > 100 && i%3 == 0 {
+			name = fmt.Sprint("b", i/110)
+		}
+		files[name] = append(files[name], d)
+	}
+	contents := map[string][]byte{}
+	for name, datagrams := range files {
+		contents[name] = plain(datagrams)
+	}
+	folder, _ := folderOf(t, contents)
+	got := collect(t.Context(), open(t, pcap.Options{}, folder))
+	got.expect(t, want, nil)
+	got.expectNotices(t, "taken in time order", "interleaved")
 }
 
 func TestMerge(t *testing.T) {
@@ -99,7 +120,7 @@ func TestMergeOpensOnlyTheFilesOfTheMoment(t *testing.T) {
 	want := capgen.Numbered(1100, 8)
 	inTurn, atOnce := map[string][]byte{}, map[string][]byte{}
 	for i := range want {
-		inTurn[fmt.Sprint(i)], atOnce[fmt.Sprint(i)] = plain(want[i:i+1]), plain(want[:1])
+		inTurn[fmt.Sprint(i)], atOnce[fmt.Sprint(i)] = plain(want[i:i+1]), plain(want[:2])
 	}
 	folder, _ := folderOf(t, inTurn)
 	collect(t.Context(), open(t, pcap.Options{Merge: true}, folder)).expect(t, want, nil)

@@ -38,7 +38,7 @@ type capturePort struct {
 	offsetSeconds  int64
 }
 
-func (r *reader) readPcapng() error {
+func (r *fileReader) readPcapng() error {
 	r.file.Format = "pcapng"
 	var s section
 	for r.need(blockOverhead) {
@@ -59,7 +59,8 @@ func (r *reader) readPcapng() error {
 			return r.endedInBlock(s.order)
 		}
 		if trailer := s.order.uint32(r.rest[length-4:]); trailer != length {
-			return r.zerosOr(int(length-4), holdsPacket(kind), fmt.Sprintf("a block begins with length %d and ends with %d", length, trailer))
+			cause := fmt.Sprintf("a block begins with length %d and ends with %d", length, trailer)
+			return r.zerosOr(int(length-4), holdsPacket(kind), cause)
 		}
 		if err := r.readBlock(&s, kind, r.rest[8:length-4]); err != nil {
 			return err
@@ -73,7 +74,7 @@ func holdsPacket(kind uint32) bool {
 	return kind == enhancedBlock || kind == simpleBlock || kind == obsoleteBlock
 }
 
-func (r *reader) endedInBlock(order byteOrder) error {
+func (r *fileReader) endedInBlock(order byteOrder) error {
 	if r.offset() == 0 {
 		return r.endedInHeader()
 	}
@@ -83,7 +84,7 @@ func (r *reader) endedInBlock(order byteOrder) error {
 // fixedSizes has the length of the fields with which a block's body begins.
 var fixedSizes = [...]int{interfaceBlock: 8, obsoleteBlock: 20, simpleBlock: 4, enhancedBlock: 20}
 
-func (r *reader) readBlock(s *section, kind uint32, body []byte) error {
+func (r *fileReader) readBlock(s *section, kind uint32, body []byte) error {
 	if int(kind) < len(fixedSizes) && len(body) < fixedSizes[kind] || kind == sectionBlock && len(body) < 16 {
 		return damagef(r.offset(), "a block of type %#x has only %d bytes", kind, len(body)+blockOverhead)
 	}
@@ -101,6 +102,7 @@ func (r *reader) readBlock(s *section, kind uint32, body []byte) error {
 		port := parseInterface(s.order, body)
 		s.interfaces = append(s.interfaces, port)
 		r.declareLink(port.link)
+		r.record.manyInterfaces = r.record.manyInterfaces || len(s.interfaces) > 1
 	case sectionBlock:
 		if major := s.order.uint16(body[4:]); major != 1 {
 			return damagef(r.offset(), "a section has version %d, and only 1 is known", major)
@@ -109,7 +111,7 @@ func (r *reader) readBlock(s *section, kind uint32, body []byte) error {
 	return nil
 }
 
-func (r *reader) readPacket(s *section, id uint32, body []byte) error {
+func (r *fileReader) readPacket(s *section, id uint32, body []byte) error {
 	captured, original, frame := s.order.uint32(body[12:]), s.order.uint32(body[16:]), body[20:]
 	if int(id) >= len(s.interfaces) {
 		return r.unknownInterface(id)
@@ -117,16 +119,17 @@ func (r *reader) readPacket(s *section, id uint32, body []byte) error {
 		return damagef(r.offset(), "a packet claims %d bytes in a block that holds %d", captured, len(frame))
 	}
 	port := &s.interfaces[id]
-	r.port = uint64(id)
-	r.datagram.Time = port.time(uint64(s.order.uint32(body[4:]))<<32 | uint64(s.order.uint32(body[8:])))
-	if !s.lostTimes && r.datagram.Time.IsZero() {
+	r.record.port = id
+	r.record.at = port.time(uint64(s.order.uint32(body[4:]))<<32 | uint64(s.order.uint32(body[8:])))
+	if !s.lostTimes && r.record.at.IsZero() {
 		s.lostTimes = true
 		r.warnf("has timestamps that make no sense, the first in record %d; they count as missing", r.file.Records+1)
 	}
-	return r.record(port.link, frame[:captured], captured < original)
+	r.record.link, r.record.frame, r.record.snapped = port.link, frame[:captured], captured < original
+	return r.emit()
 }
 
-func (r *reader) readSimplePacket(s *section, body []byte) error {
+func (r *fileReader) readSimplePacket(s *section, body []byte) error {
 	if len(s.interfaces) == 0 {
 		return r.unknownInterface(0)
 	}
@@ -135,11 +138,12 @@ func (r *reader) readSimplePacket(s *section, body []byte) error {
 	if port.snaplen != 0 {
 		captured = min(captured, port.snaplen) // the rest is the block's padding
 	}
-	r.datagram.Time, r.port = time.Time{}, 0
-	return r.record(port.link, frame[:captured], captured < original)
+	r.record.at, r.record.port = time.Time{}, 0
+	r.record.link, r.record.frame, r.record.snapped = port.link, frame[:captured], captured < original
+	return r.emit()
 }
 
-func (r *reader) unknownInterface(id uint32) error {
+func (r *fileReader) unknownInterface(id uint32) error {
 	return damagef(r.offset(), "a packet is on interface %d, which its section does not describe", id)
 }
 
@@ -190,7 +194,8 @@ func (p *capturePort) time(ticks uint64) time.Time {
 		nanos, _ = bits.Div64(high, low, p.ticksPerSecond)
 		seconds = ticks / p.ticksPerSecond
 	}
-	if seconds += uint64(p.offsetSeconds); seconds >= maxSeconds {
+	seconds += uint64(p.offsetSeconds)
+	if seconds >= maxSeconds {
 		return time.Time{}
 	}
 	return time.Unix(int64(seconds), int64(nanos))

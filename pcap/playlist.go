@@ -15,34 +15,38 @@ import (
 
 // A playlist is the files of a capture, in the order in which they are read.
 type playlist struct {
-	files             []listedFile
+	groups            [][]listedFile // the files of each are interleaved by time
+	count             int            // of files
 	warnings, notices []string
 }
 
 // A listedFile is an input, with what its start shows if that was looked at.
 type listedFile struct {
 	input
+	index      int // in the playlist
 	hasRecords bool
 	first      time.Time // of its first record
 	problem    error     // why that cannot be read
 }
 
-func newPlaylist(ctx context.Context, inputs []input, merge bool) (*playlist, error) {
+func (f listedFile) lacksTimes() bool { return f.hasRecords && f.first.IsZero() }
+
+func newPlaylist(ctx context.Context, inputs []input, options *Options) (*playlist, error) {
 	list := new(playlist)
 	for len(inputs) > 0 {
 		count, isRotation := findRotation(inputs)
 		switch in := inputs[0]; {
 		case in.members != nil:
-			if err := list.addFolder(in, probe(ctx, in.members)); err != nil && ctx.Err() == nil {
-				return nil, err
+			if err := list.addFolder(in, probe(ctx, in.members), options.Salvage); err != nil {
+				return nil, cmp.Or(ctx.Err(), err)
 			}
-		case merge && !in.isPipe:
-			list.files = append(list.files, probe(ctx, inputs[:count])...)
+		case options.Merge && !in.isPipe:
+			list.addInTurn(probe(ctx, inputs[:count])...)
 		case isRotation:
 			list.addRotation(probe(ctx, inputs[:count]))
 		default:
 			for _, in := range inputs[:count] {
-				list.files = append(list.files, listedFile{input: in})
+				list.addInTurn(listedFile{input: in})
 			}
 		}
 		inputs = inputs[count:]
@@ -50,45 +54,65 @@ func newPlaylist(ctx context.Context, inputs []input, merge bool) (*playlist, er
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	if options.Merge {
+		list.groups = [][]listedFile{slices.Concat(list.groups...)}
+	}
 	return list, nil
 }
 
 // probe reads the first record of each file.
 func probe(ctx context.Context, inputs []input) []listedFile {
-	files := make([]listedFile, len(inputs))
-	r := newReader(ctx, Options{}, nil)
+	files, shared := make([]listedFile, len(inputs)), new(buffer)
 	for i, in := range inputs {
-		file := &files[i]
-		r.divert = func(linkType, []byte, bool) error {
-			file.hasRecords, file.first = true, r.datagram.Time
-			return errLimit
-		}
-		if file.input, file.problem = in, r.readInput(in); file.hasRecords {
-			file.problem = nil
+		r := newFileReader(ctx, in, new(tally))
+		r.buffer, r.unmapped = shared, true
+		err := r.read(sinkFunc(func(*record) error { return errLimit }))
+		files[i] = listedFile{input: in, hasRecords: r.file.Records > 0, first: r.start}
+		if !files[i].hasRecords {
+			files[i].problem = err
 		}
 	}
 	return files
 }
 
-func (l *playlist) addFolder(folder input, files []listedFile) error {
+func (l *playlist) addGroup(files ...listedFile) {
+	for i := range files {
+		files[i].index = l.count + i
+	}
+	l.groups, l.count = append(l.groups, files), l.count+len(files)
+}
+
+func (l *playlist) addInTurn(files ...listedFile) {
+	for _, file := range files {
+		l.addGroup(file)
+	}
+}
+
+func (l *playlist) addFolder(folder input, files []listedFile, salvage bool) error {
 	var captures []listedFile
 	var others []string
 	for _, file := range files {
-		if foreign, is := errors.AsType[*foreignFormat](file.problem); is && foreign.mayHoldPackets {
+		foreign, isForeign := errors.AsType[*foreignFormat](file.problem)
+		switch {
+		case isForeign && foreign.mayHoldPackets && !salvage:
+			return fmt.Errorf("read %s: %w, or give --salvage to leave it out", file.path, foreign)
+		case isForeign && foreign.mayHoldPackets:
 			l.warnings = append(l.warnings, fmt.Sprintf("%s is left out: %v", file.path, foreign))
-		} else if is || errors.Is(file.problem, errNoCapture) || errors.Is(file.problem, errEmpty) {
+		case isForeign || errors.Is(file.problem, errNoCapture) || errors.Is(file.problem, errEmpty):
 			others = append(others, filepath.Base(file.path))
-		} else {
+		default:
 			captures = append(captures, file)
 		}
 	}
-	if len(captures) == 0 && len(l.warnings) > 0 {
-		return fmt.Errorf("read %s: it is a directory with no captures in it (%s)", folder.path, l.warnings[len(l.warnings)-1])
-	} else if len(captures) == 0 {
+	if len(captures) == 0 {
 		return fmt.Errorf("read %s: it is a directory with no captures in it", folder.path)
 	}
 	sortByTime(captures)
-	l.files = append(l.files, captures...)
+	if slices.ContainsFunc(captures, listedFile.lacksTimes) {
+		l.addInTurn(captures...)
+	} else {
+		l.addGroup(captures...)
+	}
 	notice := fmt.Sprintf("%s holds %s, taken in time order", folder.path, units.Count(len(captures), "capture"))
 	if len(others) > 0 {
 		notice += fmt.Sprintf(", and %s, such as %s", units.Count(len(others), "other file"), others[0])
@@ -100,7 +124,7 @@ func (l *playlist) addFolder(folder input, files []listedFile) error {
 func (l *playlist) addRotation(files []listedFile) {
 	named := slices.Clone(files)
 	sortByTime(files)
-	l.files = append(l.files, files...)
+	l.addInTurn(files...)
 	if !slices.EqualFunc(files, named, func(a, b listedFile) bool { return a.path == b.path }) {
 		l.notices = append(l.notices, fmt.Sprintf("%d files are named as one rotation, so they are taken in time order, from %s to %s",
 			len(files), files[0].path, files[len(files)-1].path))
@@ -117,7 +141,7 @@ func sortByTime(files []listedFile) {
 			func(digits string) string { return fmt.Sprintf("%020s", digits) })
 	}
 	slices.SortStableFunc(files, func(a, b listedFile) int { return cmp.Compare(names[a.path], names[b.path]) })
-	if slices.ContainsFunc(files, func(file listedFile) bool { return file.hasRecords && file.first.IsZero() }) {
+	if slices.ContainsFunc(files, listedFile.lacksTimes) {
 		return
 	}
 	never := time.Unix(maxSeconds, 0)

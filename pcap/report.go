@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-
-	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A Report says what a Read met besides datagrams.
 type Report struct {
 	// Files lists the inputs that were read, in order.
 	Files []File
+	// Datagrams is how many were delivered.
+	Datagrams uint64
 	// Skipped counts each packet that was read and not delivered, by reason.
 	Skipped []Skipped
 	// Warnings are sentences for people, each of which names its file.
@@ -74,15 +74,17 @@ const (
 	reasonCount
 )
 
+const snaplenCure = "capture again with -s 0, or fill them with zeros with --pad"
+
 var reasons = [reasonCount]Skipped{
 	notUDP:              {Reason: "not_udp", Text: "not UDP"},
 	beforeFrom:          {Reason: "before_from", Text: "left out by --from"},
 	afterUntil:          {Reason: "after_until", Text: "left out by --until"},
-	duplicate:           {Reason: "duplicates", Text: "copies left out by --dedup"},
+	duplicate:           {Reason: "duplicates", Text: "captured more than once (--dedup=off keeps the copies)"},
 	notMatched:          {Reason: "not_matched", Text: "not chosen by --match"},
 	beforeSkip:          {Reason: "before_skip", Text: "left out by --skip"},
 	duplicateFragment:   {Reason: "duplicate_fragments", Text: "duplicate fragments"},
-	cutBySnaplen:        {Reason: "cut_by_snaplen", Text: "cut by snaplen (capture again with -s 0, or fill them with zeros with --pad)", UDP: true},
+	cutBySnaplen:        {Reason: "cut_by_snaplen", Text: "cut by snaplen (" + snaplenCure + ")", UDP: true},
 	incompleteFragments: {Reason: "incomplete_fragments", Text: "incomplete fragments", UDP: true},
 	malformed:           {Reason: "malformed", Text: "malformed headers or lengths", UDP: true},
 	unknownMPLS:         {Reason: "unknown_mpls_payload", Text: "unknown MPLS payload", UDP: true},
@@ -93,29 +95,40 @@ var reasons = [reasonCount]Skipped{
 	lostToDamage:        {Reason: "damaged", Text: "damaged (what follows it cannot be counted)", UDP: true},
 }
 
-func (r *reader) report() Report {
-	report := Report{Files: r.files, Warnings: r.warnings, Notices: r.notices}
-	if !r.options.Dedup && r.copies.foundMany() {
-		report.Warnings = append(report.Warnings, fmt.Sprintf(
-			"%s seems to hold packets more than once, as a capture on `any`, a bond or a bridge does: %d of the first %d are copies; --dedup leaves copies out",
-			r.files[0].Name, r.copies.copies, r.copies.datagrams))
+// A tally gathers what a reading has to report.
+type tally struct {
+	skipped           [reasonCount]uint64
+	unknownLinks      map[linkType]uint64
+	warnings, notices []string
+}
+
+func (t *tally) warnf(format string, args ...any) {
+	t.warnings = append(t.warnings, fmt.Sprintf(format, args...))
+}
+
+func (t *tally) noticef(format string, args ...any) {
+	t.notices = append(t.notices, fmt.Sprintf(format, args...))
+}
+
+func (t *tally) skipUnknown(link linkType, packets uint64) {
+	if t.unknownLinks == nil {
+		t.unknownLinks = map[linkType]uint64{}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.unopened)) {
-		report.Notices = append(report.Notices, fmt.Sprintf("found %s, taken whole; --decap takes the datagrams inside", units.Count(r.unopened[name], name+" packet")))
-	}
-	if r.padded > 0 {
-		report.Notices = append(report.Notices, fmt.Sprintf("filled %s with zeros where the snaplen cut", units.Count(r.padded, "datagram")))
-	}
+	t.unknownLinks[link] += packets
+}
+
+func (t *tally) listSkipped() (list []Skipped) {
 	for why, skipped := range reasons {
-		if skipped.Packets = r.skipped[why]; skipped.Packets > 0 {
-			report.Skipped = append(report.Skipped, skipped)
+		skipped.Packets = t.skipped[why]
+		if skipped.Packets > 0 {
+			list = append(list, skipped)
 		}
 	}
-	for _, link := range slices.Sorted(maps.Keys(r.unknownLinks)) {
-		report.Skipped = append(report.Skipped, Skipped{
+	for _, link := range slices.Sorted(maps.Keys(t.unknownLinks)) {
+		list = append(list, Skipped{
 			Reason: fmt.Sprintf("unknown_link_type_%d", link), Text: fmt.Sprintf("unknown link type %d", link),
-			Packets: r.unknownLinks[link], UDP: true,
+			Packets: t.unknownLinks[link], UDP: true,
 		})
 	}
-	return report
+	return list
 }

@@ -66,7 +66,8 @@ func openERSPAN(data []byte, isTypeIII bool) (innerFrame, reason) {
 	const isTruncated, hasSubheader, frameTypeIP = 0x04, 0x01, 2
 	link, size := linkEthernet, 8
 	if isTypeIII {
-		if size = 12; len(data) >= size {
+		size = 12
+		if len(data) >= size {
 			size += 8 * int(data[11]&hasSubheader)
 			if data[10]>>2&0x1f == frameTypeIP {
 				link = linkRaw

@@ -21,7 +21,8 @@ func unwrapWiFi(frame []byte) ([]byte, reason) {
 		if len(frame) > size && frame[size]&isAggregate != 0 {
 			body, result = ethernetHeaderSize, aggregate
 		}
-		if size += 2; frame[1]&hasHTControl != 0 {
+		size += 2
+		if frame[1]&hasHTControl != 0 {
 			size += 4
 		}
 	}
@@ -53,7 +54,8 @@ func unwrapWiFi(frame []byte) ([]byte, reason) {
 // nextSubframe cuts the first packet from an aggregate (an A-MSDU). The rest is nil after the last.
 func nextSubframe(data []byte) (snap, rest []byte) {
 	end := ethernetHeaderSize + int(be.Uint16(data[12:]))
-	if rest = after(data, (end+3)&^3); len(rest) <= ethernetHeaderSize { // perhaps an FCS
+	rest = after(data, (end+3)&^3)
+	if len(rest) <= ethernetHeaderSize { // perhaps an FCS
 		rest = nil
 	}
 	return data[ethernetHeaderSize:min(end, len(data))], rest

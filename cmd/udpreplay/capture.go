@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
@@ -24,21 +24,51 @@ type captureFlags struct {
 var captureFlagNames = []string{"match", "from", "until", "merge", "dedup", "decap", "pad", "skip", "limit", "salvage", "split", "clone"}
 
 func (c *captureFlags) define(flags *flagSet) {
-	c.flags = flags
+	c.flags, c.options.SegmentSize = flags, format.SegmentSize
 	input := flags.group("Input")
-	input.Var(&value{set: c.addMatch}, "match", "take only packets that match `FILTER`; such as dst=:7148, src!=10.0.0.0/8 or engine=3; repeatable")
-	input.Var(parsed(&c.options.From, parseTimeBound), "from", "start at `TIME` in the capture: an offset (90s), a date and time, or a UTC time of day")
+	input.Var(&value{set: c.addMatch}, "match",
+		"take only packets that match `FILTER`; such as dst=:7148, src!=10.0.0.0/8 or engine=3; repeatable")
+	input.Var(parsed(&c.options.From, parseTimeBound), "from",
+		"start at `TIME` in the capture: an offset (90s), a date and time, or a UTC time of day")
 	input.Var(parsed(&c.options.Until, parseTimeBound), "until", "stop before `TIME` in the capture")
 	input.BoolVar(&c.options.Merge, "merge", false, "interleave the captures by time")
-	input.BoolVar(&c.options.Dedup, "dedup", false, "drop extra copies of packets that were captured twice")
+	input.VarPF(dedupValue{&c.options.Options}, "dedup", "",
+		"drop likely copies of packets too, not just proven ones; --dedup=off keeps all").NoOptDefVal = "true"
 	input.BoolVar(&c.options.Decap, "decap", false, "take the datagrams inside VXLAN, Geneve and TZSP")
 	input.BoolVar(&c.options.Pad, "pad", false, "pad truncated datagrams with zeros to their true length")
 	input.Var(countValue(&c.options.Skip), "skip", "skip the first `N` matching datagrams")
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
-	input.BoolVar(&c.options.Salvage, "salvage", false, "read a damaged file as far as the damage")
-	input.Var(parsed(&c.options.Split, format.ParseSplit), "split", "split datagrams that GSO or GRO merged, by `RULE`: "+strings.Join(format.SplitNames(), ", ")+" or a size")
-	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone", "turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; the fields are "+
-		strings.Join(format.SourceFieldNames(), ", ")+", or one such as u16be@8; repeatable")
+	input.BoolVar(&c.options.Salvage, "salvage", false, "take what can be read of a damaged or incomplete capture")
+	input.Var(&value{set: c.setSplit}, "split",
+		"split merged datagrams by `RULE`: "+strings.Join(format.SplitNames(), ", ")+", a size, or off (default: where headers prove it)")
+	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone",
+		"turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; "+fieldChoices()+"; repeatable")
+}
+
+func fieldChoices() string {
+	return "the fields are " + strings.Join(format.SourceFieldNames(), ", ") + ", or one such as u16be@8"
+}
+
+// A dedupValue is a switch that may also be "off", which is less than not giving it.
+type dedupValue struct{ options *pcap.Options }
+
+func (dedupValue) String() string { return "" }
+func (dedupValue) Type() string   { return "bool" }
+func (v dedupValue) Set(text string) (err error) {
+	v.options.Dedup, err = strconv.ParseBool(text)
+	v.options.KeepCopies = text == "off"
+	if err != nil && !v.options.KeepCopies {
+		return errors.New("want --dedup or --dedup=off")
+	}
+	return nil
+}
+
+func (c *captureFlags) setSplit(text string) (err error) {
+	c.options.Split, c.options.SegmentSize = nil, nil
+	if text != "off" {
+		c.options.Split, err = format.ParseSplit(text)
+	}
+	return err
 }
 
 func (c *captureFlags) addMatch(text string) error {
@@ -49,37 +79,12 @@ func (c *captureFlags) addMatch(text string) error {
 	}
 	name, _, _ := endpoint.CutMatch(text)
 	if !strings.Contains(name, "@") && !slices.Contains(format.SourceFieldNames(), name) {
-		return fmt.Errorf("want src= or dst= and then ADDR[/BITS][:PORT[-PORT]], as in dst=:7148, or a field and its values, as in engine=3; the fields are %s, or one such as u16be@8",
-			strings.Join(format.SourceFieldNames(), ", "))
+		return errors.New("want src= or dst= and then ADDR[/BITS][:PORT[-PORT]], as in dst=:7148, " +
+			"or a field and its values, as in engine=3; " + fieldChoices())
 	}
 	match, err := source.ParseMatch(text)
 	c.options.Fields = append(c.options.Fields, match)
 	return err
-}
-
-// parseTimeBound reads an offset, what parseStart reads, or a time in UTC with or without its date.
-func parseTimeBound(text string) (pcap.TimeBound, error) {
-	if offset, err := units.ParseDuration(text); err == nil {
-		return pcap.TimeBound{Offset: offset}, nil
-	} else if at, err := parseStart(text); err == nil {
-		return pcap.TimeBound{Time: at}, nil
-	}
-	text = strings.Replace(strings.TrimSuffix(text, " UTC"), "T", " ", 1)
-	for _, layout := range []string{time.DateTime, "2006-01-02 15:04", time.TimeOnly, "15:04", "15:04:05Z07:00"} {
-		if at, err := time.Parse(layout, text); err == nil {
-			return pcap.TimeBound{Time: at}, nil
-		}
-	}
-	return pcap.TimeBound{}, errors.New("want an offset such as 90s, or a time such as 22:13:20 (in UTC), 2023-11-14T22:13:20+02:00 or @1700000000")
-}
-
-// windowIsEmpty reports whether --from and --until leave nothing of any capture.
-func (c *captureFlags) windowIsEmpty() bool {
-	from, until := c.options.From, c.options.Until
-	if until.Time.IsZero() {
-		return c.flags.given("until") && until.Offset <= from.Offset
-	}
-	return until.Time.Year() > 0 && !from.Time.Before(until.Time)
 }
 
 // redirects reports whether clones get destinations of their own.
@@ -92,7 +97,16 @@ func ruleChoices() string {
 	return strings.Join(format.Names(), ", ") + ", or a counter such as u64be@0; repeatable"
 }
 
+// open is for a capture that is to be sent or expected.
 func (c *captureFlags) open(paths []string) (source.Source, error) {
+	capture, err := c.openAsItIs(paths)
+	if err != nil || c.options.Salvage {
+		return capture, err
+	}
+	return soundCapture{capture}, nil
+}
+
+func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
 	if err := source.CheckClones(c.options.Clones); err != nil {
 		return nil, usagef("--clone: %w", err)
 	}

@@ -63,6 +63,9 @@ func runInfo(ctx context.Context, out *console, input captureFlags, paths []stri
 	if split := found.payloads.Split; split != "" {
 		out.warnf("%s", stream.MergedWarning(split))
 	}
+	if err := checkSound(found.input); err != nil && !input.options.Salvage {
+		out.warnf("%v", err)
+	}
 	out.printf("%s", found.text())
 	out.printJSON(found.summary())
 	if found.Packets == 0 {
@@ -72,7 +75,7 @@ func runInfo(ctx context.Context, out *console, input captureFlags, paths []stri
 }
 
 func examine(ctx context.Context, out *console, input captureFlags, paths []string) (_ findings, readsOnce bool, _ error) {
-	capture, err := input.open(paths)
+	capture, err := input.openAsItIs(paths)
 	if err != nil {
 		return findings{}, false, err
 	}

@@ -108,9 +108,10 @@ func TestInfoFindsFormatGapsAndMergedRecords(t *testing.T) {
 		merged = append(merged, pair[0])
 	}
 	path := capgen.Write(t, merged)
-	expectInInfo(t, infoOf(t, "--json", path).Expect(0, "--split vdif"), `"packets":20`, `"missing":1`, `"split":"vdif"`)
+	expectInInfo(t, infoOf(t, "--json", "--split", "off", path).Expect(0, "--split vdif"), `"packets":20`, `"missing":1`, `"split":"vdif"`)
 	split := infoOf(t, "--split", "vdif", path).Expect(0)
-	if expectInInfo(t, split, "40, of 1056 bytes"); split.Stderr != "" {
+	expectInInfo(t, split, "40, of 1056 bytes")
+	if split.Stderr != "" {
 		t.Errorf("it still warns: %s", split.Stderr)
 	}
 }

@@ -41,14 +41,17 @@ var wiredLinks = []Link{
 	{"vn-tag", LinkEthernet, func(p []byte) []byte {
 		return EthernetOf(0x8926, append([]byte{0, 1}, tag(0x8100, tag(etherType(p), p))...))
 	}},
-	{"fabricpath", LinkEthernet, func(p []byte) []byte { return EthernetOf(0x8903, append([]byte{0, 0x60}, withFCS(Ethernet(p))...)) }},
+	{"fabricpath", LinkEthernet, func(p []byte) []byte {
+		return EthernetOf(0x8903, append([]byte{0, 0x60}, withFCS(Ethernet(p))...))
+	}},
 	{"arista-64", LinkEthernet, func(p []byte) []byte { return arista(0x10, 8, p) }},
 	{"arista-48", LinkEthernet, func(p []byte) []byte { return arista(0x120, 6, p) }},
 	{"nflog", 239, func(p []byte) []byte { return nflog(le, p) }},
 	{"nflog-big-endian", 239, func(p []byte) []byte { return nflog(be, p) }},
-	{"pktap", 258, func(p []byte) []byte {
-		return slices.Concat(appendWords(nil, le, 108, 1, LinkEthernet), make([]byte, 96), Ethernet(p))
-	}},
+	{"pktap", 258, pktap},
+	{"pktap-as-user2", 149, pktap},
+	{"ppp", 9, func(p []byte) []byte { return append([]byte{0xff, 3, 0, byFamily[byte](p, 0x21, 0x57)}, p...) }},
+	{"ppp-compressed", 9, func(p []byte) []byte { return append([]byte{byFamily[byte](p, 0x21, 0x57)}, p...) }},
 	{"mpacket", 274, func(p []byte) []byte {
 		return append([]byte("\x55\x55\x55\x55\x55\x55\x55\xd5"), withFCS(Ethernet(p))...)
 	}},
@@ -80,6 +83,10 @@ func snap(packet []byte) []byte {
 	return append(be.AppendUint16([]byte{0xaa, 0xaa, 3, 0, 0, 0}, etherType(packet)), packet...)
 }
 
+func pktap(packet []byte) []byte {
+	return slices.Concat(appendWords(nil, le, 108, 1, LinkEthernet), make([]byte, 96), Ethernet(packet))
+}
+
 func arista(version uint16, timestampSize int, packet []byte) []byte {
 	header := append(be.AppendUint16([]byte{0, 1}, version), make([]byte, timestampSize)...)
 	return EthernetOf(0xd28b, append(be.AppendUint16(header, etherType(packet)), packet...))
@@ -90,7 +97,8 @@ func nflog(order binary.AppendByteOrder, packet []byte) []byte {
 	attribute := func(kind uint16, value []byte) []byte {
 		return padded(append(order.AppendUint16(order.AppendUint16(nil, uint16(4+len(value))), kind), value...))
 	}
-	return slices.Concat([]byte{byFamily[byte](packet, 2, 10), 0, 0, 5}, attribute(packetHeader, append(be.AppendUint16(nil, etherType(packet)), 1, 0)),
+	return slices.Concat([]byte{byFamily[byte](packet, 2, 10), 0, 0, 5},
+		attribute(packetHeader, append(be.AppendUint16(nil, etherType(packet)), 1, 0)),
 		attribute(prefix, []byte("input\x00")), attribute(payload, packet))
 }
 

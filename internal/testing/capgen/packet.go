@@ -30,6 +30,17 @@ func Segment(d *pcap.Datagram) []byte {
 	return append(be.AppendUint16(be.AppendUint16(header, uint16(8+len(d.Payload))), 0), d.Payload...)
 }
 
+// CheckedSegment is like Segment, with the checksum.
+func CheckedSegment(d *pcap.Datagram) []byte {
+	segment := Segment(d)
+	sum := UDP + uint64(len(segment))
+	for word := range slices.Chunk(slices.Concat(d.Src.Addr().AsSlice(), d.Dst.Addr().AsSlice(), segment, make([]byte, len(segment)%2)), 2) {
+		sum += uint64(be.Uint16(word))
+	}
+	be.PutUint16(segment[6:], ^uint16(sum%0xffff))
+	return segment
+}
+
 // IP describes an IPv4 or IPv6 header.
 type IP struct {
 	Src, Dst netip.Addr
