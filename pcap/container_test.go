@@ -168,21 +168,21 @@ func TestRotatedFiles(t *testing.T) {
 func TestZerosThatBeginInsideTheLastRecord(t *testing.T) {
 	want := capgen.Numbered(3, 0)
 	for i := range want {
-		want[i].Payload = bytes.Repeat([]byte{byte(i + 1)}, 950)
+		want[i].Payload = bytes.Repeat([]byte{byte(i + 1)}, 1308)
 	}
 	for name, write := range map[string]func(...capgen.Record) []byte{
 		"pcap": capgen.Plain.Bytes, "ERF": capgen.ERF{}.Bytes, "snoop": capgen.Snoop{}.Bytes,
 	} {
 		t.Run(name, func(t *testing.T) {
 			whole := write(capgen.Records(want)...)
-			for _, from := range []int{len(whole) - 900, len(whole) - 40, (len(whole) - 10) &^ 511} {
+			for _, from := range []int{len(whole) - 900, len(whole) - 48, 4096} {
 				crashed := slices.Concat(whole[:from], make([]byte, 4096))
 				read(t, crashed).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
 				collect(t.Context(), open(t, pcap.Options{}, pipeOf(t, crashed))).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
 			}
 			read(t, slices.Concat(whole, make([]byte, 4096))).expect(t, want, nil, "only zeros follow")
 			silent := slices.Clone(want)
-			silent[1].Payload, silent[2].Payload = make([]byte, 950), make([]byte, 950)
+			silent[1].Payload, silent[2].Payload = make([]byte, 1310), make([]byte, 1310)
 			read(t, write(capgen.Records(silent)...)).expect(t, silent, nil)
 		})
 	}

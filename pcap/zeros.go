@@ -8,8 +8,8 @@ import (
 
 // A crash can leave a file with zeros in place of its last data.
 const (
-	// sectorSize divides the offset at which a file system's zeros begin.
-	sectorSize = 512
+	// blockSize divides the offset at which a file system's zeros begin.
+	blockSize = 4096
 	// mostPadding is more zeros than a link adds to a frame.
 	mostPadding = 32
 )
@@ -36,7 +36,7 @@ func (r *fileReader) dataFollows(size int) bool {
 func (r *fileReader) runsIntoZeros(size int) bool {
 	zeros := size - len(bytes.TrimRight(r.rest[:size], "\x00"))
 	end := r.offset() + int64(size)
-	if intoSector := int((end-1)%sectorSize) + 1; zeros < min(intoSector, mostPadding) {
+	if intoBlock := int((end-1)%blockSize) + 1; zeros < min(intoBlock, mostPadding) {
 		return false
 	}
 	next := func() []byte { return r.rest[size:min(len(r.rest), size+recordHeaderSize)] }

@@ -54,11 +54,12 @@ func TestACaptureThatLostMuchOfItsUDPIsRefused(t *testing.T) {
 		}
 		return capgen.File(t, capgen.Plain.Bytes(records...))
 	}
-	for _, path := range []string{cut(3, 4), cut(101, 1000)} {
+	for _, path := range []string{cut(11, 12), cut(101, 1000)} {
 		testenv.Run(t, testenv.Udpreplay(t, "--write", os.DevNull, "--force", path)).Expect(1, "too much", "--pad", "--salvage")
 		testenv.Run(t, testenv.Udpreplay(t, "info", path)).Expect(0, "too much")
 	}
-	expectTaken(t, cut(3, 4), map[string]uint64{"--salvage": 1, "--pad": 4})
+	expectTaken(t, cut(11, 12), map[string]uint64{"--salvage": 1, "--pad": 12})
+	expectTaken(t, cut(10, 11), map[string]uint64{"": 1})
 	expectTaken(t, cut(100, 500), map[string]uint64{"": 400})
 	expectTaken(t, cut(101, 1100), map[string]uint64{"": 999, "--skip 990": 9})
 }

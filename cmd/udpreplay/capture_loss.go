@@ -10,8 +10,8 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// fewLost is how many packets a sound capture may lack: it can begin and end inside fragmented datagrams.
-const fewLost = 100
+// A sound capture may lack a few packets: it can begin and end inside fragmented datagrams.
+const fewLost, manyLost = 10, 100
 
 // spoiltUDP are the reasons that mean UDP for certain, unlike an unknown link type or encryption.
 var spoiltUDP = []string{"cut_by_snaplen", "incomplete_fragments", "malformed"}
@@ -27,7 +27,7 @@ func (c soundCapture) Read(ctx context.Context, yield func(*pcap.Datagram) error
 	return report, checkSound(report)
 }
 
-// checkSound refuses a capture that has lost most of its UDP, or over a tenth and more than a few packets.
+// checkSound refuses a capture that has lost over half of its UDP and more than a few packets, or over a tenth and many.
 // One with no datagram at all is for emptyCapture.
 func checkSound(report pcap.Report) error {
 	skipped := summarizeSkips(report).SkippedByReason
@@ -40,7 +40,8 @@ func checkSound(report pcap.Report) error {
 			causes = append(causes, describeSkipped(s))
 		}
 	}
-	if report.Datagrams == 0 || lost <= whole && (lost <= fewLost || 10*lost <= whole+lost) {
+	tooMuch := lost > fewLost && lost > whole || lost > manyLost && 10*lost > whole+lost
+	if !tooMuch || report.Datagrams == 0 {
 		return nil
 	}
 	return fmt.Errorf("too much of %s cannot be sent: %s; --salvage takes the other %d, or --match can choose other flows",
