@@ -119,10 +119,10 @@ const liveSPEAD = "spead:rate=1712e6,sync=1799996400.25"
 func meerkatTime(payload []byte) *big.Rat { return streamgen.SPEADTime(payload, syncTime, 1712e6) }
 
 func olderStationTime(payload []byte) *big.Rat {
-	if streamgen.Item(payload, 1)&math.MaxUint32*2048*1080 != streamgen.Item(payload, 0x1600) {
+	if streamgen.Item(payload, 1)&math.MaxUint32*2048*108 != streamgen.Item(payload, 0x1600) {
 		return new(big.Rat) // the packet counter must agree
 	}
-	return streamgen.SPEADTime(payload, big.NewRat(streamgen.Item(payload, 0x1027), 1), 1e9)
+	return streamgen.SPEADTime(payload, big.NewRat(streamgen.Item(payload, 0x1027), 1), 1e8)
 }
 
 var liveStreams = []struct {
@@ -272,7 +272,7 @@ func TestAStreamThatCannotBeStampedIsRefused(t *testing.T) {
 		{heaps, "spead:item=none,rate=1", "need a timestamp"},
 		{streamgen.SPEAD{TimestampItem: 0x1601}.Datagrams(4), "spead:start=1", "no time to set"},
 		{apart, liveSPEAD, "do not cover the same times"},
-		{stations, "spead:now", "pass spead:sync=UNIX"},
+		{stations, "spead:now,rate=1", "leave out rate="},
 		{slices.Concat(stations, heaps), "spead", "a rule for its own flows"},
 	} {
 		config := Config{Mode: ModeFile, File: filepath.Join(t.TempDir(), "never.pcap"), Advance: strings.Fields(c.rules)}
