@@ -3,6 +3,7 @@ package format
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -66,15 +67,10 @@ func (p *counterPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	var (
 		sources         []counterSource
-		legs            []*stream.Leg
 		packets, strays uint64
 		complaint       error
 	)
-	// Flows that are dealt one counter must get one step, even if one lost an end.
-	dealt := func(joined stream.Series, apart uint64) bool {
-		return joined.Missing+joined.Ragged <= apart+uint64(len(joined.Substreams))
-	}
-	for _, s := range p.series.Series(dealt) {
+	for _, s := range p.series.Series(isDealt) {
 		var own uint64
 		for _, f := range s.Substreams {
 			own += f.Packets
@@ -85,35 +81,43 @@ func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			strays, complaint = strays+own, fmt.Errorf("%s: %w", p.series.Name(&s), err)
 			continue
 		}
-		leg := p.series.NewLeg(&s)
-		sources, legs = append(sources, counterSource{s, leg, stride}), append(legs, leg)
+		sources = append(sources, counterSource{s, p.series.NewLeg(&s), stride})
 	}
 	if 4*strays > packets {
 		return nil, complaint
 	}
-	stream.GroupLegs(legs)
-	steps, stepOfCopies, uneven := map[stream.Key]uint64{}, map[*stream.Copies]uint64{}, false
+	plan, err := p.series.Finish(strays, p.rule.advanceAll(p.series, sources, "", meter))
+	// A check takes steps that are rounded for gaps.
+	if err == nil && slices.ContainsFunc(sources, func(s counterSource) bool { return s.stride != s.Stride }) {
+		plan.HasGaps = true
+	}
+	return plan, err
+}
+
+// isDealt gives one step to flows that are dealt one counter, even if one lost an end.
+func isDealt(joined stream.Series, apart uint64) bool {
+	return joined.Missing+joined.Ragged <= apart+uint64(len(joined.Substreams))
+}
+
+// advanceAll gives each source its step, which is told with that unit.
+func (c counter) advanceAll(series *stream.SeriesPlanner, sources []counterSource, unit string, meter *stream.Meter) *stream.Clock {
+	var legs []*stream.Leg
+	strides, steps := map[*stream.Leg]uint64{}, map[stream.Key]uint64{}
 	for _, s := range sources {
-		copies := s.leg.Copies
-		if s.leg == copies.Legs[0] {
-			stepOfCopies[copies] = copies.Span() + s.stride
-		}
-		step := stepOfCopies[copies]
-		edit := p.rule.field.Edit(step)
-		p.series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d", step), func(edits []stream.Edit, _ []byte) []stream.Edit {
+		legs, strides[s.leg] = append(legs, s.leg), s.stride
+	}
+	stream.GroupLegs(legs)
+	for _, s := range sources {
+		step := s.leg.Copies.Span() + strides[s.leg.Copies.First]
+		edit := c.field.Edit(step)
+		series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d%s", step, unit), func(edits []stream.Edit, _ []byte) []stream.Edit {
 			return append(edits, edit)
 		})
 		for _, f := range s.Substreams {
 			steps[f.Key] = step
 		}
-		uneven = uneven || s.stride != s.Stride
 	}
-	clock := &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })}
-	plan, err := p.series.Finish(strays, clock)
-	if err == nil && uneven {
-		plan.HasGaps = true
-	}
-	return plan, err
+	return &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })}
 }
 
 // strideOf gives a series' usual step, or says why it is no counter.

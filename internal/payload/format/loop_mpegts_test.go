@@ -1,11 +1,63 @@
 package format_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
+
+// withTrailers makes cells of 204 bytes, whose last so many are Reed-Solomon parity. It divides
+// by one root's factor at a time, with logarithms, and so shares nothing with the product's code.
+func withTrailers(all datagrams, paritySize int) datagrams {
+	var powers, logs [256]int
+	for i, x := 0, 1; i < 255; i++ {
+		powers[i], logs[x] = x, i
+		x = x<<1 ^ x>>7*0x11d
+	}
+	times := func(a, b int) int {
+		if a == 0 || b == 0 {
+			return 0
+		}
+		return powers[(logs[a]+logs[b])%255]
+	}
+	generator := []int{1}
+	for root := range paritySize {
+		shifted := append(slices.Clone(generator), 0)
+		for i, term := range generator {
+			shifted[i+1] ^= times(term, powers[root])
+		}
+		generator = shifted
+	}
+	all = slices.Clone(all)
+	for i, d := range all {
+		header := len(d.Payload) % 188
+		all[i].Payload = slices.Clone(d.Payload[:header])
+		for cell := range slices.Chunk(d.Payload[header:], 188) {
+			data := slices.Concat(cell, slices.Repeat([]byte{0xa9}, 16-paritySize))
+			rest := slices.Concat(data, make([]byte, paritySize))
+			for at := range data {
+				for k, factor := 0, int(rest[at]); k < len(generator); k++ {
+					rest[at+k] ^= byte(times(generator[k], factor))
+				}
+			}
+			all[i].Payload = slices.Concat(all[i].Payload, data, rest[len(data):])
+		}
+	}
+	return all
+}
+
+func TestCellsOf204BytesLoopWithTheirParity(t *testing.T) {
+	for _, paritySize := range []int{0, 8, 16} {
+		for _, inRTP := range []bool{false, true} {
+			live := withTrailers(streamgen.MPEGTS{InRTP: inRTP}.Datagrams(15), paritySize)
+			sent := loop(t, plan(t, "mpegts", live[:5]), live[:5], 3)
+			expectPayloads(t, sent, live)
+			expectFaults(t, "mpegts", sent, counts{})
+		}
+	}
+}
 
 func TestTrimmingClosesAHoleInThePCR(t *testing.T) {
 	const ahead = 2400 // ticks that a frame gains

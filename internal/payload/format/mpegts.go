@@ -29,7 +29,7 @@ func findCells(payload []byte) (start, end int, ok bool) {
 	if end = len(payload); (rtp{}).Recognises(payload) {
 		start, end = rtpBody(payload)
 	}
-	if end <= start || cellStride(payload[start:end]) != cellSize {
+	if end <= start || cellStride(payload[start:end]) == 0 {
 		return 0, 0, false
 	}
 	return start, end, true

@@ -173,7 +173,7 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 			plan.HasGaps = plan.HasGaps || f.stream.HasGaps
 		}
 		if !f.inRTP {
-			plan.Trimmed += stream.Excess(uint64(f.high), f.stream.Span())
+			plan.Trimmed += stream.SaturatingSub(uint64(f.high), f.stream.Span())
 		}
 	}
 	plan.Steps, plan.Place = append(steps.Lines(), plan.Steps...), p.placeWithin(plan.Place, ticks)

@@ -173,7 +173,7 @@ type Stamp uint64
 func StampOf(units uint64) Stamp { return Stamp(units + 1) }
 
 // Units is how many of the clock's units the Stamp has added.
-func (s Stamp) Units() uint64 { return Excess(uint64(s), 1) }
+func (s Stamp) Units() uint64 { return SaturatingSub(uint64(s), 1) }
 
 // Restamp moves a payload from one Stamp to a later one. It is otherwise like Advance,
 // and the two may come in any order.

@@ -35,7 +35,7 @@ func newSeam(rule Rule, plan *RulePlan, length uint64, meter *Meter) *seam {
 		step += uint64(max(t.firstPackets, t.lastPackets))
 	}
 	reach := max(leastReach, min(2*step, length/8), length/shareChecked)
-	return &seam{rule: rule, plan: plan, reach: reach, endFrom: Excess(length, plan.Trimmed+2*reach)}
+	return &seam{rule: rule, plan: plan, reach: reach, endFrom: SaturatingSub(length, plan.Trimmed+2*reach)}
 }
 
 func (s *seam) newChecker() *Checker { return NewChecker([]Rule{s.rule}) }
@@ -150,20 +150,20 @@ func (p *Plan) checkPass(s *seam, read Reader, pass, most uint64, checkers ...*C
 func (s *seam) fault(joined, apart, captured []Result) (fault string, onlyGaps bool) {
 	apartCounts, capturedCounts := countsBySource(apart), countsBySource(captured)
 	for _, r := range joined {
-		describe := func(verb string, packets uint64, kind string) string {
+		describe := func(verb string, count uint64, unit, kind string) string {
 			return fmt.Sprintf("%s: %s: the %s %s between passes, so a receiver would count %s as %s", s.rule.Text, r.Name,
-				s.rule.Format.Numbering().CountName, verb, units.Count(packets, "packet"), kind)
+				s.rule.Format.Numbering().CountName, verb, units.Count(count, unit), kind)
 		}
 		sides, own := apartCounts(r.Name), capturedCounts(r.Name)
-		missing := Excess(r.MissingPackets, sides.MissingPackets)
-		duplicated, reordered := Excess(r.Duplicated, sides.Duplicated), Excess(r.Reordered, sides.Reordered)
+		missing := SaturatingSub(r.Missing, sides.Missing)
+		duplicated, reordered := SaturatingSub(r.Duplicated, sides.Duplicated), SaturatingSub(r.Reordered, sides.Reordered)
 		switch {
 		case duplicated > own.Duplicated:
-			return describe("repeats", duplicated, "duplicated"), false
+			return describe("repeats", duplicated, "packet", "duplicated"), false
 		case reordered > own.Reordered:
-			return describe("goes back", reordered, "reordered"), false
-		case missing > own.MissingPackets && !s.plan.HasGaps && fault == "":
-			fault = describe("jumps", missing, "missing")
+			return describe("goes back", reordered, "packet", "reordered"), false
+		case missing > own.Missing && !s.plan.HasGaps && fault == "":
+			fault = describe("jumps", missing, r.Unit, "missing")
 		}
 	}
 	return fault, true
@@ -176,6 +176,7 @@ func countsBySource(results []Result) func(name string) Counts {
 	sums := map[string]Counts{}
 	for _, r := range results {
 		sum := sums[r.Name]
+		r.Missing += r.Ragged // a longer run would show these
 		sum.Add(r.Counts)
 		total.Add(r.Counts)
 		sums[r.Name] = sum

@@ -42,8 +42,18 @@ func (p *SeriesPlanner) Observe(index uint64, d *pcap.Datagram, h *Header) (_ *S
 		p.fingerprints = append(p.fingerprints, Fingerprint{})
 	}
 	position = f.position(h.Count)
-	p.fingerprints[f.Index].Add(h.Count, position, index, d.Payload)
+	if !p.CountsMessages || h.Messages > 0 { // a heartbeat has the count of the packet after it
+		p.fingerprints[f.Index].Add(h.Count, position, index, d.Payload)
+	}
 	return f, position
+}
+
+// Continuing says how many of its packets begin where another ends, and how many could.
+func (s *Series) Continuing() (continuing, packets uint64) {
+	for _, f := range s.Substreams {
+		packets += f.Wild()
+	}
+	return s.steps, packets + s.originals - 1
 }
 
 // NewLeg makes a leg of all that a series has.
@@ -62,7 +72,7 @@ func (p *SeriesPlanner) NewLeg(s *Series) *Leg {
 func (p *SeriesPlanner) Add(s *Series, leg *Leg, step string, edit Editor) {
 	p.Steps.Add(p.Name(s), step+leg.Copies.Note())
 	before, after := max(leg.Copies.Low-leg.Shared(s.Low), 0), max(leg.Shared(s.High)-leg.Copies.High, 0)
-	p.trimmed += uint64(float64(before+after) / float64(s.Span()+1) * float64(s.Counts().Packets))
+	p.trimmed += uint64(float64(before+after) / float64(max(s.Span()+1, 1)) * float64(s.Counts().Packets))
 	// A check of one pass may not see the holes in a count that is dealt over flows.
 	p.hasGaps = p.hasGaps || leg.Copies.HasGaps || len(s.Substreams) > 1 && s.Missing+s.Ragged > 0
 	p.set(s, &placement{leg: leg, edit: edit, trims: before+after > 0})
