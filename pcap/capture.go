@@ -40,7 +40,7 @@ type Options struct {
 	// that many have been delivered. A Limit of 0 is none.
 	Skip, Limit uint64
 	// Salvage makes damage end its file with a warning, not the reading with an error.
-	// It does the same for a capture in a folder whose format is not read.
+	// It does the same for a capture in a folder that cannot be read.
 	Salvage bool
 	// Split cuts apart datagrams that offload merged. It returns the length of
 	// the first one in payload, and is then called with the rest. A result

@@ -53,14 +53,9 @@ func (c *decoder) take(r *record) error {
 		return c.takeAny(r)
 	}
 	d.Time = r.at
-	if len(s.filter) > 0 && !s.filter.Passes(d.Src, d.Dst, true) {
-		c.tally.skipped[notMatched]++
-		return nil
-	}
-	if s.copies.seeksIn(r) {
-		ip := r.frame[header:]
-		if s.copies.leavesOut(d, r, &envelope{link: r.link, header: r.frame[:header], id: uint32(be.Uint16(ip[4:])), ttl: ip[8]}) {
-			c.tally.skipped[duplicate]++
+	if len(s.filter) > 0 || s.copies.seeksIn(r) {
+		if why := s.excludesPlain(d, r, header); why != accepted {
+			c.tally.skipped[why]++
 			return nil
 		}
 	}

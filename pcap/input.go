@@ -65,7 +65,7 @@ func listFolder(path string) (files []input, _ error) {
 	for _, entry := range entries {
 		// Unlike filepath.Join, this keeps a file named "-" apart from standard input.
 		name := strings.TrimSuffix(path, "/") + "/" + entry.Name()
-		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+		if info, err := os.Stat(name); err != nil || info.Mode().IsRegular() { // a broken link may stand for a capture
 			files = append(files, input{path: name})
 		}
 	}

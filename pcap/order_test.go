@@ -77,6 +77,23 @@ func TestFolder(t *testing.T) {
 	collect(t.Context(), open(t, pcap.Options{}, folder)).expectError(t, "no captures in it")
 }
 
+func TestNoCaptureOfAFolderIsLeftOutUnasked(t *testing.T) {
+	want := capgen.Numbered(2, 20)
+	folder, _ := folderOf(t, map[string][]byte{"a.pcap": plain(want), "._a.pcap": make([]byte, 99), "a.pcap.md5": []byte("5d41402a")})
+	testenv.Must(t, os.Symlink("nowhere", folder+"/notes"))
+	collect(t.Context(), open(t, pcap.Options{}, folder)).expect(t, want, nil)
+	for cause, write := range map[string]func(path string) error{
+		"it is not a capture": func(path string) error { return os.WriteFile(path, make([]byte, 4096), 0o644) },
+		"it is a web page":    func(path string) error { return os.WriteFile(path, []byte("<html>"), 0o644) },
+		"no such file":        func(path string) error { return os.Symlink("nowhere", path) },
+	} {
+		testenv.Must(t, write(folder+"/b.pcap2"))
+		collect(t.Context(), open(t, pcap.Options{}, folder)).expectError(t, "b.pcap2: "+cause, "--salvage")
+		collect(t.Context(), open(t, pcap.Options{Salvage: true}, folder)).expect(t, want, nil, "b.pcap2 is left out: "+cause)
+		testenv.Must(t, os.Remove(folder+"/b.pcap2"))
+	}
+}
+
 func TestAFolderOfTapsIsInterleaved(t *testing.T) {
 	want := capgen.Numbered(400, 20)
 	files := map[string][]pcap.Datagram{}

@@ -62,7 +62,13 @@ func (r *fileReader) readPcapng() error {
 			cause := fmt.Sprintf("a block begins with length %d and ends with %d", length, trailer)
 			return r.zerosOr(int(length-4), holdsPacket(kind), cause)
 		}
-		if err := r.readBlock(&s, kind, r.rest[8:length-4]); err != nil {
+		var err error
+		if body := r.rest[8 : length-4]; kind == enhancedBlock && len(body) >= fixedSizes[enhancedBlock] {
+			err = r.readPacket(&s, s.order.uint32(body), body)
+		} else {
+			err = r.readOtherBlock(&s, kind, body)
+		}
+		if err != nil {
 			return err
 		}
 		r.rest = r.rest[length:]
@@ -84,13 +90,11 @@ func (r *fileReader) endedInBlock(order byteOrder) error {
 // fixedSizes has the length of the fields with which a block's body begins.
 var fixedSizes = [...]int{interfaceBlock: 8, obsoleteBlock: 20, simpleBlock: 4, enhancedBlock: 20}
 
-func (r *fileReader) readBlock(s *section, kind uint32, body []byte) error {
+func (r *fileReader) readOtherBlock(s *section, kind uint32, body []byte) error {
 	if int(kind) < len(fixedSizes) && len(body) < fixedSizes[kind] || kind == sectionBlock && len(body) < 16 {
 		return damagef(r.offset(), "a block of type %#x has only %d bytes", kind, len(body)+blockOverhead)
 	}
 	switch kind {
-	case enhancedBlock:
-		return r.readPacket(s, s.order.uint32(body), body)
 	case obsoleteBlock:
 		return r.readPacket(s, uint32(s.order.uint16(body)), body)
 	case simpleBlock:
@@ -112,7 +116,9 @@ func (r *fileReader) readBlock(s *section, kind uint32, body []byte) error {
 }
 
 func (r *fileReader) readPacket(s *section, id uint32, body []byte) error {
-	captured, original, frame := s.order.uint32(body[12:]), s.order.uint32(body[16:]), body[20:]
+	frame := body[20:]
+	highTicks, lowTicks := s.order.uint32Pair(body[4:12])
+	captured, original := s.order.uint32Pair(body[12:20])
 	if int(id) >= len(s.interfaces) {
 		return r.unknownInterface(id)
 	} else if int(captured) > len(frame) {
@@ -120,7 +126,7 @@ func (r *fileReader) readPacket(s *section, id uint32, body []byte) error {
 	}
 	port := &s.interfaces[id]
 	r.record.port = id
-	r.record.at = port.time(uint64(s.order.uint32(body[4:]))<<32 | uint64(s.order.uint32(body[8:])))
+	r.record.at = port.time(uint64(highTicks)<<32 | uint64(lowTicks))
 	if !s.lostTimes && r.record.at.IsZero() {
 		s.lostTimes = true
 		r.warnf("has timestamps that make no sense, the first in record %d; they count as missing", r.file.Records+1)

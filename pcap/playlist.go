@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -93,13 +94,17 @@ func (l *playlist) addFolder(folder input, files []listedFile, salvage bool) err
 	var others []string
 	for _, file := range files {
 		foreign, isForeign := errors.AsType[*foreignFormat](file.problem)
+		name := filepath.Base(file.path)
+		unreadable := isForeign || errors.Is(file.problem, errNoCapture) || errors.Is(file.problem, fs.ErrNotExist)
+		// A hidden file is never the capture itself: macOS and editors keep their notes in those.
+		mayBeCapture := name[0] != '.' && (isForeign && foreign.mayHoldPackets || captureName.MatchString(name))
 		switch {
-		case isForeign && foreign.mayHoldPackets && !salvage:
-			return fmt.Errorf("read %s: %w, or give --salvage to leave it out", file.path, foreign)
-		case isForeign && foreign.mayHoldPackets:
-			l.warnings = append(l.warnings, fmt.Sprintf("%s is left out: %v", file.path, foreign))
-		case isForeign || errors.Is(file.problem, errNoCapture) || errors.Is(file.problem, errEmpty):
-			others = append(others, filepath.Base(file.path))
+		case unreadable && mayBeCapture && !salvage:
+			return fmt.Errorf("%w; --salvage leaves it out", file.problem)
+		case unreadable && mayBeCapture:
+			l.warnings = append(l.warnings, fmt.Sprintf("%s is left out: %v", file.path, errors.Unwrap(file.problem)))
+		case unreadable || errors.Is(file.problem, errEmpty):
+			others = append(others, name)
 		default:
 			captures = append(captures, file)
 		}
@@ -150,6 +155,7 @@ func sortByTime(files []listedFile) {
 
 var (
 	compressionSuffix = regexp.MustCompile(`\.(gz|zst|xz|lz4|bz2)$`)
+	captureName       = regexp.MustCompile(`\.(pcap|pcapng|cap|erf|snoop)[0-9]*(\.(gz|zst|xz|lz4|bz2))?$`)
 	// tcpdump puts a number at the end. dumpcap puts a number and a time before the extension.
 	rotationMark = regexp.MustCompile(`\.?[0-9]+$|_[0-9]{5,}_[0-9]{14}(\.[a-z]+)?$`)
 )
