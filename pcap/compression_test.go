@@ -36,7 +36,8 @@ func TestCompressedInParts(t *testing.T) {
 
 func TestCompressedByTheRealPrograms(t *testing.T) {
 	want := capgen.Numbered(100, 3000)
-	for _, command := range []string{"gzip", "zstd --long", "pzstd", "xz -T2 --block-size=50000", "xz -9 -C sha256", "lz4 -BD -B4 -BX", "lz4 -l", "bzip2"} {
+	for _, command := range []string{"gzip", "zstd --long", "pzstd", "xz -T2 --block-size=50000", "xz -9 -C sha256", "lz4 -BD -B4 -BX",
+		"lz4 -l", "bzip2"} {
 		t.Run(command, func(t *testing.T) {
 			args := strings.Fields(command + " -c")
 			from := strings.NewReplacer("pzstd", "zstd", "xz", "xz-utils").Replace(args[0])

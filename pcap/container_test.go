@@ -62,7 +62,8 @@ func TestPcapngSectionsInterfacesAndBlocks(t *testing.T) {
 		big.Enhanced(0, radio, records[0]), big.Enhanced(1, pico, records[4]), big.Obsolete(1, pico, records[5]),
 	))
 	got.expect(t, want, counts{"unknown_link_type_147": 1})
-	if file := got.Files[0]; file.Format != "pcapng" || file.Records != 7 || !slices.Equal(file.Links, []string{"Ethernet", "raw IP", "link type 147"}) {
+	if file := got.Files[0]; file.Format != "pcapng" || file.Records != 7 ||
+		!slices.Equal(file.Links, []string{"Ethernet", "raw IP", "link type 147"}) {
 		t.Errorf("the file is %+v", file)
 	}
 }
@@ -81,7 +82,8 @@ func TestWildTimestampsCountAsMissing(t *testing.T) {
 	packet := ng.Enhanced(0, ethernetPort, capgen.Records(want)[0])
 	want[0].Time = time.Time{}
 	for _, port := range []capgen.Interface{
-		{Resolution: new(uint8(0))}, {Resolution: new(uint8(64))}, {Resolution: new(uint8(0x80 | 64))}, {Offset: 1 << 62}, {Offset: -1 << 40},
+		{Resolution: new(uint8(0))}, {Resolution: new(uint8(64))}, {Resolution: new(uint8(0x80 | 64))}, {Offset: 1 << 62},
+		{Offset: -1 << 40},
 	} {
 		port.Link = capgen.LinkEthernet
 		read(t, slices.Concat(ng.Section(), ng.Interface(port), packet)).expect(t, want, nil, "timestamps that make no sense")
@@ -178,7 +180,8 @@ func TestZerosThatBeginInsideTheLastRecord(t *testing.T) {
 			for _, from := range []int{len(whole) - 900, len(whole) - 48, 4096} {
 				crashed := slices.Concat(whole[:from], make([]byte, 4096))
 				read(t, crashed).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
-				collect(t.Context(), open(t, pcap.Options{}, pipeOf(t, crashed))).expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
+				collect(t.Context(), open(t, pcap.Options{}, pipeOf(t, crashed))).
+					expect(t, want[:2], counts{"cut_off": 1}, "only zeros follow")
 			}
 			read(t, slices.Concat(whole, make([]byte, 4096))).expect(t, want, nil, "only zeros follow")
 			silent := slices.Clone(want)

@@ -46,7 +46,8 @@ func TestCopiesAndRepeats(t *testing.T) {
 				if test.changed != 0 {
 					again[test.changed]++
 				}
-				records = append(records, capgen.Record{Time: d.Time, Frame: frame}, capgen.Record{Time: d.Time.Add(test.later), Frame: again})
+				records = append(records, capgen.Record{Time: d.Time, Frame: frame},
+					capgen.Record{Time: d.Time.Add(test.later), Frame: again})
 			}
 			file := capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)
 			all := readWith(t, pcap.Options{KeepCopies: true}, file)
@@ -106,7 +107,8 @@ func TestDoubledFragmentsAreNoLoss(t *testing.T) {
 		read(t, packets(f.a, f.b, f.a, f.c, f.b, f.c)).expect(t, f.want, counts{"duplicate_fragments": 3})
 		readWith(t, dedup, packets(f.a, f.b, f.c, f.a, f.b, f.c)).expect(t, f.want, counts{"duplicates": 3})
 		// The next datagram with that ID is neither a copy, nor completed by one.
-		read(t, packets(f.a, f.a, f.b, f.b, f.c, f.c, other.a, other.b)).expect(t, f.want, counts{"duplicate_fragments": 3, "incomplete_fragments": 2})
+		read(t, packets(f.a, f.a, f.b, f.b, f.c, f.c, other.a, other.b)).
+			expect(t, f.want, counts{"duplicate_fragments": 3, "incomplete_fragments": 2})
 	})
 }
 
@@ -124,7 +126,8 @@ func TestHeadersAloneMakeNoFalseCopies(t *testing.T) {
 				records = append(records, capgen.Record{Time: capgen.Start, Frame: frame[:len(frame)-size], Lost: size})
 			}
 		}
-		if got := readWith(t, pcap.Options{Pad: true, Dedup: true}, capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)); len(got.datagrams) != 6 {
+		if got := readWith(t, pcap.Options{Pad: true, Dedup: true},
+			capgen.Pcap{Link: uint32(link.Type)}.Bytes(records...)); len(got.datagrams) != 6 {
 			t.Errorf("%s: %d datagrams stay, want 6", name, len(got.datagrams))
 		}
 	}

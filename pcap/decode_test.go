@@ -45,7 +45,8 @@ func TestTsharkReadsWhatTheGeneratorMeans(t *testing.T) {
 	var want strings.Builder
 	file := ng.Section()
 	// tshark reads NFLOG only in its own byte order.
-	links := slices.DeleteFunc(slices.Concat(capgen.Links, capgen.UDPTunnels), func(l capgen.Link) bool { return l.Name == "nflog-big-endian" })
+	links := slices.DeleteFunc(slices.Concat(capgen.Links, capgen.UDPTunnels),
+		func(l capgen.Link) bool { return l.Name == "nflog-big-endian" })
 	for id, link := range links {
 		port := capgen.Interface{Link: link.Type, Resolution: new(uint8(9)), Offset: 1000}
 		file = append(file, ng.Interface(port)...)
@@ -58,7 +59,8 @@ func TestTsharkReadsWhatTheGeneratorMeans(t *testing.T) {
 			fmt.Fprintf(&want, "%d\t%d.%09d\t%d\t%x\n", id, d.Time.Unix(), d.Time.Nanosecond(), d.Dst.Port(), d.Payload)
 		}
 	}
-	got, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", capgen.File(t, file), "-Y", "udp.srcport == 40000", "-E", "occurrence=l",
+	got, err := exec.Command(testenv.Program(t, "tshark", "tshark"), "-n", "-r", capgen.File(t, file), "-Y", "udp.srcport == 40000",
+		"-E", "occurrence=l",
 		"-d", "udp.port==8472,vxlan", "-d", fmt.Sprintf("mpls.label==%d,pwethcw", capgen.PseudowireLabel),
 		"-T", "fields", "-e", "frame.interface_id", "-e", "frame.time_epoch", "-e", "udp.dstport", "-e", "udp.payload").Output()
 	if diff := cmp.Diff(strings.Split(want.String(), "\n"), strings.Split(string(got), "\n")); err != nil || diff != "" {

@@ -104,7 +104,8 @@ func TestWiFi(t *testing.T) {
 	}
 	for addresses := range byte(3) {
 		meshControl := append([]byte{addresses, 31}, make([]byte, 4+6*addresses)...)
-		read(t, frames(capgen.LinkWiFi, slices.Insert(capgen.WiFi{QoS: true, FourAddresses: true}.Frame(list[0]), 32, meshControl...))).expect(t, want[:1], nil)
+		read(t, frames(capgen.LinkWiFi, slices.Insert(capgen.WiFi{QoS: true, FourAddresses: true}.Frame(list[0]), 32, meshControl...))).
+			expect(t, want[:1], nil)
 	}
 	decrypted := capgen.WiFi{Protected: true}.Frame(list[0])
 	const control, flags, body = 0, 1, 24
@@ -144,7 +145,8 @@ func TestERFAndSnoop(t *testing.T) {
 	want := bothFamilies()
 	records := capgen.Records(want)
 	snapped := capgen.Record{Time: capgen.Start, Frame: records[0].Frame[:60], Lost: 83}
-	for format, write := range map[string]func(...capgen.Record) []byte{"ERF": capgen.ERF{Extensions: 1}.Bytes, "snoop": capgen.Snoop{}.Bytes} {
+	for format, write := range map[string]func(...capgen.Record) []byte{"ERF": capgen.ERF{Extensions: 1}.Bytes,
+		"snoop": capgen.Snoop{}.Bytes} {
 		t.Run(format, func(t *testing.T) {
 			file, two := write(records...), len(write(records[:2]...))
 			got := read(t, write(append(records, snapped)...))

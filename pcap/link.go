@@ -71,7 +71,8 @@ func unwrap(link linkType, frame []byte) ([]byte, reason) {
 	}
 	if link == linkRadiotap || link == linkPPI || link == linkPKTAP || link == linkERF {
 		var why reason
-		if link, frame, why = unwrapMetadata(link, frame); why != accepted {
+		link, frame, why = unwrapMetadata(link, frame)
+		if why != accepted {
 			return nil, why
 		}
 	}

@@ -29,7 +29,8 @@ func TestMatch(t *testing.T) {
 			for _, digit := range chosen {
 				want = append(want, all[digit-'0'])
 			}
-			readWith(t, matches(t, strings.Fields(texts)...), plain(all)).expect(t, want, counts{"not_matched": uint64(len(all) - len(want))})
+			readWith(t, matches(t, strings.Fields(texts)...), plain(all)).
+				expect(t, want, counts{"not_matched": uint64(len(all) - len(want))})
 		})
 	}
 }
@@ -50,7 +51,8 @@ func TestSkipAndLimitCountChosenDatagrams(t *testing.T) {
 	all[0], all[3] = asIPv6(all[0]), asIPv6(all[3])
 	options := matches(t, "dst=:8888")
 	options.Skip, options.Limit = 2, 3
-	readWith(t, options, plain(all[:5]), plain(all[5:]), []byte("never read")).expect(t, all[4:7], counts{"not_matched": 2, "before_skip": 2})
+	readWith(t, options, plain(all[:5]), plain(all[5:]), []byte("never read")).
+		expect(t, all[4:7], counts{"not_matched": 2, "before_skip": 2})
 }
 
 func TestSplit(t *testing.T) {

@@ -53,7 +53,8 @@ func TestRotationWithEqualTimesGoesByNumber(t *testing.T) {
 
 func TestOtherFilesKeepTheirOrder(t *testing.T) {
 	d := capgen.Numbered(4, 20)
-	_, paths := folderOf(t, map[string][]byte{"run1.pcap": plain(d[2:]), "run2.pcap": plain(d[:2]), "x1": plain(d[:1]), "x2": plain(d[1:2])})
+	_, paths := folderOf(t, map[string][]byte{"run1.pcap": plain(d[2:]), "run2.pcap": plain(d[:2]), "x1": plain(d[:1]),
+		"x2": plain(d[1:2])})
 	collect(t.Context(), open(t, pcap.Options{}, paths[:2]...)).expect(t, slices.Concat(d[2:], d[:2]), nil, "run2.pcap begins 3ms before")
 	collect(t.Context(), open(t, pcap.Options{}, paths[2], paths[3], paths[2])).expect(t, slices.Concat(d[:2], d[:1]), nil, "--merge")
 }
@@ -125,7 +126,8 @@ func TestMerge(t *testing.T) {
 	})
 	merge := pcap.Options{Merge: true}
 	got := collect(t.Context(), open(t, merge, append(paths, pipeOf(t, plain(taps[0])))...))
-	if got.expect(t, want, counts{"cut_off": 1}, "d is empty", "c is cut off"); got.Files[0].Records != uint64(len(taps[2])) || got.Files[1].Compression != "gzip" {
+	got.expect(t, want, counts{"cut_off": 1}, "d is empty", "c is cut off")
+	if got.Files[0].Records != uint64(len(taps[2])) || got.Files[1].Compression != "gzip" {
 		t.Errorf("the files are %+v", got.Files)
 	}
 	readWith(t, pcap.Options{Merge: true, Limit: 5}, plain(taps[1]), plain(taps[0]), plain(taps[2])).expect(t, want[:5], nil)
@@ -182,5 +184,6 @@ func TestTimeOfDayInALongCapture(t *testing.T) {
 	}
 	readWith(t, pcap.Options{From: at(21), Until: at(5)}, plain(d)).expect(t, d[14:22], counts{"before_from": 14, "after_until": 1})
 	readWith(t, pcap.Options{From: at(7), Until: at(9)}, plain(d)).expect(t, d[:2], counts{"after_until": 21})
-	readWith(t, pcap.Options{From: pcap.TimeBound{Offset: 3 * time.Hour}, Until: at(9)}, plain(d)).expect(t, nil, counts{"before_from": 3, "after_until": 20})
+	readWith(t, pcap.Options{From: pcap.TimeBound{Offset: 3 * time.Hour}, Until: at(9)}, plain(d)).
+		expect(t, nil, counts{"before_from": 3, "after_until": 20})
 }

@@ -48,7 +48,8 @@ func drawContainer(t *rapid.T) ([]byte, func(at time.Time, of int, packet []byte
 		}
 	case "pcap":
 		link := rapid.SampledFrom(allLinks).Draw(t, "link")
-		form := capgen.Pcap{BigEndian: big, Link: uint32(link.Type), Nano: rapid.Bool().Draw(t, "nano"), Modified: rapid.Bool().Draw(t, "modified")}
+		form := capgen.Pcap{BigEndian: big, Link: uint32(link.Type), Nano: rapid.Bool().Draw(t, "nano"),
+			Modified: rapid.Bool().Draw(t, "modified")}
 		return form.Header(), func(at time.Time, _ int, packet []byte) []byte {
 			return form.Append(nil, capgen.Record{Time: at, Frame: link.Wrap(packet)})
 		}
@@ -99,7 +100,8 @@ func TestRandomWrappingsAndFragmentsRoundTrip(test *testing.T) {
 		for _, p := range rapid.Permutation(pieces).Draw(t, "order") {
 			at := capgen.Start.Add(time.Duration(rapid.IntRange(0, 1e7).Draw(t, "time")) * time.Microsecond)
 			file = append(file, record(at, p.of, p.packet)...)
-			if missing[p.of]--; missing[p.of] == 0 {
+			missing[p.of]--
+			if missing[p.of] == 0 {
 				datagrams[p.of].Time = at
 				want = append(want, datagrams[p.of])
 			}

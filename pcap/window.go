@@ -82,6 +82,7 @@ func (w *window) checkBound(flag string, bound TimeBound, at time.Time) error {
 		return nil
 	}
 	utc := func(t time.Time) string { return t.UTC().Format(time.DateTime) }
-	return fmt.Errorf("%s is read as %s UTC, but the capture lasts from %s to %s UTC: add the zone (Z or +01:00), or give an offset (1m40s)",
+	return fmt.Errorf("%s is read as %s UTC, but the capture lasts from %s to %s UTC: "+
+		"add the zone (Z or +01:00), or give an offset (1m40s)",
 		flag, utc(at), utc(w.earliest), utc(w.latest))
 }

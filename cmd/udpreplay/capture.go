@@ -42,7 +42,8 @@ func (c *captureFlags) define(flags *flagSet) {
 	input.Var(&value{set: c.setSplit}, "split",
 		"split merged datagrams by `RULE`: "+strings.Join(format.SplitNames(), ", ")+", a size, or off (default: where headers prove it)")
 	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone",
-		"turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; "+fieldChoices()+"; repeatable")
+		"turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; "+
+			fieldChoices()+"; repeatable")
 }
 
 func fieldChoices() string {

@@ -66,7 +66,8 @@ func TestACaptureThatLostMuchOfItsUDPIsRefused(t *testing.T) {
 
 func TestATimeWithNoZoneMustLieInTheCapture(t *testing.T) {
 	t.Parallel()
-	for _, flag := range []string{"--until=23:13:20.1", "--until=2023-11-14 23:13", "--until=0:40", "--from=23:13", "--from=2023-11-14 17:13"} {
+	for _, flag := range []string{"--until=23:13:20.1", "--until=2023-11-14 23:13", "--until=0:40", "--from=23:13",
+		"--from=2023-11-14 17:13"} {
 		testenv.Run(t, testenv.Udpreplay(t, "info", flag, samplePath)).Expect(1, "lasts from 2023-11-14 22:13:20", "add the zone")
 	}
 	expectTaken(t, samplePath, map[string]uint64{

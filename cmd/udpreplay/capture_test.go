@@ -17,7 +17,8 @@ import (
 )
 
 func TestFromAndUntilTakeEveryFormOfTime(t *testing.T) {
-	for _, from := range []string{"100ms", "22:13:20.1", "23:13:20.1+01:00", "2023-11-14 22:13:20.1 UTC", "2023-11-14T22:13:20.1", "2023-11-14T17:13:20.1-05:00", "@1700000000.1"} {
+	for _, from := range []string{"100ms", "22:13:20.1", "23:13:20.1+01:00", "2023-11-14 22:13:20.1 UTC", "2023-11-14T22:13:20.1",
+		"2023-11-14T17:13:20.1-05:00", "@1700000000.1"} {
 		var got infoSummary
 		testenv.Run(t, testenv.Udpreplay(t, "info", "--json", "--from", from, "--until", "0.12s", samplePath)).Expect(0).Summary(&got)
 		if got.Packets != 20 || got.SkippedByReason["before_from"] != 100 || got.SkippedByReason["after_until"] != 30 {
@@ -32,7 +33,8 @@ func TestInfoShowsAHeaderOnlyCapture(t *testing.T) {
 		records[i].Frame, records[i].Lost = r.Frame[:64], len(r.Frame)-64
 	}
 	path := capgen.File(t, capgen.Plain.Bytes(records...))
-	if got := testenv.Run(t, testenv.Udpreplay(t, "info", path)).Expect(1, "--pad"); !strings.Contains(got.Stdout, "127.0.0.1:8888  10       1000  8 Mb/s") {
+	got := testenv.Run(t, testenv.Udpreplay(t, "info", path)).Expect(1, "--pad")
+	if !strings.Contains(got.Stdout, "127.0.0.1:8888  10       1000  8 Mb/s") {
 		t.Errorf("info prints\n%s", got.Stdout)
 	}
 	var got infoSummary
@@ -47,7 +49,8 @@ func TestWriteSparesTheCapturesOfAFolder(t *testing.T) {
 	folder := filepath.Dir(capture)
 	testenv.Must(t, os.WriteFile(folder+"/notes", []byte("no capture"), 0o644))
 	testenv.Run(t, testenv.Udpreplay(t, "--write", capture, "--force", folder)).Expect(2, "would replace the capture itself")
-	testenv.Run(t, testenv.Udpreplay(t, "--speed", "2", "--write", folder+"/notes", "--force", folder)).Expect(0, "holds 1 capture", "2 times the captured speed")
+	testenv.Run(t, testenv.Udpreplay(t, "--speed", "2", "--write", folder+"/notes", "--force", folder)).Expect(0, "holds 1 capture",
+		"2 times the captured speed")
 }
 
 func TestUseDestinationWithHostNamesTheMap(t *testing.T) {
@@ -130,7 +133,8 @@ func TestSpaceBarPauses(t *testing.T) {
 	var got replaySummary
 	sender.Wait().Expect(130, "it was paused for").Summary(&got)
 	settings, err := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS)
-	if testenv.Must(t, err); got.PausedSeconds == 0 || settings.Lflag&unix.ECHO == 0 {
+	testenv.Must(t, err)
+	if got.PausedSeconds == 0 || settings.Lflag&unix.ECHO == 0 {
 		t.Errorf("got %+v, and the terminal has %+v", got, settings)
 	}
 }

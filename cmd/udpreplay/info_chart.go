@@ -19,7 +19,8 @@ func (p *infoPage) addChart(r survey.Result) {
 	}
 	values, unit := make([]float64, len(r.Timeline)), "b/s"
 	for i, rate := range r.Timeline {
-		if values[i] = rate.Mbps * 1e6; r.Mean.Mbps == 0 {
+		values[i] = rate.Mbps * 1e6
+		if r.Mean.Mbps == 0 {
 			values[i], unit = rate.PPS, "pps"
 		}
 	}

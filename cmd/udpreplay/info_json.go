@@ -119,7 +119,8 @@ func (f *findings) summary() infoSummary {
 		Timeline: timelineSummary{StepSeconds: f.Step.Seconds(), PPS: []float64{}, Mbps: []float64{}},
 	}
 	for _, file := range f.input.Files {
-		summary.Files = append(summary.Files, fileSummary{file.Name, file.Format, file.Compression, append([]string{}, file.Links...), file.Records})
+		links := append([]string{}, file.Links...)
+		summary.Files = append(summary.Files, fileSummary{file.Name, file.Format, file.Compression, links, file.Records})
 	}
 	if f.withPad != nil {
 		summary.WithPad = &paddedSummary{summarizeTraffic(f.withPad.Traffic), summarizeFlows(*f.withPad)}

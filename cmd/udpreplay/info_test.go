@@ -46,7 +46,8 @@ func TestInfoJSONFromACompressedPipeAndAFile(t *testing.T) {
 		datagrams[i].Dst = netip.MustParseAddrPort("127.0.0.1:9")
 	}
 	file := capgen.Plain.Append(capgen.Plain.Bytes(capgen.Records(datagrams[:50])...), capgen.Record{Frame: capgen.EthernetOf(0x0806, nil)})
-	cmd := testenv.Udpreplay(t, "info", "--json", "--match", "dst=:8888", "--skip", "5", "--limit", "80", "-", capgen.Write(t, datagrams[50:]))
+	cmd := testenv.Udpreplay(t, "info", "--json", "--match", "dst=:8888", "--skip", "5", "--limit", "80", "-",
+		capgen.Write(t, datagrams[50:]))
 	cmd.Stdin = bytes.NewReader(capgen.Compressions[0].Bytes(t, file))
 	result := testenv.Run(t, cmd).Expect(0)
 	result.Summary(new(infoSummary))

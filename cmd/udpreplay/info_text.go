@@ -184,7 +184,8 @@ func (p *infoPage) addFlows(r survey.Result) {
 		hidden -= flow.Packets
 	}
 	_ = table.Flush() // a Builder cannot fail
-	if more := units.Count(len(r.Flows)-len(shown), "more flow"); r.Others.Packets > 0 {
+	more := units.Count(len(r.Flows)-len(shown), "more flow")
+	if r.Others.Packets > 0 {
 		fmt.Fprintf(p, "and %s in over %s\n", units.Count(hidden, "packet"), more)
 	} else if hidden > 0 {
 		fmt.Fprintf(p, "and %s in %s, which --json lists\n", units.Count(hidden, "packet"), more)

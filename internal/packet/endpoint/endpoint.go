@@ -21,7 +21,8 @@ func syntaxf(format string, args ...any) error { return SyntaxError{fmt.Errorf(f
 func Split(text string) (host, port string, hasPort bool) {
 	host = text
 	colon, hostEnd := strings.LastIndex(text, ":"), strings.LastIndexAny(text, "]/")
-	if hasPort = colon > hostEnd && (hostEnd >= 0 || strings.Count(text, ":") == 1); hasPort {
+	hasPort = colon > hostEnd && (hostEnd >= 0 || strings.Count(text, ":") == 1)
+	if hasPort {
 		host, port = text[:colon], text[colon+1:]
 	}
 	if inside, after, closed := strings.Cut(host, "]"); closed && len(inside) > 1 && inside[0] == '[' {
@@ -80,7 +81,8 @@ func ParsePattern(text string) (p Pattern, err error) {
 	if strings.Contains(host, "%") {
 		return p, syntaxf("%q has a zone, which a rule cannot keep: choose the interface with --interface", host)
 	}
-	if p.Prefix, err = Prefix(host); p.Prefix.IsSingleIP() {
+	p.Prefix, err = Prefix(host)
+	if p.Prefix.IsSingleIP() {
 		addr := p.Prefix.Addr().Unmap()
 		p.Prefix = netip.PrefixFrom(addr, addr.BitLen())
 	}

@@ -50,7 +50,8 @@ func ParseAddresses(text string) ([]netip.AddrPort, error) {
 		port = "0"
 	}
 	addr, addrErr := netip.ParseAddr(first)
-	if number, err := strconv.ParseUint(port, 10, 16); addrErr != nil || addr.IsUnspecified() || err != nil || hasPort && number == 0 || strings.HasSuffix(host, "+") {
+	number, err := strconv.ParseUint(port, 10, 16)
+	if addrErr != nil || addr.IsUnspecified() || err != nil || hasPort && number == 0 || strings.HasSuffix(host, "+") {
 		return nil, syntaxf("%q is no range of addresses: want one like 239.9.0.0+15 or 239.9.0.0+15:7148", text)
 	}
 	return ParseList(context.Background(), []string{fmt.Sprintf("[%s]+%s:%s", first, cmp.Or(more, "0"), port)}, netip.Addr{})

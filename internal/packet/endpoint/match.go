@@ -22,7 +22,8 @@ type Match struct {
 // CutMatch cuts NAME=VALUE apart. NAME!=VALUE and !NAME=VALUE are its negation.
 func CutMatch(text string) (name, value string, negated bool) {
 	name, value, _ = strings.Cut(text, "=")
-	if name, negated = strings.CutSuffix(name, "!"); !negated {
+	name, negated = strings.CutSuffix(name, "!")
+	if !negated {
 		name, negated = strings.CutPrefix(name, "!")
 	}
 	return name, value, negated

@@ -87,7 +87,8 @@ func (t *Template) Fill(frame []byte, id uint16) {
 	be := binary.BigEndian
 	payload := frame[copy(frame, t.header):]
 	udpLength := uint16(UDPHeader + len(payload))
-	if ip := frame[t.ip:]; t.ipv4 {
+	ip := frame[t.ip:]
+	if t.ipv4 {
 		be.PutUint16(ip[2:], IPv4Header+udpLength)
 		be.PutUint16(ip[4:], id)
 		be.PutUint16(ip[10:], ^checksum.Fold(t.ipSum+IPv4Header+uint64(udpLength)+uint64(id)))

@@ -75,7 +75,8 @@ func (c *Clone) valuesPerDestination() int { return len(c.values) / len(c.to) }
 func CheckClones(clones []Clone) error {
 	copies := 1
 	for i, c := range clones {
-		switch copies *= len(c.values); {
+		copies *= len(c.values)
+		switch {
 		case i == mostClones:
 			return fmt.Errorf("at most %d fields can be cloned", mostClones)
 		case copies > mostCopies:

@@ -118,11 +118,15 @@ func (r *copier) examine() (o original) {
 			r.clones[i].field.MakeRoomBelow(payload, r.recorded.fall[i])
 		}
 	}
-	var heap stream.Heap
-	if heap, o.isHeap = format.HeapOf(payload); o.isHeap {
+	heap, isHeap := format.HeapOf(payload)
+	o.isHeap = isHeap
+	if isHeap {
 		o.counter, o.residue = heap.Counter, heap.Counter.Get(payload)%r.recorded.modulus
 		o.origin = r.originOf(&heap, &o)
-	} else if o.serial, o.hasSerial = format.SerialField(payload); o.hasSerial {
+	} else {
+		o.serial, o.hasSerial = format.SerialField(payload)
+	}
+	if o.hasSerial {
 		o.number = o.serial.Get(payload)
 	}
 	for i := range r.clones {
@@ -141,7 +145,8 @@ func (r *copier) examine() (o original) {
 // originOf gives a packet the source fields that other packets of its heap have shown.
 func (r *copier) originOf(heap *stream.Heap, o *original) origin {
 	known, isNew := r.heaps.Find(&r.held, heap)
-	if flow := (frame.Flow{Src: r.held.Src, Dst: r.held.Dst}); isNew && o.has != known.has && len(r.latest) < stream.MaxSubstreams {
+	flow := frame.Flow{Src: r.held.Src, Dst: r.held.Dst}
+	if isNew && o.has != known.has && len(r.latest) < stream.MaxSubstreams {
 		r.latest[flow] = o.origin
 	} else if isNew && !heap.First { // the packet that named its source was lost
 		*known = r.latest[flow]
@@ -187,7 +192,8 @@ func (r *copier) copyHeld(gap time.Duration) error {
 			return err
 		}
 		for i := len(r.clones) - 1; i >= 0; i-- {
-			if turn[i]++; turn[i] < o.turns[i] {
+			turn[i]++
+			if turn[i] < o.turns[i] {
 				break
 			}
 			turn[i] = 0
@@ -239,7 +245,8 @@ func (r *copier) rewrite(o *original, turn *[mostClones]int) error {
 	}
 	round := o.ordinal*inEngine.limit + inEngine.value
 	if round >= o.counter.Most()/r.recorded.modulus {
-		return errors.New("--clone: the heap counters of so many copies do not fit in their field: take fewer clones, or less of the capture with --limit")
+		return errors.New("--clone: the heap counters of so many copies do not fit in their field: " +
+			"take fewer clones, or less of the capture with --limit")
 	}
 	o.counter.Set(d.Payload, round*r.recorded.modulus+residue)
 	return nil

@@ -25,7 +25,8 @@ func (m *HeapMemory[T]) Find(d *pcap.Datagram, heap *stream.Heap) (kept *T, isNe
 	key := heapKey{frame.Flow{Src: d.Src, Dst: d.Dst}, heap.Counter.Get(d.Payload)}
 	anyPort := key // a heap may go on from another socket of the same host
 	anyPort.Src = netip.AddrPortFrom(d.Src.Addr(), 0)
-	if kept = m.get(key); kept == nil && !heap.First {
+	kept = m.get(key)
+	if kept == nil && !heap.First {
 		kept = m.get(anyPort)
 	}
 	if kept != nil {

@@ -65,7 +65,8 @@ func (p *picker) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pc
 	})
 	skip(&report, pcap.Skipped{Reason: "not_matched", Text: "not chosen by --match", Packets: unmatched})
 	skip(&report, pcap.Skipped{Reason: "before_skip", Text: "left out by --skip", Packets: min(matching, p.skip)})
-	switch missing := slices.IndexFunc(matcher.fields, func(f fieldTest) bool { return !f.found }); {
+	missing := slices.IndexFunc(matcher.fields, func(f fieldTest) bool { return !f.found })
+	switch {
 	case errors.Is(err, errLimit):
 		return report, nil
 	case err == nil && read > 0 && missing >= 0:

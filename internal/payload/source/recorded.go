@@ -69,7 +69,8 @@ func (c *cloner) learn(ctx context.Context) (_ *recorded, report pcap.Report, er
 	}
 	for i := 0; i < len(c.clones) && err == nil && lowest.IsValid(); i++ {
 		var values []uint64
-		if r.lowest[i], values, err = fields[i].cloned(&c.clones[i]); err == nil && c.clones[i].field.NamesEngine() {
+		r.lowest[i], values, err = fields[i].cloned(&c.clones[i])
+		if err == nil && c.clones[i].field.NamesEngine() {
 			r.modulus, r.residues = engineResidues(values)
 		}
 		r.fall[i] = stream.Excess(r.lowest[i], slices.Min(c.clones[i].values))
@@ -85,8 +86,11 @@ func (s *fieldSurvey) observe(payload []byte, source *format.SourceField) error 
 	if s.values == nil {
 		s.values, s.most = map[uint64]bool{}, field.Most()
 	}
-	if s.values[field.Get(payload)], s.most = true, min(s.most, field.Most()); len(s.values) > stream.MaxSubstreams {
-		return fmt.Errorf("%s has more than %d values in the capture, which is too many for a field that identifies sources", source.Name, stream.MaxSubstreams)
+	s.values[field.Get(payload)] = true
+	s.most = min(s.most, field.Most())
+	if len(s.values) > stream.MaxSubstreams {
+		return fmt.Errorf("%s has more than %d values in the capture, which is too many for a field that identifies sources",
+			source.Name, stream.MaxSubstreams)
 	}
 	return nil
 }
@@ -108,9 +112,11 @@ func (s *fieldSurvey) cloned(c *Clone) (lowest uint64, values []uint64, _ error)
 		}
 		slices.Sort(values)
 	}
-	if values = slices.Compact(values); len(values) < len(captured)*len(c.values) {
+	values = slices.Compact(values)
+	if len(values) < len(captured)*len(c.values) {
 		list := FormatValues(captured)
-		return 0, nil, fmt.Errorf("--clone %s: the capture already has %d values (%s), and each clone keeps them all, so two would share one: pick one with --match %[1]s=%[4]d, or give a stride of %d",
+		return 0, nil, fmt.Errorf("--clone %s: the capture already has %d values (%s), and each clone keeps them all, "+
+			"so two would share one: pick one with --match %[1]s=%[4]d, or give a stride of %d",
 			name, len(captured), strings.Join(list[:min(len(list), 8)], ","), captured[0], captured[len(captured)-1]-captured[0]+1)
 	}
 	return captured[0], values, nil
@@ -140,7 +146,8 @@ func engineResidues(engines []uint64) (modulus uint64, residues map[uint64]uint6
 	ownNumbers := top < stream.MaxSubstreams && (top+1)%count == 0 && top-engines[0] == count-1
 	modulus, residues = count, map[uint64]uint64{}
 	for index, engine := range engines {
-		if residues[engine] = uint64(index); ownNumbers {
+		residues[engine] = uint64(index)
+		if ownNumbers {
 			residues[engine], modulus = engine, top+1
 		}
 	}

@@ -74,7 +74,8 @@ func looped(t *testing.T, capture []pcap.Datagram, rule string, sources int) (se
 	for pass := range uint64(3) {
 		for i, d := range capture {
 			role, recipe := plan.Place(uint64(i), &d)
-			if d.Payload = bytes.Clone(d.Payload); role == stream.Trimmed {
+			d.Payload = bytes.Clone(d.Payload)
+			if role == stream.Trimmed {
 				t.Fatalf("datagram %d is trimmed", i)
 			} else if role == stream.Body {
 				plan.Advance(recipe, d.Payload, nil, pass)
@@ -83,7 +84,8 @@ func looped(t *testing.T, capture []pcap.Datagram, rule string, sources int) (se
 			}
 		}
 	}
-	if got := checker.Totals(); got != (stream.Totals{Counts: stream.Counts{Packets: uint64(len(sent))}}) || len(checker.Results()) != sources {
+	if got := checker.Totals(); got != (stream.Totals{Counts: stream.Counts{Packets: uint64(len(sent))}}) ||
+		len(checker.Results()) != sources {
 		t.Fatalf("a receiver finds %+v from %d sources, want %d", got, len(checker.Results()), sources)
 	}
 	return sent
@@ -97,8 +99,10 @@ func TestOneAntennaBecomesTheArray(t *testing.T) {
 		t.Fatalf("%d packets, want %d", len(got), len(array))
 	}
 	for i, want := range array {
-		if d := got[i]; d.Src != want.Src || d.Dst != want.Dst || !bytes.Equal(d.Payload, want.Payload) || d.Time.Sub(want.Time).Abs() > time.Microsecond {
-			t.Fatalf("packet %d is %v %v > %v %.72x, want %v %v > %v %.72x", i, d.Time, d.Src, d.Dst, d.Payload, want.Time, want.Src, want.Dst, want.Payload)
+		if d := got[i]; d.Src != want.Src || d.Dst != want.Dst || !bytes.Equal(d.Payload, want.Payload) ||
+			d.Time.Sub(want.Time).Abs() > time.Microsecond {
+			t.Fatalf("packet %d is %v %v > %v %.72x, want %v %v > %v %.72x", i, d.Time, d.Src, d.Dst, d.Payload, want.Time, want.Src,
+				want.Dst, want.Payload)
 		}
 	}
 }
@@ -114,8 +118,10 @@ func TestHeapCountersStayUniqueAndTellTheEngine(t *testing.T) {
 		"items once":     {plain.Datagrams(4), "engine=0-6", []int64{0, 1, 2, 3, 4, 5, 6}, 7},
 		"a list":         {plain.Datagrams(4), "engine=40,3,10-12/2", []int64{3, 10, 12, 40}, 4},
 		"the upper half": {plain.Datagrams(4), "engine=2-3", []int64{-1, -1, 2, 3}, 2},
-		"two recorded":   {streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2, Interleave: true, ItemsOnce: true}.Datagrams(4), "engine=0-4/2", []int64{0, 1, 2, 3, 4, 5}, 6},
-		"only channels":  {streamgen.Instrument{Format: "feng", Parameters: "antennas=3 descriptors=true"}.Datagrams(3), "channel=0,16,to=239.1.0.0+1", []int64{0, 1, 2}, 6},
+		"two recorded": {streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2, Interleave: true, ItemsOnce: true}.Datagrams(4),
+			"engine=0-4/2", []int64{0, 1, 2, 3, 4, 5}, 6},
+		"only channels": {streamgen.Instrument{Format: "feng", Parameters: "antennas=3 descriptors=true"}.Datagrams(3),
+			"channel=0,16,to=239.1.0.0+1", []int64{0, 1, 2}, 6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			begun := map[int64]bool{}
@@ -124,7 +130,8 @@ func TestHeapCountersStayUniqueAndTellTheEngine(t *testing.T) {
 				if first := streamgen.Item(d.Payload, 3) == 0; first == begun[counter] {
 					t.Fatalf("heap %d is begun twice, or never", counter)
 				}
-				if begun[counter] = true; engine >= 0 && c.engines[counter%int64(len(c.engines))] != engine {
+				begun[counter] = true
+				if engine >= 0 && c.engines[counter%int64(len(c.engines))] != engine {
 					t.Fatalf("engine %d has the counter %d", engine, counter)
 				}
 			}
@@ -252,14 +259,16 @@ func TestOnlyClonesGoToTheirDestinations(t *testing.T) {
 	reader, writer, err := os.Pipe()
 	testenv.Must(t, err)
 	defer reader.Close()
-	_, err = writer.Write(capgen.Plain.Bytes(capgen.Records(append(streamgen.SPEAD{}.Datagrams(2), streamgen.Counter{}.Datagrams(3)...))...))
+	_, err = writer.Write(capgen.Plain.Bytes(capgen.Records(append(streamgen.SPEAD{}.Datagrams(2),
+		streamgen.Counter{}.Datagrams(3)...))...))
 	testenv.Must(t, err)
 	source, err := Open(Options{Clones: []Clone{clone}}, fmt.Sprint("/dev/fd/", reader.Fd()))
 	testenv.Must(t, err)
 	time.AfterFunc(100*time.Millisecond, func() { _ = writer.Close() })
 	got, report, err := readAll(t, source)
 	testenv.Must(t, err)
-	if len(got) != 4 || got[3].Dst.String() != "[ff05::2]:7148" || !got[3].Src.Addr().Is6() || len(report.Skipped) != 1 || report.Skipped[0].Packets != 3 {
+	if len(got) != 4 || got[3].Dst.String() != "[ff05::2]:7148" || !got[3].Src.Addr().Is6() || len(report.Skipped) != 1 ||
+		report.Skipped[0].Packets != 3 {
 		t.Errorf("got %v, and %+v", got, report)
 	}
 }
@@ -292,7 +301,8 @@ func TestMatchPicksSourcesByTheirFields(t *testing.T) {
 		testenv.Must(t, err)
 		var got []int
 		for _, d := range all {
-			got = append(got, slices.IndexFunc(append(heaps[:9:9], d), func(h pcap.Datagram) bool { return bytes.Equal(h.Payload, d.Payload) }))
+			got = append(got, slices.IndexFunc(append(heaps[:9:9], d),
+				func(h pcap.Datagram) bool { return bytes.Equal(h.Payload, d.Payload) }))
 		}
 		if !slices.Equal(got, c.want) || c.limit == 0 && report.Skipped[0].Packets != uint64(10-len(got)) {
 			t.Errorf("%s picks %v, want %v; %+v", c.matches, got, c.want, report.Skipped)
@@ -309,7 +319,8 @@ func TestARangeOfHostsTakesThePlaceOfTheCapturedOnes(t *testing.T) {
 	}{
 		"several": {streamgen.Counter{Groups: 3}.Datagrams(7)[1:], "100100"},
 		"packets": {streamgen.Counter{}.Datagrams(5), "01010"},
-		"heaps":   {streamgen.SPEAD{Engines: 2, OneSocket: true, PacketsPerHeap: 2, ItemsOnce: true, Stop: true}.Datagrams(2), "0000111101"},
+		"heaps": {streamgen.SPEAD{Engines: 2, OneSocket: true, PacketsPerHeap: 2, ItemsOnce: true, Stop: true}.Datagrams(2),
+			"0000111101"},
 	} {
 		source, err := Open(Options{Destinations: destinations}, capgen.Write(t, c.capture))
 		testenv.Must(t, err)

@@ -23,7 +23,8 @@ type spreader struct {
 
 // redirect keeps the source of the destination's family.
 func redirect(d *pcap.Datagram, dst netip.AddrPort) {
-	if d.Dst = dst; d.Src.Addr().Is4() != dst.Addr().Is4() {
+	d.Dst = dst
+	if d.Src.Addr().Is4() != dst.Addr().Is4() {
 		d.Src = frame.Unrouted(d.Src, dst).Src
 	}
 }

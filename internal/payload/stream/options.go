@@ -23,7 +23,8 @@ func (set Options) Parse(text string) error {
 		name, value, _ := strings.Cut(option, "=")
 		take, known := set[name]
 		if !known {
-			return fmt.Errorf("no option %q; it takes %s", name, strings.Join(append(slices.Sorted(maps.Keys(set)), "src"), ", ")+" and dst")
+			names := append(slices.Sorted(maps.Keys(set)), "src")
+			return fmt.Errorf("no option %q; it takes %s and dst", name, strings.Join(names, ", "))
 		}
 		if err := take(value); err != nil {
 			return fmt.Errorf("%s: %w", name, err)

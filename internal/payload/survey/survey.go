@@ -138,13 +138,15 @@ func (s *Survey) Result(counted float64) Result {
 		if timed == all.packets && counted > r.Duration.Seconds()/2 && counted <= (r.Duration+2*r.LongestGap).Seconds() {
 			seconds = counted
 		}
-		if window = chooseWindow(r.Duration, meanGap); window != noWindow {
+		window = chooseWindow(r.Duration, meanGap)
+		if window != noWindow {
 			r.PeakWindow = windows[window]
 		}
 		r.Timeline, r.Step = s.timeline.rates(s.latest, meanGap, r.PeakWindow)
 	}
 	r.Traffic, r.Others = s.total.traffic(seconds, window), s.others.traffic(seconds, window)
-	if last := len(r.Timeline) - 1; window != noWindow { // it may be too short to tell a rate
+	if window != noWindow {
+		last := len(r.Timeline) - 1 // this step may be too short to tell a rate
 		r.Timeline[last] = Rate{min(r.Timeline[last].PPS, r.Peak.PPS), min(r.Timeline[last].Mbps, r.Peak.Mbps)}
 	}
 	for endpoints, flow := range s.flows {

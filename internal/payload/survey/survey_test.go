@@ -74,7 +74,8 @@ func TestOddTimes(t *testing.T) {
 	}
 	datagrams[2].Time, datagrams[3].Time = time.Unix(0, 0), time.Unix(1<<33-1, 0)
 	got = surveyOf(datagrams)
-	if got.Duration != (1<<33-1)*time.Second || got.LongestGap != got.Duration || len(got.Timeline) > MaxSteps || got.Timeline[len(got.Timeline)-1].PPS <= 0 {
+	if got.Duration != (1<<33-1)*time.Second || got.LongestGap != got.Duration || len(got.Timeline) > MaxSteps ||
+		got.Timeline[len(got.Timeline)-1].PPS <= 0 {
 		t.Errorf("with wild times: %+v", got)
 	}
 }

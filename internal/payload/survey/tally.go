@@ -15,7 +15,8 @@ const noWindow = -1
 func chooseWindow(duration, meanGap time.Duration) int {
 	chosen := noWindow
 	for i := 0; i < len(windows) && windows[i] <= duration/10; i++ {
-		if chosen = i; windows[i]/100 >= meanGap {
+		chosen = i
+		if windows[i]/100 >= meanGap {
 			break
 		}
 	}

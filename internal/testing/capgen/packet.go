@@ -34,7 +34,8 @@ func Segment(d *pcap.Datagram) []byte {
 func CheckedSegment(d *pcap.Datagram) []byte {
 	segment := Segment(d)
 	sum := UDP + uint64(len(segment))
-	for word := range slices.Chunk(slices.Concat(d.Src.Addr().AsSlice(), d.Dst.Addr().AsSlice(), segment, make([]byte, len(segment)%2)), 2) {
+	covered := slices.Concat(d.Src.Addr().AsSlice(), d.Dst.Addr().AsSlice(), segment, make([]byte, len(segment)%2))
+	for word := range slices.Chunk(covered, 2) {
 		sum += uint64(be.Uint16(word))
 	}
 	be.PutUint16(segment[6:], ^uint16(sum%0xffff))

@@ -65,5 +65,6 @@ func (h IP) around(packet []byte) []byte {
 }
 
 func inUDP(port uint16, header, frame []byte) []byte {
-	return Frame(&pcap.Datagram{Src: netip.AddrPortFrom(Outer4.Src, 50000), Dst: netip.AddrPortFrom(Outer4.Dst, port), Payload: slices.Concat(header, frame)})
+	return Frame(&pcap.Datagram{Src: netip.AddrPortFrom(Outer4.Src, 50000), Dst: netip.AddrPortFrom(Outer4.Dst, port),
+		Payload: slices.Concat(header, frame)})
 }
