@@ -57,9 +57,14 @@ func timeless(d *pcap.Datagram) *pcap.Datagram {
 }
 
 // ProveSeam checks the end of one pass and the start of the next, as a receiver would. It
-// fails if they show more of a fault than the whole capture has. Call it after Place has
-// been given the whole capture, and while nothing else calls that.
+// fails if they show more of a fault than the whole capture has. It reads least if Place has
+// been given the whole capture before. Nothing else may call that meanwhile.
 func (p *Plan) ProveSeam(read Reader) error {
+	if slices.ContainsFunc(p.seams, func(s *seam) bool { return s.end == nil }) {
+		if err := p.placeEnd(read); err != nil {
+			return err
+		}
+	}
 	for _, s := range p.seams {
 		s.endFrom = math.MaxUint64
 	}
@@ -73,6 +78,26 @@ func (p *Plan) ProveSeam(read Reader) error {
 		}
 	}
 	return nil
+}
+
+// placeEnd skips what comes before the end, unless a plan must follow it to know what it trims.
+func (p *Plan) placeEnd(read Reader) error {
+	index, from := uint64(0), p.length
+	for _, s := range p.seams {
+		from = min(from, s.endFrom)
+		if s.plan.Trimmed > 0 {
+			from = 0
+		}
+	}
+	var placed pcap.Datagram
+	return read(func(d *pcap.Datagram) error {
+		if index >= from {
+			placed = *d
+			p.Place(index, &placed)
+		}
+		index++
+		return nil
+	})
 }
 
 // endsJoin is false if the two ends alone leave a doubt.

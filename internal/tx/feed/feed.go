@@ -84,7 +84,7 @@ func Load(ctx context.Context, from source.Reader, options Options) (*Feed, erro
 func (f *Feed) load(ctx context.Context, options *Options) error {
 	c, layout := &f.collector, options.Layout
 	if len(options.Advance) > 0 {
-		if err := f.planCounters(ctx, options); f.Counters == nil {
+		if err := f.planCounters(ctx, options); err != nil || f.Counters == nil {
 			return err
 		}
 		layout.Opaque += packetStateBytes
@@ -110,6 +110,11 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	if f.Counters != nil && !f.Kind.KnowsTotals() {
 		return pipeTooLarge(options.Budget)
 	}
+	if f.Counters != nil && !source.IsPipe(c.source) {
+		if err := f.proveSeam(ctx); err != nil {
+			return err
+		}
+	}
 	if split := c.merged.Split(); split != "" {
 		options.Notify(stream.MergedWarning(split))
 	}
@@ -129,13 +134,13 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	return options.Router.CheckMTU(f.first.oversize)
 }
 
-// planCounters leaves f.Counters nil after an error, and for an empty source.
+// planCounters leaves f.Counters nil for an empty source.
 func (f *Feed) planCounters(ctx context.Context, options *Options) error {
 	c := &f.collector
+	var held *source.Held
 	if source.IsPipe(c.source) {
-		held := &source.Held{Pipe: c.source, Budget: options.Budget, TooLarge: pipeTooLarge(options.Budget)}
+		held = &source.Held{Pipe: c.source, Budget: options.Budget, TooLarge: pipeTooLarge(options.Budget)}
 		c.source = held
-		defer func() { held.Spent = true }()
 	}
 	plan, err := c.planCounters(ctx, options.Advance, &f.first)
 	if plan == nil || err != nil {
@@ -146,7 +151,19 @@ func (f *Feed) planCounters(ctx context.Context, options *Options) error {
 		f.Counters.Stamp = stream.StampOf(0)
 	}
 	c.counters = f.Counters
-	return nil
+	if held != nil { // loading is its last reading
+		err = f.proveSeam(ctx)
+		held.Spent = true
+	}
+	return err
+}
+
+// proveSeam refuses a loop in which a receiver would find faults between the passes.
+func (f *Feed) proveSeam(ctx context.Context) error {
+	return f.Counters.Plan.ProveSeam(func(visit func(*pcap.Datagram) error) error {
+		_, err := f.collector.source.Read(ctx, visit)
+		return err
+	})
 }
 
 func pipeTooLarge(budget int64) error {
