@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -24,6 +26,7 @@ func genCommand() *command {
 		examples: []string{
 			"udpreplay gen feng --antennas 64 --steps 4 --write array.pcap 239.9.0.0+15:7148",
 			"udpreplay gen vdif --data tone=8M --duration 100ms --write tone.pcap localhost:7148",
+			"udpreplay gen feng --antennas 8 --data sky=0.5,delay=3 --write sky.pcap 239.9.0.0+15:7148",
 			"udpreplay gen digitiser 239.9.0.0+7:7148 | udpreplay info -",
 		},
 		define: func(flags *flagSet) action {
@@ -64,7 +67,8 @@ func (g *genFlags) define() {
 	length.Var(durationValue(&g.description.Duration), "duration", "make a capture that lasts `TIME`")
 
 	data := g.group("Samples")
-	data.Var(&value{set: g.data.Parse}, "data", "sample `DATA`: noise (default), zeros or tone=HZ")
+	data.Var(&value{set: g.data.Parse}, "data", "the `TERMS` that add up to the samples: noise (default), zeros, sky=SHARE, "+
+		"delay=SAMPLES, tone=HZ[,share=SHARE], pulse=PERIOD[,duty=SHARE][,share=SHARE], file=NAME.npy")
 	data.Var(countValue(&g.data.Seed), "seed", "random seed `N` for the noise (default 0)")
 
 	output := g.group("Output")
@@ -102,7 +106,7 @@ func (g *genFlags) validate(out *console, operands []string) error {
 	case g.toStdout():
 		return g.exclusive("steps", "duration")
 	}
-	return cmp.Or(g.exclusive("steps", "duration"), checkOutput("write", g.file, nil))
+	return cmp.Or(g.exclusive("steps", "duration"), checkOutput("write", g.file, []string{g.data.File}))
 }
 
 // resolve turns the flags into a stream.
@@ -122,22 +126,25 @@ func (g *genFlags) resolve(ctx context.Context, operands []string) (*generate.St
 	}
 	generator := format.Generators()[slices.Index(generatorNames(), operands[0])]
 	stream, err := generate.New(generator, g.description, g.data, destinations)
-	if err != nil {
+	if _, unreadable := errors.AsType[*fs.PathError](err); err != nil && !unreadable {
 		return nil, usageError{err}
 	}
-	return stream, nil
+	return stream, err
 }
 
 type genSummary struct {
-	Type    string  `json:"type"`
-	Packets uint64  `json:"packets"`
-	Bytes   uint64  `json:"bytes"`
-	Seconds float64 `json:"seconds"`
-	PPS     float64 `json:"pps"`
-	Mbps    float64 `json:"mbps"`
-	Steps   uint64  `json:"steps"`
-	ToneHz  float64 `json:"tone_hz,omitempty"`
-	Command string  `json:"command"`
+	Type         string    `json:"type"`
+	Packets      uint64    `json:"packets"`
+	Bytes        uint64    `json:"bytes"`
+	Seconds      float64   `json:"seconds"`
+	PPS          float64   `json:"pps"`
+	Mbps         float64   `json:"mbps"`
+	Steps        uint64    `json:"steps"`
+	ToneHz       float64   `json:"tone_hz,omitempty"`
+	TonesHz      []float64 `json:"tones_hz,omitempty"`
+	PulseSeconds []float64 `json:"pulse_seconds,omitempty"`
+	Clipped      uint64    `json:"clipped"`
+	Command      string    `json:"command"`
 }
 
 func (g *genFlags) run(ctx context.Context, out *console, operands []string) error {
@@ -151,12 +158,16 @@ func (g *genFlags) run(ctx context.Context, out *console, operands []string) err
 	if asked := g.description.Steps; asked != 0 && asked != stream.Steps {
 		out.warnf("making %d steps instead of %d, so that the groups stay in rotation when the capture loops", stream.Steps, asked)
 	}
-	if stream.Tone != g.data.Tone {
-		out.noticef("the tone is at %.10g Hz, which gives whole cycles in each pass", stream.Tone)
-	}
-	summary := genSummary{Type: "summary", Seconds: stream.Seconds(), Steps: stream.Steps, ToneHz: stream.Tone}
+	summary := genSummary{Type: "summary", Seconds: stream.Seconds(), Steps: stream.Steps}
+	summary.TonesHz = announceRounded(out, "the tone is at %.10g Hz", stream.Tones)
+	summary.PulseSeconds = announceRounded(out, "the pulse has a period of %.10g s", stream.Pulses)
+	summary.ToneHz = cmp.Or(summary.TonesHz...)
 	if summary.Packets, summary.Bytes, err = g.write(ctx, out, stream); err != nil {
 		return err
+	}
+	summary.Clipped = stream.Clipped()
+	if summary.Clipped > 0 && g.data.File != "" {
+		out.warnf("clipped %s to fit the bits of a sample", units.Count(summary.Clipped, "value"))
 	}
 	name, say := shellWord(g.file), func(format string, args ...any) { out.printf(format+"\n", args...) }
 	if g.toStdout() {
@@ -172,6 +183,17 @@ func (g *genFlags) run(ctx context.Context, out *console, operands []string) err
 	}
 	out.printJSON(summary)
 	return nil
+}
+
+// announceRounded tells of the values that differ from those asked for, and returns all.
+func announceRounded(out *console, format string, values []generate.Rounded) (made []float64) {
+	for _, v := range values {
+		if math.Abs(v.Made/v.Asked-1) > 1e-12 {
+			out.noticef(format+", which gives whole cycles in each pass", v.Made)
+		}
+		made = append(made, v.Made)
+	}
+	return made
 }
 
 // shellWord writes a file's name so that a shell, and then udpreplay, take it for that.

@@ -115,6 +115,27 @@ func TestSourcesThatOnlyAddressesTellApartAreNotMerged(t *testing.T) {
 	play("--write", filepath.Join(t.TempDir(), "apart.pcap"), twins(streamgen.Counter{First: 1 << 40})).Expect(0)
 }
 
+func TestGenTakesItsLengthFromAFileAndCountsClipping(t *testing.T) {
+	folder, values := t.TempDir(), make([]byte, 2*48)
+	values[0], values[50], values[95] = 8, 7, 0xf8
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "a.npy"), streamgen.NumPy("|i1", "2, 48", false, values), 0o600))
+	const gen = "udpreplay gen digitiser --samples 16 --bits 4 --json --force --write a.pcap 7148 --data "
+	var made genSummary
+	inShell(t, folder, gen+"file=a.npy").Expect(0, "clipped 2 values").Summary(&made)
+	if made.Steps != 3 || made.Clipped != 2 {
+		t.Errorf("gen says %+v", made)
+	}
+	inShell(t, folder, gen+"file=a.npy --antennas 5").Expect(exitUsage, "want real values of shape (5, 2, 48), for antennas, polarisations, time")
+	inShell(t, folder, gen+"file=a.npy --write a.npy").Expect(exitUsage, "would replace")
+	inShell(t, folder, gen+"file=a.pcap --write b.pcap").Expect(exitUsage, "not an array that numpy.save wrote")
+	inShell(t, folder, gen+"file=none.npy").Expect(1, "no such file")
+
+	inShell(t, folder, gen+"tone=107M --data tone=220M,pulse=70ns --steps 7").Expect(0, "the tone is at 214000000 Hz").Summary(&made)
+	if len(made.TonesHz) != 2 || !near(made.ToneHz, 107e6) || len(made.PulseSeconds) != 1 || !near(made.PulseSeconds[0], 112/1712e6) {
+		t.Errorf("gen says %+v", made)
+	}
+}
+
 func TestGenRefusesWhatCannotFit(t *testing.T) {
 	for words, advice := range map[string]string{
 		"":                                      "name a format: feng, digitiser, station, codif, psr, vdif",
@@ -123,19 +144,30 @@ func TestGenRefusesWhatCannotFit(t *testing.T) {
 		"feng --antennas 0 1":                   "--antennas takes a whole number from 1 to",
 		"feng --channels 64 239.9.0.0+4:7148":   "5 groups of 16 channels",
 		"feng --antennas 4096 239.9.0.0+4:7148": "20480 sources",
-		"feng --spectra 4096 --data-size 65504 1": "UDP carries at most 65507",
-		"feng --steps 2e8 7148":                   "48 bits",
-		"feng --data tone=1M 7148":                "not a time series",
-		"feng --sample-rate 0 7148":               "--sample-rate: want a frequency",
-		"vdif --data tone=32M 7148":               "between 0 and 32000000 Hz",
-		"vdif --data tone=1 7148":                 "too short for one cycle",
-		"vdif --data-size 8184 7148":              "whole number up to 2^24",
-		"vdif --bits 3 7148":                      "--bits takes one of",
-		"vdif --steps 1 --duration 1s 7148":       "cannot be combined",
-		"codif --sample-rate 1185185.1851 7148":   "as a fraction",
-		"psr --channels 100 7148":                 "multiple of --channels-per-group",
-		"station --channels 500 7148":             "512 channels",
-		"station 0":                               "not 0",
+		"feng --spectra 4096 --data-size 65504 1":           "UDP carries at most 65507",
+		"feng --steps 2e8 7148":                             "48 bits",
+		"feng --data tone=4M 7148":                          "between 0 and 3239257.812 Hz",
+		"feng --sample-rate 0 7148":                         "--sample-rate: want a frequency",
+		"vdif --data tone=32M 7148":                         "between 0 and 32000000 Hz",
+		"vdif --data tone=1 7148":                           "too short for one cycle",
+		"vdif --data-size 8184 7148":                        "whole number up to 2^24",
+		"vdif --bits 3 7148":                                "--bits takes one of",
+		"vdif --steps 1 --duration 1s 7148":                 "cannot be combined",
+		"codif --sample-rate 1185185.1851 7148":             "as a fraction",
+		"psr --channels 100 7148":                           "multiple of --channels-per-group",
+		"station --channels 500 7148":                       "512 channels",
+		"vdif --data sky=0.8 --data tone=8M,share=0.3 7148": "add up to 1.1",
+		"vdif --data sky=1,tone=8M 7148":                    "leave no power",
+		"vdif --data zeros --data noise 7148":               "cannot be combined",
+		"vdif --data delay=1 7148":                          "add sky=",
+		"vdif --data sky=1,sky=0 7148":                      "only once",
+		"vdif --data sky=1,delay=1,2 7148":                  "2 values, and there are 1 antennas",
+		"vdif --data sky=1,delay=1m 7148":                   "a time such as 1.5ns",
+		"vdif --data tone=1M,duty=1% 7148":                  "duty= a pulse",
+		"vdif --data pulse=1 7148":                          "with its unit",
+		"vdif --data pulse=1s 7148":                         "give --duration 1s or more",
+		"vdif --data pulse=20ns 7148":                       "shorter than a sample",
+		"station 0":                                         "not 0",
 	} {
 		folder := t.TempDir()
 		inShell(t, folder, "udpreplay gen --write never.pcap "+words).Expect(exitUsage, advice)

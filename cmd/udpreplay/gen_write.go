@@ -63,7 +63,7 @@ func (g *genFlags) create(ctx context.Context, out *console, stream *generate.St
 		out.warnf("%s", warning)
 	}
 	// Compression gains little on noise, but much on other data.
-	if mayShrink := record.Compresses(g.file) && (g.data.Zeros || g.data.Tone != 0); !mayShrink {
+	if mayShrink := record.Compresses(g.file) && !g.data.HasNoise(); !mayShrink {
 		if room, known := roomFor(g.file); known && stream.TotalBytes() > float64(room) {
 			return nil, fmt.Errorf("the capture would take %s, and there is room for %s: ask for fewer steps, and loop it",
 				units.Size(int64(stream.TotalBytes())), units.Size(room))

@@ -55,10 +55,12 @@ func planCODIF(d *generate.Description) generate.Plan {
 	sources, groups := stations*threads, d.Groups
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)
 	return generate.Plan{Step: step, Steps: d.Length(step, 1024, 1), Packets: sources, Sources: sources,
-		Bytes: sources * (codifHeaderSize + size), Largest: codifHeaderSize + size, Coding: coding, SampleRate: rate, Samples: perFrame, Rule: "codif:now",
+		Bytes: sources * (codifHeaderSize + size), Largest: codifHeaderSize + size, Coding: coding, SampleRate: rate, Samples: perFrame,
+		Shape: threaded(stations, threads, channels), Rule: "codif:now",
 		Append: func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 			station, thread := source%stations, source/stations
 			header.Seconds, header.Frame, header.Station, header.Thread = uint32(n/frames*period), uint32(n%frames), uint16(station+1), uint16(thread)
-			return samples.Append(header.Append(buffer), size, n*perFrame), station, thread * groups / threads
+			at := generate.Place{Antenna: station, Series: thread * channels, Step: n}
+			return samples.Append(header.Append(buffer), size, at), station, thread * groups / threads
 		}}
 }

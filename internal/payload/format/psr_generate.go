@@ -72,16 +72,20 @@ func planPSR(d *generate.Description) generate.Plan {
 	size, attoseconds := psrHeaderSize+uint64(len(weights))+perPacket*2*series, interval.Uint64()
 	header := PSRHeader{ChannelSpacing: uint32(spacing), Channels: uint16(perPacket), Samples: uint16(perStep), Bits: uint8(width),
 		SamplesPerWeight: uint8(perWeight), Scan: d.Number("scan", 0, math.MaxInt64)}
+	band := &generate.Band{Channels: channels, SampleRate: 2 * float64(channels) * hertz * 3 / 4,
+		ChannelOf: func(series uint64) uint64 { return firstChannel + series/2 }}
 	return generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * size, Largest: size,
-		Coding: generate.Coding{Bits: width, Complex: true, Lanes: 1}, SampleRate: rate, Samples: perStep, Rule: fmt.Sprintf("psr:now,step=%d", attoseconds),
+		Coding: generate.Coding{Bits: width, Complex: true, Lanes: 1}, SampleRate: rate, Samples: perStep,
+		Shape: generate.Channelised("beams", beams, channels), Band: band, Rule: fmt.Sprintf("psr:now,step=%d", attoseconds),
 		Append: func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 			high, low := bits.Mul64(n, attoseconds)
 			seconds, fraction := bits.Div64(high, low, attosecondsPerSecond)
 			header.Number, header.Seconds, header.Attoseconds = n, uint32(uint64(generate.Start.Unix())+seconds), fraction
-			header.Beam, header.FirstChannel = uint16(source/(sources/beams)+1), uint32(firstChannel+source%(sources/beams)*perPacket)
+			beam, channel := source/(sources/beams), source%(sources/beams)*perPacket
+			header.Beam, header.FirstChannel = uint16(beam+1), uint32(firstChannel+channel)
 			buffer = append(header.Append(buffer), weights...)
-			for range 2 * perPacket { // by channel, polarisation and time
-				buffer = samples.Append(buffer, series, n*perStep)
+			for i := range 2 * perPacket { // by channel, polarisation and time
+				buffer = samples.Append(buffer, series, generate.Place{Antenna: beam, Series: 2*channel + i, Step: n})
 			}
 			return buffer, 0, source * groups / sources
 		}}

@@ -58,7 +58,8 @@ func planVDIF(d *generate.Description) generate.Plan {
 	sources, groups, largest := stations*threads, d.Groups, uint64(len(header.Append(nil)))+size+uint64(flag(layout == "vtp", 3))
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)
 	plan := generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * largest, Largest: largest,
-		Coding: coding, SampleRate: rate, Samples: perFrame, Rule: fmt.Sprintf("vdif:fps=%d,now", fps)}
+		Coding: coding, SampleRate: rate, Samples: perFrame,
+		Shape: threaded(stations, threads, channels), Rule: fmt.Sprintf("vdif:fps=%d,now", fps)}
 	plan.FirstStep = stream.Excess(fps, plan.Steps/2) // so that a new second begins, and shows the frame rate
 	plan.Append = func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 		station, thread := source%stations, source/stations
@@ -66,9 +67,14 @@ func planVDIF(d *generate.Description) generate.Plan {
 			buffer = binary.LittleEndian.AppendUint64(buffer, n*threads+thread)
 		}
 		header.Seconds, header.Frame, header.Station, header.Thread = uint32(n/fps), uint32(n%fps), uint16(station+1), uint16(thread)
-		return samples.Append(header.Append(buffer), size, n*perFrame), station, thread * groups / threads
+		at := generate.Place{Antenna: station, Series: thread * channels, Step: n}
+		return samples.Append(header.Append(buffer), size, at), station, thread * groups / threads
 	}
 	return plan
+}
+
+func threaded(stations, threads, channels uint64) []generate.Axis {
+	return []generate.Axis{{Name: "antennas", Length: stations}, {Name: "threads", Length: threads}, {Name: "channels", Length: channels}}
 }
 
 // samplesInFrame is how many samples of time fill so many bytes.

@@ -3,9 +3,11 @@
 package generate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"math/big"
 	"net/netip"
 	"slices"
@@ -47,9 +49,11 @@ type Plan struct {
 	Rule             string // for --advance, to play it live
 
 	Coding Coding
-	// SampleRate is nil unless the samples are a time series. A step then has Samples of them.
+	// Each step has Samples of every series, at SampleRate.
 	SampleRate *big.Rat
 	Samples    uint64
+	Shape      []Axis // the antennas, and then the series that each has
+	Band       *Band  // nil unless the series are channels at known frequencies
 
 	// Opening, if there is one, gives the packet that a group gets first.
 	Opening func(group uint64) []byte
@@ -57,15 +61,41 @@ type Plan struct {
 	Append func(buffer []byte, step, packet uint64, samples *Samples) (payload []byte, host, group uint64)
 }
 
+// An Axis is one index of the samples.
+type Axis struct {
+	Name   string // a plural
+	Length uint64
+}
+
+// Channelised is the shape of channels that have two polarisations.
+func Channelised(name string, antennas, channels uint64) []Axis {
+	return []Axis{{name, antennas}, {"channels", channels}, {"polarisations", 2}}
+}
+
+// series is how many each antenna has.
+func (p *Plan) series() uint64 {
+	count := uint64(1)
+	for _, axis := range p.Shape[1:] {
+		count *= axis.Length
+	}
+	return count
+}
+
+func (p *Plan) hasSpectra() bool { return p.Band != nil && p.Band.Spectra }
+
 // A Stream is a Plan with its data and its destinations.
 type Stream struct {
 	Plan
-	// Tone is its frequency in Hz, which makes whole cycles in the capture, or 0.
-	Tone float64
+	// Tones, in Hz, and Pulses, as periods in seconds, make whole cycles in the capture.
+	Tones, Pulses []Rounded
 
 	destinations []netip.AddrPort
 	samples      *Samples
+	file         *sampleFile // may be nil
 }
+
+// A Rounded is a value that was asked for, and the nearest that loops without a jump.
+type Rounded struct{ Asked, Made float64 }
 
 // New checks a description, in which Values has only what the user has set.
 func New(g Generator, description Description, data Data, destinations []netip.AddrPort) (*Stream, error) {
@@ -79,18 +109,58 @@ func New(g Generator, description Description, data Data, destinations []netip.A
 	d := &description
 	d.Values, d.Groups = values, uint64(len(destinations))
 	s := &Stream{Plan: g.Plan(d), destinations: destinations}
+	if err := cmp.Or(d.err, data.validate()); err != nil {
+		return nil, err
+	}
+	if data.File != "" {
+		if err := s.readFrom(data.File, g, d); err != nil {
+			return nil, err
+		}
+	}
 	for _, dst := range destinations {
 		most := uint64(frame.MaxPayload(dst.Addr()))
 		d.Require(s.Largest <= most, "a packet would have %d bytes, and UDP carries at most %d", s.Largest, most)
 	}
-	d.Require(s.Sources <= stream.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: make a part of the array for each run", s.Sources, stream.MaxSubstreams)
+	d.Require(s.Sources <= stream.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: make a part of the array for each run",
+		s.Sources, stream.MaxSubstreams)
 	d.Require(s.TotalBytes() < 1<<60 && s.Seconds() < 1e9, "that is too long for a capture: ask for fewer steps, and loop it")
 	if d.err != nil {
 		return nil, d.err
 	}
 	var err error
-	s.samples, s.Tone, err = newSamples(&s.Plan, data)
-	return s, err
+	if s.samples, err = newSamples(&s.Plan, &data, s.file); err != nil {
+		return nil, err
+	}
+	for _, t := range data.tones {
+		s.Tones = append(s.Tones, Rounded{t.hertz, s.looping(t.hertz)})
+	}
+	for _, t := range data.pulses {
+		s.Pulses = append(s.Pulses, Rounded{1 / t.hertz, 1 / s.looping(t.hertz)})
+	}
+	return s, nil
+}
+
+// readFrom opens a file of samples. It sets the stream's length, unless the description does.
+func (s *Stream) readFrom(name string, g Generator, d *Description) (err error) {
+	if s.file, err = openSamples(name); err != nil {
+		return err
+	}
+	if d.Steps == 0 && d.Duration == 0 {
+		d.Steps = max(s.file.times()/s.Samples, 1)
+		s.Plan = g.Plan(d)
+	}
+	return s.file.check(&s.Plan)
+}
+
+// looping is the nearest frequency that makes whole cycles.
+func (p *Plan) looping(hertz float64) float64 { return math.Round(hertz*p.Seconds()) / p.Seconds() }
+
+// Clipped is how many values so far lay beyond the range of their bits.
+func (s *Stream) Clipped() uint64 {
+	if s.samples.mixer == nil {
+		return 0
+	}
+	return s.samples.mixer.quantiser.clipped
 }
 
 // Seconds is how long the stream lasts.
@@ -127,6 +197,9 @@ func (s *Stream) Read(ctx context.Context, yield func(*pcap.Datagram) error) err
 				return err
 			}
 			payload, host, group := s.Append(buffer, step, packet, s.samples)
+			if err := s.file.err(); err != nil {
+				return err
+			}
 			if err := send(step*s.Packets+packet, payload, host, group); err != nil {
 				return err
 			}

@@ -22,7 +22,7 @@ type noise struct {
 func newNoise(c *Coding, seed uint64) *noise {
 	n := &noise{state: splitmix.Mix(seed), width: c.Bits}
 	for i := range n.table {
-		n.table[i] = uint16(c.code(c.deviation() * math.Sqrt2 * math.Erfinv(2*(float64(i)+0.5)/noiseLevels-1)))
+		n.table[i] = uint16(c.code(c.deviation() * gaussian(i)))
 		if c.Bits == 16 && c.BigEndian {
 			n.table[i] = bits.ReverseBytes16(n.table[i])
 		}
@@ -39,6 +39,11 @@ func newNoise(c *Coding, seed uint64) *noise {
 	return n
 }
 
+// gaussian is an entry of a table of noise whose deviation is 1.
+func gaussian(entry int) float64 {
+	return math.Sqrt2 * math.Erfinv(2*(float64(entry)+0.5)/noiseLevels-1)
+}
+
 // bytesOf gives each byte as many entries as its samples together would have.
 func bytesOf(samples *[noiseLevels]uint16, width uint64) *[noiseLevels]uint8 {
 	var share [256]float64 // of each sample's code
@@ -51,7 +56,8 @@ func bytesOf(samples *[noiseLevels]uint16, width uint64) *[noiseLevels]uint8 {
 		for shift := uint64(0); shift < 8; shift += width {
 			probability *= share[value>>shift&(1<<width-1)]
 		}
-		for sum += probability; filled < min(int(math.Round(sum*noiseLevels)), noiseLevels); filled++ {
+		sum += probability
+		for ; filled < min(int(math.Round(sum*noiseLevels)), noiseLevels); filled++ {
 			table[filled] = uint8(value)
 		}
 	}
@@ -73,13 +79,15 @@ func (n *noise) fillMost(data []byte) []byte {
 	if width == 16 {
 		for ; len(data) >= 8; data, state = data[8:], state+1 {
 			r := splitmix.At(0, state)
-			binary.LittleEndian.PutUint64(data, uint64(words[uint16(r)])|uint64(words[uint16(r>>16)])<<16|uint64(words[uint16(r>>32)])<<32|uint64(words[r>>48])<<48)
+			binary.LittleEndian.PutUint64(data, uint64(words[uint16(r)])|uint64(words[uint16(r>>16)])<<16|
+				uint64(words[uint16(r>>32)])<<32|uint64(words[r>>48])<<48)
 		}
 	} else { // multiplying is quicker than shifting by a variable
 		next, spare := uint64(1)<<width, uint64(1)<<(64-4*width)
 		for ; len(data) >= 8; data, state = data[width/2:], state+1 {
 			r := splitmix.At(0, state)
-			packed := ((uint64(words[uint16(r)])*next+uint64(words[uint16(r>>16)]))*next+uint64(words[uint16(r>>32)]))*next + uint64(words[r>>48])
+			packed := ((uint64(words[uint16(r)])*next+uint64(words[uint16(r>>16)]))*next+uint64(words[uint16(r>>32)]))*next +
+				uint64(words[r>>48])
 			binary.BigEndian.PutUint64(data, packed*spare)
 		}
 	}

@@ -86,7 +86,8 @@ func (d *Description) Switch(name string) bool { return d.Values[name] == "true"
 // SampleRate is in Hz.
 func (d *Description) SampleRate() *big.Rat {
 	rate, err := units.ParseFrequency(d.Values["sample-rate"])
-	if d.Require(err == nil, "--sample-rate: %w", err); err != nil {
+	d.Require(err == nil, "--sample-rate: %w", err)
+	if err != nil {
 		return big.NewRat(1, 1)
 	}
 	return rate

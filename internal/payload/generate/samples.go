@@ -1,15 +1,9 @@
 package generate
 
 import (
-	"errors"
-	"fmt"
 	"math"
-	"math/bits"
 	"math/cmplx"
 	"slices"
-	"strings"
-
-	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A Coding says how samples are stored.
@@ -23,62 +17,47 @@ type Coding struct {
 	Lanes     uint64 // channels and polarisations that take turns, sample by sample
 }
 
-// Data says what the samples are. The zero Data is noise.
-type Data struct {
-	Zeros bool
-	Tone  float64 // in Hz
-	Seed  uint64
+// parts is how many values make a sample.
+func (c *Coding) parts() uint64 {
+	if c.Complex {
+		return 2
+	}
+	return 1
 }
 
-// Parse reads noise, zeros or tone=HZ.
-func (d *Data) Parse(text string) error {
-	d.Zeros, d.Tone = text == "zeros", 0
-	if hertz, isTone := strings.CutPrefix(text, "tone="); isTone {
-		magnitude, negative := strings.CutPrefix(hertz, "-")
-		if d.Tone, _ = units.ParseRate(magnitude); negative {
-			d.Tone = -d.Tone
-		}
-	}
-	if text != "noise" && !d.Zeros && (d.Tone == 0 || math.IsNaN(d.Tone)) {
-		return errors.New("want noise, zeros or tone=HZ, such as tone=1.5M")
-	}
-	return nil
+// A Place says which samples some bytes hold. A step has Plan.Samples of each lane, and then as
+// many of the next Coding.Lanes series, and so on.
+type Place struct {
+	Antenna, Series uint64 // Series is that of the first lane, in the order of Plan.Shape
+	Step            uint64
+	Offset          uint64 // bytes into the step
 }
 
-// Samples makes the data of one packet after another.
+// Samples makes the data of one packet after another. Plain noise and a lone tone have
+// quicker ways than the mixer, and with none of the three it makes zeros.
 type Samples struct {
-	coding Coding
-	zeros  bool
-	// A tone has so many cycles in so many samples.
-	cycles, period uint64
-	noise          *noise // nil for a tone
+	plan  *Plan
+	noise *noise
+	tone  *tone
+	mixer *mixer
 }
 
-func newSamples(plan *Plan, data Data) (_ *Samples, tone float64, _ error) {
-	s := &Samples{coding: plan.Coding, zeros: data.Zeros}
-	if data.Tone == 0 {
-		s.noise = newNoise(&s.coding, data.Seed)
-		return s, 0, nil
+func newSamples(plan *Plan, data *Data, file *sampleFile) (*Samples, error) {
+	s := &Samples{plan: plan}
+	switch {
+	case data.Zeros:
+		return s, nil
+	case !data.isShared() && file == nil:
+		s.noise = newNoise(&plan.Coding, data.Seed)
+		return s, nil
+	case len(data.tones) == 1 && data.tones[0].share == nil && !data.HasNoise() && data.delays == nil && file == nil && !plan.hasSpectra():
+		tone, err := newTone(plan, data.tones[0].hertz, 1)
+		s.tone = &tone
+		return s, err
 	}
-	if plan.SampleRate == nil {
-		return nil, 0, errors.New("these samples are spectra, not a time series, so they cannot hold a tone: use noise or zeros")
-	}
-	rate, _ := plan.SampleRate.Float64()
-	lowest := 0.0
-	if s.coding.Complex {
-		lowest = -rate / 2
-	}
-	if data.Tone <= lowest || data.Tone >= rate/2 {
-		return nil, 0, fmt.Errorf("the tone must lie between %.10g and %.10g Hz, at this sample rate", lowest, rate/2)
-	}
-	cycles := math.Round(data.Tone * plan.Seconds())
-	if cycles == 0 {
-		return nil, 0, fmt.Errorf("the capture is too short for one cycle of the tone: give --duration %.3gs or more", 1/math.Abs(data.Tone))
-	}
-	if s.period, s.cycles = plan.Steps*plan.Samples, uint64(math.Abs(cycles)); cycles < 0 {
-		s.cycles = s.period - s.cycles
-	}
-	return s, cycles / plan.Seconds(), nil
+	var err error
+	s.mixer, err = newMixer(plan, data, file)
+	return s, err
 }
 
 // deviation is that of the noise, in quantiser steps. For 2 and 4 bits it is the one that loses least.
@@ -105,33 +84,33 @@ func (c *Coding) code(value float64) uint64 {
 	return uint64(int64(level)) & (1<<c.Bits - 1)
 }
 
-// Append adds so many bytes of samples. A tone begins at the sample of time numbered first.
-func (s *Samples) Append(buffer []byte, bytes, first uint64) []byte {
+// Append adds so many bytes of samples.
+func (s *Samples) Append(buffer []byte, bytes uint64, at Place) []byte {
 	buffer = slices.Grow(buffer, int(bytes))[:len(buffer)+int(bytes)]
 	switch data := buffer[len(buffer)-int(bytes):]; {
-	case s.zeros:
-		clear(data)
 	case s.noise != nil:
 		s.noise.fill(data)
+	case s.mixer != nil:
+		s.mixer.fill(data, at)
+	case s.tone != nil:
+		s.tone.fill(data, &s.plan.Coding, at.Step*s.plan.Samples)
 	default:
-		s.fillTone(data, first)
+		clear(data)
 	}
 	return buffer
 }
 
-// fillTone gives the tone as much power as the noise has.
-func (s *Samples) fillTone(data []byte, first uint64) {
-	c := &s.coding
-	high, low := bits.Mul64(first, s.cycles)
-	radians := 2 * math.Pi / float64(s.period)
+// fill stores the tone in every lane, from a time on.
+func (t *tone) fill(data []byte, c *Coding, time uint64) {
 	// Half a sample on, so that no real sample of a round frequency lies on a threshold.
-	value := cmplx.Rect(math.Sqrt2*c.deviation(), radians*(float64(bits.Rem64(high, low, s.period))+float64(s.cycles)/2))
-	turn := cmplx.Rect(1, radians*float64(s.cycles))
+	value := cmplx.Rect(t.amplitude, t.radians(float64(t.position(time))+float64(t.count)/2))
+	turn := cmplx.Rect(1, t.radians(float64(t.count)))
 	packer := bitPacker{data: data, bigEndian: c.BigEndian}
 	for ; len(packer.data) > 0; value *= turn {
 		realPart, imaginaryPart := c.code(real(value)), c.code(imag(value))
 		for range c.Lanes {
-			if packer.put(realPart, c.Bits); c.Complex {
+			packer.put(realPart, c.Bits)
+			if c.Complex {
 				packer.put(imaginaryPart, c.Bits)
 			}
 		}
@@ -152,7 +131,8 @@ func (p *bitPacker) put(code, width uint64) {
 		p.held |= code << p.count
 	}
 	for p.count += width; p.count >= 8 && len(p.data) > 0; p.data = p.data[1:] {
-		if p.count -= 8; p.bigEndian {
+		p.count -= 8
+		if p.bigEndian {
 			p.data[0] = byte(p.held >> p.count)
 		} else {
 			p.data[0], p.held = byte(p.held), p.held>>8

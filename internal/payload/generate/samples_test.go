@@ -43,7 +43,8 @@ func decode(c Coding, data []byte) (values []float64) {
 func packets(t *testing.T, c Coding, data Data) (all []byte, tone float64) {
 	t.Helper()
 	plan := &Plan{Step: big.NewRat(1, 100), Steps: 100, Coding: c, SampleRate: big.NewRat(48000, 1), Samples: 480}
-	samples, tone, err := newSamples(plan, data)
+	plan.Coding.Lanes = max(c.Lanes, 1)
+	samples, err := newSamples(plan, &data, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -52,7 +53,10 @@ func packets(t *testing.T, c Coding, data Data) (all []byte, tone float64) {
 		size *= 2
 	}
 	for step := range plan.Steps {
-		all = samples.Append(all, size, step*480)
+		all = samples.Append(all, size, Place{Step: step})
+	}
+	if samples.tone != nil {
+		tone = samples.tone.hertz
 	}
 	return all, tone
 }
@@ -71,7 +75,8 @@ func TestNoiseIsWhiteAndGaussian(t *testing.T) {
 			var sum, power, beyond float64
 			var lagged [8]float64
 			for i, v := range values {
-				if sum, power = sum+v, power+v*v; v > edge {
+				sum, power = sum+v, power+v*v
+				if v > edge {
 					beyond++
 				}
 				for lag := range lagged {
@@ -98,7 +103,7 @@ func TestAToneHasItsPowerAtItsFrequency(t *testing.T) {
 	for _, c := range codings {
 		for _, hertz := range []float64{1234, -7001} {
 			c.Lanes, c.Complex = 2, hertz < 0
-			data, tone := packets(t, c, Data{Tone: hertz + 0.2})
+			data, tone := packets(t, c, Data{tones: []*term{{hertz: hertz + 0.2}}})
 			values, stride := decode(c, data), 2
 			if c.Complex {
 				stride = 4

@@ -3,8 +3,10 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -101,4 +103,39 @@ func measureGen(l *lab) {
 	peaks := l.inRounds(1, "`gen`", field, func(c contender) (outcome, error) { return l.generate(c.template, "") })[1]
 	l.report.figure("`gen`, peak memory (MiB)", peaks)
 	l.report.target("`gen`, ten times the output", peaks.ratio(field[1].name), " × the memory", atMost(1.1))
+	measureSky(l, steps)
+}
+
+// measureSky is given the steps that make 500 MB at each format's defaults.
+func measureSky(l *lab, steps map[string]int) {
+	const sky = "--data sky=0.5,delay=3.3 7148"
+	var field []contender
+	for _, format := range slices.Sorted(maps.Keys(steps)) {
+		sources, count := "--antennas 8", steps[format]/8
+		switch format {
+		case "feng":
+			sources, count = "", steps[format]
+		case "psr":
+			sources = "--beams 8"
+		}
+		words := fmt.Sprintf("%s %s --steps %d %s", format, sources, max(l.frames(count), 1), sky)
+		field = append(field, contender{name: l.ours.name + " gen " + format, template: words})
+	}
+	const what = "`gen`, 500 MB of a delayed sky into a pipe"
+	generate := func(c contender) (outcome, error) { return l.generate(c.template, "") }
+	rates := l.inTurn(what, field, generate)[0]
+	l.report.figure(what+" (MB/s)", rates)
+	slowest := rates[0].median()
+	for _, s := range rates {
+		slowest = min(slowest, s.median())
+	}
+	l.report.target(what+", the slowest format", slowest, " MB/s", atLeast(100))
+
+	field = []contender{
+		{name: "udpreplay gen digitiser, 4,096 antennas", template: "digitiser --antennas 4096 --steps 4 " + sky},
+		{name: "udpreplay gen digitiser, 8 antennas", template: "digitiser --antennas 8 --steps 2048 " + sky},
+	}
+	peaks := l.inRounds(1, "`gen` of a sky", field, generate)[1]
+	l.report.figure("`gen` of a delayed sky, peak memory (MiB)", peaks)
+	l.report.target("`gen` of a delayed sky, 512 times the antennas", peaks.ratio(field[1].name), " × the memory", atMost(1.1))
 }

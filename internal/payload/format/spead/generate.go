@@ -5,6 +5,7 @@ import (
 	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
 // meerkatHeaderSize is that of eight items.
@@ -48,7 +49,13 @@ func planFEngines(d *generate.Description) generate.Plan {
 	d.Require(size == heap || size%8 == 0, "--data-size must be a multiple of 8")
 	pieces, sources := (heap+size-1)/size, antennas*groups
 	plan := generate.Plan{Step: generate.SecondsOf(step, d.SampleRate()), Packets: pieces * sources, Sources: sources,
-		Bytes: sources * (heap + pieces*meerkatHeaderSize), Largest: meerkatHeaderSize + size, Coding: generate.Coding{Bits: bits, BigEndian: true}}
+		Bytes: sources * (heap + pieces*meerkatHeaderSize), Largest: meerkatHeaderSize + size,
+		Coding: generate.Coding{Bits: bits, BigEndian: true, Complex: true, Lanes: 2}, Samples: spectra,
+		Shape: generate.Channelised("antennas", antennas, groups*perGroup)}
+	plan.SampleRate = new(big.Rat).Quo(d.SampleRate(), stream.Fraction(2*channels, 1))
+	hertz, _ := d.SampleRate().Float64()
+	plan.Band = &generate.Band{Channels: channels, SampleRate: hertz, Spectra: true,
+		ChannelOf: func(series uint64) uint64 { return firstChannel + series/2 }}
 	plan.Steps = d.Length(plan.Step, 4, 1)
 	plan.Rule = liveRule(d, plan.Steps, step)
 	d.Require(plan.Steps < 1<<48/max(step, sources), "the timestamps or heap counters would not fit in 48 bits: ask for fewer steps")
@@ -58,7 +65,8 @@ func planFEngines(d *generate.Description) generate.Plan {
 		buffer = Flavour48.AppendPiece(buffer, Piece{(n+1)*sources + source, heap, offset, length},
 			Item{ID: timestampItem, Value: n * step}, Item{ID: engineItem, Value: engine},
 			Item{ID: channelItem, Value: firstChannel + group*perGroup}, Item{ID: spectraItem, Addressed: true})
-		return samples.Append(buffer, length, 0), engine, group
+		at := generate.Place{Antenna: engine, Series: 2 * group * perGroup, Step: n, Offset: offset}
+		return samples.Append(buffer, length, at), engine, group
 	}
 	if d.Switch("descriptors") {
 		plan.Opening = func(group uint64) []byte {
@@ -77,7 +85,8 @@ func planDigitisers(d *generate.Description) generate.Plan {
 	sources, groups, size, rate := d.Number("antennas", 1, 1<<14)*polarisations, d.Groups, step*bits/8, d.SampleRate()
 	plan := generate.Plan{Step: generate.SecondsOf(step, rate), Packets: sources, Sources: sources * groups,
 		Bytes: sources * (meerkatHeaderSize + size), Largest: meerkatHeaderSize + size,
-		Coding: generate.Coding{Bits: bits, BigEndian: true, Lanes: 1}, SampleRate: rate, Samples: step}
+		Coding: generate.Coding{Bits: bits, BigEndian: true, Lanes: 1}, SampleRate: rate, Samples: step,
+		Shape: []generate.Axis{{Name: "antennas", Length: sources / polarisations}, {Name: "polarisations", Length: polarisations}}}
 	plan.Steps = d.Length(plan.Step, 4096, groups) // each group then keeps its timestamps from pass to pass
 	plan.Rule = liveRule(d, plan.Steps, step)
 	d.Require(plan.Steps+groups < 1<<48/max(step, sources), "the timestamps or heap counters would not fit in 48 bits: ask for fewer steps")
@@ -86,7 +95,7 @@ func planDigitisers(d *generate.Description) generate.Plan {
 		buffer = Flavour48.AppendPiece(buffer, Piece{(n+groups)*sources + source, size, 0, size},
 			Item{ID: timestampItem, Value: n * step}, Item{ID: digitiserItem, Value: antenna<<1 | source%polarisations},
 			Item{ID: statusItem}, Item{ID: samplesItem, Addressed: true})
-		return samples.Append(buffer, size, n*step), antenna, n % groups
+		return samples.Append(buffer, size, generate.Place{Antenna: antenna, Series: source % polarisations, Step: n}), antenna, n % groups
 	}
 	if d.Switch("descriptors") {
 		plan.Opening = func(group uint64) []byte {
@@ -107,8 +116,11 @@ func planStations(d *generate.Description) generate.Plan {
 	d.Require(groups <= beams*channels, "%d destinations need as many channels", groups)
 	sources, rate := stations*beams*channels, big.NewRat(1e9, stationSampleTime)
 	largest := uint64(len(StationHeader{Older: older}.Append(nil))) + size
-	plan := generate.Plan{Step: generate.SecondsOf(stationSamples, rate), Packets: sources, Sources: sources, Bytes: sources * largest, Largest: largest,
+	plan := generate.Plan{Step: generate.SecondsOf(stationSamples, rate), Packets: sources, Sources: sources,
+		Bytes: sources * largest, Largest: largest, Shape: generate.Channelised("antennas", stations, beams*channels),
 		Coding: generate.Coding{Bits: 8, Complex: true, Lanes: 2}, SampleRate: rate, Samples: stationSamples, Rule: "spead:now"}
+	plan.Band = &generate.Band{Channels: 512, SampleRate: 2 * 512 * stationChannelStep,
+		ChannelOf: func(series uint64) uint64 { return firstChannel + series/2%channels }}
 	plan.Steps = d.Length(plan.Step, 64, 1)
 	sync, scan := uint64(generate.Start.Unix()), d.Number("scan", 0, 1<<48-1)
 	firstCounter := (sync - stationEpoch) * 1e9 / stationPacketTime
@@ -124,7 +136,8 @@ func planStations(d *generate.Description) generate.Plan {
 		station, logical := source%stations, source/stations
 		buffer = StationHeader{Older: older, Counter: firstCounter + n, Sync: sync, Scan: scan, Length: size, Station: uint16(station + 1),
 			LogicalChannel: uint16(logical), Beam: uint16(logical/channels + 1), Channel: uint16(firstChannel + logical%channels)}.Append(buffer)
-		return samples.Append(buffer, size, n*stationSamples), station, logical * groups / (beams * channels)
+		at := generate.Place{Antenna: station, Series: 2 * logical, Step: n}
+		return samples.Append(buffer, size, at), station, logical * groups / (beams * channels)
 	}
 	return plan
 }
