@@ -101,10 +101,14 @@ type Config struct {
 	// the queues of a ConnectX card are written and read directly, which is faster.
 	NoDirect bool
 
-	// Threads send side by side (default 1), each flow from one of them. A flow
+	// Threads send side by side (default 1), and share the packets as ThreadsBy says. A flow
 	// is a pair of captured source and destination. CPUs pins thread i to CPUs[i].
-	Threads int
-	CPUs    []int
+	Threads   int
+	ThreadsBy Division
+	CPUs      []int
+	// WholeSources makes a Run's Shard deal whole sources where the format is known, or else
+	// whole SPEAD heaps, and single datagrams only where it has neither.
+	WholeSources bool
 	// Realtime gives those threads real-time priority while they pace, and no others. It
 	// needs CAP_SYS_NICE or an RLIMIT_RTPRIO of 1, and a CPU for each thread.
 	Realtime bool
@@ -134,6 +138,9 @@ type Config struct {
 	// KeepGoing lets a run go on while its link is down, and counts the packets of that
 	// time as Unsent. It needs sockets or a raw-packet QP.
 	KeepGoing bool
+
+	// Control lets [Player.Command] change a run while it goes on.
+	Control bool
 
 	// Notify receives a line about each thing that the user should know, such as
 	// a fallback. It may be called from several goroutines at once.

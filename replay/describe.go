@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 )
 
@@ -29,15 +28,7 @@ func (p *Player) describe(run *Run, rate rate, cardPaces bool) string {
 	if gap := p.config.LoopGap; gap > 1 && p.feed.Kind.KnowsTotals() {
 		line += fmt.Sprintf(", with %v between passes", gap)
 	}
-	if run.Shard.Count > 1 {
-		line += fmt.Sprintf(", as shard %d of %d", run.Shard.Index, run.Shard.Count)
-	}
-	switch threads := p.engine.Threads(engine.Shard(run.Shard)); {
-	case threads < p.config.Threads:
-		line += fmt.Sprintf(", on %d of %s, since each needs a flow of its own", threads, units.Count(p.config.Threads, "thread"))
-	case threads > 1:
-		line += fmt.Sprintf(", on %d threads", threads)
-	}
+	line += p.describeDivision(p.divide(run.Shard))
 	if !run.StartAt.IsZero() {
 		line += ", from " + run.StartAt.Format(time.RFC3339Nano)
 	}

@@ -3,7 +3,6 @@ package replay
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -40,32 +39,49 @@ func (p *Player) checkTargets() error {
 	return nil
 }
 
-// delayMemory is how much the run's delayed packets may take, in bytes, or 0 if it has none.
-// It refuses delays that could not fit.
-func (p *Player) delayMemory(run *Run, rate rate) (int64, error) {
-	if !slices.ContainsFunc(p.faults, func(r fault.Rule) bool { return r.Action == fault.Delay }) {
-		return 0, nil
+// spareForDelays is how much the delayed packets of a run may take, in bytes.
+func (p *Player) spareForDelays() int64 {
+	return min(memory.Available(), memory.SpareAddresses(p.config.Threads)) / 2
+}
+
+// waitingPackets is about how many packets a rule keeps waiting at a time, if it aims at that share of them.
+func (p *Player) waitingPackets(r *fault.Rule, share float64, run *Run, rate rate) float64 {
+	if r.Action != fault.Delay {
+		return 0
 	}
-	spare, waiting := min(memory.Available()/2, memory.SpareAddresses(p.config.Threads)/2), 0.0
-	for i := 0; i < len(p.faults) && p.feed.Kind.KnowsTotals(); i++ {
-		if r := &p.faults[i]; r.Action == fault.Delay {
-			held := r.Delay + r.Jitter/2
-			for _, limit := range []time.Duration{r.For, run.Duration} {
-				if limit > 0 {
-					held = min(held, limit)
-				}
-			}
-			places := min(held.Seconds()*rate.meanPPS, float64(run.places(p.feed.Packets)))
-			share := r.Share * float64(p.feed.Targeted(i)) / float64(p.feed.Packets)
-			waiting += places * share / float64(max(run.Shard.Count, 1))
+	held := r.Delay + r.Jitter/2
+	for _, limit := range []time.Duration{r.For, run.Duration} {
+		if limit > 0 {
+			held = min(held, limit)
 		}
 	}
-	if needed := waiting * float64(engine.DelayBytes(p.feed)); needed > float64(spare) {
-		return 0, fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: "+
-			"shorten the delay, or apply it to fewer packets",
-			units.Size(int64(min(needed, 1<<62))), units.Size(spare))
+	places := min(held.Seconds()*rate.meanPPS, float64(run.places(p.feed.Packets)))
+	return places * share * r.Share / float64(max(run.Shard.Count, 1))
+}
+
+// checkDelays refuses delays that could not fit.
+func (p *Player) checkDelays(waitingPackets float64) error {
+	if needed := waitingPackets * float64(engine.DelayBytes(p.feed)); needed > 0 && needed > float64(p.spareForDelays()) {
+		return fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: shorten the delay, or apply it to fewer packets",
+			units.Size(int64(min(needed, 1<<62))), units.Size(p.spareForDelays()))
 	}
-	return spare, nil
+	return nil
+}
+
+// planFaults gives a plan its rules, which begin with those of the Config.
+func (p *Player) planFaults(plan *engine.Plan, rules []fault.Rule, run *Run, rate rate) error {
+	waiting := 0.0
+	for i := range rules {
+		plan.Rules = append(plan.Rules, &rules[i])
+		if i < len(p.faults) && p.feed.Kind.KnowsTotals() {
+			waiting += p.waitingPackets(&rules[i], float64(p.feed.Targeted(i))/float64(p.feed.Packets), run, rate)
+		}
+	}
+	plan.Seed, plan.TakesRules, plan.FaultLog = run.Faults.Seed, p.config.Control, fault.NewLog(plan.Rules, p.output.File != nil)
+	if len(rules) > 0 || plan.TakesRules {
+		plan.DelayMemory = p.spareForDelays()
+	}
+	return p.checkDelays(waiting)
 }
 
 // mostLateReports is how many edges of faults are still reported once the run's context has ended.

@@ -35,7 +35,7 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 	oneOf := func(choices ...int) int { return choices[random.IntN(len(choices))] }
 	share := func() float64 { return float64(oneOf(0, 0, 3, 30)) / 100 }
 	count, size, flows, seen := oneOf(1, 5, 300, 900), oneOf(8, 100, 1400, 3000), oneOf(1, 2, modelGroups), 0
-	s.config = Config{UseDestination: true, Threads: 1 + random.IntN(mostThreads), Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
+	s.config = Config{UseDestination: true, ThreadsBy: DivideFlows, Threads: 1 + random.IntN(mostThreads), Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
 	if oneOf(0, 1) == 1 {
 		s.config.Advance = []string{fmt.Sprint("u64le@0+", count)}
 		s.config.Memory *= 2 // it has one more slab
@@ -61,8 +61,7 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults loss.Counts) {
 	count, held := uint64(len(s.datagrams)), map[int]pcap.Datagram{}
 	texts, _ := fault.ExclusiveRules(run.Faults.Drop, run.Faults.Duplicate, run.Faults.Reorder)
-	rules, _ := fault.ParseRules(texts)
-	chooser := fault.NewChooser(rules, run.Faults.Seed)
+	chooser := chooserOf(texts, run.Faults.Seed)
 	for n := range run.Packets {
 		i := (start + n) % count
 		d, flow := s.datagrams[i], s.flows[i]
@@ -73,7 +72,7 @@ func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults lo
 			d.Payload = append(binary.LittleEndian.AppendUint64(nil, start+n), d.Payload[8:]...)
 		}
 		late, overtakes := held[flow]
-		switch action := chooser.Choose(n, 0, 0).Action; {
+		switch action := chooser.Choose(n, 0, 0, 0).Action; {
 		case action == fault.Drop:
 			faults.Missing++
 			continue
@@ -178,4 +177,13 @@ func TestFeaturesCrossedOnTheWire(t *testing.T) {
 			}
 		})
 	}
+}
+
+func chooserOf(texts []string, seed uint64) fault.Chooser {
+	var rules []*fault.Rule
+	for _, text := range texts {
+		rule, _ := fault.Parse(text)
+		rules = append(rules, &rule)
+	}
+	return fault.NewChooser(rules, seed)
 }

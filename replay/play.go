@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -63,10 +62,10 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	start, clock := p.startClock(at, prepared.Stop())
 	finishFaults := p.reportFaults(ctx, &run, plan.FaultLog, start)
 	prepared.Start(clock, lead)
-	stopPauses := p.followPauses(run.Pause, plan.Steered)
+	stopCommands := (&commander{player: p, run: run, rate: rate, faults: len(rules), start: start, paused: run.AwaitStart}).follow()
 	result, err := prepared.Wait(untilLoss)
 	losses := watch.End()
-	stopPauses()
+	stopCommands()
 	finishFaults(result)
 	stats := p.stats(result.Progress)
 	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed+losses.Drain, result.Scheduled
@@ -76,6 +75,8 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	}
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
 	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
+	stats.PeakPPS = float64(result.PeakPackets) / min(engine.PeakWindow, max(result.Elapsed, 1)).Seconds()
+	stats.PeakSpeed = 1 + float64(result.PeakGain)/float64(engine.PeakWindow)
 	stats.Unsent += result.Abandoned
 	stats.Unconfirmed = losses.Unconfirmed
 	if plan.WholeSteps {
@@ -101,7 +102,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 
 // prepare readies the threads, and reports whether the run's timestamps are to be taken anew.
 func (p *Player) prepare(ctx context.Context, run *Run, plan engine.Plan) (_ *engine.Run, stamps bool, _ error) {
-	if p.engine.Threads(plan.Shard) == 0 {
+	if plan.Division.Threads == 0 {
 		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
 	}
 	// A live stream is stamped for its first run, and again for each that keeps to its times.
@@ -124,27 +125,6 @@ func (p *Player) prepare(ctx context.Context, run *Run, plan engine.Plan) (_ *en
 	}
 	prepared, err := p.engine.Prepare(ctx, plan)
 	return prepared, stamps, err
-}
-
-// followPauses acts on Run.Pause until stop is called.
-func (p *Player) followPauses(pauses <-chan bool, steered bool) (stop func()) {
-	done := make(chan struct{})
-	var following sync.WaitGroup
-	following.Go(func() {
-		for steered {
-			select {
-			case <-done:
-				return
-			case paused, open := <-pauses:
-				_, _ = p.engine.Amend(engine.Change{Suspend: paused, Resume: !paused}) // it fails only if the run has ended
-				steered = open
-			}
-		}
-	})
-	return func() {
-		close(done)
-		following.Wait()
-	}
 }
 
 func (p *Player) watch(stopRun func()) (*egress.Watch, error) {
@@ -199,9 +179,10 @@ func (p *Player) fail(err error) {
 func (p *Player) plan(run *Run, rate rate, rules []fault.Rule) (_ engine.Plan, err error) {
 	writes, whole := p.output.File != nil, p.feed.Kind.KnowsTotals()
 	plan := engine.Plan{
-		Places: run.places(p.feed.Packets), Duration: run.Duration, Schedule: rate.schedule, CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp),
-		Shard: engine.Shard(run.Shard), Rules: rules, Seed: run.Faults.Seed, FaultLog: fault.NewLog(rules, writes),
-		WholeSteps: p.config.WholeSteps && whole, KeepOpen: run.KeepOpen, Steered: run.Pause != nil && !writes,
+		Places: run.places(p.feed.Packets), Duration: run.Duration, Schedule: rate.schedule, Division: p.divide(run.Shard),
+		CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp), HardCatchUp: run.CatchUp != 0,
+		WholeSteps: p.config.WholeSteps && whole, KeepOpen: run.KeepOpen,
+		Steered: p.config.Control || run.Pause != nil && !writes, Suspended: run.AwaitStart,
 	}
 	if whole {
 		plan.Schedule.LoopGap = int64(p.config.LoopGap)
@@ -222,7 +203,7 @@ func (p *Player) plan(run *Run, rate rate, rules []fault.Rule) (_ engine.Plan, e
 			return plan, err
 		}
 	}
-	if plan.DelayMemory, err = p.delayMemory(run, rate); err != nil {
+	if err := p.planFaults(&plan, rules, run, rate); err != nil {
 		return plan, err
 	}
 	plan.CardPaces, err = p.limitCard(run, rate)

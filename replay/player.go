@@ -23,7 +23,7 @@ import (
 // unbufferedMemory can be pinned under the usual memlock limit of 8 MiB.
 const unbufferedMemory = 4 << 20
 
-// A Player holds a loaded source and an open back end. Only Progress and SoFar may be
+// A Player holds a loaded source and an open back end. Only Progress, SoFar and Command may be
 // called while another of its methods runs.
 type Player struct {
 	config Config
@@ -33,9 +33,10 @@ type Player struct {
 	output *egress.Output
 	engine *engine.Engine
 
-	stampedAt time.Time  // when a live stream was first stamped
-	unusable  error      // why no further run is possible
-	testClock pace.Clock // if set, it stands in for the real one
+	stampedAt time.Time    // when a live stream was first stamped
+	requests  chan request // of commands
+	unusable  error        // why no further run is possible
+	testClock pace.Clock   // if set, it stands in for the real one
 }
 
 // An EmptyError says that a source has no datagram to send.
@@ -53,7 +54,7 @@ func Open(ctx context.Context, from Source, config Config) (*Player, error) {
 		config.Notify = func(string) {}
 	}
 	config.Threads = cmp.Or(config.Threads, 1)
-	p := &Player{config: config}
+	p := &Player{config: config, requests: make(chan request)}
 	err := p.load(ctx, from)
 	if err == nil {
 		err = p.connect(ctx)
@@ -93,7 +94,8 @@ func (p *Player) load(ctx context.Context, from Source) error {
 		return err
 	}
 	options := feed.Options{Storage: p.router.Storage(), Router: p.router, Budget: budget, Threads: c.Threads,
-		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Mark: c.WholeSteps, Notify: c.Notify}
+		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Notify: c.Notify,
+		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole, Sample: c.Control}
 	if len(p.faults) > 0 {
 		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
 	}

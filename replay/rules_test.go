@@ -160,9 +160,9 @@ func TestTheFirstFaultOfTheManualsTableWins(t *testing.T) {
 	for i, first := range table {
 		for _, second := range table[i+1:] {
 			for _, texts := range [][]string{{first, second}, {second, first}} {
-				rules, err := fault.ParseRules(append(texts, first))
+				want, err := fault.Parse(first)
 				testenv.Must(t, err)
-				if got := fault.NewChooser(rules[:2], 0).Choose(0, 0, 0).Action; got != rules[2].Action {
+				if got := chooserOf(texts, 0).Choose(0, 0, 0, 0).Action; got != want.Action {
 					t.Errorf("%v gives action %d", texts, got)
 				}
 			}
@@ -400,15 +400,15 @@ func TestTrialsEndOnWholeTimestamps(t *testing.T) {
 	}
 }
 
-// A flappingLink is down for a time, and is looked at every 2 ms.
+// A flappingLink is down for a time.
 type flappingLink struct {
 	clock    *pace.VirtualClock
 	from, to time.Duration
 }
 
-func (l flappingLink) Up() (bool, uint64) {
+func (l flappingLink) Up() bool {
 	now := time.Duration(l.clock.Time)
-	return now < l.from || now >= l.to, uint64(min(now, l.from-1) / ms / 2)
+	return now < l.from || now >= l.to
 }
 
 func TestARunReturnsInStepAfterItsLinkWasDown(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// DefaultCatchUp is the speed at which a run makes up for a stall.
+// DefaultCatchUp is the speed at which a run makes up for a lone stall.
 const DefaultCatchUp = 1.05
 
 // Pacing says who keeps the rate.
@@ -35,7 +35,8 @@ type Run struct {
 	Burst uint64
 
 	// CatchUp is how many times the schedule's own speed the run may go after a
-	// stall. It is 1 or more; 0 means DefaultCatchUp.
+	// stall. It is 1 or more. 0 means DefaultCatchUp after a lone stall, and just
+	// fast enough to hold the mean rate when stalls recur.
 	CatchUp    float64
 	Pacing     Pacing
 	BurstBytes int // the NIC's largest burst when it paces; 0 is its default
@@ -49,8 +50,10 @@ type Run struct {
 
 	// StartAt, if set, is when to start on the wall clock. Being late is an error.
 	StartAt time.Time
-	Shard   Shard
-	Faults  Faults
+	// AwaitStart makes the run wait for the command "start". It needs Config.Control.
+	AwaitStart bool
+	Shard      Shard
+	Faults     Faults
 
 	// KeepOpen holds back the packets that end an advancing stream, such as SPEAD
 	// stop heaps, because another run continues it. [Player.Finish] sends them.
@@ -141,6 +144,9 @@ type Stats struct {
 	// Lag is how far the run is behind its schedule, and LongestLag the most that it has
 	// been. Up to 200 µs counts as 0.
 	Lag, LongestLag time.Duration
+	// PeakPPS is the highest rate over any 20 ms. PeakSpeed is how many times as fast as its
+	// schedule the run went at most over 20 ms, to catch up: 1 if it never had to.
+	PeakPPS, PeakSpeed float64
 	// Underruns counts the times that packets were late because a streamed source
 	// had not been read yet.
 	Underruns uint64

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"bytes"
+	"encoding/binary"
 	"net"
 	"testing"
 	"time"
@@ -25,9 +26,12 @@ func TestALateReaderGetsWhatWasSent(t *testing.T) {
 		testenv.Missing(t, "large socket buffers (root)")
 	}
 	datagrams, buffer := capgen.Numbered(count, size), make([]byte, size+1)
+	for i, d := range datagrams {
+		binary.LittleEndian.PutUint32(d.Payload[5000:], uint32(7*i))
+	}
 	for name, config := range map[string]Config{
 		"plain":    {},
-		"advance":  {Advance: []string{"u64le@0", "u32le@5000+7"}},
+		"advance":  {Advance: []string{"u64le@0", "u32le@5000"}},
 		"streamed": {Memory: MinMemory},
 		"faults":   {FaultRules: []string{"share=30%,corrupt=payload", "share=20%,reorder", "share=10%,corrupt=truncate"}},
 	} {

@@ -91,6 +91,8 @@ func (c *Config) validate() error {
 		require(len(c.DestinationMAC) == 0 || len(c.DestinationMAC) == 6, "{DestinationMAC} has 6 bytes"),
 		require(len(c.DestinationMAC) == 0 || frames, "{DestinationMAC} needs a {Mode} that sends raw frames: ibv or xdp"),
 		require(within(c.Threads, MaxThreads), fmt.Sprintf("{Threads} may be at most %d", MaxThreads)),
+		require(c.ThreadsBy >= DivideWhole && c.ThreadsBy <= DividePackets, "there is no such {ThreadsBy}"),
+		exclusive(setting{"Control", c.Control}, setting{"File", c.File != ""}),
 		exclusive(setting{"Threads", c.Threads > 1}, setting{"Peer", c.Peer != ""}, setting{"File", c.File != ""}),
 		require(len(c.CPUs) == 0 || len(c.CPUs) >= c.Threads, fmt.Sprintf("{CPUs} needs a CPU for each of the %d threads", c.Threads)),
 		require(!c.KeepGoing || c.Mode <= ModeVerbs, "{KeepGoing} needs sockets or a raw-packet QP"),
@@ -122,6 +124,7 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 		require(usable(r.CatchUp) && (r.CatchUp == 0 || r.CatchUp >= 1), "{CatchUp} must be 1 or more"),
 		require(r.Duration >= 0 && within(r.BurstBytes, math.MaxUint32), "{Duration} or {BurstBytes} is out of range"),
 		require(r.Shard == Shard{} || r.Shard.Index >= 0 && r.Shard.Index < r.Shard.Count, "the index of {Shard} must be below its count"),
+		require(!r.AwaitStart || c.Control, "{AwaitStart} needs {Control}"),
 		require(r.Pacing >= PacingAuto && r.Pacing <= PacingHardware, "there is no such {Pacing}"),
 		require(!hardware.set || pps.set || mbps.set, "{PacingHardware} needs {PPS} or {Mbps}"),
 		exclusive(hardware, r.pacedInSoftware(c)...),
@@ -135,7 +138,7 @@ func (r *Run) pacedInSoftware(c *Config) []setting {
 	return []setting{
 		{"Threads", c.Threads > 1}, {"Shard", r.Shard.Count > 1}, {"Ramp", len(r.Ramp) > 0}, {"Burst", r.Burst > 0},
 		{"Faults", r.Faults.Drop+r.Faults.Duplicate+r.Faults.Reorder > 0}, {"FaultRules", len(c.FaultRules) > 0},
-		{"KeepGoing", c.KeepGoing}, {"LoopGap", c.LoopGap > 0},
+		{"KeepGoing", c.KeepGoing}, {"LoopGap", c.LoopGap > 0}, {"Control", c.Control},
 	}
 }
 

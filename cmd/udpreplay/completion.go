@@ -21,7 +21,7 @@ var choices = map[string][]string{
 	"--advance":      format.Names(),
 	"--sequence":     format.Names(),
 	"--split":        format.SplitNames(),
-	"--shard-by":     {"packet", "flow"},
+	"--shard-by":     {"source", "flow", "packet"},
 	"--counter-unit": {"packets", "heaps", "bytes"},
 	"--clock":        {"nic", "software"},
 	"--data":         {"noise", "zeros"},

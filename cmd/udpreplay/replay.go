@@ -37,11 +37,11 @@ func replayCommand() *command {
 
 type replayFlags struct {
 	senderFlags
-	timestamps, shardByFlow, pause, strict, version bool
-	metrics                                         string
-	interval                                        time.Duration
-	totals                                          sendTotals
-	keyboard                                        keyboard
+	timestamps, pause, strict, version bool
+	metrics, shardBy                   string
+	interval                           time.Duration
+	totals                             sendTotals
+	keyboard                           keyboard
 }
 
 func (r *replayFlags) define(flags *flagSet) {
@@ -66,7 +66,7 @@ func (r *replayFlags) define(flags *flagSet) {
 
 	hosts := flags.group("Several hosts")
 	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only shard `I/N`, counted from 0; auto asks Slurm or MPI")
-	hosts.Var(parsed(&r.shardByFlow, parseShardBy), "shard-by", "divide the shards by `UNIT`: packet (default) or flow")
+	hosts.Var(parsed(&r.shardBy, parseShardBy), "shard-by", "divide the shards by `UNIT`: source (default), flow or packet")
 	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at `TIME`: 2027-01-01T00:00:00Z or @1798761600.5")
 
 	output := flags.group("Output")
@@ -92,7 +92,8 @@ func (r *replayFlags) resolveRun(operands []string) error {
 	if f.given("loop-gap") {
 		r.config.LoopGap = max(r.config.LoopGap, 1) // 0 would mean the usual gap
 	}
-	run.Shard.ByFlow, run.KeepOpen = r.shardByFlow, r.pause
+	run.Shard.ByFlow, run.KeepOpen = r.shardBy == "flow", r.pause
+	r.config.WholeSources = run.Shard.Count > 1 && cmp.Or(r.shardBy, "source") == "source"
 	switch {
 	case f.given("speed") && run.Speed == 0:
 		return usagef("--speed takes a factor above 0")

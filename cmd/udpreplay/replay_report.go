@@ -18,6 +18,7 @@ type replaySummary struct {
 	PPS      float64 `json:"pps"`
 	Mbps     float64 `json:"mbps"`
 	WireMbps float64 `json:"wire_mbps"`
+	PeakPPS  float64 `json:"peak_pps"`
 	skipSummary
 	StartTime     string  `json:"start_time"`
 	Pacing        string  `json:"pacing"`
@@ -53,11 +54,14 @@ func summarizeTrouble(s replay.Stats) troubleSummary {
 		s.Unsent, s.Unconfirmed, s.LongestLag.Seconds(), s.Underruns, s.InterfaceDrops, s.OwnDrops, s.NoNeighbour, s.NothingListens}
 }
 
+// highPeakSpeed is well above the speed at which a run makes up for a lone stall.
+const highPeakSpeed = 1.2
+
 // report prints what a run did.
 func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats, input pcap.Report) {
 	summary := replaySummary{
 		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
-		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), skipSummary: summarizeSkips(input),
+		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), PeakPPS: stats.PeakPPS, skipSummary: summarizeSkips(input),
 		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", NextTimestamp: stats.NextTimestamp, PausedSeconds: stats.Paused.Seconds(),
 		troubleSummary: summarizeTrouble(stats),
 	}
@@ -73,7 +77,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	} else {
 		// Scripts written for ska-sa/udpreplay read this line, with its six digits.
 		out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
-		out.noticef("%s", describeRates(stats))
+		out.noticef("%s; at most %s over 20 ms", describeRates(stats), units.Rate(stats.PeakPPS, "pps"))
 	}
 	if stats.Paused > 0 {
 		out.noticef("it was paused for %s, which the time and the rates leave out", briefDuration(stats.Paused))
@@ -101,6 +105,10 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		out.warnf("%s: packets came from the pipe after they were due", units.Count(stats.Underruns, "underrun"))
 	} else if stats.Underruns > 0 {
 		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))
+	}
+	if stats.PeakSpeed > highPeakSpeed {
+		out.warnf("to make up for stalls, the run went up to %.2f times as fast as asked over 20 ms: "+
+			"give it an idle core with --cpu, or set a limit with --catch-up", stats.PeakSpeed)
 	}
 	warnOfRate(out, stats)
 }

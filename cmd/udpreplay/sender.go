@@ -48,7 +48,7 @@ func (s *senderFlags) define(flags *flagSet) {
 
 	rate := flags.group("Rate")
 	rate.Var(countValue(&s.run.Burst), "burst", "send bursts of `N` packets, at the same mean rate")
-	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default 1.05)")
+	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default: 1.05, or faster if stalls recur)")
 	rate.BoolVar(&s.softPacing, "sw-pacing", false, "always pace in software")
 	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "pace with the NIC's rate limiter, or fail")
 	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit the bursts of the NIC's rate limiter to `SIZE`")
@@ -79,7 +79,8 @@ func (s *senderFlags) define(flags *flagSet) {
 	how.Var(intValue(&c.Depth, 1, math.MaxInt32), "depth", "keep `N` frames in flight (verbs; default 256)")
 	how.Var(intValue(&c.Batch, 1, math.MaxInt32), "batch", "post `N` frames at a time (verbs; default 16)")
 	how.BoolVar(&c.NoDirect, "no-direct", false, noDirectUsage)
-	how.Var(intValue(&c.Threads, 1, replay.MaxThreads), "threads", "divide the flows among `N` threads")
+	how.Var(&value{set: s.setThreads}, "threads",
+		"send on `N` threads, with whole flows, sources or heaps on each; N,by=flow never divides a flow, and N,by=packet keeps no order")
 	how.Var(parsed(&c.CPUs, parseCPUs), "cpu", "pin the sending threads to the CPUs in `LIST`, such as 2,4-6")
 	how.BoolVar(&c.Realtime, "realtime", false, "give the sending threads real-time priority while they pace")
 	how.Var(sizeValue(&c.Memory, math.MaxInt64), "memory", "hold at most `SIZE` of packets, and stream a larger capture")
@@ -98,6 +99,17 @@ func (s *senderFlags) addBind(text string) error {
 	mapping, err := replay.ParseMapping(text)
 	s.config.SourceMap = append(s.config.SourceMap, mapping)
 	return err
+}
+
+func (s *senderFlags) setThreads(text string) error {
+	count, option, _ := strings.Cut(text, ",")
+	divisions := map[string]replay.Division{"": replay.DivideWhole, "by=flow": replay.DivideFlows, "by=packet": replay.DividePackets}
+	division, known := divisions[option]
+	if !known {
+		return errors.New("want N, N,by=flow or N,by=packet")
+	}
+	s.config.ThreadsBy = division
+	return intValue(&s.config.Threads, 1, replay.MaxThreads).Set(count)
 }
 
 func (s *senderFlags) setMode(name string) error {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -45,11 +46,11 @@ func parseShard(text string) (replay.Shard, error) {
 	return replay.Shard{Index: int(index), Count: int(count)}, nil
 }
 
-func parseShardBy(text string) (byFlow bool, err error) {
-	if text != "flow" && text != "packet" {
-		err = errors.New("want packet or flow")
+func parseShardBy(text string) (string, error) {
+	if !slices.Contains(choices["--shard-by"], text) {
+		return "", errors.New("want source, flow or packet")
 	}
-	return text == "flow", err
+	return text, nil
 }
 
 // parseStart reads RFC 3339, or @ and the seconds since 1970.

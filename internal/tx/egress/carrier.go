@@ -21,12 +21,11 @@ const (
 
 // A LinkState implements engine.Link. The way out counts as down while any of its interfaces is.
 type LinkState struct {
-	down  atomic.Bool
-	looks atomic.Uint64
+	down atomic.Bool
 }
 
 // Up implements engine.Link.
-func (s *LinkState) Up() (up bool, looks uint64) { return !s.down.Load(), s.looks.Load() }
+func (s *LinkState) Up() bool { return !s.down.Load() }
 
 // A carrierWatch is what a Watch remembers between its looks at the links.
 type carrierWatch struct {
@@ -61,7 +60,6 @@ func (w *Watch) lookAtCarrier(ctx context.Context, sent uint64) {
 	case name != "":
 		w.linkIsDown(name)
 	case !w.Link.down.Load():
-		w.Link.looks.Add(1)
 		c.confirmed, c.atLook = c.atLook, sent
 	case w.network.options.KeepGoing && time.Since(c.lastDown) >= linkSettleTime:
 		w.resume(ctx)

@@ -19,10 +19,13 @@ const (
 	roomyGap = int64(40 * time.Microsecond)
 	// A real-time thread naps for one such part of each roomy gap.
 	napDivisor = 6
+	// shortestSleep keeps the cost of waking well below a thread's share of a crowded CPU.
+	shortestSleep = int64(100 * time.Microsecond)
 )
 
 // A waiter is one thread's view of the run's clock. It spins between packets, and still
 // shares its CPU: with Go's runtime, with other workers, and at real-time priority with the host.
+// Among other busy threads it sleeps instead.
 type waiter struct {
 	clock     pace.Clock
 	realClock *pace.RealClock // the same, if it is one
@@ -35,6 +38,8 @@ type waiter struct {
 	nextCheck, nextYield int64            // pace.Never unless it paces on the real clock
 	sharesCPU            bool             // with another worker
 	priority             *thread.Priority // nil unless it is real-time
+	crowd                *thread.Crowd    // nil unless it paces at ordinary priority
+	crowded              bool
 }
 
 // workerCPUs has the CPU on which each worker was last seen.
@@ -51,10 +56,14 @@ func (c workerCPUs) note(worker int, cpu int32) (shared bool) {
 
 // beginPacing is called on the thread, before its first wait for a packet.
 func (w *waiter) beginPacing() {
-	if w.realClock != nil {
-		w.nextYield = 0
-		w.checkCPU()
+	if w.realClock == nil || w.nextCheck != pace.Never {
+		return
 	}
+	if w.priority == nil {
+		w.crowd = thread.NewCrowd()
+	}
+	w.nextYield = 0
+	w.checkCPU()
 }
 
 func (w *waiter) readClock() {
@@ -71,12 +80,14 @@ func (w *waiter) checkCPU() {
 	}
 	if w.priority != nil {
 		w.priority.Keep(w.now)
+	} else {
+		w.crowded = w.crowd.IsThere(w.now)
 	}
 }
 
 // shareGap is called at the start of a wait of that length.
 func (w *waiter) shareGap(gap int64) {
-	if gap < roomyGap || pace.Sleeps(gap) || w.nextCheck == pace.Never {
+	if gap < roomyGap || pace.Sleeps(gap) || w.crowded || w.nextCheck == pace.Never {
 		return
 	}
 	if w.now >= w.nextYield && !w.sharesCPU {
@@ -108,9 +119,12 @@ func (w *waiter) doze(ns int64) {
 // waitUntil returns sooner if the run is stopped. It yields only to other workers, since
 // any other busy thread would keep the CPU for milliseconds.
 func (w *waiter) waitUntil(at int64) {
-	if w.sharesCPU {
+	switch {
+	case w.crowded:
+		w.now = w.realClock.SleepUntil(at, shortestSleep)
+	case w.sharesCPU:
 		w.now = w.realClock.YieldUntil(at)
-	} else {
+	default:
 		w.now = w.clock.WaitUntil(at)
 	}
 }

@@ -2,37 +2,94 @@ package engine
 
 import "github.com/udpreplay/udpreplay/internal/tx/feed"
 
-// A Shard selects one host's part of a run.
-type Shard struct {
-	Index, Count int
-	ByFlow       bool
+// A Unit is what stays whole when a run is divided among hosts or threads.
+type Unit int
+
+// The units. A packet that has no source or heap is dealt like one of Packets.
+const (
+	Flows Unit = iota
+	Sources
+	Heaps // with all others that have their source and timestamp
+	Packets
+)
+
+// packetsInRow is how many packets in a row one thread takes, so that it can send them together.
+const packetsInRow = 64
+
+// A Division says how a run is divided: first among the hosts' shards, and then among this host's threads.
+type Division struct {
+	Shard, Shards       int // this host's, and how many there are
+	Threads             int
+	ShardsBy, ThreadsBy Unit
+}
+
+// Whole is one host's only thread.
+var Whole = Division{Shards: 1, Threads: 1}
+
+// Stride is how many of the threads' units pass for each that this shard has.
+func (d Division) Stride() int {
+	if d.ShardsBy == Packets || d.ShardsBy == Heaps && d.ThreadsBy != Heaps {
+		return 1
+	}
+	return d.Shards
 }
 
 // A dealer knows which packets are one worker's, where a run has several threads or shards.
 type dealer struct {
-	byFlow          bool
-	shard, shards   uint64
-	worker, workers uint64
-	first           uint64 // the run's first place
-}
-
-func newDealer(shard Shard, worker, workers int, first uint64) dealer {
-	return dealer{shard.ByFlow, uint64(shard.Index), uint64(max(shard.Count, 1)), uint64(worker), uint64(workers), first}
+	Division
+	feed   *feed.Feed
+	worker int
+	first  uint64 // the run's first place
 }
 
 // sharers is the number of workers in all shards.
-func (d *dealer) sharers() int { return int(d.shards * d.workers) }
+func (d *dealer) sharers() int { return d.Shards * d.Threads }
 
-// owns reports whether packet i of a segment is the worker's.
+// owns reports whether packet i of a segment is the worker's. Whatever the pass, a stored
+// packet stays with one thread, whose completions tell when it may be changed.
 func (d *dealer) owns(s *feed.Segment, i int) bool {
-	return d.sharers() == 1 || d.ownsPacket(uint64(s.Slab.At(i).Flow), s.Base.Packets+uint64(i)-d.first)
+	if d.sharers() == 1 {
+		return true
+	}
+	if d.Shards > 1 {
+		unit := d.unitOf(d.ShardsBy, s, i, s.Passes, s.Base.Packets+uint64(i)-d.first)
+		if unit%uint64(d.Shards) != uint64(d.Shard) {
+			return false
+		}
+	}
+	stride := uint32(d.Stride())
+	unit := uint32(d.unitOf(d.ThreadsBy, s, i, 0, uint64(uint32(i)/packetsInRow*stride)))
+	return unit/stride%uint32(d.Threads) == uint32(d.worker)
 }
 
-func (d *dealer) ownsPacket(flow, number uint64) bool {
-	if d.byFlow {
-		return flow%d.shards == d.shard && flow/d.shards%d.workers == d.worker
+// unitOf numbers a packet's unit from 0, so many passes on. It is otherwise if the packet is in none.
+func (d *dealer) unitOf(unit Unit, s *feed.Segment, i int, passes, otherwise uint64) uint64 {
+	var number uint64
+	switch packet := s.Slab.At(i); unit {
+	case Flows:
+		return uint64(packet.Flow)
+	case Sources:
+		number = uint64(d.feed.Marks(packet).Source)
+	case Heaps:
+		_, number = d.feed.After(d.feed.Marks(packet), passes)
 	}
-	return flow%d.workers == d.worker && number%d.shards == d.shard
+	if number == 0 {
+		return otherwise
+	}
+	return number - 1
+}
+
+// ownsOutsidePasses is like owns for packet i of those that open or close a stream. They go
+// with their flow where flows are dealt, and else from the first thread.
+func (d *dealer) ownsOutsidePasses(flow uint16, i int) bool {
+	if d.ShardsBy == Flows {
+		i = int(flow)
+	}
+	thread := 0
+	if d.ThreadsBy == Flows {
+		thread = int(flow) / d.Stride() % d.Threads
+	}
+	return i%d.Shards == d.Shard && thread == d.worker
 }
 
 // deal fills the batch with up to most of the worker's own packets, from those before the

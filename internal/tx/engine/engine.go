@@ -37,8 +37,8 @@ type Engine struct {
 	workers []*worker
 
 	// Where counters advance, a run continues the one before.
-	lastShard Shard
-	open      []dealer // those of the last run, until the stream is closed
+	lastDivision Division
+	open         []dealer // those of the last run, until the stream is closed
 
 	mu      sync.Mutex
 	before  Progress            // the workers' progress before the current run
@@ -58,18 +58,6 @@ func New(options Options) *Engine {
 	return e
 }
 
-// Threads is the number of threads that have a flow to send in a shard.
-func (e *Engine) Threads(shard Shard) int {
-	flows := e.options.Feed.Flows
-	switch {
-	case !e.options.Feed.Kind.KnowsTotals(): // more flows may turn up
-		return len(e.workers)
-	case shard.ByFlow && shard.Count > 0:
-		flows = (flows - shard.Index + shard.Count - 1) / shard.Count
-	}
-	return min(flows, len(e.workers))
-}
-
 // Place is the one up to which any worker has played, if counters advance.
 func (e *Engine) Place() (place uint64) {
 	for _, w := range e.workers {
@@ -80,7 +68,7 @@ func (e *Engine) Place() (place uint64) {
 
 // Seek lets an open stream go on from a place that an earlier program has played up to.
 func (e *Engine) Seek(place uint64) {
-	e.open = []dealer{newDealer(Shard{}, 0, 1, 0)}
+	e.open = []dealer{{Division: Whole}}
 	for _, w := range e.workers {
 		w.resume = place
 	}
@@ -155,7 +143,7 @@ func (p *Run) Cancel() error {
 func (p *Run) release() (feedErr error) {
 	p.threads.Wait()
 	for _, w := range p.run.workers {
-		w.faults.close()
+		w.faultStage.close()
 	}
 	if p.run.playlist == nil {
 		return nil
@@ -173,6 +161,9 @@ func (p *Run) Start(clock pace.Clock, lead uint64) {
 	if r.realClock != nil {
 		r.realClock.RawSleeps = p.engine.options.Realtime
 	}
+	if r.realClock != nil && r.Suspended {
+		r.realClock.FreezeAtStart()
+	}
 	p.engine.current.Store(r)
 	close(p.gate)
 }
@@ -185,7 +176,7 @@ func (p *Run) Wait(ctx context.Context) (Result, error) {
 	feedErr := p.release()
 	result, err := r.result(), cmp.Or(p.failures...)
 	if counters := e.options.Feed.Counters; counters != nil && len(r.workers) > 0 {
-		e.lastShard, e.open = r.Shard, nil
+		e.lastDivision, e.open = r.Division, nil
 		for _, w := range r.workers {
 			w.resume = max(w.resume, w.cursor.place())
 			e.open = append(e.open, w.dealer)

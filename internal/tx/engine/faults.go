@@ -67,9 +67,10 @@ func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fit
 	from, marks := origin{place: c.place()}, feed.Marks{}
 	if f.feed.Marked() {
 		marks = *f.feed.Marks(packet)
-		from.heap, from.header = f.feed.HeapOf(&c.segment, packet), marks.Header
+		from.header = marks.Header
+		from.heap, _ = f.feed.After(&marks, passes)
 	}
-	choice := f.chooser.Choose(number, due, marks.Targets)
+	choice := f.chooser.Choose(number, due, marks.Targets, marks.Sample)
 	overtaken := f.held.of(packet.Flow)
 	switch {
 	case choice.Action == fault.Drop:
@@ -169,26 +170,27 @@ func (f *faultStage) abandon(b *batch) {
 	b.reset(b.from)
 }
 
-// newFaultStage readies the faults of one worker's part in a run. It is nil if there are none.
+// newFaultStage readies the faults of one worker's part in a run. It is nil if there can be none.
 func newFaultStage(w *worker, plan *Plan, workers int) (_ *faultStage, err error) {
-	if len(plan.Rules) == 0 {
+	if len(plan.Rules) == 0 && !plan.TakesRules {
 		return nil, nil
 	}
 	o := w.options
 	f := &faultStage{chooser: fault.NewChooser(plan.Rules, plan.Seed), feed: o.Feed, advancer: &w.advancer,
 		copier: copier{slab: o.Feed.Scratch[w.index], backend: o.Backend, paths: o.Paths, outlet: w.outlet, advancer: &w.advancer}}
-	for i := range plan.Rules {
-		switch rule := &plan.Rules[i]; {
-		case rule.Action == fault.Reorder && f.held == nil:
-			f.held = newHeldPackets(o.Feed, workers)
-		case rule.Action == fault.Delay && f.delays == nil:
-			if f.delays, err = newDelayQueue(o.Feed, plan.DelayMemory/int64(workers)); err != nil {
-				return nil, fmt.Errorf("map the memory for delayed packets: %w", err)
-			}
+	mayHave := func(actions ...fault.Action) bool {
+		return plan.TakesRules || slices.ContainsFunc(plan.Rules, func(r *fault.Rule) bool { return slices.Contains(actions, r.Action) })
+	}
+	if mayHave(fault.Reorder) {
+		f.held = newHeldPackets(o.Feed, workers)
+	}
+	if mayHave(fault.Delay) {
+		if f.delays, err = newDelayQueue(o.Feed, plan.DelayMemory/int64(workers)); err != nil {
+			return nil, fmt.Errorf("map the memory for delayed packets: %w", err)
 		}
 	}
 	// The first call may register the slab, which threads must not do.
-	if slices.ContainsFunc(plan.Rules, func(r fault.Rule) bool { return r.Copies() }) {
+	if mayHave(fault.Reorder, fault.Delay, fault.CorruptHeader, fault.CorruptPayload, fault.Truncate) {
 		if err := o.Backend.Attach(f.copier.slab); err != nil {
 			f.close()
 			return nil, err

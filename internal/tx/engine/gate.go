@@ -31,8 +31,9 @@ type gate struct {
 	finishing bool
 	stopAt    int64
 
-	lastDue int64 // of the last packet that was let through
-	waited  int64 // how long the pacer let nothing through
+	lastDue int64      // of the last packet that was let through
+	waited  int64      // how long the pacer let nothing through
+	gained  peakFeeder // of the lag that it makes up
 }
 
 // horizon is the time up to which packets are due.
@@ -82,6 +83,7 @@ func (g *gate) admit(b *batch, bursts bool) (err error) {
 	g.lastDue = b.dues[b.ready-1]
 	if g.pacer.Behind() && !inBurst {
 		g.pacer.Played(g.now, g.lastDue)
+		g.gained.note(g.now, g.lastDue-g.now)
 	}
 	return nil
 }
@@ -91,6 +93,9 @@ func (g *gate) admit(b *batch, bursts bool) (err error) {
 func (g *gate) awaitPacer(due int64, next *slab.Packet) (int64, error) {
 	for {
 		horizon, wake := g.pacer.Admit(g.now, due)
+		if stall := g.pacer.Stall(); stall > pace.Slack && g.crowd != nil {
+			g.crowd.Stalled(g.now, stall)
+		}
 		g.lag.note(g.now, due)
 		if horizon >= due {
 			return horizon, nil

@@ -87,7 +87,7 @@ func TestTimestampsAgreeWithTheClockAfter2To40Packets(t *testing.T) {
 	}
 	e, perSegment := New(Options{Feed: f, Backend: b}), uint64(f.Slabs()[len(f.Slabs())-1].Len())
 	schedule := Schedule{Basis: ByTime, Schedule: pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)}
-	prepared, err := e.Prepare(t.Context(), Plan{Places: places + 2*perSegment, CatchUp: 1.05, Schedule: schedule})
+	prepared, err := e.Prepare(t.Context(), Plan{Division: Whole, Places: places + 2*perSegment, CatchUp: 1.05, Schedule: schedule})
 	testenv.Must(t, err)
 	prepared.run.playlist = leaping{prepared.run.playlist, places / perSegment}
 	prepared.Start(clock, lead)
@@ -117,7 +117,8 @@ func TestCorruptedFramesHaveRightChecksums(t *testing.T) {
 	testenv.Must(t, err)
 	defer f.Close()
 	b.onSend = func(p *slab.Packet) { b.checkChecksum(t, p) }
-	prepared, err := New(Options{Feed: f, Backend: b, Paths: paths}).Prepare(t.Context(), Plan{Places: 30, Rules: rules})
+	prepared, err := New(Options{Feed: f, Backend: b, Paths: paths}).Prepare(t.Context(), Plan{Division: Whole, Places: 30,
+		Rules: []*fault.Rule{&rules[0], &rules[1], &rules[2]}})
 	testenv.Must(t, err)
 	prepared.Start(new(pace.VirtualClock), 0)
 	if result, err := prepared.Wait(t.Context()); err != nil || result.Faults.Corrupted != 30 {

@@ -13,8 +13,7 @@ const refusalPause = 10 * time.Millisecond
 
 // A Link tells whether the way out is up. It must not block.
 type Link interface {
-	// Up also gives a number that grows each time that the link is seen to be up.
-	Up() (up bool, looks uint64)
+	Up() bool
 }
 
 // An outageSender takes packets also while the link is down, and counts those as unsent.
@@ -28,22 +27,14 @@ type outageSender struct {
 	unsent       send.Totals
 	unsentCopies uint64 // of those, the duplicates that a fault had added
 	discarded    bool   // the last batch
-	// unconfirmed packets left after the link was last seen to be up, and before it was seen down.
-	unconfirmed uint64
-	// Packets had completed at the latest look, and at the one before.
-	looks, atLook, confirmed uint64
 }
 
 // Send implements send.Sender.
 func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
-	up, looks := s.link.Up()
-	if looks != s.looks {
-		s.looks, s.confirmed, s.atLook = looks, s.atLook, s.Sender.Completed().Packets
-	}
 	if !s.retryAt.IsZero() && time.Now().After(s.retryAt) {
 		s.retryAt = time.Time{}
 	}
-	s.discarded = !up || !s.retryAt.IsZero()
+	s.discarded = !s.link.Up() || !s.retryAt.IsZero()
 	if !s.discarded {
 		n, err := s.Sender.Send(batch)
 		if send.IsOutage(err) {
@@ -54,10 +45,6 @@ func (s *outageSender) Send(batch []*slab.Packet) (int, error) {
 	// Completions count in order, so those in flight must have ended.
 	if idle, err := s.Poll(); !idle || err != nil {
 		return 0, err
-	}
-	if completed := s.Sender.Completed().Packets; !up {
-		s.unconfirmed += completed - s.confirmed
-		s.confirmed, s.atLook = completed, completed
 	}
 	for _, p := range batch {
 		s.unsent = s.unsent.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})

@@ -29,22 +29,28 @@ func (w *worker) join(r *run, workers int) (err error) {
 		w.cursor.tickets = make([]uint64, len(f.Slabs())+1)
 	}
 	w.timeline = timeline{Schedule: r.Schedule, perPass: f.Packets, end: end}
-	w.dealer = newDealer(r.Shard, w.index, workers, r.start)
+	w.dealer = dealer{Division: r.Division, feed: f, worker: w.index, first: r.start}
 	w.advancer = advancer{counters: f.Counters, outlet: w.outlet}
 	w.gate = gate{
 		waiter: waiter{stop: &r.stop, index: w.index, cpus: r.cpus, nextCheck: pace.Never, nextYield: pace.Never},
-		pacer:  pace.NewPacer(r.CatchUp), lag: &w.lag, useSpareTime: w.useSpareTime,
-		deadline: r.deadline, stopAt: pace.Never, lastDue: -1,
+		pacer:  pace.NewPacer(r.CatchUp, r.HardCatchUp), lag: &w.lag, useSpareTime: w.useSpareTime,
+		deadline: r.deadline, stopAt: pace.Never, lastDue: -1, gained: peakFeeder{meter: new(peakMeter)},
 	}
 	if w.options.Realtime {
 		w.gate.priority = thread.NewPriority()
 	}
 	if w.outlet.outage != nil {
-		w.outlet.outage.paced, w.outlet.outage.unconfirmed = false, 0
+		w.outlet.outage.paced = false
 	}
-	w.steering.reset(w.resume)
+	w.steering.reset(w.resume, r.Suspended)
+	taken := int64(w.outlet.taken)
+	w.sent = peakFeeder{meter: &r.sent, before: taken, latest: taken}
 	w.batch.reset(0)
-	w.faults, err = newFaultStage(w, &r.Plan, workers)
+	w.faults = nil
+	w.faultStage, err = newFaultStage(w, &r.Plan, workers)
+	if len(r.Rules) > 0 {
+		w.faults = w.faultStage
+	}
 	return err
 }
 
@@ -69,6 +75,8 @@ func (w *worker) play() error {
 		r.stop.Set()
 	}
 	w.publish()
+	w.sent.flush()
+	g.gained.flush()
 	w.outcome.ended = r.clock.Now()
 	if err == nil {
 		w.waitOutLastPlace()
@@ -86,6 +94,9 @@ func (w *worker) beginPacing() {
 
 func (w *worker) playPlaces() error {
 	r := w.run
+	if err := w.adoptIfReached(); err != nil {
+		return err
+	}
 	if r.opens {
 		if err := w.sendOutsidePasses(w.advancer.counters.Opening, w.resume/w.timeline.perPass); err != nil {
 			return err
@@ -103,7 +114,7 @@ func (w *worker) playPlaces() error {
 // sendOutsidePasses sends the worker's share of the packets that open or close a stream.
 func (w *worker) sendOutsidePasses(packets []*slab.Packet, passes uint64) error {
 	for i, packet := range packets {
-		if !w.dealer.ownsPacket(uint64(packet.Flow), uint64(i)) {
+		if !w.dealer.ownsOutsidePasses(packet.Flow, i) {
 			continue
 		}
 		err := w.advancer.advance(packets[i:i+1], passes)
@@ -127,7 +138,7 @@ func (w *worker) finish(err error) error {
 	if err != nil {
 		w.run.stop.Set()
 	}
-	w.run.endSteering()
+	w.endSteering()
 	if team := w.run.team; team != nil {
 		end := team.agreeOnEnd(w.index, w.cursor.place())
 		if err == nil {

@@ -23,8 +23,8 @@ func (e *Engine) Progress() Progress {
 	defer e.mu.Unlock()
 	now := e.totals()
 	now.Sent, now.Unsent = now.Sent.Minus(e.before.Sent), now.Unsent-e.before.Unsent
-	if r := e.current.Load(); r != nil && r.realClock != nil {
-		now.Suspended = r.realClock.Frozen()
+	if r := e.current.Load(); r != nil {
+		now.Suspended = time.Duration(max(r.frozen()-r.startDelay(), 0))
 	}
 	return now
 }

@@ -11,24 +11,29 @@ import (
 
 // A Plan says what one run plays, and how fast.
 type Plan struct {
-	Places   uint64        // the most that it plays; they count before Shard and Rules
+	Places   uint64        // the most that it plays; they count before Division and Rules
 	Duration time.Duration // 0 for no limit
 	Schedule Schedule
-	CatchUp  float64 // the most that it may speed up after a stall
+	// CatchUp is the most that it speeds up after a lone stall, or after any if that is hard.
+	CatchUp     float64
+	HardCatchUp bool
 	// CardPaces says that the senders keep to the schedule, so the loop does not wait.
 	CardPaces bool
-	Shard     Shard
+	Division  Division
 
 	// Rules begin with those by which the feed was marked.
-	Rules       []fault.Rule
+	Rules       []*fault.Rule
 	Seed        uint64
 	DelayMemory int64      // bytes that delayed packets may take
-	FaultLog    *fault.Log // may be nil
+	FaultLog    *fault.Log // may be nil, unless TakesRules
 
 	// WholeSteps lets the run go on past its Duration or Places, to the feed's next boundary.
 	WholeSteps bool
 	KeepOpen   bool // leave the closing packets to Finish
-	Steered    bool // Amend may be called
+
+	// Steered lets Amend be called, and TakesRules lets that change the rules. A run that
+	// begins Suspended waits for it.
+	Steered, TakesRules, Suspended bool
 }
 
 // A run is what all workers share while they play a plan. Times are ns on its clock.
@@ -42,8 +47,9 @@ type run struct {
 	deadline int64         // when to stop, whatever is left
 
 	cpus workerCPUs
-	team *team // nil unless several threads advance counters
+	team *team // nil unless several threads advance counters or share a flow
 	helm helm
+	sent peakMeter // of packets
 	stop pace.Stop
 
 	// These are set when it starts.
@@ -54,9 +60,12 @@ type run struct {
 }
 
 func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
-	f, workers := e.options.Feed, e.workers[:e.Threads(plan.Shard)]
+	f, workers := e.options.Feed, e.workers[:plan.Division.Threads]
 	r = &run{Plan: plan, workers: workers, cpus: make(workerCPUs, len(workers)), opens: f.Counters != nil && e.open == nil,
-		lastDue: pace.Never - 1, deadline: pace.Never, helm: helm{suspendedBefore: -1, ended: make(chan struct{})}}
+		lastDue: pace.Never - 1, deadline: pace.Never, helm: helm{rules: plan.Rules, suspended: plan.Suspended, ended: make(chan struct{})}}
+	if plan.Suspended {
+		r.helm.startDelay.Store(-1)
+	}
 	if duration := min(int64(plan.Duration), pace.Never/2); duration > 0 {
 		r.lastDue, r.deadline = duration-1, duration
 		if plan.Schedule.Basis != Unpaced { // a packet that is a little late still belongs to the run
@@ -64,13 +73,13 @@ func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
 		}
 	}
 	if len(workers) == 0 {
-		r.endSteering()
+		close(r.helm.ended)
 		return r, nil
 	}
 	furthest := e.Place()
 	r.start = furthest
 	for _, w := range workers {
-		if plan.Shard != e.lastShard { // it has other flows now, which another may have played further
+		if plan.Division != e.lastDivision { // it has other flows now, which another may have played further
 			w.resume = furthest
 		}
 		r.start = min(r.start, w.resume)
@@ -78,7 +87,7 @@ func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
 	if plan.WholeSteps && plan.Places < pace.Never {
 		r.Places = f.NextBoundary(furthest+plan.Places) - furthest
 	}
-	if f.Counters != nil && len(workers) > 1 {
+	if len(workers) > 1 && (f.Counters != nil || plan.Division.ThreadsBy != Flows) {
 		r.team = newTeam(len(workers), r.start)
 	}
 	for _, w := range workers {
@@ -94,17 +103,20 @@ func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
 type Result struct {
 	Progress
 	// Abandoned packets were begun, but the run was stopped before they could be sent.
-	// Unconfirmed ones count as sent, and left just before the link was seen to be down.
-	Abandoned, Unconfirmed uint64
+	Abandoned uint64
 	// Began is when the first thread started, on the run's clock.
 	Began time.Duration
 	// Scheduled is how long the packets that were played should have taken.
 	Elapsed, Scheduled time.Duration
 	ScheduleEnd        time.Duration // the due time of the first packet that was not played
 	Spare              time.Duration // the least that any thread waited for the pacer
-	Faults             FaultCounts
-	Start, End         uint64 // the first place, and the one after the furthest that was played
-	Underruns          uint64 // times that packets were late because the feed was behind
+	// PeakPackets is the most that it sent in any PeakWindow, and PeakGain the most lag that
+	// any thread made up in one.
+	PeakPackets uint64
+	PeakGain    time.Duration
+	Faults      FaultCounts
+	Start, End  uint64 // the first place, and the one after the furthest that was played
+	Underruns   uint64 // times that packets were late because the feed was behind
 }
 
 // result sums up the workers, but for the Progress.
@@ -122,17 +134,16 @@ func (r *run) result() Result {
 		all.delayTail, spare = max(all.delayTail, o.delayTail), min(spare, w.gate.waited)
 		result.End = max(result.End, w.resume, w.cursor.place())
 		result.Underruns += o.underruns
-		if w.outlet.outage != nil {
-			result.Unconfirmed += w.outlet.outage.unconfirmed
-		}
+		result.PeakGain = max(result.PeakGain, time.Duration(w.gate.gained.meter.peak()))
 		if w.faults != nil {
 			result.Abandoned += w.faults.abandoned
 			result.Faults = result.Faults.plus(w.faults.tally.countsUpTo(w.outlet.completed(), w.outlet.taken))
 		}
 	}
-	result.Began, result.Spare = time.Duration(all.began), time.Duration(spare)
+	result.Began, result.Spare = time.Duration(all.began+r.startDelay()), time.Duration(spare)
+	result.PeakPackets = uint64(r.sent.peak())
 	if r.FaultLog != nil {
-		suspended := r.suspended()
+		suspended := r.frozen()
 		r.FaultLog.EndRun(all.scheduleEnd, all.late+suspended, max(all.finished, min(all.scheduleEnd, all.ended))+suspended)
 	}
 	if all.paced {

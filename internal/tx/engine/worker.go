@@ -20,15 +20,17 @@ type worker struct {
 	resume uint64
 
 	// These are made anew for each run.
-	run      *run // shared with the other workers
-	cursor   cursor
-	timeline timeline
-	dealer   dealer
-	faults   *faultStage // nil without faults
-	advancer advancer
-	gate     gate
-	steering steering
-	outcome  outcome
+	run        *run // shared with the other workers
+	cursor     cursor
+	timeline   timeline
+	dealer     dealer
+	faultStage *faultStage // nil if the run can have no faults
+	faults     *faultStage // the same, once it has had one
+	advancer   advancer
+	gate       gate
+	steering   steering
+	sent       peakFeeder
+	outcome    outcome
 
 	batch batch
 }
@@ -90,6 +92,11 @@ func (w *worker) sendBatch() (sent bool, err error) {
 			w.countFaults(n)
 		}
 		b.sent += n
+		if !w.outlet.discarded() {
+			w.sent.note(w.gate.now, int64(w.outlet.taken))
+		} else {
+			w.sent.skip(int64(n))
+		}
 		if err != nil {
 			return false, err
 		}
@@ -165,7 +172,7 @@ func (w *worker) countFaults(n int) {
 // logFaults is called when all that is due up to a time has been played.
 func (w *worker) logFaults(due int64) {
 	if log := w.run.FaultLog; log != nil && log.Reached(due) {
-		suspended := w.run.suspended()
+		suspended := w.run.frozen()
 		log.Reach(due, w.outcome.late+suspended, w.gate.now+suspended)
 	}
 }

@@ -15,11 +15,11 @@ type seededRule struct {
 	seed      uint64
 }
 
-// NewChooser gives each rule draws of its own. Those with a target are among the first MaxRules.
-func NewChooser(rules []Rule, seed uint64) (chooser Chooser) {
+// NewChooser gives each rule draws of its own. Those by which the feed was marked come first.
+func NewChooser(rules []*Rule, seed uint64) (chooser Chooser) {
 	for i := range rules {
-		r := seededRule{Rule: &rules[i], threshold: uint64(rules[i].Share * draws), seed: splitmix.Mix(splitmix.Mix(seed+1) ^ uint64(i+1))}
-		if r.Target != "" {
+		r := seededRule{Rule: rules[i], threshold: uint64(rules[i].Share * draws), seed: splitmix.Mix(splitmix.Mix(seed+1) ^ uint64(i+1))}
+		if r.Target != "" && r.Samples == nil {
 			r.target = 1 << i
 		}
 		chooser = append(chooser, r)
@@ -35,12 +35,12 @@ type Choice struct {
 }
 
 // Choose depends only on the seed, and on the packet's number in the run, its due time in
-// ns and the rules that aim at it. So all threads, shards and back ends agree.
-func (c Chooser) Choose(number uint64, due int64, targets uint32) Choice {
+// ns and its marks. So all threads, shards and back ends agree.
+func (c Chooser) Choose(number uint64, due int64, targets, sample uint32) Choice {
 	choice := Choice{Action: None}
 	for i := range c {
 		r := &c[i]
-		if targets&r.target != r.target || r.Timed && !r.AppliesAt(due) {
+		if targets&r.target != r.target || r.Samples != nil && !r.Samples[sample] || r.Timed && !r.AppliesAt(due) {
 			continue
 		}
 		switch draw := splitmix.At(r.seed, number); {

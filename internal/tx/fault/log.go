@@ -42,15 +42,35 @@ type loggedRule struct {
 }
 
 // NewLog makes a log whose threads wait for a slow reader, or else leave edges out.
-func NewLog(rules []Rule, waits bool) *Log {
+func NewLog(rules []*Rule, waits bool) *Log {
 	edges := make(chan Edge, logRoom)
 	l := &Log{Edges: edges, edges: edges, waits: waits}
-	for i := range rules {
-		if r := &rules[i]; r.Timed {
-			l.rules = append(l.rules, loggedRule{Rule: r, next: r.NextEdge(-1)})
-		}
+	for _, r := range rules {
+		l.Add(r)
 	}
 	return l
+}
+
+// Add takes one more rule, none of whose edges has been reached.
+func (l *Log) Add(r *Rule) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if r.Timed {
+		l.rules = append(l.rules, loggedRule{Rule: r, next: r.NextEdge(-1)})
+		l.next.Store(0)
+	}
+}
+
+// Clear ends all rules.
+func (l *Log) Clear(now int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range l.rules {
+		if r.applies {
+			l.note(Edge{Rule: r.Rule, Time: now})
+		}
+	}
+	l.rules = nil
 }
 
 // Reached reports whether Reach has anything to note.

@@ -54,6 +54,9 @@ type Rule struct {
 	// A delayed packet is late by Delay, and by a random part of Jitter.
 	Delay, Jitter time.Duration
 
+	// Samples, if AimAt has set them, say which of a feed's samples stand for the packets that it aims at.
+	Samples []bool
+
 	flows  endpoint.Filter
 	fields []source.Match
 }
@@ -200,9 +203,6 @@ func ExclusiveRules(drop, duplicate, reorder float64) (texts []string, _ error) 
 	}
 	return texts, nil
 }
-
-// Copies reports whether the rule makes a packet leave as a copy.
-func (r *Rule) Copies() bool { return r.Action != Drop && r.Action != Duplicate }
 
 // NeedsRate reports whether the rule refers to the run's schedule.
 func (r *Rule) NeedsRate() bool { return r.Timed || r.Action == Delay }

@@ -31,8 +31,10 @@ type collector struct {
 	counters *Counters     // nil unless they advance
 	clock    *stream.Clock // nil unless they show time
 
-	marks       bool // packets get Marks
-	marksOffset int  // in a packet's opaque bytes
+	marks       bool          // packets get Marks
+	marksOffset int           // in a packet's opaque bytes
+	rules       []stream.Rule // by which marks tell sources apart
+	samples     bool
 	newTargets  func() func(*pcap.Datagram) uint32
 
 	// length is the number of datagrams in the first whole reading. Later ones stop
@@ -50,7 +52,8 @@ type collector struct {
 func newCollector(from source.Reader, options *Options) collector {
 	return collector{
 		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
-		notify: options.Notify, marks: options.Mark || options.NewTargets != nil, newTargets: options.NewTargets,
+		notify: options.Notify, marks: options.Mark || options.Sample || options.NewTargets != nil,
+		rules: options.Advance, samples: options.Sample, newTargets: options.NewTargets,
 		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All()),
 	}
 }
@@ -99,6 +102,10 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 func (c *collector) collect(ctx context.Context, t *tally, from uint64, current **slab.Slab, nextSlab func() error) (err error) {
 	*t = tally{times: c.fitter.NewReading()}
 	t.Smallest = math.MaxUint16
+	t.marker = marker{rules: c.rules, sources: map[sourceKey]*markedSource{}}
+	if c.samples {
+		t.marker.sampleOf = map[sourceKey]uint32{}
+	}
 	if c.newTargets != nil {
 		t.marker.targets = c.newTargets()
 	}
@@ -111,7 +118,7 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 		if err := c.noteFlow(f.number, t.Packets); err != nil {
 			return err
 		}
-		at, marks := c.place(t, d)
+		at, marks := c.place(t, f, d)
 		if storing && t.Packets >= from {
 			packet := c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
@@ -131,7 +138,7 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 		t.count(&f.Route, len(d.Payload))
 		return nil
 	})
-	t.marker.heaps = source.HeapMemory[heapPlace]{}
+	t.marker.openHeaps = source.HeapMemory[heapPlace]{}
 	if !errors.Is(err, errGrown) {
 		return err
 	}
@@ -145,14 +152,14 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 
 // place gives the marks of the next packet of a pass, and the time at which it is played.
 // While loading, it also enters the packet in the index of steps.
-func (c *collector) place(t *tally, d *pcap.Datagram) (at int64, marks Marks) {
+func (c *collector) place(t *tally, f *flow, d *pcap.Datagram) (at int64, marks Marks) {
 	var (
 		heap    heapPlace
 		tick    uint64
 		hasTick bool
 	)
 	if c.marks {
-		marks, heap = t.marker.mark(t.Packets, d)
+		marks, heap = t.marker.mark(t.Packets, f.number, d)
 	}
 	indexes := c.loading && (c.marks || c.clock != nil && c.clock.Bits != 0)
 	if c.clock != nil && c.clock.TickOf != nil && (indexes || c.clock.Live()) {

@@ -42,11 +42,11 @@ type Options struct {
 	// Unbuffered streams a pipe from its first packet on. It excludes Advance.
 	Unbuffered bool
 	Advance    []stream.Rule
-	// Mark gives every packet Marks. So does NewTargets, which is called for each reading, and
-	// returns a function that gives each packet's Marks.Targets.
-	Mark       bool
-	NewTargets func() func(*pcap.Datagram) uint32
-	Notify     func(string)
+	// Mark gives every packet Marks. So do Sample, which also keeps Samples, and NewTargets. That is
+	// called for each reading, and returns a function that gives each packet's Marks.Targets.
+	Mark, Sample bool
+	NewTargets   func() func(*pcap.Datagram) uint32
+	Notify       func(string)
 }
 
 // A Feed is a loaded source.
@@ -56,6 +56,9 @@ type Feed struct {
 	Pass
 	// Flows is how many flow numbers that pass uses.
 	Flows int
+	// These count what its Marks number, if it is Marked.
+	Sources      int
+	Heaps, Turns uint64
 
 	Store *slab.Store
 	// Scratch has a small empty slab for each thread, for packets that it copies.
@@ -67,7 +70,6 @@ type Feed struct {
 	producer  producer
 	first     tally  // of the first reading, which a pipe may continue during the run
 	copies    uint64 // how many times a resident source is stored
-	heaps     uint64 // in a pass, if it is marked
 }
 
 // Load reads the source into memory. The result may hold no packets. The context
@@ -81,13 +83,18 @@ func Load(ctx context.Context, from source.Reader, options Options) (*Feed, erro
 	return f, nil
 }
 
-func (f *Feed) load(ctx context.Context, options *Options) error {
+func (f *Feed) load(ctx context.Context, options *Options) (err error) {
 	c, layout := &f.collector, options.Layout
 	if len(options.Advance) > 0 {
 		if err := f.planCounters(ctx, options); err != nil || f.Counters == nil {
 			return err
 		}
 		layout.Opaque += packetStateBytes
+	}
+	if c.marks && c.rules == nil && !source.IsPipe(c.source) {
+		if c.rules, err = surveyRules(ctx, c.source); err != nil {
+			return err
+		}
 	}
 	if c.marks {
 		c.marksOffset = layout.Opaque
@@ -106,7 +113,8 @@ func (f *Feed) load(ctx context.Context, options *Options) error {
 	if err := f.producer.load(ctx, &f.first); err != nil {
 		return err
 	}
-	f.Kind, f.Pass, f.Flows, f.heaps = f.producer.kind(), f.first.pass(), c.flows.count(), uint64(f.first.marker.numbered)
+	f.Kind, f.Pass, f.Flows = f.producer.kind(), f.first.pass(), c.flows.count()
+	f.Sources, f.Heaps, f.Turns = len(f.first.marker.sources), uint64(f.first.marker.heaps), uint64(f.first.marker.turns)
 	if f.Counters != nil && !f.Kind.KnowsTotals() {
 		return pipeTooLarge(options.Budget)
 	}
@@ -237,8 +245,10 @@ func (f *Feed) repeatInSlab(depth int) {
 			again := s.AppendCopy(original, original.Frame())
 			again.Time, again.Bytes = original.Time+int64(fit.PassStart(n)), original.Bytes+n*f.Bytes
 			if f.Marked() {
-				*f.Marks(again) = *f.Marks(original)
-				f.Marks(again).Heap = uint32(f.HeapOf(&Segment{Passes: n}, original))
+				marks := *f.Marks(original)
+				heap, turn := f.After(&marks, n)
+				marks.Heap, marks.Turn = uint32(heap), uint32(turn)
+				*f.Marks(again) = marks
 			}
 			if c := f.Counters; c != nil {
 				*c.State(again) = *c.State(original)

@@ -11,6 +11,7 @@ import (
 type cut struct {
 	packets, heaps uint64
 	ticks          uint64 // one more than the highest
+	nextTick       uint64 // that of the packet after it
 }
 
 // mostCuts bounds the memory of a cutList. Beyond it, every second cut is left out.
@@ -64,6 +65,7 @@ func (x *stepIndex) add(heap heapPlace, tick uint64, hasTick bool) {
 			break
 		}
 	}
+	x.end.nextTick = tick
 	beginsStep := hasTick && tick >= x.end.ticks
 	beginsHeap := heap.exists && heap.first == x.end.packets
 	if beginsStep && (beginsHeap || !heap.exists) || beginsHeap && x.end.ticks == 0 {
@@ -117,6 +119,17 @@ func (f *Feed) NextTimestamp(place uint64, stamp stream.Stamp) (timestamp uint64
 	reached := x.starts.from(place%f.Packets, x.end).ticks
 	inPass := min((reached+clock.Unit-1)/clock.Unit*clock.Unit, clock.Ticks)
 	return stream.LowBits(clock.First+stamp.Units()*clock.Unit+place/f.Packets*clock.Ticks+inPass, clock.Bits), true
+}
+
+// TimestampAt is that of the step which begins at a boundary. It is known as NextTimestamp is.
+func (f *Feed) TimestampAt(place uint64, stamp stream.Stamp) (timestamp uint64, known bool) {
+	index := place % max(f.Packets, 1)
+	timestamp, known = f.NextTimestamp(place-index, stamp)
+	if !known {
+		return 0, false
+	}
+	x := &f.collector.steps
+	return stream.LowBits(timestamp+x.boundaries.from(index, x.end).nextTick, f.Clock().Bits), true
 }
 
 // StampPresent moves a live stream's timestamps on, so that a pass names the first time

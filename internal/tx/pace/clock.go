@@ -95,6 +95,9 @@ func (c *RealClock) Freeze() {
 	}
 }
 
+// FreezeAtStart makes the clock stand at 0.
+func (c *RealClock) FreezeAtStart() { c.state.Store(frozen) }
+
 // Thaw lets it go on from where it stood.
 func (c *RealClock) Thaw() {
 	if state := c.state.Load(); state&frozen != 0 {
@@ -120,6 +123,15 @@ func (c *RealClock) WaitUntil(at int64) int64 { return c.wait(at, false) }
 
 // YieldUntil is like WaitUntil, but offers the CPU to other threads where that would spin.
 func (c *RealClock) YieldUntil(at int64) int64 { return c.wait(at, true) }
+
+// SleepUntil is like WaitUntil, but never spins. If it waits at all, it sleeps at least so many ns.
+func (c *RealClock) SleepUntil(at, least int64) int64 {
+	now := c.Now()
+	for ; now < at && !c.Stop.IsSet(); now = c.Now() {
+		c.Stop.sleep(max(at-now, least), c.RawSleeps)
+	}
+	return now
+}
 
 func (c *RealClock) wait(at int64, yields bool) int64 {
 	for {

@@ -31,8 +31,8 @@ func TestScheduleSaturates(t *testing.T) {
 
 // play returns when each packet is sent by a sender that needs cost ns a batch,
 // and that stalls before the packets in stalls.
-func play(dues []int64, speed float64, cost int64, stalls map[int]int64) []int64 {
-	pacer, sent := NewPacer(speed), []int64{}
+func play(dues []int64, pacer *Pacer, cost int64, stalls map[int]int64) []int64 {
+	sent := []int64{}
 	for now := int64(0); len(sent) < len(dues); {
 		now += stalls[len(sent)]
 		delete(stalls, len(sent))
@@ -62,7 +62,7 @@ func TestCatchUpIsSteady(t *testing.T) {
 	for _, gap := range []int64{10_000, 50_000, 10 * ms} {
 		dues := even(int(1000*ms/gap), gap)
 		const first = 10
-		sent := play(dues, 1.05, 0, map[int]int64{first: 10*ms + gap})
+		sent := play(dues, NewPacer(1.05, false), 0, map[int]int64{first: 10*ms + gap})
 		for i := first; i < len(dues); i++ {
 			want := max(dues[i], sent[first]+int64(float64(dues[i]-dues[first])/1.04))
 			if sent[i] < want-2 || sent[i] > want+2 {
@@ -77,7 +77,7 @@ func TestCatchUpIsSteady(t *testing.T) {
 
 func TestStallsWhileBehindSaveUpNoBurst(t *testing.T) {
 	stalls := map[int]int64{100: 50 * ms, 200: 50 * ms, 2000: Slack / 2, 3000: Slack, 5000: 5 * ms}
-	sent := play(even(20000, 50_000), 1.05, 1000, stalls)
+	sent := play(even(20000, 50_000), NewPacer(1.05, true), 1000, stalls)
 	for i, at := range sent {
 		inWindow := sort.Search(len(sent), func(j int) bool { return sent[j] >= at+20*ms }) - i
 		if limit := int(21*ms/50_000) + 1; inWindow > limit {
@@ -86,10 +86,39 @@ func TestStallsWhileBehindSaveUpNoBurst(t *testing.T) {
 	}
 }
 
+// peak is the most packets that are sent in any 20 ms.
+func peak(sent []int64) (most int) {
+	for i, at := range sent {
+		most = max(most, sort.Search(len(sent), func(j int) bool { return sent[j] >= at+20*ms })-i)
+	}
+	return most
+}
+
+func TestStallsThatRecurAreMadeUpJustFastEnough(t *testing.T) {
+	const gap, inWindow = 100_000, 200
+	for _, share := range []float64{0.1, 0.3, 0.6} {
+		dues, stalls := even(30_000, gap), map[int]int64{}
+		for i := 100; i < len(dues); i += 100 {
+			stalls[i] = int64(share * 100 * gap)
+		}
+		sent := play(dues, NewPacer(1.05, false), 0, stalls)
+		if late := sent[len(sent)-1] - dues[len(dues)-1]; late > 60*ms || float64(peak(sent)) > 1.35*inWindow {
+			t.Errorf("stalled %v of the time, it ends %d ms late, with up to %d packets in 20 ms", share, late/ms, peak(sent))
+		}
+	}
+}
+
+func TestALongStallAmongShortOnesIsStillLone(t *testing.T) {
+	stalls := map[int]int64{100: ms / 2, 500: ms, 1000: 50 * ms, 1500: ms / 2, 3000: ms}
+	if most := peak(play(even(20_000, 100_000), NewPacer(1.05, false), 0, stalls)); most > 211 {
+		t.Errorf("%d packets in 20 ms, where 200 are asked for", most)
+	}
+}
+
 func TestANarrowLimitStillCatchesUp(t *testing.T) {
 	dues := even(10000, 100_000)
 	for limit, late := range map[float64]int64{1: ms, 1.005: 0} {
-		sent := play(dues, limit, 0, map[int]int64{0: ms})
+		sent := play(dues, NewPacer(limit, true), 0, map[int]int64{0: ms})
 		if got := sent[len(sent)-1] - dues[len(dues)-1]; got != late {
 			t.Errorf("at a limit of %v the last packet is %d ns late, want %d", limit, got, late)
 		}
@@ -98,7 +127,7 @@ func TestANarrowLimitStillCatchesUp(t *testing.T) {
 
 func TestBatchingIsNoStall(t *testing.T) {
 	dues := even(100000, 100)
-	for i, at := range play(dues, 1, 50_000, nil) {
+	for i, at := range play(dues, NewPacer(1, true), 50_000, nil) {
 		if at < dues[i] || at > dues[i]+50_000 {
 			t.Fatalf("packet %d is due at %d but went at %d", i, dues[i], at)
 		}
@@ -106,7 +135,7 @@ func TestBatchingIsNoStall(t *testing.T) {
 }
 
 func TestPacerAllocatesNothing(t *testing.T) {
-	pacer, now := NewPacer(1.05), 10*ms
+	pacer, now := NewPacer(1.05, false), 10*ms
 	if allocs := testing.AllocsPerRun(100, func() {
 		now += ms
 		pacer.Admit(now, now-5*ms)

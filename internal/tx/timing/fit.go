@@ -112,9 +112,14 @@ func (f *Fitter) NewReading() Reading { return Reading{Captured: Captured{maxGap
 // Place gives the time at which a reading's next packet is played. The tick matters only
 // to a live stream. Times from before Settle must be corrected with Refit.
 func (f *Fitter) Place(r *Reading, at time.Time, tick uint64, hasTick bool) int64 {
+	if f.clock == nil { // the usual case, in which loading must be fast
+		r.packets++
+		r.latest = r.Captured.Place(at)
+		return r.latest
+	}
 	before := int64(r.Span)
 	captured := r.Captured.Place(at)
-	if !f.settled && f.clock != nil && r.packets > 0 {
+	if !f.settled && r.packets > 0 {
 		f.gaps.add(captured - before)
 	}
 	if f.live == nil {

@@ -1,13 +1,12 @@
 package engine
 
 import (
-	"errors"
-	"math/big"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
 // All times are in ns.
@@ -21,40 +20,7 @@ const (
 	suspendedNap = int64(time.Millisecond)
 )
 
-// ErrEnded says that a change came too late for the run.
-var ErrEnded = errors.New("the run has ended")
-
-// A Change amends the plan of a run, from one place on.
-type Change struct {
-	Suspend, Resume bool
-}
-
-// An Adoption says where and when a change took effect.
-type Adoption struct {
-	Place uint64
-}
-
-// An amendment is a change on its way to the workers.
-type amendment struct {
-	Change
-	place    uint64
-	addUnits uint64 // to the stamp
-
-	mu      sync.Mutex
-	waiting int           // workers that have yet to adopt it
-	adopted chan struct{} // closed by the last
-}
-
-// A helm is what the workers of a run share in order to be steered.
-type helm struct {
-	changing sync.Mutex // held for the whole of one change
-	// suspendedBefore is how long earlier suspensions lasted. It is negative unless the run is suspended now.
-	suspendedBefore time.Duration
-	ended           chan struct{} // closed when the first worker takes no more changes
-	end             sync.Once
-}
-
-// steering is one worker's part in that.
+// steering is what one worker needs in order to adopt changes, and to rest between passes.
 type steering struct {
 	// mu is held while a batch is prepared, so that a change finds a place that no worker has passed.
 	mu       sync.Mutex
@@ -66,80 +32,16 @@ type steering struct {
 	gapEnds   int64
 }
 
-func (s *steering) reset(place uint64) {
-	s.prepared, s.suspended, s.gapKeptAt, s.gapEnds = place, false, place, 0
+func (s *steering) reset(place uint64, suspended bool) {
+	s.prepared, s.suspended, s.gapKeptAt, s.gapEnds = place, suspended, place, 0
 	s.pending.Store(nil)
 }
 
-func (r *run) endSteering() { r.helm.end.Do(func() { close(r.helm.ended) }) }
-
-func (r *run) steeringHasEnded() bool {
-	select {
-	case <-r.helm.ended:
-		return true
-	default:
-		return false
+// endSteering says that the worker takes no more changes.
+func (w *worker) endSteering() {
+	if h := &w.run.helm; int(h.finishing.Add(1)) == len(w.run.workers) {
+		close(h.ended)
 	}
-}
-
-// suspended is how long the run's clock has stood still, in ns.
-func (r *run) suspended() int64 {
-	if r.realClock == nil {
-		return 0
-	}
-	return int64(r.realClock.Frozen())
-}
-
-// Amend makes a change in the current run, whose plan must be Steered. All threads adopt it at the
-// first boundary that none has passed, and then Amend returns. Any goroutine may call it.
-func (e *Engine) Amend(change Change) (Adoption, error) {
-	r := e.current.Load()
-	if r == nil {
-		return Adoption{}, ErrEnded
-	}
-	h := &r.helm
-	h.changing.Lock()
-	defer h.changing.Unlock()
-	a := &amendment{Change: change, waiting: len(r.workers), adopted: make(chan struct{})}
-	switch isSuspended := h.suspendedBefore >= 0; {
-	case change.Suspend && !isSuspended:
-		h.suspendedBefore = time.Duration(r.suspended())
-	case change.Resume && isSuspended:
-		a.addUnits = e.restartClock(r)
-		h.suspendedBefore = -1
-	}
-	for _, w := range r.workers {
-		w.steering.mu.Lock()
-		a.place = max(a.place, w.steering.prepared)
-	}
-	a.place = e.options.Feed.NextBoundary(a.place)
-	for _, w := range r.workers {
-		w.steering.pending.Store(a)
-		w.steering.mu.Unlock()
-	}
-	select {
-	case <-a.adopted:
-		return Adoption{Place: a.place}, nil
-	case <-h.ended:
-		return Adoption{}, ErrEnded
-	}
-}
-
-// restartClock ends a suspension, once the workers have had time to wake. A live stream stays
-// suspended for a whole number of its units, and restartClock returns how many.
-func (e *Engine) restartClock(r *run) (units uint64) {
-	if r.realClock == nil {
-		return 0
-	}
-	length := r.realClock.Frozen() - r.helm.suspendedBefore + time.Duration(2*suspendedNap)
-	if clock := e.options.Feed.Clock(); clock.Live() {
-		unit := clock.Seconds(clock.Unit)
-		unit.Mul(unit, big.NewRat(1e9, 1))
-		units = stream.Ceiling(new(big.Rat).Quo(big.NewRat(int64(length), 1), unit)).Uint64()
-		length = time.Duration(stream.Ceiling(unit.Mul(unit, stream.Fraction(units, 1))).Int64())
-	}
-	r.realClock.ThawAfter(r.helm.suspendedBefore + length)
-	return units
 }
 
 // prepareSteered is prepareBatch for any run. It ends the batch where a change or a loop gap comes.
@@ -235,7 +137,7 @@ func (w *worker) adoptIfReached() error {
 		if !s.suspended {
 			return nil
 		}
-		if g.stop.IsSet() || w.run.steeringHasEnded() {
+		if g.stop.IsSet() || w.run.helm.finishing.Load() > 0 {
 			s.suspended = false
 			if g.realClock != nil {
 				g.realClock.Thaw()
@@ -247,26 +149,40 @@ func (w *worker) adoptIfReached() error {
 }
 
 func (w *worker) adopt(a *amendment) error {
-	s, g := &w.steering, &w.gate
+	s, g, c := &w.steering, &w.gate, &w.cursor
 	if a.Suspend {
 		s.suspended = true
-		w.run.team.report(w.index, w.cursor.place())
+		w.run.team.report(w.index, c.place())
 		if err := w.settle(); err != nil {
 			return err
 		}
 	}
-	if a.Resume && s.suspended {
+	if a.Resume {
 		s.suspended = false
 		g.waitUntil(g.now) // the clock may have been set back
-		if a.addUnits > 0 {
-			w.advancer.stamp = stream.StampOf(w.advancer.stamp.Units() + a.addUnits)
-		}
 	}
-	s.pending.Store(nil)
+	if a.addUnits > 0 {
+		w.advancer.stamp = stream.StampOf(w.advancer.stamp.Units() + a.addUnits)
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.waiting--
-	if a.waiting > 0 {
+	if a.adopters == 0 {
+		w.adoptFirst(a)
+	}
+	if a.Schedule != nil {
+		w.changeSchedule(a)
+	}
+	if a.AddRule != nil || a.ClearRules && w.faults != nil {
+		w.faults = w.faultStage
+		w.faults.chooser = a.chooser
+	}
+	if a.Stop {
+		w.timeline.end = a.place
+		c.endAt(min(c.end, max(a.place, c.place())))
+	}
+	s.pending.Store(nil)
+	a.adopters++
+	if a.adopters < len(w.run.workers) {
 		return nil
 	}
 	if a.Suspend && g.realClock != nil {
@@ -274,4 +190,45 @@ func (w *worker) adopt(a *amendment) error {
 	}
 	close(a.adopted)
 	return nil
+}
+
+// adoptFirst settles the time of an amendment, so that all workers agree on it.
+func (w *worker) adoptFirst(a *amendment) {
+	r, c, now := w.run, &w.cursor, w.gate.clock.Now()
+	switch {
+	case !w.gate.paced:
+		a.due = now
+	case c.inSegment():
+		a.due = w.timeline.evenDue(&c.segment, c.next)
+	default:
+		a.due = max(w.outcome.scheduleEnd, w.timeline.start)
+	}
+	if a.Schedule != nil && now-a.due > pace.Slack { // a new rate does not make up for the old one
+		a.due, a.forgiven = now, now-a.due
+	}
+	a.adoption = Adoption{Place: a.place, Packet: a.place - r.start, Time: time.Duration(max(a.due, now) + r.frozen()), Stamp: w.advancer.stamp}
+	if a.ClearRules {
+		r.FaultLog.Clear(now + r.frozen())
+	}
+	if a.AddRule != nil {
+		a.AddRule.At += time.Duration(a.due)
+		r.FaultLog.Add(a.AddRule)
+	}
+}
+
+// changeSchedule makes the cursor's place the origin of a new timeline.
+func (w *worker) changeSchedule(a *amendment) {
+	c, t := &w.cursor, &w.timeline
+	loopGap := t.LoopGap
+	t.Schedule, t.start, t.lead = *a.Schedule, a.due, 0
+	t.LoopGap = loopGap
+	w.outcome.forgiven += a.forgiven
+	w.gate.pacer = pace.NewPacer(w.run.CatchUp, w.run.HardCatchUp)
+	w.beginPacing()
+	c.first = c.place()
+	if c.inSegment() {
+		t.origin = c.segment.Position(c.next)
+		c.endAt(c.end)
+		w.endInTime()
+	}
 }

@@ -1,0 +1,205 @@
+package replay
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
+)
+
+// A Reply says where in a run a command took effect.
+type Reply struct {
+	// Time is when the first packet that it affects is due.
+	Time time.Time
+	// Packet is that packet's place in the run's schedule, from 0, before shards and faults.
+	Packet uint64
+	// Timestamp is the one in that packet, if the stream has timestamps that advance.
+	Timestamp    uint64
+	HasTimestamp bool
+	// SoFar is what [Player.SoFar] gave then, and Paused says that the run waits for resume or start.
+	SoFar  Stats
+	Paused bool
+}
+
+type request struct {
+	line  string
+	reply func(Reply, error)
+}
+
+// Command changes a run while it goes on, and returns once all threads have come to the whole
+// step at which that takes effect. If no run has begun, it waits for one. It needs Config.Control.
+// A wrong command changes nothing. Any goroutine may call it. The commands are:
+//
+//	pps RATE, mbps RATE, speed FACTOR   a new rate, in place of any other and of a ramp
+//	fault RULE                          one more of Config.FaultRules, whose times count from now
+//	clear                               no more faults
+//	pause, resume                       as Run.Pause
+//	start                               begin a run that has AwaitStart
+//	status                              change nothing
+//	stop                                end the run
+func (p *Player) Command(ctx context.Context, line string) (reply Reply, err error) {
+	if !p.config.Control {
+		return Reply{}, &SettingError{"commands need {Control}"}
+	}
+	done := make(chan struct{})
+	answer := func(r Reply, e error) {
+		reply, err = r, e
+		close(done)
+	}
+	select {
+	case p.requests <- request{line, answer}:
+		<-done
+		return reply, err
+	case <-ctx.Done():
+		return Reply{}, context.Cause(ctx)
+	}
+}
+
+// A commander carries out the commands for one run.
+type commander struct {
+	player *Player
+	run    Run // with the latest rate
+	rate   rate
+	faults int // how many rules there are
+	start  time.Time
+	paused bool
+}
+
+// follow acts on commands and on Run.Pause until stop is called.
+func (c *commander) follow() (stop func()) {
+	done, pauses := make(chan struct{}), c.run.Pause
+	if c.player.output.File != nil {
+		pauses = nil
+	}
+	var following sync.WaitGroup
+	following.Go(func() {
+		for {
+			select {
+			case <-done:
+				return
+			case r := <-c.player.requests:
+				r.reply(c.carryOut(r.line))
+			case paused, open := <-pauses:
+				_, _ = c.amend(engine.Change{Suspend: paused, Resume: !paused}) // it fails only if the run has ended
+				if !open {
+					pauses = nil
+				}
+			}
+		}
+	})
+	return func() {
+		close(done)
+		following.Wait()
+	}
+}
+
+var plainCommands = map[string]engine.Change{
+	"clear": {ClearRules: true}, "pause": {Suspend: true}, "resume": {Resume: true}, "start": {Resume: true},
+	"status": {}, "stop": {Resume: true, Stop: true},
+}
+
+func (c *commander) carryOut(line string) (Reply, error) {
+	words := strings.Fields(line)
+	if len(words) == 0 {
+		return Reply{}, errors.New("the line is empty")
+	}
+	name, value := words[0], strings.Join(words[1:], "")
+	if change, isPlain := plainCommands[name]; isPlain {
+		if value != "" {
+			return Reply{}, fmt.Errorf("%s takes no value", name)
+		}
+		return c.amend(change)
+	}
+	var act func(name, value string) (Reply, error)
+	switch name {
+	case "pps", "mbps", "speed":
+		act = c.setRate
+	case "fault":
+		act = c.addFault
+	default:
+		return Reply{}, fmt.Errorf("%q is no command: want pps, mbps, speed, fault, clear, pause, resume, start, status or stop", name)
+	}
+	reply, err := act(name, value)
+	if err != nil {
+		return reply, fmt.Errorf("%s: %w", name, err)
+	}
+	return reply, nil
+}
+
+func (c *commander) setRate(name, value string) (_ Reply, err error) {
+	run, f := c.run, c.player.feed
+	run.PPS, run.Mbps, run.Speed, run.Ramp = 0, 0, 0, nil
+	switch name {
+	case "pps":
+		run.PPS, err = units.ParsePPS(value)
+	case "mbps":
+		run.Mbps, err = units.ParseMbps(value)
+	default:
+		run.Speed, err = units.ParseRate(value)
+		run.Burst = 0
+	}
+	switch {
+	case err != nil:
+		return Reply{}, err
+	case !run.paced():
+		return Reply{}, errors.New("want a rate above 0; pause sends nothing")
+	case run.Mbps > 0 && f.Bytes == 0:
+		return Reply{}, errors.New("every payload is empty, so there is no bit rate")
+	case run.Speed > 0 && f.Kind.KnowsTotals() && ownPPS(f) == 0:
+		return Reply{}, errors.New("the packets have no times to follow")
+	}
+	rate := run.rate(f)
+	reply, err := c.amend(engine.Change{Schedule: &rate.schedule})
+	if err == nil {
+		c.run, c.rate = run, rate
+	}
+	return reply, err
+}
+
+func (c *commander) addFault(_, text string) (Reply, error) {
+	rule, err := fault.Parse(text)
+	switch {
+	case err != nil:
+		return Reply{}, err
+	case c.faults >= fault.MaxRules:
+		return Reply{}, fmt.Errorf("there may be at most %d faults: clear them first", fault.MaxRules)
+	case rule.NeedsRate() && !c.run.paced():
+		return Reply{}, errors.New("a fault with a time or a delay needs a rate")
+	}
+	if err := rule.AimAt(c.player.feed.Samples()); err != nil {
+		return Reply{}, err
+	}
+	share := 1.0
+	if len(rule.Samples) > 0 {
+		share = float64(len(slices.DeleteFunc(slices.Clone(rule.Samples), func(hit bool) bool { return !hit }))) / float64(len(rule.Samples))
+	}
+	if err := c.player.checkDelays(c.player.waitingPackets(&rule, share, &c.run, c.rate)); err != nil {
+		return Reply{}, err
+	}
+	reply, err := c.amend(engine.Change{AddRule: &rule})
+	if err == nil {
+		c.faults++
+	}
+	return reply, err
+}
+
+func (c *commander) amend(change engine.Change) (Reply, error) {
+	adoption, err := c.player.engine.Amend(change)
+	if err != nil {
+		return Reply{}, err
+	}
+	if change.ClearRules {
+		c.faults = 0
+	}
+	c.paused = change.Suspend || c.paused && !change.Resume
+	reply := Reply{Time: c.start.Add(adoption.Time), Packet: adoption.Packet, SoFar: c.player.SoFar(), Paused: c.paused}
+	reply.Timestamp, reply.HasTimestamp = c.player.feed.TimestampAt(adoption.Place, adoption.Stamp)
+	return reply, nil
+}
