@@ -9,6 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/udpreplay/udpreplay/internal/testing/guest"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
@@ -43,7 +44,7 @@ func TestCommandRuns(t *testing.T) {
 	}
 }
 
-func ibvTests(t testing.TB) string { return testsOf(t, "ibv") }
+func ibvTests(t testing.TB) string { return guest.TestsOf(t, "ibv") }
 
 // These are the tests that otherwise run on the emulated card, so they check that too.
 func TestIbvOnRealQueuePairs(t *testing.T) {
