@@ -1,12 +1,14 @@
 GO ?= go
 TESTFLAGS ?=
+# A pattern for the packages that `make test` leaves out.
+WITHOUT ?= /nictest
 
 # The commit for --version, in the form that cmd/udpreplay/version.go reads.
 STAMP = $(shell [ -e .git ] && git log -1 --format='%ct,%H,%(describe:tags,match=v[0-9]*)')
 DIRTY = $(shell [ -e .git ] && [ -n "$$(git status --porcelain)" ] && echo ,dirty)
 GO_LDFLAGS = -X main.checkoutStamp=$(STAMP)$(DIRTY)
 
-.PHONY: build test lint bench
+.PHONY: build test test-drivers lint bench
 
 build:
 	CGO_ENABLED=0 $(GO) build -ldflags "$(GO_LDFLAGS)" -o udpreplay ./cmd/udpreplay
@@ -15,8 +17,12 @@ build:
 test:
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && chmod 755 "$$scratch" && : >"$$scratch/skips" && \
 	UDPREPLAY_TEST_BUILDS="$$scratch" UDPREPLAY_TEST_SKIP_LOG="$$scratch/skips" \
-		$(GO) test -count=1 -timeout 30m $(TESTFLAGS) ./... && \
+		$(GO) test -count=1 -timeout 30m $(TESTFLAGS) $$($(GO) list ./... | grep -Ev '$(WITHOUT)') && \
 	cut -f1 "$$scratch/skips" | sort | uniq -c | sed -E 's/^ *([0-9]+) /skipped \1 for want of /'
+
+# Sends through real network drivers, in a QEMU guest.
+test-drivers:
+	$(GO) test -count=1 -timeout 30m -v $(TESTFLAGS) ./internal/testing/nictest
 
 lint:
 	$(GO) vet ./...

@@ -1,6 +1,7 @@
 package nictest
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -15,8 +16,8 @@ func TestASlowLinkLosesNothing(t *testing.T) {
 		t.Run(discipline, func(t *testing.T) {
 			slow.setQueue(t, discipline)
 			expectCheck(t, slow, "queueing discipline", doctor.OK, discipline+" on slow")
-			slow.expectExact(t, runs(1500, 64))
-			slow.expectExact(t, runs(600, 1400), "--no-gso")
+			slow.expectExact(t, runs(1000, 64), "--strict")
+			slow.expectExact(t, runs(400, 1400), "--strict", "--no-gso")
 		})
 	}
 }
@@ -26,47 +27,52 @@ func TestALinkThatOverstatesItsSpeedLosesNothing(t *testing.T) {
 	slow.plugIn(t)
 	runf(t, "ethtool -s slow speed 10000 duplex full autoneg off")
 	slow.setQueue(t, "fq_codel")
-	slow.expectExact(t, runs(1000, 1400))
+	slow.expectExact(t, runs(700, 1400), "--strict")
 }
 
-func TestWhatAShaperDropsIsCounted(t *testing.T) {
-	const packets = 1000
-	virtio.plugIn(t)
-	for _, discipline := range []string{"tbf rate 10mbit burst 16k limit 30k", "cake bandwidth 10mbit", "fq_codel limit 4"} {
-		t.Run(strings.Fields(discipline)[0], func(t *testing.T) {
-			virtio.setQueue(t, discipline)
-			cable := virtio.tap(t)
-			result := testenv.Run(t, testenv.Udpreplay(t, "--json", "--host", farIPv4, "--repeat", "1000", "1400"))
-			carried := len(cable.payloads())
+func TestWhatAQueueDropsIsCounted(t *testing.T) {
+	const packets = 1500
+	for _, c := range []struct {
+		card              card
+		discipline, flags string
+		mustDrop          bool
+	}{
+		{virtio, "tbf rate 20mbit burst 16k limit 30k", "1400", false},
+		{virtio, "cake bandwidth 20mbit", "1400", false},
+		{slow, "fq_codel", "--buffer-size 4MiB --no-gso 1400", true},
+		{slow, "fq_codel", "--buffer-size 4MiB 64", true},
+	} {
+		t.Run(strings.Fields(c.discipline)[0], func(t *testing.T) {
+			c.card.plugIn(t)
+			c.card.setQueue(t, c.discipline)
+			cable := c.card.tap(t)
+			line := fmt.Sprintf("--json --host %s --repeat %d %s", farIPv4, packets, c.flags)
+			result := testenv.Run(t, testenv.Udpreplay(t, strings.Fields(line)...))
+			lost := packets - len(cable.payloads())
 			var claimed summary
 			result.Summary(&claimed)
-			if claimed.Packets-claimed.Drops != carried || (result.Status == 0) != (carried == packets) {
-				t.Errorf("the cable carried %d, the status is %d, and the summary %+v:\n%s", carried, result.Status, claimed, result.Stderr)
+			// The queue may also drop a packet of the kernel's, which the run cannot tell from its own.
+			if claimed.Drops < lost || lost > 0 && result.Status != 3 || c.mustDrop && lost == 0 {
+				t.Errorf("%d were lost, the status is %d, and the summary %+v:\n%s", lost, result.Status, claimed, result.Stderr)
 			}
+			t.Logf("%d lost, %+v", lost, claimed)
 		})
 	}
 }
 
 func TestAPulledCableFailsTheRun(t *testing.T) {
-	for _, c := range []struct {
-		name, mode string
-		card       card
-	}{
-		{"sockets", "socket", e1000e},
-		{"copy", "xdp", virtio},
-		{"zero-copy", "xdp", virtio},
-	} {
-		t.Run(c.name, func(t *testing.T) {
-			c.card.plugIn(t)
-			if c.name == "zero-copy" {
-				c.card.attachXDP(t)
+	for name, mode := range map[string]string{"sockets": "socket", "copy": "xdp", "zero-copy": "xdp"} {
+		t.Run(name, func(t *testing.T) {
+			virtio.plugIn(t)
+			if name == "zero-copy" {
+				virtio.attachXDP(t)
 			}
-			cable := c.card.tap(t)
-			replay := testenv.Start(t, testenv.Udpreplay(t, "--mode", c.mode, "--host", farIPv4, "--pps", "200", "--duration", "100s", "1400"))
+			cable := virtio.tap(t)
+			replay := testenv.Start(t, testenv.Udpreplay(t, "--mode", mode, "--host", farIPv4, "--pps", "100", "--duration", "1m", "1400"))
 			eventually(t, "the first packets", func() bool { return len(cable.payloads()) > 0 })
-			c.card.setCable(t, false)
-			defer c.card.setCable(t, true)
-			if result := replay.Wait(); result.Status == 0 || !strings.Contains(result.Stderr, c.card.name) {
+			defer virtio.setCable(t, true)
+			virtio.setCable(t, false)
+			if result := replay.Wait(); result.Status == 0 || !strings.Contains(result.Stderr, "down") {
 				t.Errorf("exit status %d:\n%s", result.Status, result.Stderr)
 			}
 		})

@@ -43,7 +43,7 @@ func TestInGuest(t *testing.T) {
 		Settings: []string{
 			"RXE_SUITE=trixie-backports", // virtio_net sends without copying from Linux 6.13 on
 			fmt.Sprint("RXE_CACHE=/tmp/nic-kernel-", os.Getuid()),
-			"RXE_MODULES=virtio_net e1000e sch_fq sch_fq_codel sch_htb sch_cake",
+			"RXE_MODULES=virtio_net e1000e sch_fq sch_fq_codel sch_cake",
 			"RXE_QEMU=" + strings.Join(qemu, " "),
 		},
 		Env: []string{"UDPREPLAY_GUEST_DUMPS=" + folder},
