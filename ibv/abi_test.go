@@ -131,7 +131,8 @@ func TestABI(t *testing.T) {
 		claims = append(claims, fmt.Sprintf("IBV_%s == %d", name, value))
 	}
 	for name, distance := range abiExtensions {
-		claims = append(claims, fmt.Sprintf("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, %s) == %d", name, distance))
+		claims = append(claims, fmt.Sprintf("offsetof(struct verbs_context, context) - offsetof(struct verbs_context, %s) == %d",
+			name, distance))
 	}
 	for _, s := range abiStructs {
 		cType := "struct ibv_" + s.name

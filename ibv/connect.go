@@ -62,12 +62,15 @@ func (qp *QP) Connect(path Path) error {
 		peer.grh.hopLimit, peer.grh.trafficClass = hopLimit, path.TrafficClass
 	}
 	err := qp.modify(transition{
-		cQPAttr{qpState: qpsRTR, ahAttr: peer, pathMTU: mtu, destQPNum: path.RemoteQP, rqPSN: path.RemotePSN & psnMask, minRNRTimer: retry.RNRTimer},
+		cQPAttr{qpState: qpsRTR, ahAttr: peer, pathMTU: mtu, destQPNum: path.RemoteQP,
+			rqPSN: path.RemotePSN & psnMask, minRNRTimer: retry.RNRTimer},
 		qpAV | qpPathMTU | qpDestQPN | qpRQPSN | qpMaxDestRdAtomic | qpMinRNRTimer,
 	})
 	if err == nil {
 		err = qp.modify(transition{
-			cQPAttr{qpState: qpsRTS, sqPSN: path.LocalPSN & psnMask, timeout: retry.Timeout, retryCnt: retry.Count, rnrRetry: retry.RNRCount},
+			cQPAttr{
+				qpState: qpsRTS, sqPSN: path.LocalPSN & psnMask, timeout: retry.Timeout, retryCnt: retry.Count, rnrRetry: retry.RNRCount,
+			},
 			qpSQPSN | qpTimeout | qpRetryCnt | qpRNRRetry | qpMaxQPRdAtomic,
 		})
 	}

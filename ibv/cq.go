@@ -56,7 +56,10 @@ func (cq *CQ) open(d *Device, config CQConfig) (err error) {
 	if d.context == 0 {
 		return errClosed
 	}
-	if err := cmp.Or(within("depth", config.Depth, 1, d.attributes.MaxCQDepth), within("batch", config.Batch, 0, math.MaxInt32)); err != nil {
+	if err := within("depth", config.Depth, 1, d.attributes.MaxCQDepth); err != nil {
+		return err
+	}
+	if err := within("batch", config.Batch, 0, math.MaxInt32); err != nil {
 		return err
 	}
 	cq.poll, cq.notify = d.c().ops.pollCQ, d.c().ops.reqNotifyCQ
@@ -123,7 +126,8 @@ func (cq *CQ) pollStamped() ([]Completion, error) {
 				}
 			}
 		}
-		if count++; count == len(cq.batch) {
+		count++
+		if count == len(cq.batch) {
 			break
 		}
 	}
@@ -182,7 +186,8 @@ func (cq *CQ) sleep(timeout time.Duration) error {
 	if ready, err := clib.Readable(clib.At[cCompChannel](cq.channel).fd, timeout); !ready {
 		return err
 	}
-	if int32(cq.args.Call(lib.getCQEvent, cq.channel, uintptr(unsafe.Pointer(&cq.eventCQ)), uintptr(unsafe.Pointer(&cq.eventContext)))) != 0 {
+	if int32(cq.args.Call(lib.getCQEvent, cq.channel, uintptr(unsafe.Pointer(&cq.eventCQ)),
+		uintptr(unsafe.Pointer(&cq.eventContext)))) != 0 {
 		return unix.EIO // a ready channel with no event has lost its device
 	}
 	cq.args.Call(lib.ackCQEvents, cq.handle, 1, 0)

@@ -158,7 +158,8 @@ func (d *Device) c() *cContext { return clib.At[cContext](d.context) }
 
 // extension returns the address of an extended call, or 0 if the provider lacks it.
 func (d *Device) extension(ext extension) uintptr {
-	if d.context == 0 || d.c().abiCompat != ^uintptr(0) || *clib.At[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
+	if d.context == 0 || d.c().abiCompat != ^uintptr(0) ||
+		*clib.At[uintptr](d.context - uintptr(extSize)) < unsafe.Sizeof(cContext{})+uintptr(ext) {
 		return 0
 	}
 	return *clib.At[uintptr](d.context - uintptr(ext))

@@ -86,7 +86,8 @@ func TestPorts(t *testing.T) {
 	}
 	link := testenv.NewLink(t, 0, 1500)
 	testenv.NewLink(t, 1, 9000)
-	load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{}, {PortDown: true}, {Fabric: fakeverbs.InfiniBand}, {Fabric: fakeverbs.IWARP, Interface: "near1"}, {Fabric: fakeverbs.EFA}}})
+	load(t, fakeverbs.Options{Devices: []fakeverbs.Device{{}, {PortDown: true},
+		{Fabric: fakeverbs.InfiniBand}, {Fabric: fakeverbs.IWARP, Interface: "near1"}, {Fabric: fakeverbs.EFA}}})
 	names, err := ibv.Devices()
 	testenv.Must(t, err)
 	var ports []ibv.Port
@@ -130,7 +131,9 @@ func TestInterfaceOfTheSameNameIsNotThePorts(t *testing.T) {
 			near, err := netlink.LinkByName("near0")
 			testenv.Must(t, err)
 			testenv.Must(t, netlink.LinkDel(near))
-			testenv.Must(t, netlink.LinkAdd(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: "near0", Index: near.Attrs().Index}, PeerName: "other"}))
+			testenv.Must(t, netlink.LinkAdd(&netlink.Veth{
+				LinkAttrs: netlink.LinkAttrs{Name: "near0", Index: near.Attrs().Index}, PeerName: "other",
+			}))
 			expect(t, "interfaces with another near0", interfaces(), "[]")
 		})
 	}
@@ -174,7 +177,8 @@ func TestSizesBeyondTheDeviceAreRefused(t *testing.T) {
 		_, err := r.device.NewCQ(config)
 		expectError(t, err, unix.EINVAL)
 	}
-	for _, config := range []ibv.QPConfig{{SendDepth: 129}, {RecvDepth: -1}, {Port: 2}, {InlineBytes: 5000}, {SendDepth: 128, InlineBytes: 64}} {
+	for _, config := range []ibv.QPConfig{{SendDepth: 129}, {RecvDepth: -1},
+		{Port: 2}, {InlineBytes: 5000}, {SendDepth: 128, InlineBytes: 64}} {
 		config.RecvCQ = r.cq
 		_, err := r.pd.NewRCQP(config)
 		expectError(t, err, unix.EINVAL)

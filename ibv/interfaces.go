@@ -40,7 +40,8 @@ func (d *Device) interfaces(port Port) (names []string) {
 func ownsGID(link *net.Interface, gid GID) bool {
 	// The default GID has the halves of the MAC address around two other bytes, and one bit may differ.
 	id, mac := gid.Addr.As16(), link.HardwareAddr
-	if gid.Addr.IsLinkLocalUnicast() && len(mac) == 6 && id[8]|2 == mac[0]|2 && bytes.Equal(id[9:11], mac[1:3]) && bytes.Equal(id[13:], mac[3:]) {
+	if gid.Addr.IsLinkLocalUnicast() && len(mac) == 6 && id[8]|2 == mac[0]|2 && bytes.Equal(id[9:11], mac[1:3]) &&
+		bytes.Equal(id[13:], mac[3:]) {
 		return true
 	}
 	addresses, _ := link.Addrs()

@@ -53,7 +53,8 @@ var load = sync.OnceValue(func() error {
 		"ibv_modify_qp":            &lib.modifyQP,
 		"ibv_destroy_qp":           &lib.destroyQP,
 	} {
-		if *address = library.Function(name); *address == 0 {
+		*address = library.Function(name)
+		if *address == 0 {
 			return &Error{step, unsupported("the library lacks " + name), "install rdma-core 32 or later"}
 		}
 	}

@@ -27,7 +27,8 @@ type listener struct {
 
 func newListener(t *testing.T) *listener {
 	l := new(listener)
-	if l.nic, l.link = onCard(t, card.Options{}); l.nic == nil {
+	l.nic, l.link = onCard(t, card.Options{})
+	if l.nic == nil {
 		return nil
 	}
 	l.socket, l.rig = farSocket(t, l.link), newRig(t, "mlx5_0", true)

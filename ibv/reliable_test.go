@@ -63,7 +63,8 @@ func eachDevice(t *testing.T, test func(t *testing.T, device string)) {
 		test(t, device)
 		return
 	}
-	for _, device := range []fakeverbs.Device{{Name: "roce", Interface: "absent"}, {Name: "ib", Interface: "absent", Fabric: fakeverbs.InfiniBand}} {
+	for _, device := range []fakeverbs.Device{{Name: "roce", Interface: "absent"},
+		{Name: "ib", Interface: "absent", Fabric: fakeverbs.InfiniBand}} {
 		t.Run(device.Name, func(t *testing.T) {
 			load(t, fakeverbs.Options{Devices: []fakeverbs.Device{device}})
 			test(t, device.Name)

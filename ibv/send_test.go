@@ -76,7 +76,8 @@ func TestFramesReachASocketWithNoPoll(t *testing.T) {
 	report := nic.Report()
 	expect(t, "report", report, emulation.Report{
 		Frames: 4, Bytes: 60 + 60 + 1514 + 9014, LongestChain: 4, Signalled: 1, MostInFlight: 4,
-		Registrations: 1, RegisteredBytes: len(r.memory), SendDepth: 2 * slots, Wakeups: report.Wakeups, Open: 6, // inline room doubles the queue
+		// Inline room doubles the queue.
+		Registrations: 1, RegisteredBytes: len(r.memory), SendDepth: 2 * slots, Wakeups: report.Wakeups, Open: 6,
 	})
 }
 

@@ -132,7 +132,9 @@ func (f *copyFlags) run(ctx context.Context, out *console, operands []string) er
 }
 
 // copyAll goes on after a file has failed, as long as the connection lasts.
-func (f *copyFlags) copyAll(ctx context.Context, out *console, conn *rc.Conn, host string, names []string) (summary copySummary, err error) {
+func (f *copyFlags) copyAll(
+	ctx context.Context, out *console, conn *rc.Conn, host string, names []string,
+) (summary copySummary, err error) {
 	for i, name := range names {
 		file, err := f.sender.Send(ctx, conn, name)
 		if file.Path != "" {

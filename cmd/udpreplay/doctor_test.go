@@ -58,29 +58,38 @@ func TestDoctorAgreesWithIbv(t *testing.T) {
 		backend string
 		parts   []string
 	}{
-		"healthy": {cards(mlx5{}), "", "ibv", []string{"libibverbs.so.1.", "ok direct queues", "(near0) with direct queues", "mlx5_0 port 1 (near0) ok link up, Ethernet, 100 Gb/s", "ok MTU 9000",
+		"healthy": {cards(mlx5{}), "", "ibv", []string{"libibverbs.so.1.", "ok direct queues",
+			"(near0) with direct queues", "mlx5_0 port 1 (near0) ok link up, Ethernet, 100 Gb/s", "ok MTU 9000",
 			"ok raw-packet QP", "ok hardware pacing 1 kb/s to 100 Gb/s", "ok hardware timestamps a clock of 156.2 MHz", "ok reliable QPs"}},
-		"plain card":   {card.New(t, card.Options{NoPacing: true, NoTimestamps: true}), "", "ibv", []string{"note hardware pacing none", "note hardware timestamps none"}},
-		"EPERM":        {cards(mlx5{RawQPError: syscall.EPERM}), "", "socket", []string{"WARN raw-packet QP not permitted despite CAP_NET_RAW"}},
-		"EOPNOTSUPP":   {others(other{}), "", "socket", []string{"WARN raw-packet QP this device has none"}},
-		"InfiniBand":   {others(other{Fabric: fakeverbs.InfiniBand}), "", "socket", []string{"none on InfiniBand", "ok reliable QPs"}},
-		"no library":   {nil, "", "socket", []string{"WARN library", "fix: sudo apt install libibverbs1"}},
-		"no device":    {fakeverbs.New(t, fakeverbs.Options{NoDevices: true}), "", "socket", []string{"WARN devices none found fix: sudo apt install ibverbs-providers"}},
-		"no kernel":    {fakeverbs.New(t, fakeverbs.Options{NoKernelSupport: true}), "", "socket", []string{"fix: sudo modprobe ib_uverbs"}},
-		"no memlock":   {card.New(t, card.Options{MemlockBytes: 1}), "", "socket", []string{"cannot allocate memory fix: sudo prlimit"}},
-		"RoCE off":     {cards(mlx5{RoCEOff: true}), "", "ibv", []string{"(near0)", "note reliable QPs RoCE is off", "enable_roce"}},
-		"port down":    {cards(mlx5{PortDown: true}), "", "socket", []string{"WARN link down fix: sudo ip link set near0 up"}},
-		"link down":    {cards(mlx5{Interface: "near2", PortDown: true}), "near2", "none", []string{"--ibv would fail: near2 is down."}},
-		"two ports":    {cards(mlx5{}, mlx5{}), "", "ibv", []string{"on mlx5_0 port 1 (near0) with direct queues or mlx5_1 port 1 (near1) with direct queues, as the route"}},
-		"second port":  {cards(mlx5{}, mlx5{}), "near1", "ibv", []string{"QP on mlx5_1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
-		"one of two":   {cards(mlx5{}, mlx5{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
-		"other, down":  {cards(mlx5{}), "near2", "none", []string{"Interface near2 WARN link down", "--ibv would fail: near2 is down."}},
-		"IB down":      {others(other{Fabric: fakeverbs.InfiniBand, PortDown: true}), "", "socket", []string{"WARN link down: check the cable, and on InfiniBand the subnet manager"}},
+		"plain card": {card.New(t, card.Options{NoPacing: true, NoTimestamps: true}), "",
+			"ibv", []string{"note hardware pacing none", "note hardware timestamps none"}},
+		"EPERM": {cards(mlx5{RawQPError: syscall.EPERM}), "", "socket",
+			[]string{"WARN raw-packet QP not permitted despite CAP_NET_RAW"}},
+		"EOPNOTSUPP": {others(other{}), "", "socket", []string{"WARN raw-packet QP this device has none"}},
+		"InfiniBand": {others(other{Fabric: fakeverbs.InfiniBand}), "", "socket", []string{"none on InfiniBand", "ok reliable QPs"}},
+		"no library": {nil, "", "socket", []string{"WARN library", "fix: sudo apt install libibverbs1"}},
+		"no device": {fakeverbs.New(t, fakeverbs.Options{NoDevices: true}), "", "socket",
+			[]string{"WARN devices none found fix: sudo apt install ibverbs-providers"}},
+		"no kernel": {fakeverbs.New(t, fakeverbs.Options{NoKernelSupport: true}),
+			"", "socket", []string{"fix: sudo modprobe ib_uverbs"}},
+		"no memlock": {card.New(t, card.Options{MemlockBytes: 1}), "", "socket", []string{"cannot allocate memory fix: sudo prlimit"}},
+		"RoCE off":   {cards(mlx5{RoCEOff: true}), "", "ibv", []string{"(near0)", "note reliable QPs RoCE is off", "enable_roce"}},
+		"port down":  {cards(mlx5{PortDown: true}), "", "socket", []string{"WARN link down fix: sudo ip link set near0 up"}},
+		"link down":  {cards(mlx5{Interface: "near2", PortDown: true}), "near2", "none", []string{"--ibv would fail: near2 is down."}},
+		"two ports": {cards(mlx5{}, mlx5{}), "", "ibv",
+			[]string{"on mlx5_0 port 1 (near0) with direct queues or mlx5_1 port 1 (near1) with direct queues, as the route"}},
+		"second port": {cards(mlx5{}, mlx5{}), "near1", "ibv",
+			[]string{"QP on mlx5_1 port 1 (near1)", "note MTU 1500", "fix: sudo ip link set near1 mtu 9000"}},
+		"one of two":  {cards(mlx5{}, mlx5{RawQPError: syscall.EOPNOTSUPP}), "near1", "socket", []string{"this device has none"}},
+		"other, down": {cards(mlx5{}), "near2", "none", []string{"Interface near2 WARN link down", "--ibv would fail: near2 is down."}},
+		"IB down": {others(other{Fabric: fakeverbs.InfiniBand, PortDown: true}), "", "socket",
+			[]string{"WARN link down: check the cable, and on InfiniBand the subnet manager"}},
 		"IPoIB MTU":    {others(other{Fabric: fakeverbs.InfiniBand, Interface: "near1"}), "", "socket", []string{"ok MTU 1500"}},
 		"other vendor": {others(other{RawQPs: true}), "", "ibv", []string{"note direct queues none", "with libibverbs calls"}},
-		"EFA":          {others(other{Fabric: fakeverbs.EFA}), "", "socket", []string{"up, a network of its own", "none: they need Ethernet; sockets and --mode xdp work without them note", "note reliable QPs none"}},
-		"iWARP":        {others(other{Fabric: fakeverbs.IWARP}), "", "socket", []string{"has none; sockets and", "note reliable QPs none"}},
-		"other link":   {cards(mlx5{}), "near1", "socket", []string{"near1 belongs to none of mlx5_0", "Interface near1 ok link up"}},
+		"EFA": {others(other{Fabric: fakeverbs.EFA}), "", "socket", []string{"up, a network of its own",
+			"none: they need Ethernet; sockets and --mode xdp work without them note", "note reliable QPs none"}},
+		"iWARP":      {others(other{Fabric: fakeverbs.IWARP}), "", "socket", []string{"has none; sockets and", "note reliable QPs none"}},
+		"other link": {cards(mlx5{}), "near1", "socket", []string{"near1 belongs to none of mlx5_0", "Interface near1 ok link up"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			nic := c.host
@@ -95,13 +104,16 @@ func TestDoctorAgreesWithIbv(t *testing.T) {
 				cmd.Env = append(cmd.Environ(), fakeverbs.NoLibrary(t))
 				return cmd
 			}
-			report := expectDoctor(t, func(flags ...string) *exec.Cmd { return command(append([]string{"doctor"}, flags...)...) }, c.parts...)
+			report := expectDoctor(t, func(flags ...string) *exec.Cmd {
+				return command(append([]string{"doctor"}, flags...)...)
+			}, c.parts...)
 			if nic != nil && nic.Report().Frames != 0 {
 				t.Error("doctor sent frames")
 			}
 
 			far := map[string]string{"": "192.0.2.2", "near1": "198.51.100.2", "near2": "203.0.113.2"}[c.via]
-			replayed, did := testenv.Run(t, command("--ibv", "--json", "--host", far, "--repeat", "1", "100")), replaySummary{Backend: "none"}
+			replayed := testenv.Run(t, command("--ibv", "--json", "--host", far, "--repeat", "1", "100"))
+			did := replaySummary{Backend: "none"}
 			if replayed.Status == 0 {
 				replayed.Summary(&did)
 			}
@@ -134,7 +146,8 @@ func TestDoctorAsOrdinaryUser(t *testing.T) {
 	}
 	for name, got := range map[string]int{"rmem_max": report.ReceiveBufferBytes, "wmem_max": report.SendBufferBytes} {
 		// Old kernels show these only in the first network namespace.
-		if want, err := os.ReadFile("/proc/sys/net/core/" + name); err == nil && strings.TrimSpace(string(want)) != strconv.Itoa(got) && got < 1<<30-1 {
+		want, err := os.ReadFile("/proc/sys/net/core/" + name)
+		if err == nil && strings.TrimSpace(string(want)) != strconv.Itoa(got) && got < 1<<30-1 {
 			t.Errorf("%s is %s, and doctor says %d", name, want, got)
 		}
 	}
@@ -149,7 +162,8 @@ func TestDoctorBlamesAMemlockLimitOfZero(t *testing.T) {
 	}
 	nic := card.New(t, card.Options{})
 	expectDoctor(t, func(flags ...string) *exec.Cmd {
-		return nic.Attach(exec.Command(prlimit, append([]string{"--memlock=0", setpriv, "--bounding-set=-ipc_lock", testenv.Binary(t), "doctor"}, flags...)...))
+		return nic.Attach(exec.Command(prlimit,
+			append([]string{"--memlock=0", setpriv, "--bounding-set=-ipc_lock", testenv.Binary(t), "doctor"}, flags...)...))
 	}, "WARN raw-packet QP create a completion queue on mlx5_0: operation not permitted fix: sudo prlimit")
 }
 
@@ -165,7 +179,8 @@ func TestDoctorWithoutSysDoesNotKnowOfHugePages(t *testing.T) {
 			return cmd
 		})
 		for _, check := range report.Checks {
-			if off := strings.Contains(check.Detail, "transparent ones are off"); check.Name == "huge pages" && off != (want == "never" && !report.HugePages) {
+			off := strings.Contains(check.Detail, "transparent ones are off")
+			if check.Name == "huge pages" && off != (want == "never" && !report.HugePages) {
 				t.Errorf("where they are %s, it says %q", want, check.Detail)
 			}
 		}
@@ -221,7 +236,8 @@ func TestDoctorSeesAQueueThatStopsGSO(t *testing.T) {
 	doctorWith := func(flags ...string) *exec.Cmd {
 		return testenv.Udpreplay(t, append([]string{"doctor", "-q", "-i", near}, flags...)...)
 	}
-	if expectDoctor(t, doctorWith, "WARN queueing discipline tbf on near0", "WARN UDP GSO off on near0", "fix: sudo tc qdisc del dev near0 root").GSO {
+	if expectDoctor(t, doctorWith, "WARN queueing discipline tbf on near0",
+		"WARN UDP GSO off on near0", "fix: sudo tc qdisc del dev near0 root").GSO {
 		t.Error("gso is true")
 	}
 	testenv.Must(t, exec.Command(tc, "qdisc", "del", "dev", near, "root").Run())

@@ -91,7 +91,8 @@ func TestClosedOutputSkipsNoCleanUpAndStopsNoServer(t *testing.T) {
 	const closedPipe = exitSignalled + int(syscall.SIGPIPE)
 	plain := recvCmd(t, "127.0.0.1:0") // it has nothing to do but print
 	startUnread(t, plain, `listening on (\S+)`)
-	if _ = plain.Wait(); plain.ProcessState.ExitCode() != closedPipe {
+	_ = plain.Wait()
+	if plain.ProcessState.ExitCode() != closedPipe {
 		t.Errorf("recv ends with %v", plain.ProcessState)
 	}
 
@@ -99,7 +100,8 @@ func TestClosedOutputSkipsNoCleanUpAndStopsNoServer(t *testing.T) {
 	recorder := recvCmd(t, "--count=15", "--write", filepath.Join(folder, "got.pcap"), "127.0.0.1:0")
 	port := startUnread(t, recorder, `listening on \S+:(\d+)`)
 	testenv.Run(t, testenv.Udpreplay(t, "--port", port, "--pps=10", "--repeat=15", "10")).Expect(0) // beyond its first interval line
-	if _ = recorder.Wait(); recorder.ProcessState.ExitCode() != closedPipe || len(recordedDatagrams(t, filepath.Join(folder, "got.pcap"))) != 15 {
+	_ = recorder.Wait()
+	if recorder.ProcessState.ExitCode() != closedPipe || len(recordedDatagrams(t, filepath.Join(folder, "got.pcap"))) != 15 {
 		t.Errorf("recv --write ends with %v", recorder.ProcessState)
 	}
 

@@ -61,7 +61,8 @@ func pingCommand() *command {
 			f := &pingFlags{Config: ping.Config{Count: 10, Batch: 1, Size: 64, Interval: 100 * time.Millisecond, Timeout: time.Second}}
 			group := flags.group("Probes")
 			group.Var(countValue(&f.Count), "count", "send `N` probes, or with 0 go on until a signal (default 10)")
-			group.Var(durationValue(&f.Interval), "interval", "send a batch every `TIME`, or with 0 as soon as the last is answered (default 100ms)")
+			group.Var(durationValue(&f.Interval), "interval",
+				"send a batch every `TIME`, or with 0 as soon as the last is answered (default 100ms)")
 			group.Var(sizeValue(&f.Size, rc.LargestMessage), "size", "put `BYTES` in each probe and reply, from 16 to 1MiB (default 64)")
 			group.Var(intValue(&f.Batch, 1, rc.MostMessages), "batch", "send `N` probes at once (default 1)")
 			group.Var(durationValue(&f.Timeout), "timeout", "count a probe as lost after `TIME` (default 1s)")
@@ -120,7 +121,8 @@ func (f *pingFlags) run(ctx context.Context, out *console, operands []string) er
 		out.printJSON(line)
 	}
 	stopProgress := out.showProgress(func() string {
-		return fmt.Sprintf("%d answered, %d timed out, latest %s", replies.Load(), timeouts.Load(), threeDigits(time.Duration(latest.Load())))
+		return fmt.Sprintf("%d answered, %d timed out, latest %s",
+			replies.Load(), timeouts.Load(), threeDigits(time.Duration(latest.Load())))
 	})
 	stats, err := f.Run(conn)
 	stopProgress()
@@ -146,7 +148,8 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	if conn.NICClock() {
 		summary.Clock, clock = "nic", "NIC timestamps"
 	}
-	out.printf("%s of %d bytes in %.2f s: replies %d, timeouts %d", units.Count(stats.Sent, "probe"), f.Size, summary.Seconds, stats.Replies, stats.Timeouts)
+	out.printf("%s of %d bytes in %.2f s: replies %d, timeouts %d",
+		units.Count(stats.Sent, "probe"), f.Size, summary.Seconds, stats.Replies, stats.Timeouts)
 	if stats.Pending > 0 {
 		out.printf(", still under way %d", stats.Pending)
 	}
@@ -156,8 +159,10 @@ func (f *pingFlags) print(out *console, conn *rc.Conn, stats *ping.Stats) {
 	out.printf("\n")
 	if stats.Replies > 0 {
 		median, p99 := stats.Percentile(50), stats.Percentile(99)
-		summary.MinNs, summary.MedianNs, summary.P99Ns, summary.MaxNs = new(int64(stats.Min)), new(int64(median)), new(int64(p99)), new(int64(stats.Max))
-		out.printf("round trip: min %s, median %s, 99%% %s, max %s\n", threeDigits(stats.Min), threeDigits(median), threeDigits(p99), threeDigits(stats.Max))
+		summary.MinNs, summary.MaxNs = new(int64(stats.Min)), new(int64(stats.Max))
+		summary.MedianNs, summary.P99Ns = new(int64(median)), new(int64(p99))
+		out.printf("round trip: min %s, median %s, 99%% %s, max %s\n",
+			threeDigits(stats.Min), threeDigits(median), threeDigits(p99), threeDigits(stats.Max))
 		out.printf("timed by %s, less the server's turnaround\n", clock)
 		if terminalWidth(out.stdout) > 0 {
 			out.printf("\n%s", roundTripHistogram(stats.Octaves[:]))
@@ -182,7 +187,8 @@ func roundTripHistogram(octaves []uint64) string {
 	for i, count := range octaves {
 		if slices.Max(octaves[:i+1]) > 0 && slices.Max(octaves[i:]) > 0 {
 			bar := strings.Repeat("#", int((count*histogramBarWidth+most-1)/most))
-			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", threeDigits(time.Duration(1)<<i), threeDigits(time.Duration(2)<<i), histogramBarWidth, bar, count)
+			from := time.Duration(1) << i
+			fmt.Fprintf(&text, "%7s to %7s  %-*s %d\n", threeDigits(from), threeDigits(2*from), histogramBarWidth, bar, count)
 		}
 	}
 	return text.String()

@@ -30,7 +30,8 @@ func TestRecordingsOfReleasesPlayWhole(t *testing.T) {
 	t.Parallel()
 	expectPasses := func(passes int, files ...string) {
 		sink := testenv.Listen(t, "127.0.0.1:0")
-		replay := testenv.Udpreplay(t, append([]string{"--json", "--pps", "10k", "--host", "127.0.0.1", "--port", sink.Port()}, files...)...)
+		replay := testenv.Udpreplay(t, append([]string{"--json", "--pps", "10k", "--host", "127.0.0.1", "--port", sink.Port()},
+			files...)...)
 		var totals struct{ Packets, Skipped int }
 		testenv.Run(t, replay).Expect(0).Summary(&totals)
 		if totals.Packets != 20*passes || totals.Skipped != 0 {
@@ -78,7 +79,8 @@ func TestPartialFilesOfReleasesResume(t *testing.T) {
 	for _, stored := range released(t, "*/root") {
 		root := t.TempDir()
 		testenv.Must(t, os.CopyFS(root, os.DirFS(stored)))
-		client := testenv.Udpreplay(t, "copy", "--json", "--resume", "--mode", "socket", "--port", serveOverTCP(t, root), source, "127.0.0.1:")
+		client := testenv.Udpreplay(t, "copy", "--json", "--resume", "--mode",
+			"socket", "--port", serveOverTCP(t, root), source, "127.0.0.1:")
 		var summary struct {
 			Sent int `json:"sent_bytes"`
 		}

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -44,7 +43,8 @@ func serveCommand() *command {
 		define: func(flags *flagSet) action {
 			f := &serveFlags{listen: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: servePort}, maxPeers: 16}
 			group := flags.group("Server")
-			group.Var(parsed(&f.listen, parseListenAddress), "listen", "listen on `ADDR:PORT` (default 127.0.0.1:10470); any address but loopback needs --token-file")
+			group.Var(parsed(&f.listen, parseListenAddress), "listen",
+				"listen on `ADDR:PORT` (default 127.0.0.1:10470); any address but loopback needs --token-file")
 			group.StringVar(&f.root, "root", "", "store files in and below `DIR`; without it, only pings are answered")
 			group.Var(intValue(&f.maxPeers, 1, mostPeers), "max-peers", "serve up to `N` peers at once (default 16)")
 			f.define(group)
@@ -116,10 +116,11 @@ func (f *serveFlags) run(ctx context.Context, out *console, operands []string) e
 	}
 	offered := "pings only"
 	if f.root != "" {
-		var absErr error
-		f.root, absErr = filepath.Abs(f.root)
-		if server.Root, err = os.OpenRoot(f.root); err != nil || absErr != nil {
-			return fmt.Errorf("--root: %w", errors.Join(absErr, err))
+		if f.root, err = filepath.Abs(f.root); err != nil {
+			return fmt.Errorf("--root: %w", err)
+		}
+		if server.Root, err = os.OpenRoot(f.root); err != nil {
+			return fmt.Errorf("--root: %w", err)
 		}
 		defer server.Root.Close()
 		offered = "pings, and files for " + f.root

@@ -94,7 +94,8 @@ func (r *Report) examineKernel(via *route.Interface) {
 	r.SendBufferBytes = largestBuffer(unix.SO_SNDBUFFORCE, unix.SO_SNDBUF)
 	r.topic(section, "send buffer").buffer(r.SendBufferBytes, ampleSendBuffer, "wmem_max", Note, "--buffer-size is cut to that")
 	r.ReceiveBufferBytes = largestBuffer(unix.SO_RCVBUFFORCE, unix.SO_RCVBUF)
-	r.topic(section, "receive buffer").buffer(r.ReceiveBufferBytes, receiver.DefaultBuffer, "rmem_max", Warn, "recv may drop packets when it stalls")
+	r.topic(section, "receive buffer").buffer(r.ReceiveBufferBytes,
+		receiver.DefaultBuffer, "rmem_max", Warn, "recv may drop packets when it stalls")
 
 	var queue, on string
 	if via != nil {
@@ -110,10 +111,12 @@ func (r *Report) examineKernel(via *route.Interface) {
 		gso.okf("available")
 	}
 
-	if r.Splice = r.GSO && socket.HaveSplice(); r.Splice {
+	r.Splice = r.GSO && socket.HaveSplice()
+	if r.Splice {
 		r.topic(section, "splicing").okf("available")
 	} else {
-		r.topic(section, "splicing").addf(Note, "", "off: it needs GSO and Linux 6.5, and without it sockets send large packets more slowly")
+		r.topic(section, "splicing").addf(Note, "",
+			"off: it needs GSO and Linux 6.5, and without it sockets send large packets more slowly")
 	}
 
 	switch sockets, err := r.topic(section, "AF_XDP"), xdp.Probe(); {

@@ -25,7 +25,8 @@ func (t topic) queueing(link *route.Interface) {
 			return
 		}
 		if at := slices.IndexFunc(kinds, func(kind string) bool { return slices.Contains(shapers, kind) }); at >= 0 {
-			t.addf(Warn, "sudo tc qdisc del dev "+quote(layer.Name)+" root", "%s on %s may limit the rate of sockets", kinds[at], layer.Name)
+			t.addf(Warn, "sudo tc qdisc del dev "+quote(layer.Name)+" root",
+				"%s on %s may limit the rate of sockets", kinds[at], layer.Name)
 			return
 		}
 		if len(kinds) > 0 {

@@ -225,5 +225,6 @@ func enableRoCE(device string) string {
 	if path, err := filepath.EvalSymlinks("/sys/class/infiniband/" + device + "/device"); err == nil {
 		bus = filepath.Base(path)
 	}
-	return fmt.Sprintf("sudo devlink dev param set pci/%s name enable_roce value true cmode driverinit && sudo devlink dev reload pci/%[1]s", bus)
+	return fmt.Sprintf(
+		"sudo devlink dev param set pci/%s name enable_roce value true cmode driverinit && sudo devlink dev reload pci/%[1]s", bus)
 }

@@ -25,7 +25,8 @@ type hierarchy struct {
 
 var (
 	version2 = hierarchy{"sys/fs/cgroup", "memory.current", []string{"memory.max", "memory.high"}, []string{"inactive_file", "active_file"}}
-	version1 = hierarchy{"sys/fs/cgroup/memory", "memory.usage_in_bytes", []string{"memory.limit_in_bytes"}, []string{"total_inactive_file", "total_active_file"}}
+	version1 = hierarchy{"sys/fs/cgroup/memory", "memory.usage_in_bytes",
+		[]string{"memory.limit_in_bytes"}, []string{"total_inactive_file", "total_active_file"}}
 )
 
 func availableIn(root fs.FS) int64 {

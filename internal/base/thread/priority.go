@@ -43,7 +43,8 @@ func (p *Priority) Keep(now int64) {
 		p.inLastPart, p.partEnds, p.usedBefore = false, now+firstPart, p.cpuTime()
 		p.raised = p.raised || p.set(true) == nil // CheckRealtime has shown that it may
 	default:
-		if p.inLastPart, p.partEnds = true, now+lastPart; p.cpuTime()-p.usedBefore > busyLimit {
+		p.inLastPart, p.partEnds = true, now+lastPart
+		if p.cpuTime()-p.usedBefore > busyLimit {
 			p.Release()
 		}
 	}
@@ -70,7 +71,8 @@ func setRealtime(on bool) error {
 
 func cpuTime() int64 {
 	var used unix.Timespec
-	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_THREAD_CPUTIME_ID, uintptr(unsafe.Pointer(&used)), 0) // every kernel has that clock
+	// Every kernel has that clock.
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_THREAD_CPUTIME_ID, uintptr(unsafe.Pointer(&used)), 0)
 	return used.Nano()
 }
 

@@ -16,11 +16,13 @@ func TestPriorityLeavesTheHostItsShare(t *testing.T) {
 		p.cpuTime = func() int64 { return now * busyPercent / 100 }
 		realtimeSteps := 0
 		for ; now < steps*step; now += step {
-			if p.Keep(now); isRealtime {
+			p.Keep(now)
+			if isRealtime {
 				realtimeSteps++
 			}
 		}
-		if p.Release(); realtimeSteps != want || isRealtime {
+		p.Release()
+		if realtimeSteps != want || isRealtime {
 			t.Errorf("%d%% busy: real-time for %d ms, want %d; and afterwards: %v", busyPercent, realtimeSteps, want, isRealtime)
 		}
 	}

@@ -36,7 +36,8 @@ func Check(deviceName string, port int) (format Format, err error) {
 		})
 	}
 	if err != nil && !errors.As(err, new(unavailable)) {
-		return Format{}, fmt.Errorf("direct queues failed their check against the provider: %s", firstOf(err).Error()) // not wrapped: it must not match ErrUnsupported
+		// Not wrapped: it must not match ErrUnsupported.
+		return Format{}, fmt.Errorf("direct queues failed their check against the provider: %s", firstOf(err).Error())
 	}
 	return format, err
 }

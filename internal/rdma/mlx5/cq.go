@@ -83,7 +83,8 @@ func (q *QP) poll(most int) ([]ibv.Completion, error) {
 			}
 			q.readReceive(c, entry, last)
 		default:
-			if q.ticks[count] = 0; !q.readError(c, entry, last) {
+			q.ticks[count] = 0
+			if !q.readError(c, entry, last) {
 				count--
 			}
 		}
@@ -119,7 +120,9 @@ func (q *QP) readReceive(c *cCompletion, entry *cqe, last uint32) {
 			inside = unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(entry), -64)), 64)
 		}
 		buffer := q.receives[place]
-		copy(unsafe.Slice(clib.At[byte](uintptr(bits.ReverseBytes64(buffer.addr))), min(c.byteLen, bits.ReverseBytes32(buffer.byteCount))), inside)
+		start := clib.At[byte](uintptr(bits.ReverseBytes64(buffer.addr)))
+		length := min(c.byteLen, bits.ReverseBytes32(buffer.byteCount))
+		copy(unsafe.Slice(start, length), inside)
 	}
 }
 

@@ -52,7 +52,8 @@ func onProvider(t *testing.T, test func(t *testing.T, lib library, twin *twin)) 
 func (t *twin) await(count int) error {
 	for deadline := time.Now().Add(time.Minute); count > 0; {
 		found, err := t.poll()
-		if count -= found; err != nil || time.Now().After(deadline) {
+		count -= found
+		if err != nil || time.Now().After(deadline) {
 			return fmt.Errorf("with %d completions to go: %w", count, err)
 		}
 		if found == 0 {
@@ -151,7 +152,8 @@ func TestCheckSendsNothingAndFindsAnotherFormat(t *testing.T) {
 	_, err := ibv.Devices()
 	testenv.Must(t, err)
 	format, err := Check("mlx5_0", 1)
-	if report := host.Report(); err != nil || format.inlineBytes != inlineHeaderBytes || report.Frames+report.Lost+report.Flows+report.Open != 0 {
+	if report := host.Report(); err != nil || format.inlineBytes != inlineHeaderBytes ||
+		report.Frames+report.Lost+report.Flows+report.Open != 0 {
 		t.Errorf("%+v, %v; the card says %+v", format, err, report)
 	}
 	t.Setenv("MLX5_QP_SIGNATURE", "1") // the provider then signs each WQE

@@ -44,7 +44,8 @@ func newTwin(lib library, device *ibv.Device, pd *ibv.PD, port int) (t *twin, er
 	t = new(twin)
 	for _, t.stamped = range []bool{true, false} {
 		_ = t.cq.Close()
-		if t.cq, err = device.NewCQ(ibv.CQConfig{Depth: 2*twinDepth - 1, Batch: twinDepth, Waitable: true, Timestamps: t.stamped}); err == nil {
+		t.cq, err = device.NewCQ(ibv.CQConfig{Depth: 2*twinDepth - 1, Batch: twinDepth, Waitable: true, Timestamps: t.stamped})
+		if err == nil {
 			t.qp, err = pd.NewRawQP(ibv.QPConfig{Port: port, SendCQ: t.cq, SendDepth: twinDepth, RecvDepth: twinDepth})
 		}
 		if err == nil {
@@ -59,7 +60,8 @@ func newTwin(lib library, device *ibv.Device, pd *ibv.PD, port int) (t *twin, er
 	}
 	for _, register := range []uintptr{t.theirs.qp.bf.reg, t.theirs.cq.cqUAR} {
 		page := unsafe.Pointer(clib.At[byte](register &^ (pageBytes - 1)))
-		if _, err := unix.MmapPtr(-1, 0, page, pageBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED); err != nil {
+		const inPlace = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED
+		if _, err := unix.MmapPtr(-1, 0, page, pageBytes, unix.PROT_READ|unix.PROT_WRITE, inPlace); err != nil {
 			return t, fmt.Errorf("replace the doorbell registers: %w", err)
 		}
 	}
@@ -138,7 +140,8 @@ func (t *twin) send(lib library, count int) error {
 	for i, p := range chain {
 		requests[i].Init(p.Frame(), twinKey)
 		requests[i].SetID(first + uint64(i))
-		if requests[i].SetSignalled(i == count-1); i > 0 {
+		requests[i].SetSignalled(i == count-1)
+		if i > 0 {
 			requests[i-1].SetNext(&requests[i])
 		}
 	}
@@ -172,7 +175,8 @@ func (t *twin) receive(count int) error {
 		buffer := t.frames.At(int(ids[i])).Frame()
 		buffers[ids[i]] = NewSegment(buffer, twinKey)
 		requests[i].Init(buffer, twinKey)
-		if requests[i].SetID(ids[i]); i > 0 {
+		requests[i].SetID(ids[i])
+		if i > 0 {
 			requests[i-1].SetNext(&requests[i])
 		}
 	}
@@ -235,7 +239,8 @@ func (t *twin) reading(entry *cqe, c *ibv.Completion, ticks uint64) (r reading) 
 	if t.stamped {
 		r.Ticks = ticks
 	}
-	if r.Received = c.Received(); r.Received {
+	r.Received = c.Received()
+	if r.Received {
 		r.Bytes, r.Checksum = c.Bytes, c.ChecksumOK() && entry.l4HdrTypeEtc>>2&3 != headerIPv6
 	}
 	return r

@@ -24,7 +24,8 @@ func TestReceiverWaitsOnAfterBadOffers(t *testing.T) {
 	noRoom := errors.New("no room for the receives")
 	go func() {
 		_, err := listener.AcceptFrames(t.Context(), ibv.CQConfig{Depth: 100}, func(r *Receiver) error {
-			if rejected = len(rejections); r.Depth != 64 || r.Largest != 1514 {
+			rejected = len(rejections)
+			if r.Depth != 64 || r.Largest != 1514 {
 				t.Errorf("depth %d, largest %d", r.Depth, r.Largest)
 			}
 			return noRoom

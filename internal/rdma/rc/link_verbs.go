@@ -178,7 +178,8 @@ func (l *verbsLink) takeIn(completions []ibv.Completion) {
 	at := monotonicNow()
 	for i := range completions {
 		c := &completions[i]
-		switch l.err = c.Err(); {
+		l.err = c.Err()
+		switch {
 		case errors.Is(l.err, ibv.StatusRetriesExceeded):
 			l.err = fmt.Errorf("%w (it does not answer over RDMA)", ErrPeerGone)
 			return

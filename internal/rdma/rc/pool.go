@@ -27,7 +27,8 @@ func (p *Pool) take(bytes int) (giveBack func(), err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.lent+extra > p.Spare {
-		return nil, fmt.Errorf("the server's pool of registered buffers has no room for %s (try later, or lower --size or --batch)", units.Size(int64(bytes)))
+		return nil, fmt.Errorf("the server's pool of registered buffers has no room for %s (try later, or lower --size or --batch)",
+			units.Size(int64(bytes)))
 	}
 	p.lent += extra
 	return sync.OnceFunc(func() {

@@ -114,7 +114,8 @@ func bestSource(sources []source, local netip.Addr, guid []byte) (best source, o
 func ipoibPort(local netip.Addr) (guid []byte, pkey uint16) {
 	links, _ := netlink.LinkList() // without them, the first port is taken
 	for _, link := range links {
-		if guid, pkey = ipoibIdentity(link); guid == nil {
+		guid, pkey = ipoibIdentity(link)
+		if guid == nil {
 			continue
 		}
 		addresses, _ := netlink.AddrList(link, netlink.FAMILY_ALL)

@@ -12,7 +12,8 @@ import (
 
 func TestIPoIBInterfaceGivesItsPortAndPartition(t *testing.T) {
 	address := append(make([]byte, 12), 1, 2, 3, 4, 5, 6, 7, 8)
-	if guid, pkey := ipoibIdentity(&netlink.IPoIB{LinkAttrs: netlink.LinkAttrs{HardwareAddr: address}, Pkey: 0x8001}); !bytes.Equal(guid, address[12:]) || pkey != 0x8001 {
+	guid, pkey := ipoibIdentity(&netlink.IPoIB{LinkAttrs: netlink.LinkAttrs{HardwareAddr: address}, Pkey: 0x8001})
+	if !bytes.Equal(guid, address[12:]) || pkey != 0x8001 {
 		t.Errorf("GUID %x, partition %#x", guid, pkey)
 	}
 	if guid, _ := ipoibIdentity(&netlink.Veth{LinkAttrs: netlink.LinkAttrs{HardwareAddr: address[:6]}}); guid != nil {
@@ -56,7 +57,8 @@ func TestPath(t *testing.T) {
 	here, peer := goodTerms().Terms.Endpoint, goodTerms().Terms.Endpoint
 	peer.GID[15], peer.MTU, peer.QPN, peer.PSN = 2, 1024, 18, 7
 	path, err := here.pathTo(peer, netip.MustParseAddr("192.0.2.2"))
-	if want := (ibv.Path{RemoteQP: 18, LocalPSN: 0xabcdef, RemotePSN: 7, MTU: 1024, RemoteGID: netip.MustParseAddr("::ffff:192.0.2.2")}); err != nil || path != want {
+	want := ibv.Path{RemoteQP: 18, LocalPSN: 0xabcdef, RemotePSN: 7, MTU: 1024, RemoteGID: netip.MustParseAddr("::ffff:192.0.2.2")}
+	if err != nil || path != want {
 		t.Errorf("the path is %+v, %v", path, err)
 	}
 	for _, from := range []string{"192.0.2.3", "127.0.0.1"} {

@@ -90,7 +90,8 @@ func (q *Queue) grant(depth, placesEach int) {
 }
 
 func (q *Queue) endpoint() endpoint {
-	e := endpoint{Addressing: q.source.addressing(), GID: q.source.gid.Addr.As16(), MTU: uint16(q.source.port.MTU), QPN: q.QP.Number(), PSN: q.psn}
+	e := endpoint{Addressing: q.source.addressing(), GID: q.source.gid.Addr.As16(),
+		MTU: uint16(q.source.port.MTU), QPN: q.QP.Number(), PSN: q.psn}
 	if e.Addressing == infiniBand {
 		e.LID = q.source.port.LID
 	}

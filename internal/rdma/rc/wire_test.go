@@ -13,7 +13,9 @@ import (
 
 func goodTerms() *signedTerms {
 	gid := netip.MustParseAddr("192.0.2.1").As16()
-	return &signedTerms{Terms: terms{overVerbs, 16, 9014, endpoint{Addressing: roceV2, NeedsGID: 1, GID: gid, MTU: 4096, QPN: 17, PSN: 0xabcdef}}}
+	return &signedTerms{
+		Terms: terms{overVerbs, 16, 9014, endpoint{Addressing: roceV2, NeedsGID: 1, GID: gid, MTU: 4096, QPN: 17, PSN: 0xabcdef}},
+	}
 }
 
 func encoded(t testing.TB, kind recordKind, content body) []byte {
@@ -86,7 +88,8 @@ func FuzzRecord(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		for kind, sample := range samples {
-			if content := sample(); readRecord(bytes.NewReader(data), kind, content) == nil && !bytes.HasPrefix(data, encoded(t, kind, content)) {
+			if content := sample(); readRecord(bytes.NewReader(data), kind, content) == nil &&
+				!bytes.HasPrefix(data, encoded(t, kind, content)) {
 				t.Errorf("%x is read as %+v", data, content)
 			}
 		}

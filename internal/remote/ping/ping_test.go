@@ -62,9 +62,12 @@ func TestTurnaroundIsTakenOff(t *testing.T) {
 
 func TestEveryProbeIsAccountedFor(t *testing.T) {
 	for _, interval := range []time.Duration{0, time.Millisecond} {
-		samples, stats, err := runAgainst(t, Config{Count: 400, Batch: 64, Size: 64, Interval: interval, Timeout: 10 * time.Millisecond}, nil)
+		samples, stats, err := runAgainst(t, Config{
+			Count: 400, Batch: 64, Size: 64, Interval: interval, Timeout: 10 * time.Millisecond,
+		}, nil)
 		testenv.Must(t, err)
-		if stats.Sent != usualDepth || stats.Timeouts != usualDepth || len(samples) != usualDepth || stats.Unsent != 400-usualDepth || stats.Replies != 0 {
+		if stats.Sent != usualDepth || stats.Timeouts != usualDepth || len(samples) != usualDepth || stats.Unsent != 400-usualDepth ||
+			stats.Replies != 0 {
 			t.Errorf("%d samples, and %+v", len(samples), stats)
 		}
 	}
@@ -75,13 +78,16 @@ func TestOverdueProbesAreNotPending(t *testing.T) {
 	r := run{Config: config, conn: connect(t, config, nil), flights: make([]flight, config.depth())}
 	testenv.Must(t, r.send(3))
 	r.flight(1).sent, r.flight(2).sent = time.Now().Add(-time.Hour), time.Now().Add(-time.Hour)
-	if r.settleOverdue(); r.Timeouts != 2 || r.pending() != 1 {
+	r.settleOverdue()
+	if r.Timeouts != 2 || r.pending() != 1 {
 		t.Errorf("%d timeouts, and %d pending", r.Timeouts, r.pending())
 	}
 }
 
 func TestWrongReplyIsAnError(t *testing.T) {
-	_, stats, err := runAgainst(t, Config{Count: 2, Batch: 1, Size: 64, Timeout: time.Minute}, func(probe) probe { return probe{sequence: 1} })
+	_, stats, err := runAgainst(t, Config{Count: 2, Batch: 1, Size: 64, Timeout: time.Minute}, func(probe) probe {
+		return probe{sequence: 1}
+	})
 	if err == nil || !strings.Contains(err.Error(), "out of turn") || stats.Replies != 1 || stats.Pending != 1 {
 		t.Errorf("%v, with %+v", err, stats)
 	}
@@ -94,7 +100,8 @@ func TestStatsStayBounded(t *testing.T) {
 		stats.add(time.Duration(i + 1))
 	}
 	// The sample's median strays by about 0.05% of the range.
-	if off := (stats.Percentile(50) - count/2).Abs(); len(stats.kept) != mostKept || stats.Min != 1 || stats.Max != count || off > count/100 || stats.Octaves[10] != 1024 {
+	if off := (stats.Percentile(50) - count/2).Abs(); len(stats.kept) != mostKept || stats.Min != 1 || stats.Max != count ||
+		off > count/100 || stats.Octaves[10] != 1024 {
 		t.Errorf("%d kept, from %d to %d, the median off by %d", len(stats.kept), stats.Min, stats.Max, off)
 	}
 }
@@ -105,7 +112,8 @@ func FuzzParse(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		p, err := parse(data)
 		again := make([]byte, SmallestSize)
-		if p.put(again); err == nil && (p.turnaround < 0 || !bytes.HasPrefix(data, again)) {
+		p.put(again)
+		if err == nil && (p.turnaround < 0 || !bytes.HasPrefix(data, again)) {
 			t.Errorf("%x is read as %+v", data, p)
 		}
 	})

@@ -127,7 +127,8 @@ func (r *run) step() error {
 		return r.send(batch)
 	default:
 		r.Unsent += batch
-		if r.due = r.due.Add(r.Interval); r.Interval == 0 {
+		r.due = r.due.Add(r.Interval)
+		if r.Interval == 0 {
 			r.due = time.Now()
 		}
 	}
@@ -137,7 +138,8 @@ func (r *run) step() error {
 func (r *run) send(batch uint64) error {
 	// After a delay the schedule starts anew, since a burst to catch up would measure itself.
 	now := time.Now()
-	if r.due = r.due.Add(r.Interval); r.due.Before(now) {
+	r.due = r.due.Add(r.Interval)
+	if r.due.Before(now) {
 		r.due = now.Add(r.Interval)
 	}
 	for range batch {

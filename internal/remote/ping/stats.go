@@ -25,7 +25,8 @@ type Stats struct {
 }
 
 func (s *Stats) add(roundTrip time.Duration) {
-	if s.Replies++; s.Replies == 1 || roundTrip < s.Min {
+	s.Replies++
+	if s.Replies == 1 || roundTrip < s.Min {
 		s.Min = roundTrip
 	}
 	s.Max = max(s.Max, roundTrip)

@@ -78,11 +78,13 @@ func startRsyncDaemon(b *testing.B, rsync, root string) string {
 		text += "uid = 0\ngid = 0\n" // else it becomes nobody
 	}
 	testenv.Must(b, os.WriteFile(config, []byte(text), 0o600))
-	daemon := exec.Command(rsync, "--daemon", "--no-detach", "--address=127.0.0.1", "--port="+port, "--config="+config, "--log-file=/dev/stderr")
+	daemon := exec.Command(rsync, "--daemon", "--no-detach", "--address=127.0.0.1",
+		"--port="+port, "--config="+config, "--log-file=/dev/stderr")
 	testenv.Start(b, daemon)
 	module := "rsync://127.0.0.1:" + port + "/root/"
 	for tries := 0; exec.Command(rsync, module).Run() != nil; tries++ {
-		if time.Sleep(50 * time.Millisecond); tries == 200 {
+		time.Sleep(50 * time.Millisecond)
+		if tries == 200 {
 			b.Fatal("the rsync daemon does not answer")
 		}
 	}

@@ -27,7 +27,9 @@ func onCard(options fakeverbs.Options) servetest.Transport {
 	if options.Devices == nil {
 		options.Devices = []fakeverbs.Device{{Interface: "lo"}}
 	}
-	return servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(t testing.TB) servetest.Attach { return fakeverbs.New(t, options).Attach }}
+	return servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(t testing.TB) servetest.Attach {
+		return fakeverbs.New(t, options).Attach
+	}}
 }
 
 func TestSuiteOverTCP(t *testing.T) { servetest.Run(t, overTCP) }
@@ -77,7 +79,9 @@ func TestPingAcrossWrap(t *testing.T) {
 func TestProbesAreInlineWhenSmall(t *testing.T) {
 	for size, inline := range map[string]bool{"64": true, "4096": false} {
 		card := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}})
-		site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach { return card.Attach }})
+		site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach {
+			return card.Attach
+		}})
 		site.Serve()
 		site.ExpectAllAnswered(10, "--size", size)
 		site.Server.Signal(syscall.SIGINT)
@@ -99,7 +103,9 @@ func TestDevicesWithLittleInlineRoom(t *testing.T) {
 func TestEachEndSetsItsTrafficClass(t *testing.T) {
 	options := fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo"}}}
 	server, client := fakeverbs.New(t, options), fakeverbs.New(t, options)
-	site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach { return server.Attach }})
+	site := servetest.NewSite(t, servetest.Transport{Host: "127.0.0.1", Mode: "ibv", Hardware: func(testing.TB) servetest.Attach {
+		return server.Attach
+	}})
 	site.Source("a", 10)
 	site.Serve("--tos", "106")
 	site.Attach = client.Attach
@@ -123,9 +129,12 @@ func TestChoiceOfTransport(t *testing.T) {
 		"server wants TCP": {card, card, "--mode=socket", "the server does not use verbs", "--mode socket"},
 		"low memlock":      {card, onCard(fakeverbs.Options{MemlockBytes: 16 << 10}), "", "over TCP, since", "memlock"},
 		"no way through":   {card, onCard(fakeverbs.Options{FailAt: 1}), "", "RDMA does not get through", "RDMA does not get through"},
-		"iWARP":            {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo", Fabric: fakeverbs.IWARP}}}), "", "over TCP, since", "neither InfiniBand nor RoCE"},
-		"EFA":              {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.EFA}}}), "", "over TCP, since", "neither InfiniBand nor RoCE"},
-		"other fabric":     {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.InfiniBand}}}), "", "over TCP, since", "cannot reach InfiniBand"},
+		"iWARP": {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Interface: "lo", Fabric: fakeverbs.IWARP}}}),
+			"", "over TCP, since", "neither InfiniBand nor RoCE"},
+		"EFA": {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.EFA}}}),
+			"", "over TCP, since", "neither InfiniBand nor RoCE"},
+		"other fabric": {card, onCard(fakeverbs.Options{Devices: []fakeverbs.Device{{Fabric: fakeverbs.InfiniBand}}}),
+			"", "over TCP, since", "cannot reach InfiniBand"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			site := servetest.NewSite(t, c.server)
@@ -168,7 +177,8 @@ func TestPoolIsBoundedAndRefills(t *testing.T) {
 	site.StartCopy("a", "").Wait().Expect(0, "over RDMA") // its share is its own
 
 	holders[0].Signal(syscall.SIGKILL)
-	for deadline := time.Now().Add(time.Minute); site.StartPing(append(largest, "--mode", "ibv", "--count", "1", "--timeout", "1m")...).Wait().Status != 0; {
+	overVerbs := append(largest, "--mode", "ibv", "--count", "1", "--timeout", "1m")
+	for deadline := time.Now().Add(time.Minute); site.StartPing(overVerbs...).Wait().Status != 0; {
 		if time.Now().After(deadline) {
 			t.Fatal("a dead peer's buffers never came back")
 		}

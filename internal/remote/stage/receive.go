@@ -57,7 +57,8 @@ func (r Receiver) Serve(conn *rc.Conn) error {
 		}
 		file, err := r.store(conn, m)
 		verdict := message{kind: kindStored, number: file.Size, payload: []byte(file.Path)}
-		switch skipping = errors.As(err, new(FileError)); {
+		skipping = errors.As(err, new(FileError))
+		switch {
 		case skipping:
 			r.Failed(err)
 			verdict = message{kind: kindFailed, payload: []byte(err.Error())}

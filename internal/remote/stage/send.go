@@ -95,7 +95,9 @@ func (out *outgoing) offer() message {
 	}
 	// The file that is there could be the source itself, so it never justifies removing that.
 	keep := out.Resume && !out.Force && !out.RemoveSource
-	for flag, set := range map[offerFlags]bool{flagForce: out.Force, flagResume: out.Resume, flagParents: out.Parents, flagFolder: out.Folder, flagKeep: keep} {
+	for flag, set := range map[offerFlags]bool{
+		flagForce: out.Force, flagResume: out.Resume, flagParents: out.Parents, flagFolder: out.Folder, flagKeep: keep,
+	} {
 		if set {
 			offer.flags |= flag
 		}

@@ -147,7 +147,8 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		_, name := m.names()
-		if !bytes.Equal(encode(m), data) || m.number < 0 || m.kind == kindOffer && (!filepath.IsLocal(name) || filepath.Base(name) != name) {
+		if !bytes.Equal(encode(m), data) || m.number < 0 ||
+			m.kind == kindOffer && (!filepath.IsLocal(name) || filepath.Base(name) != name) {
 			t.Errorf("%x is read as %+v", data, m)
 		}
 	})

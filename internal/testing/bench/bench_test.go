@@ -47,7 +47,8 @@ func TestVerdicts(t *testing.T) {
 	r.target("met", rates.ratio("peer"), "x", atLeast(2))
 	r.target("barely missed", 0.500001, "x", atMost(0.5))
 	r.target("failed peer", rates.ratio("broken"), "x", atLeast(2))
-	r.target("paired", comparison{{values: []float64{2, 20, 9}}, {name: "peer", values: []float64{1, 10, 1}}}.pairedRatio(0, "peer"), "x", atMost(2))
+	r.target("paired", comparison{{values: []float64{2, 20, 9}}, {name: "peer", values: []float64{1, 10, 1}}}.pairedRatio(0, "peer"),
+		"x", atMost(2))
 	r.target("unknown", math.NaN(), "x", atMost(2))
 	for _, want := range []string{
 		"| rate | ours | 3 | 2 to 9 |  | 3 of 10 |",

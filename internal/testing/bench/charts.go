@@ -19,13 +19,16 @@ func (l *lab) drawRates(groups []group) {
 }
 
 func (l *lab) drawGapErrors(groups []group) {
-	l.draw("gap-error.svg", "Median error of the gap between packets (less is better)", chart.Axis{Label: "microseconds, on a log scale", Log: true}, groups)
+	l.draw("gap-error.svg", "Median error of the gap between packets (less is better)",
+		chart.Axis{Label: "microseconds, on a log scale", Log: true}, groups)
 }
 
 // draw takes the contenders from the first group.
 func (l *lab) draw(file, title string, axis chart.Axis, groups []group) {
 	axis.Format = func(value float64) string { return number(value, 3) }
-	bars := chart.Bars{Title: title, X: axis, Subtitle: fmt.Sprintf("At a receiver across a veth pair, one sending core, median of %d", l.rounds)}
+	bars := chart.Bars{
+		Title: title, X: axis, Subtitle: fmt.Sprintf("At a receiver across a veth pair, one sending core, median of %d", l.rounds),
+	}
 	if l.quick {
 		bars.Subtitle = quickWarning
 	}

@@ -55,7 +55,8 @@ func (c contender) with(flags string) contender {
 func (j job) values() map[string]string {
 	return map[string]string{
 		"{file}": j.capture.path, "{size}": strconv.Itoa(j.capture.size), "{passes}": strconv.Itoa(j.passes), "{pps}": strconv.Itoa(j.pps),
-		"{datagrams}": strconv.Itoa(j.datagrams()), "{host}": receiver.Addr().String(), "{port}": strconv.Itoa(int(receiver.Port())), "{interface}": senderInterface,
+		"{datagrams}": strconv.Itoa(j.datagrams()), "{host}": receiver.Addr().String(),
+		"{port}": strconv.Itoa(int(receiver.Port())), "{interface}": senderInterface,
 	}
 }
 

@@ -45,7 +45,8 @@ func measureStart(l *lab) {
 	peak := start("Start to first packet"+of, probe{times: true, memory: true})[1]
 	start("The same, on a host that has idled", probe{times: true, idled: true})
 	l.report.figure("Peak memory"+of+" (MiB)", peak)
-	l.report.target("Peak memory"+of+" (1.1 × the file + 96 MiB)", peak[0].highest(), " MiB", atMost(1.1*float64(file.fileBytes)/mebibyte+96))
+	l.report.target("Peak memory"+of+" (1.1 × the file + 96 MiB)",
+		peak[0].highest(), " MiB", atMost(1.1*float64(file.fileBytes)/mebibyte+96))
 }
 
 func measureStreaming(l *lab) {
@@ -79,7 +80,8 @@ func measureLoad(l *lab) {
 					return outcome{}, err
 				}
 				took := d.secondsToFirst()
-				return outcome{[]float64{took, d.peakBytes / mebibyte, float64(file.fileBytes) / 1e6 / took}, l.summaryOf(d.stdout).Packets, d.count}, nil
+				return outcome{[]float64{took, d.peakBytes / mebibyte, float64(file.fileBytes) / 1e6 / took},
+					l.summaryOf(d.stdout).Packets, d.count}, nil
 			})
 			for i, unit := range []string{"s to the first packet", "peak MiB", "MB/s"} {
 				l.report.figure(what+" ("+unit+")", results[i])

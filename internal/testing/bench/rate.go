@@ -111,7 +111,8 @@ func measureAdvance(l *lab) {
 	copying, advancing := l.ours.with("--no-splice"), l.ours.with("--advance spead")
 	rates := l.flatOut(what, []contender{copying, advancing}, job{kind: flat, capture: file}, probe{})
 	l.report.figure(what+" (Mpps)", rates)
-	l.report.target("Cost of `--advance spead`, 8192 bytes", 100*(1-1/rates.ratio(advancing.name)), "% of the rate with `--no-splice`", atMost(10))
+	l.report.target("Cost of `--advance spead`, 8192 bytes",
+		100*(1-1/rates.ratio(advancing.name)), "% of the rate with `--no-splice`", atMost(10))
 }
 
 // measureRecv runs long enough that the socket's buffer is a small part of what is sent.
@@ -122,7 +123,8 @@ func measureRecv(l *lab) {
 	rates := l.inTurn(what, field, func(c contender) (outcome, error) {
 		var recv *testenv.Process
 		l.link.AtFar(func() {
-			recv = testenv.Start(l.t, l.pinned(l.receiverCPU, c.program, "recv", "--gro", "--json", "--idle", "300ms", strconv.Itoa(int(receiver.Port()))))
+			recv = testenv.Start(l.t, l.pinned(l.receiverCPU, c.program, "recv",
+				"--gro", "--json", "--idle", "300ms", strconv.Itoa(int(receiver.Port()))))
 		})
 		recv.Await("listening")
 		var sent, received summary

@@ -37,13 +37,15 @@ func (l *lab) recordAt(c contender, file string, pps float64) (whole bool, store
 		FellShort bool `json:"fell_short"`
 	}
 	began := time.Now()
-	testenv.Run(l.t, l.pinned(l.senderCPU, l.udpreplay, "-q", "--json", "--burst=7", "--catch-up=2", "--host", receiver.Addr().String(), "--port", strconv.Itoa(int(receiver.Port())),
+	testenv.Run(l.t, l.pinned(l.senderCPU, l.udpreplay, "-q", "--json", "--burst=7", "--catch-up=2",
+		"--host", receiver.Addr().String(), "--port", strconv.Itoa(int(receiver.Port())),
 		"--pps", fmt.Sprint(pps), "--repeat", strconv.Itoa(packets), strconv.Itoa(recordedSize))).Expect(0).Summary(&sent)
 	size, grew := int64(0), time.Now()
 	// tcpdump takes up to a second to get its last packets from the kernel.
 	for still := time.Now(); time.Since(still) < 1200*time.Millisecond; time.Sleep(20 * time.Millisecond) {
 		if info, err := os.Stat(file); err == nil && info.Size() > size {
-			if still = time.Now(); info.Size() > size+4*mebibyte {
+			still = time.Now()
+			if info.Size() > size+4*mebibyte {
 				grew = still
 			}
 			size = info.Size()
@@ -68,7 +70,8 @@ func measureRecording(l *lab) {
 	testenv.Must(l.t, err)
 	testenv.Must(l.t, netlink.LinkSetGSOMaxSegs(near, 1))
 	port := strconv.Itoa(int(receiver.Port()))
-	tcpdump := contender{"tcpdump", testenv.Program(l.t, "tcpdump", "tcpdump"), "-Z root -B 131072 -i {interface} -w {file} udp dst port " + port}
+	tcpdump := contender{"tcpdump", testenv.Program(l.t, "tcpdump", "tcpdump"),
+		"-Z root -B 131072 -i {interface} -w {file} udp dst port " + port}
 	field := []contender{{"udpreplay recv", l.udpreplay, "recv -q --write {file} " + port}, tcpdump}
 	results := l.inRounds(min(l.rounds, 3), what, field, func(c contender) (outcome, error) {
 		if c == tcpdump { // or the kernel would answer each packet with an error

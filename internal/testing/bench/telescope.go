@@ -31,7 +31,8 @@ func telescopeStream() func(n int) pcap.Datagram {
 			be.PutUint64(d.Payload[counterItem:], be.Uint64(d.Payload[counterItem:])+telescopeEngines)
 			be.PutUint64(d.Payload[timestampItem:], be.Uint64(d.Payload[timestampItem:])+4096)
 		}
-		d.Time, d.Src, d.Dst = capgen.Start.Add(steady(1e6)(n)), netip.AddrPortFrom(receiver.Addr(), d.Src.Port()), netip.MustParseAddrPort(telescopeEndpoint)
+		d.Time = capgen.Start.Add(steady(1e6)(n))
+		d.Src, d.Dst = netip.AddrPortFrom(receiver.Addr(), d.Src.Port()), netip.MustParseAddrPort(telescopeEndpoint)
 		return d
 	}
 }

@@ -48,15 +48,17 @@ func measurePacing(l *lab) {
 		{"recorded times", recordedTimes, job{kind: recorded, passes: 1, capture: l.numbered(datagrams, pacedSize, 1, recordedTimes)}},
 	} {
 		what := "gap error at " + c.name
-		results := l.compare("The "+what, slices.Insert(l.field(c.job.kind), 1, realtime), c.job, probe{times: true}, func(d delivery) []float64 {
-			errors := gapErrors(d.arrivals, c.due)
-			return []float64{quantile(errors, 0.5), quantile(errors, 0.99), quantile(errors, 0.999)}
-		})
+		results := l.compare("The "+what, slices.Insert(l.field(c.job.kind), 1, realtime),
+			c.job, probe{times: true}, func(d delivery) []float64 {
+				errors := gapErrors(d.arrivals, c.due)
+				return []float64{quantile(errors, 0.5), quantile(errors, 0.99), quantile(errors, 0.999)}
+			})
 		l.report.figure("Median "+what+" (µs)", results[0])
 		l.report.figure("99th percentile of the "+what+" (µs)", results[1])
 		l.report.figure("99.9th percentile of the "+what+" (µs)", results[2])
 		if c.job.pps == 10_000 {
-			l.report.target("99.9th percentile of the "+what+", `--realtime`", results[2].pairedRatio(1, l.tcpreplay.name), " × tcpreplay's", atMost(1))
+			l.report.target("99.9th percentile of the "+what+", `--realtime`",
+				results[2].pairedRatio(1, l.tcpreplay.name), " × tcpreplay's", atMost(1))
 		}
 		l.report.target("Median "+what, results[0].ratio(l.tcpreplay.name), " × tcpreplay's", atMost(0.5))
 		medians = append(medians, group{c.name, results[0]})

@@ -70,7 +70,8 @@ func (l *lab) frames(full int) int {
 // sendCost sends input, which has that many packets, again and again.
 func (l *lab) sendCost(options card.Options, c contender, input string, packets int) (cost, error) {
 	passes := l.frames(16e6) / packets
-	return l.onCard(options, passes*packets, slices.Concat([]string{c.program}, strings.Fields(c.template+" "+rawSending), []string{strconv.Itoa(passes), input}))
+	return l.onCard(options, passes*packets,
+		slices.Concat([]string{c.program}, strings.Fields(c.template+" "+rawSending), []string{strconv.Itoa(passes), input}))
 }
 
 func (l *lab) rawSenders(udpreplay string) []contender {
@@ -97,7 +98,8 @@ func measureVerbs(l *lab) {
 	field := append(l.rawSenders(l.instantBinary()), loops...)
 	for _, size := range []string{"64", "8264"} {
 		costs := ownTime("Raw-packet QP, own CPU time a frame, "+size+" bytes", card.Options{}, field, size, 1)
-		l.report.target("Direct queues, CPU time a frame, "+size+" bytes", costs.pairedRatio(0, bareName), " × the "+bareName, atMost(1.0/3))
+		l.report.target("Direct queues, CPU time a frame, "+size+" bytes",
+			costs.pairedRatio(0, bareName), " × the "+bareName, atMost(1.0/3))
 		l.report.target("Library path, CPU time a frame, "+size+" bytes", costs.pairedRatio(1, bareName), " × the "+bareName, atMost(1.4))
 	}
 	ownTime("The same on a card that needs inline headers, 64 bytes", card.Options{InlineHeaders: true}, field[:len(field)-1], "64", 1)
@@ -120,7 +122,8 @@ func measurePacedFrames(l *lab) {
 	costs := l.inRounds(shortRuns*l.rounds, what, []contender{l.ours}, func(contender) (outcome, error) {
 		frames := l.frames(5e6)
 		spent, err := l.onCard(card.Options{Mode: card.Instant}, frames,
-			[]string{program, "-test.run=^$", "-test.bench=PacedFrames", fmt.Sprintf("-test.benchtime=%dx", frames)}, "UDPREPLAY_BENCH_CAPTURE="+file.path)
+			[]string{program, "-test.run=^$", "-test.bench=PacedFrames", fmt.Sprintf("-test.benchtime=%dx", frames)},
+			"UDPREPLAY_BENCH_CAPTURE="+file.path)
 		return outcome{values: []float64{spent.own}}, err
 	})[0]
 	l.report.figure(what+" (ns a frame)", costs)
@@ -133,8 +136,10 @@ func measureVerbsReceiving(l *lab) {
 	direct := contender{"udpreplay", l.instantBinary(), ""}
 	library := direct.with("--no-direct")
 	const what = "`recv --ibv`, own CPU time a packet, 8,264 bytes"
-	costs := l.inRounds(shortRuns*l.rounds, what, []contender{direct, direct.with("--sequence spead"), library, library.with("--clock software")}, func(c contender) (outcome, error) {
-		words := strings.Fields(fmt.Sprintf("recv --mode ibv -q -i %s --count %d %s %s", senderInterface, packets, c.template, telescopeEndpoint))
+	costs := l.inRounds(shortRuns*l.rounds, what, []contender{direct, direct.with("--sequence spead"),
+		library, library.with("--clock software")}, func(c contender) (outcome, error) {
+		words := strings.Fields(fmt.Sprintf("recv --mode ibv -q -i %s --count %d %s %s",
+			senderInterface, packets, c.template, telescopeEndpoint))
 		spent, err := l.onCard(card.Options{Mode: card.Instant, Feed: feed}, packets, append([]string{c.program}, words...))
 		return outcome{values: []float64{spent.own}}, err
 	})[0]

@@ -25,7 +25,8 @@ func Library(t testing.TB) string {
 	if _, err := os.Stat("/etc/libibverbs.d/mlx5.driver"); err != nil {
 		testenv.Missing(t, "the mlx5 provider (package ibverbs-providers)")
 	}
-	return emulation.Compile(t, "card", "libcard.so", "-std=gnu2x", "-U_FORTIFY_SOURCE", "-flto", "-fno-strict-aliasing", "-fvisibility=hidden")
+	return emulation.Compile(t, "card", "libcard.so", "-std=gnu2x",
+		"-U_FORTIFY_SOURCE", "-flto", "-fno-strict-aliasing", "-fvisibility=hidden")
 }
 
 // New makes a host with cards. Their GIDs are those of the interfaces as they are now.

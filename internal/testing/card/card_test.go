@@ -59,7 +59,8 @@ func TestMistakesAreCaught(t *testing.T) {
 		testenv.Must(t, err)
 		process := testenv.Start(t, cmd)
 		// These wait for the card to have sent that many.
-		for sent, deadline := map[string]int{"changed": 3, "unpolled": 4}[mistake], time.Now().Add(time.Minute); host.Report().Frames < sent && time.Now().Before(deadline); {
+		sent := map[string]int{"changed": 3, "unpolled": 4}[mistake]
+		for deadline := time.Now().Add(time.Minute); host.Report().Frames < sent && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 		_ = input.Close()
@@ -69,7 +70,10 @@ func TestMistakesAreCaught(t *testing.T) {
 	result.Expect(0)
 	got := host.Report()
 	got.MostInFlight = 0 // it depends on when the card looks
-	if want := (emulation.Report{Frames: 4, Bytes: 240, Signalled: 1, LongestChain: 4, Registrations: 1, RegisteredBytes: 4 * 4096, SendDepth: 4}); got != want {
+	want := emulation.Report{
+		Frames: 4, Bytes: 240, Signalled: 1, LongestChain: 4, Registrations: 1, RegisteredBytes: 4 * 4096, SendDepth: 4,
+	}
+	if got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	host, result = run(t, "leak")

@@ -78,7 +78,8 @@ type gid struct {
 // gidsOf gives the default GID, and one for each address of the link and of its VLANs.
 func gidsOf(t testing.TB, link netlink.Link) []gid {
 	mac := append(link.Attrs().HardwareAddr, make(net.HardwareAddr, 6)...) // loopback has none
-	table := []gid{{netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]}), link.Attrs().Name}}
+	table := []gid{{netip.AddrFrom16([16]byte{0xfe, 0x80, 8: mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4], mac[5]}),
+		link.Attrs().Name}}
 	all, err := netlink.LinkList()
 	testenv.Must(t, err)
 	for _, other := range all {

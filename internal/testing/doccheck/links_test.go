@@ -51,7 +51,8 @@ func TestLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestDeadLinksAreFound(t *testing.T) {
-	p := parsePage("docs/install.md", "[a](../go.mod) [b](gone.md) [c](#permissions) [d](install.md#gone) `[e](x)` [f](https://example.org) <img src=\"gone.svg\">")
+	p := parsePage("docs/install.md",
+		"[a](../go.mod) [b](gone.md) [c](#permissions) [d](install.md#gone) `[e](x)` [f](https://example.org) <img src=\"gone.svg\">")
 	if got, want := p.deadLinks(t), []string{"gone.md", "install.md#gone", "gone.svg"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

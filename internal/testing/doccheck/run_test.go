@@ -56,7 +56,8 @@ func (b block) script() string {
 	for line := range strings.Lines(text) {
 		line, hasPrompt := strings.CutPrefix(line, "$ ")
 		command, _, _ := strings.Cut(line, " #")
-		switch command = strings.TrimSpace(command); {
+		command = strings.TrimSpace(command)
+		switch {
 		case prompted && !hasPrompt:
 		case !strings.HasSuffix(command, " &"), strings.Contains(command, " 2>"):
 			script += line

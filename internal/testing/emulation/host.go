@@ -29,7 +29,8 @@ func Compile(t testing.TB, pkg, file string, flags ...string) string {
 		shared := filepath.Join(folder, "emulation/testdata")
 		sources, err := filepath.Glob(filepath.Join(folder, pkg, "testdata/*.c"))
 		testenv.Must(t, err)
-		common := []string{"-shared", "-fPIC", "-O2", "-g", "-Wall", "-pthread", "-D_GNU_SOURCE", "-I", shared, "-o", path, filepath.Join(shared, "report.c")}
+		common := []string{"-shared", "-fPIC", "-O2", "-g", "-Wall", "-pthread",
+			"-D_GNU_SOURCE", "-I", shared, "-o", path, filepath.Join(shared, "report.c")}
 		return exec.Command(gcc, slices.Concat(common, flags, sources)...)
 	})
 }

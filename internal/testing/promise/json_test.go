@@ -102,7 +102,9 @@ func keys(t *testing.T, path string, of types.Type) []string {
 	}
 	switch shape := of.Underlying().(type) {
 	case *types.Basic:
-		for info, kind := range map[types.BasicInfo]string{types.IsBoolean: "boolean", types.IsInteger: "integer", types.IsFloat: "number", types.IsString: "string"} {
+		for info, kind := range map[types.BasicInfo]string{
+			types.IsBoolean: "boolean", types.IsInteger: "integer", types.IsFloat: "number", types.IsString: "string",
+		} {
 			if shape.Info()&info != 0 {
 				return line(kind)
 			}
@@ -169,7 +171,8 @@ func TestJSONLinesFindEachCommandsObjects(t *testing.T) {
 		func newCommand() *command   { return &command{name: "new", run: new(summary).print} }
 		func quietCommand() *command { return &command{name: "quiet"} }`, "'", "`")}))
 	var want []string
-	for _, key := range []string{". object", ".packets integer", ".rates array, if any", ".rates[] number", ".limit integer or null", ".serial integer, quoted"} {
+	for _, key := range []string{". object", ".packets integer", ".rates array, if any",
+		".rates[] number", ".limit integer or null", ".serial integer, quoted"} {
 		want = append(want, "json udpreplay new: "+key)
 	}
 	if !slices.Equal(got, want) {

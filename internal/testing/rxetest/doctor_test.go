@@ -21,7 +21,8 @@ func TestDoctorOnSoftRoCE(t *testing.T) {
 	if len(report.Ports) != 1 || !strings.Contains(report.Library, "libibverbs.so.1.") {
 		t.Fatalf("%+v", report)
 	}
-	if p := report.Ports[0]; p.Device != os.Getenv(deviceVariable) || p.Interface != via || !p.Active || !p.Reliable || p.RawQP || p.Pacing {
+	p := report.Ports[0]
+	if p.Device != os.Getenv(deviceVariable) || p.Interface != via || !p.Active || !p.Reliable || p.RawQP || p.Pacing {
 		t.Errorf("%+v", p)
 	}
 	testenv.Run(t, testenv.Udpreplay(t, "--ibv", "-i", via, "--repeat", "1", "100")).Expect(0, "falling back to kernel sockets")

@@ -16,7 +16,8 @@ import (
 
 // pinned returns registered memory for a request and a frame.
 func pinned(t *testing.T, queue *rc.Queue) (request, frame []byte, key uint32) {
-	memory, err := unix.Mmap(-1, 0, ibv.SendRequestBytes+rc.LargestFrame, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	memory, err := unix.Mmap(-1, 0, ibv.SendRequestBytes+rc.LargestFrame,
+		unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	testenv.Must(t, err)
 	key, err = queue.Register(memory, ibv.LocalWrite)
 	testenv.Must(t, err)

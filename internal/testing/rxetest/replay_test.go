@@ -87,7 +87,8 @@ func TestReplayOutlivesAKilledEnd(t *testing.T) {
 	const size = 200
 	capture := capgen.Write(t, capgen.Numbered(5, size))
 	start := func(t *testing.T) (receiver, sender *testenv.Process) {
-		receiver, sender = replayOverRxe(t, capture, []string{"--expect", capture, "--repeat=0"}, []string{"--repeat=0", "--pps=200", "--duration=1m"})
+		receiver, sender = replayOverRxe(t, capture, []string{"--expect", capture, "--repeat=0"},
+			[]string{"--repeat=0", "--pps=200", "--duration=1m"})
 		flowing := regexp.MustCompile(`"packets":[1-9]`)
 		for deadline := time.Now().Add(time.Minute); !flowing.MatchString(receiver.Await(`"interval"`)); time.Sleep(50 * time.Millisecond) {
 			if time.Now().After(deadline) {
@@ -117,7 +118,8 @@ func TestReplayOutlivesAKilledEnd(t *testing.T) {
 func TestIbvFallsBackAndMentionsRDMA(t *testing.T) {
 	receiver := testenv.Start(t, testenv.Udpreplay(t, "recv", "--json", "--ibv", "--count=5", rxeAddress(t)+":0"))
 	port := regexp.MustCompile(`listening on \S+:(\d+)`).FindStringSubmatch(receiver.Await("ready: "))[1]
-	sender := testenv.Start(t, testenv.Udpreplay(t, "--json", "--ibv", "--host", rxeAddress(t), "--port", port, capgen.Write(t, capgen.Numbered(5, 200))))
+	sender := testenv.Start(t, testenv.Udpreplay(t, "--json", "--ibv", "--host",
+		rxeAddress(t), "--port", port, capgen.Write(t, capgen.Numbered(5, 200))))
 	for _, end := range []*testenv.Process{sender, receiver} {
 		if got := totalsOf(t, end, 0); got.Packets != 5 || got.Backend != "socket" || !strings.Contains(end.Wait().Stderr, "--rdma") {
 			t.Errorf("%+v:\n%s", got, end.Wait().Stderr)

@@ -58,7 +58,8 @@ func TestFramesCarryTheVLANTag(t *testing.T) {
 		nic := card.New(t, card.Options{Devices: []card.Device{{RoCEOff: c.roceOff}}})
 		testenv.Run(t, nic.Attach(testenv.Udpreplay(t, append(c.where, "--mode", c.mode, "--port", "7148", capture)...))).Expect(0)
 		for i, got := range sink.Take(2) {
-			if source := got.Src.Addr().String(); !bytes.Equal(got.Payload, datagrams[i].Payload) || source != "203.0.113.1" && source != "2001:db8:7::1" {
+			if source := got.Src.Addr().String(); !bytes.Equal(got.Payload, datagrams[i].Payload) ||
+				source != "203.0.113.1" && source != "2001:db8:7::1" {
 				t.Errorf("%+v: %d bytes came from %s", c, len(got.Payload), source)
 			}
 		}

@@ -108,7 +108,8 @@ func nothingLeavesTheRoot(s *Site) {
 	s.must(os.Symlink(victim, filepath.Join(s.root, partialOf("soft"))))
 	s.must(os.Link(victim, filepath.Join(s.root, partialOf("hard"))))
 	s.Serve()
-	for _, path := range []string{"../" + filepath.Base(outside) + "/", "x/../../y", victim, "absolute/", "relative/new/a", "link", "soft"} {
+	for _, path := range []string{"../" + filepath.Base(outside) + "/",
+		"x/../../y", victim, "absolute/", "relative/new/a", "link", "soft"} {
 		s.copy("--force", "--parents", "a", path).Expect(1, "on the server")
 	}
 	s.copy("a", "hard").Expect(0)

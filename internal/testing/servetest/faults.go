@@ -132,7 +132,8 @@ func diskIsFull(s *Site) {
 	s.Source("huge", 3<<20)
 	data := s.Source("a", 1<<20)
 	s.serveOnSmallDisk()
-	if _, summary := s.Lines(s.copy("huge", "").Expect(1, "no space for huge: it needs 3 MiB, and 2 MiB are free")); summary.SentBytes != 0 {
+	refused := s.copy("huge", "").Expect(1, "no space for huge: it needs 3 MiB, and 2 MiB are free")
+	if _, summary := s.Lines(refused); summary.SentBytes != 0 {
 		s.Errorf("%d bytes were sent in vain", summary.SentBytes)
 	}
 	s.expectEntries(s.root)

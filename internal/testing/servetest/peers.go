@@ -27,19 +27,22 @@ var peerTests = []test{
 // ExpectAllAnswered pings, checks the summary against the samples, and returns both.
 func (s *Site) ExpectAllAnswered(count int, args ...string) ([]Line, Line) {
 	s.Helper()
-	samples, summary := s.Lines(s.ping(append([]string{"--count", strconv.Itoa(count), "--interval", "0", "--timeout", "1m"}, args...)...).Expect(0))
+	args = append([]string{"--count", strconv.Itoa(count), "--interval", "0", "--timeout", "1m"}, args...)
+	samples, summary := s.Lines(s.ping(args...).Expect(0))
 	if summary.Packets != count || summary.Replies != count || summary.Timeouts != 0 || len(samples) != count {
 		s.Fatalf("%v: %d samples, and %+v", args, len(samples), summary)
 	}
 	var trips []time.Duration
 	for i, sample := range samples {
-		if sample.Sequence != i+1 || sample.RoundTrip <= 0 || sample.Turnaround <= 0 || (sample.RoundTrip+sample.Turnaround).Seconds() > summary.Seconds {
+		if sample.Sequence != i+1 || sample.RoundTrip <= 0 || sample.Turnaround <= 0 ||
+			(sample.RoundTrip+sample.Turnaround).Seconds() > summary.Seconds {
 			s.Fatalf("%v: sample %d is %+v, in a run of %v s", args, i+1, sample, summary.Seconds)
 		}
 		trips = append(trips, sample.RoundTrip)
 	}
 	slices.Sort(trips)
-	if summary.Min != trips[0] || summary.Median != trips[(count-1)/2] || summary.P99 != trips[count-1-count/100] || summary.Max != trips[count-1] {
+	if summary.Min != trips[0] || summary.Median != trips[(count-1)/2] || summary.P99 != trips[count-1-count/100] ||
+		summary.Max != trips[count-1] {
 		s.Fatalf("%v: %+v does not sum up %v", args, summary, trips)
 	}
 	return samples, summary
@@ -69,7 +72,8 @@ func pingStalledServer(s *Site) {
 	client.Signal(syscall.SIGINT)
 	samples, summary := s.Lines(client.Wait().Expect(0))
 	timeouts := len(slices.DeleteFunc(slices.Clone(samples), func(sample Line) bool { return !sample.TimedOut }))
-	if summary.Timeouts != timeouts || summary.Replies != len(samples)-timeouts || summary.Packets != len(samples)+summary.Pending || summary.Max > 200*time.Millisecond {
+	if summary.Timeouts != timeouts || summary.Replies != len(samples)-timeouts || summary.Packets != len(samples)+summary.Pending ||
+		summary.Max > 200*time.Millisecond {
 		s.Errorf("%d samples with %d timeouts, and %+v", len(samples), timeouts, summary)
 	}
 

@@ -150,7 +150,8 @@ func (s *Site) expectEntries(folder string, want ...string) {
 	for _, entry := range entries {
 		got = append(got, entry.Name())
 	}
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		s.Fatalf("%s holds %q, want %q", folder, got, want)
 	}
 }

@@ -28,7 +28,8 @@ func (v VDIF) Datagrams(steps int) []pcap.Datagram {
 	for step := range steps {
 		for thread := range cmp.Or(v.Threads, 1) {
 			frame := v.FirstFrame + step
-			header := format.VDIFHeader{Epoch: epoch, Seconds: uint32(v.FirstSecond + frame/fps), Frame: uint32(frame % fps), Station: station,
+			header := format.VDIFHeader{Epoch: epoch, Seconds: uint32(v.FirstSecond + frame/fps),
+				Frame: uint32(frame % fps), Station: station,
 				Thread: uint16(thread), Channels: 1, Bits: 2, DataSize: uint32(cmp.Or(v.DataSize, 64)), Legacy: v.Legacy}.Append(nil)
 			if v.VTP {
 				header = append(le.AppendUint64(nil, v.FirstVTP+uint64(len(out))), header...)
@@ -55,7 +56,8 @@ func (c CODIF) Datagrams(steps int) []pcap.Datagram {
 	for step := range steps {
 		for thread := range cmp.Or(c.Threads, 1) {
 			frame := c.FirstFrame + step
-			header := format.CODIFHeader{Epoch: 40, Bits: 8, Seconds: uint32(c.FirstSecond + frame/frames*period), Frame: uint32(frame % frames),
+			header := format.CODIFHeader{Epoch: 40, Bits: 8,
+				Seconds: uint32(c.FirstSecond + frame/frames*period), Frame: uint32(frame % frames),
 				Period: uint16(period), Thread: uint16(thread), Channels: 1, DataSize: uint32(size)}
 			if !c.NoRate {
 				header.SamplesPerPeriod = uint64(frames * size / 2)

@@ -80,9 +80,11 @@ func (s *Sink) Join(name string, groups ...string) {
 	s.control(func(fd int) {
 		for _, text := range groups {
 			if group := netip.MustParseAddr(text); group.Is4() {
-				Must(s.t, unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(on.Index)}))
+				Must(s.t, unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP,
+					&unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(on.Index)}))
 			} else {
-				Must(s.t, unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(on.Index)}))
+				Must(s.t, unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP,
+					&unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(on.Index)}))
 			}
 		}
 	})
@@ -116,7 +118,8 @@ func (s *Sink) receive() {
 		if err != nil {
 			return
 		}
-		a := Arrival{Time: time.Now(), Src: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()), Payload: bytes.Clone(payload[:size])}
+		a := Arrival{Time: time.Now(), Src: netip.AddrPortFrom(from.Addr().Unmap().WithZone(""), from.Port()),
+			Payload: bytes.Clone(payload[:size])}
 		messages, _ := unix.ParseSocketControlMessage(control[:controlSize])
 		for _, m := range messages {
 			switch [2]int32{m.Header.Level, m.Header.Type} {
@@ -161,7 +164,8 @@ func (s *Sink) Take(count int) []Arrival {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	taken := s.arrivals
-	if s.arrivals = nil; len(taken) != count {
+	s.arrivals = nil
+	if len(taken) != count {
 		s.t.Fatalf("%d datagrams arrived, want %d", len(taken), count)
 	}
 	return taken
