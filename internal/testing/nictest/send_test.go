@@ -64,7 +64,8 @@ func expectCheck(t *testing.T, c card, name string, status doctor.Status, detail
 	var report doctor.Report
 	testenv.Run(t, testenv.Udpreplay(t, "doctor", "--json")).Expect(0).Summary(&report)
 	if !slices.ContainsFunc(report.Checks, func(check doctor.Check) bool {
-		return check.Section == "Interface "+c.name && check.Name == name && check.Status == status && strings.Contains(check.Detail, detail)
+		return check.Section == "Interface "+c.name && check.Name == name && check.Status == status &&
+			strings.Contains(check.Detail, detail)
 	}) {
 		t.Errorf("doctor does not say %s, %s, %q of %s: %+v", name, status, detail, c.name, report.Checks)
 	}
