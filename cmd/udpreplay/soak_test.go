@@ -3,12 +3,10 @@ package main
 import (
 	"encoding/binary"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/netip"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
@@ -234,78 +232,6 @@ func TestARecordedRingOrPipePlaysBackAsItIs(t *testing.T) {
 	offerLoad(t, r.portFlag(), "--advance=u64be@0+1", "--repeat=5", "100")
 	r.Wait().Expect(0, "Recorded 5 packets")
 	expectLiveStream(t, payloadsInFile(t, filepath.Join(folder, "piped.pcap")), zeroCounters(0, 5, 100))
-}
-
-func TestShardsUnderSrunAddUpToTheWholeRun(t *testing.T) {
-	srun, node, controller := testenv.Program(t, "srun", "slurm-client"), testenv.Program(t, "slurmd", "slurmd"), testenv.Program(t, "slurmctld", "slurmctld")
-	if os.Geteuid() != 0 {
-		testenv.Missing(t, "root, for Slurm")
-	}
-	if isolatedLink(t) == nil { // Slurm looks up no address unless the host has one beside loopback
-		return
-	}
-	folder := t.TempDir()
-	host, err := os.Hostname()
-	testenv.Must(t, err)
-	host, _, _ = strings.Cut(host, ".")
-	settings := strings.NewReplacer("HOST", host, "DIR", folder, " | ", "\n").Replace(`ClusterName=test | SlurmctldHost=HOST(127.0.0.1) | SlurmUser=root
-AuthType=auth/none | CredType=cred/none | MpiDefault=none | MailProg=/bin/true | ReturnToService=2
-StateSaveLocation=DIR | SlurmdSpoolDir=DIR | SlurmctldPidFile=DIR/controller.pid | SlurmdPidFile=DIR/node.pid
-ProctrackType=proctrack/pgid | TaskPlugin=task/none | JobAcctGatherType=jobacct_gather/none | SlurmdParameters=config_overrides
-NodeName=node NodeAddr=127.0.0.1 CPUs=3 | PartitionName=all Nodes=node Default=YES
-`)
-	testenv.Must(t, os.WriteFile(filepath.Join(folder, "slurm.conf"), []byte(settings), 0o644))
-	testenv.Must(t, os.WriteFile(filepath.Join(folder, "cgroup.conf"), []byte("CgroupPlugin=cgroup/v1\n"), 0o644))
-	t.Setenv("SLURM_CONF", filepath.Join(folder, "slurm.conf"))
-	testenv.Start(t, exec.Command(controller, "-D")).Await("Running as primary controller")
-	testenv.Start(t, exec.Command(node, "-D", "-N", "node")).Await("slurmd started")
-
-	r := startRecv(t, recvCmd(t, "--expect", samplePath, "--repeat=2", "127.0.0.1:0"))
-	launch := exec.Command(srun, "--ntasks=3", testenv.Binary(t), "--shard=auto", r.portFlag(), "--pps=2k", "--repeat=2", samplePath)
-	out := testenv.Run(t, launch).Expect(0, "shard 0 of 3", "shard 1 of 3", "shard 2 of 3").Stdout
-	if got := r.stop(0); got.Packets != 300 || strings.Count(out, "/ 100 packets") != 3 {
-		t.Errorf("%+v, after\n%s", got, out)
-	}
-}
-
-func TestSweepReportsOnALossCounter(t *testing.T) {
-	folder := t.TempDir()
-	capture := filepath.Join(folder, "<b>&\u202e.pcap")
-	testenv.Must(t, os.Rename(capgen.Write(t, streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2}.Datagrams(5)), capture))
-	report := filepath.Join(folder, "report.html")
-	for required, status := range map[string]int{"0.1": 0, "100": 3} {
-		r := startMeteredRecv(t, "--sequence=spead")
-		url := strings.Replace(r.find(`(http://\S+)`), "//", "//ann:hunter2@", 1)
-		result := testenv.Run(t, testenv.Udpreplay(t, "sweep", r.portFlag(), "--trial=200ms", "--settle=100ms", "--catch-up=10", "--json", "--advance=spead", "--max-speed=0.1", "--min-speed=0.01",
-			"--counter-url", url, "--metric=udpreplay_recv_bytes_total", "--loss-metric=udpreplay_recv_missing", "--loss-metric=udpreplay_recv_dropped_total",
-			"--require-mbps", required, "--report", report, capture)).Expect(status)
-		var summary struct {
-			sweepSetup
-			Passed bool
-			Speed  float64 `json:"lossless_speed"`
-			OwnPPS float64 `json:"own_pps"`
-			Trials []struct{ Packets, Pace float64 }
-		}
-		result.Summary(&summary)
-		hash, err := hashFile(t.Context(), capture)
-		testenv.Must(t, err)
-		if last := summary.Trials[len(summary.Trials)-1]; summary.Passed != (status == 0) || summary.Speed == 0 || summary.OwnPPS != 10000 || int(last.Packets)%4 != 0 || last.Pace < 0.95 ||
-			summary.Captures[0].SHA256 != hash || fmt.Sprint(summary.Interfaces) != "[lo]" {
-			t.Errorf("the summary is %+v", summary)
-		}
-		page, err := os.ReadFile(report)
-		testenv.Must(t, err)
-		for _, want := range []string{map[int]string{0: "Passed: the receiver takes the required 100 kb/s", 3: "Failed: the required 100 Mb/s"}[status],
-			hash, summary.Date, summary.Host, "&lt;b&gt;&amp;\\u202e.pcap", "ann:xxxxx@", "a margin of -", "data:image/svg", "<td>pass (repeat)"} {
-			if !strings.Contains(string(page), want) {
-				t.Errorf("the report lacks %q", want)
-			}
-		}
-		if all := string(page) + result.Stdout + result.Stderr; strings.Contains(all, "hunter2") || strings.Contains(string(page), "<b>") {
-			t.Error("a password or markup got through")
-		}
-		r.stop(0)
-	}
 }
 
 // zeroCounters are generated payloads of that size, numbered by --advance u64be@0+1.

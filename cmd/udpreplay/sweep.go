@@ -3,18 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/replay"
+	"github.com/udpreplay/udpreplay/internal/sweep/counter"
 )
-
-// leastSteps is how many timestamps a trial at the lowest rate has by default.
-const leastSteps = 8
 
 func sweepCommand() *command {
 	return &command{
@@ -29,145 +25,112 @@ func sweepCommand() *command {
 			"udpreplay sweep --use-destination --advance spead --max-speed 2 --counter-cmd ./heaps --loss-cmd ./missing --report sweep.html capture.pcap",
 		},
 		define: func(flags *flagSet) action {
-			s := &sweepFlags{plan: sweep.Plan{Precision: 0.01},
-				rig: sweep.Rig{Length: 5 * time.Second, Settle: 250 * time.Millisecond, Timeout: 10 * time.Second}}
+			s := &sweepFlags{
+				plan:     sweep.Plan{Precision: 0.01, Length: 5 * time.Second},
+				receiver: sweep.Receiver{Settle: 250 * time.Millisecond},
+				counters: counter.Settings{Timeout: 10 * time.Second},
+			}
 			s.define(flags)
 			return s.sweep
 		},
 	}
 }
 
-// trialRun is the run of a trial at that rate.
-func (s *sweepFlags) trialRun(rate float64, length time.Duration) replay.Run {
-	run := s.run
-	run.Duration, run.KeepOpen = length, true
-	if !s.hardwarePacing { // a card's error would be taken for the sender's limit
-		run.Pacing = replay.PacingSoftware
-	}
-	switch s.plan.Unit {
-	case sweep.Mbps:
-		run.Mbps = rate
-	case sweep.Speed:
-		run.Speed = rate
-	default:
-		run.PPS = rate
-	}
-	return run
-}
-
-// fitToContents checks and completes what depends on the capture.
-func (s *sweepFlags) fitToContents(contents replay.Contents) error {
-	switch {
-	case contents.OnePass:
-		return usagef("this pipe is larger than the memory, so it cannot be played in each trial: save it to a file, or use --limit")
-	case contents.Bytes == 0 && (s.plan.Unit == sweep.Mbps || s.required.Mbps > 0):
-		return usagef("every payload is empty, so there is no bit rate: use --min-pps and --max-pps")
-	case contents.PPS == 0 && s.plan.Unit == sweep.Speed:
-		return usagef("these packets have no rate of their own: use --min-pps and --max-pps")
-	case contents.Heaps == 0 && s.rig.CounterUnit.IsHeaps():
-		return usagef("these packets are not SPEAD: give --counter-unit a number of packets")
-	}
-	megabitsEach, goalPPS := float64(contents.Bytes)/float64(contents.Packets)*8/1e6, s.required.PPS
-	if s.required.Mbps > 0 {
-		goalPPS = max(goalPPS, s.required.Mbps/megabitsEach)
-	}
-	// A little more, so that converting it back cannot give less than was required.
-	goal := sweep.Rate{PPS: goalPPS, Mbps: goalPPS * megabitsEach, Speed: goalPPS / cmp.Or(contents.PPS, 1)}.In(s.plan.Unit)
-	if s.plan.Goal = s.required.In(s.plan.Unit); goal > s.plan.Goal*(1+1e-9) {
-		s.plan.Goal = goal * (1 + 1e-6)
-	}
-	s.plan.LeastPackets = max(sweep.LeastPackets, leastSteps*contents.Packets/contents.Steps, s.rig.CounterUnit.LeastPackets())
-	s.rig.LeastPackets, s.rig.OwnPPS = s.plan.LeastPackets, contents.PPS
-	return nil
-}
-
-func (s *sweepFlags) connectCounters(out *console) {
-	rig := &s.rig
-	rig.Notify, rig.Log = s.config.Notify, func(line string) { out.noticef("%s", line) }
-	if rig.Counter = sweep.CommandCounter(s.counterCommand); s.flags.given("metric") {
-		rig.Counter = sweep.PrometheusCounter(s.counterURL, s.metric, rig.Log)
-	}
-	for _, metric := range s.lossMetrics {
-		rig.LossCounters = append(rig.LossCounters, sweep.PrometheusCounter(s.counterURL, metric, rig.Log))
-	}
-	if s.lossCommand != "" {
-		rig.LossCounters = append(rig.LossCounters, sweep.CommandCounter(s.lossCommand))
-	}
-}
-
 func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string) (err error) {
-	if err := s.resolvePlan(operands); err != nil {
+	if err := cmp.Or(s.resolveReceiver(out), s.resolvePlan(), s.checkOutputs(operands)); err != nil {
 		return err
 	}
-	source, err := s.resolve(ctx, out, operands)
+	senders, err := s.openSenders(ctx, out, operands)
 	if err != nil {
 		return err
 	}
-	player, err := s.load(ctx, out, source, s.trialRun(s.plan.Max, s.rig.Length), false)
-	if err != nil {
+	defer func() { err = cmp.Or(err, senders.Close()) }()
+	if err := s.plan.Fit(senders.loaded.Contents, s.receiver.Unit); err != nil {
+		return usageError{err}
+	}
+	page := s.newPage(senders.loaded, operands)
+	rig := sweep.NewRig(&s.plan, senders.send, s.receiver)
+	page.Result, err = sweep.Search(ctx, s.plan, rig.Measure, func(number int, trial sweep.Trial) { s.printTrial(out, number, trial) })
+	finishErr := senders.finish(ctx)
+	if !senders.began {
 		return err
 	}
-	defer func() { err = cmp.Or(err, player.Close()) }()
-	if err := s.fitToContents(player.Contents()); err != nil {
-		return err
+	var fellShort error
+	switch failure := cmp.Or(err, finishErr); {
+	case interrupted(ctx, failure):
+		page.Ending = "It was interrupted after " + units.Count(len(page.Trials), "trial")
+	case failure != nil:
+		page.Ending = "It ended with an error: " + failure.Error()
+		page.Result = sweep.Result{Plan: s.plan, Trials: page.Trials}
+	case page.Shortfall() != nil:
+		fellShort = shortfall{page.Shortfall()}
 	}
-	var setup sweepSetup
-	if out.json || s.report != "" {
-		if setup, err = describeSetup(ctx, operands, player); err != nil {
-			return err
-		}
-	}
-
-	sender := &trialSender{sweepFlags: s, out: out, player: player}
-	s.rig.Send = sender.send
-	s.connectCounters(out)
-	s.plan.OnTrial = func(number int, trial sweep.Trial) { s.printTrial(out, number, trial) }
-	result, err := sweep.Search(ctx, s.plan, s.rig.Measure)
-	finishErr := sender.finish()
-	if !sender.began {
-		return err
-	}
-	outcome := cmp.Or(err, finishErr, s.checkAnswer(result))
-	s.printSweep(out, result, sender.total, setup, player, outcome == nil)
-	var fileErr error
-	if s.plot != "" && len(result.Trials) > 0 {
-		fileErr = os.WriteFile(s.plot, result.Plot(s.subject(operands)), 0o666)
-	}
-	if s.report != "" {
-		page, err := s.page(result, setup, player, operands, outcome).HTML()
-		fileErr = cmp.Or(fileErr, err, os.WriteFile(s.report, page, 0o666))
-	}
+	s.printSweep(out, page, senders)
+	fileErr := s.writeFiles(page)
 	if interrupted(ctx, err) {
 		return cmp.Or(finishErr, fileErr, err)
 	}
-	return cmp.Or(err, finishErr, fileErr, outcome)
+	return cmp.Or(err, finishErr, fileErr, fellShort)
 }
 
-func (s *sweepFlags) checkAnswer(result sweep.Result) error {
-	if result.Lossless.PPS == 0 {
-		return shortfallf("no rate passed")
+// newPage has all of the report that is known before the trials.
+func (s *sweepFlags) newPage(loaded loadedSource, operands []string) sweep.Page {
+	host, _ := os.Hostname()
+	return sweep.Page{
+		Setup: sweep.Setup{
+			Date: time.Now().UTC().Format(time.RFC3339), Version: version(), Host: host,
+			Interfaces: append([]string{}, loaded.Contents.Interfaces...), Command: s.publicCommand(operands), Captures: loaded.Captures,
+		},
+		Notes: s.notes, Subject: describeSubject(operands), Backend: backendNames[loaded.Mode],
+		Contents: loaded.Contents, LossNames: s.counters.LossNames(),
 	}
-	for unit, names := range [...]struct{ flag, unit string }{sweep.PPS: {"require-pps", "pps"}, sweep.Mbps: {"require-mbps", "Mb/s"}} {
-		switch found, required := result.Lossless.In(sweep.Unit(unit)), s.required.In(sweep.Unit(unit)); {
-		case found >= required:
-		case result.Limit == sweep.BySender:
-			return shortfallf("--%s: the sender was the limit, at %.7g of the %.7g %s required", names.flag, found, required, names.unit)
-		default:
-			return shortfallf("--%s: %.7g %s passed, and %.7g are required", names.flag, found, names.unit, required)
+}
+
+func (s *sweepFlags) writeFiles(page sweep.Page) error {
+	var plotErr error
+	if s.plot != "" && len(page.Trials) > 0 {
+		plotErr = os.WriteFile(s.plot, page.Plot(page.Subject), 0o666)
+	}
+	if s.report == "" {
+		return plotErr
+	}
+	html, err := page.HTML(escape)
+	if err == nil {
+		err = os.WriteFile(s.report, html, 0o666)
+	}
+	return cmp.Or(plotErr, err)
+}
+
+// publicCommand is the command line without the user's shell commands, and with only the public part of each URL.
+func (s *sweepFlags) publicCommand(operands []string) string {
+	line := "udpreplay sweep"
+	for _, flag := range s.flags.typed() {
+		switch flag.Name {
+		case "counter-cmd", "loss-cmd", "before-trial", "launch":
+			flag.value = "(not shown)"
+		case "counter-url":
+			flag.value = counter.PublicURL(flag.value)
+		}
+		for _, word := range flag.words() {
+			line += " " + shellQuote(word)
 		}
 	}
-	return nil
+	for _, operand := range operands {
+		line += " " + shellQuote(operand)
+	}
+	return line
 }
 
-// subject says in the plot what each trial sent.
-func (s *sweepFlags) subject(operands []string) string {
+// describeSubject says in the plot what each trial sent.
+func describeSubject(operands []string) string {
 	name := filepath.Base(operands[0])
-	if size, generated := generatedSize(operands); generated {
-		name = "payloads of " + units.Count(size, "byte")
-	} else if len(operands) > 1 {
-		name += " and " + units.Count(len(operands)-1, "more file")
-	} else if name == "-" {
-		name = "standard input"
+	switch size, generated := generatedSize(operands); {
+	case generated:
+		return "payloads of " + units.Count(size, "byte")
+	case len(operands) > 1:
+		return name + " and " + units.Count(len(operands)-1, "more file")
+	case name == "-":
+		return "standard input"
 	}
-	return fmt.Sprintf("%s, %v each", name, s.rig.Length)
+	return name
 }

@@ -3,149 +3,152 @@ package main
 import (
 	"cmp"
 	"errors"
-	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/internal/tx/fault"
-)
-
-const (
-	finestPrecision = 0.0001
-	shortestTrial   = 10 * time.Millisecond
+	"github.com/udpreplay/udpreplay/internal/sweep/counter"
 )
 
 type sweepFlags struct {
 	senderFlags
-	plan sweep.Plan
-	rig  sweep.Rig
+	plan        sweep.Plan
+	receiver    sweep.Receiver
+	counters    counter.Settings
+	beforeTrial string
 
-	counterURL                  *url.URL
-	metric                      sweep.Selector
-	lossMetrics                 []sweep.Selector
-	counterCommand, lossCommand string
-
-	required     sweep.Rate
 	plot, report string
+	notes        []sweep.Fact
 }
 
 func (s *sweepFlags) define(flags *flagSet) {
+	plan, counters := &s.plan, &s.counters
 	search := flags.group("Search")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-pps", "lowest `RATE` to try, in packets a second")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-pps", "highest `RATE` to try, in packets a second (default: as fast as possible)")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-mbps", "lowest `RATE`, in Mb/s of payload")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-mbps", "highest `RATE`, in Mb/s of payload")
-	search.Var(parsed(&s.plan.Min, parsePositiveRate), "min-speed", "lowest rate, as a `FACTOR` of the stream's own")
-	search.Var(parsed(&s.plan.Max, parsePositiveRate), "max-speed", "highest rate, as a `FACTOR` of the stream's own")
-	search.Var(durationValue(&s.rig.Length), "trial", "send for `TIME` at each rate (default 5s)")
-	search.Var(durationValue(&s.rig.Warmup), "warmup", "send for `TIME` before counting starts (default 0; with a loss counter, a fifth of a trial)")
-	search.Var(shareValue(&s.plan.Precision), "precision", "find the rate to within this `SHARE` (default 1%)")
-	search.Var(shareValue(&s.plan.MaxLoss), "max-loss", "let a trial lose this `SHARE` of its packets (default 0)")
+	search.Var(positive(&plan.Min, units.ParsePPS), "min-pps", "lowest `RATE` to try, in packets a second")
+	search.Var(positive(&plan.Max, units.ParsePPS), "max-pps", "highest `RATE` to try, in packets a second (default: no limit)")
+	search.Var(positive(&plan.Min, units.ParseMbps), "min-mbps", "lowest `RATE`, in Mb/s of payload")
+	search.Var(positive(&plan.Max, units.ParseMbps), "max-mbps", "highest `RATE`, in Mb/s of payload")
+	search.Var(positive(&plan.Min, units.ParseRate), "min-speed", "lowest rate, as a `FACTOR` of the stream's own")
+	search.Var(positive(&plan.Max, units.ParseRate), "max-speed", "highest rate, as a `FACTOR` of the stream's own")
+	search.Var(parsed(&plan.FindsBurst, parseFind), "find", "`WHAT` to find: rate (default), or burst, the most packets that are taken back to back")
+	search.Var(durationValue(&plan.Length), "trial", "send for `TIME` to confirm a rate (default 5s)")
+	search.Var(durationValue(&plan.Warmup), "warmup", "send for `TIME` before loss counts (default 0; with a loss counter, a fifth of a trial)")
+	search.Var(shareValue(&plan.Precision), "precision", "find the rate to within this `SHARE` (default 1%)")
+	search.Var(shareValue(&plan.MaxLoss), "max-loss", "let a trial lose this `SHARE` of its packets (default 0)")
+	search.StringVar(&s.beforeTrial, "before-trial", "", "run the shell command `CMD` before each trial; it may restart the receiver")
 
-	counter := flags.group("The receiver's counters")
-	counter.Var(parsed(&s.counterURL, sweep.ParseURL), "counter-url", "read the counters from the Prometheus page at `URL`")
-	counter.Var(parsed(&s.metric, sweep.ParseSelector), "metric", "`NAME` of the metric that counts what was received; labels may follow")
-	counter.StringVar(&s.counterCommand, "counter-cmd", "", "get that count from the shell command `CMD` instead")
-	counter.Var(parsed(&s.rig.CounterUnit, sweep.ParseCounterUnit), "counter-unit", "the `UNIT` of that count: packets (default), heaps, bytes, or a number of packets")
-	counter.Var(repeated(&s.lossMetrics, sweep.ParseSelector), "loss-metric", "`NAME` of a metric that counts loss, and must not rise; repeatable")
-	counter.StringVar(&s.lossCommand, "loss-cmd", "", "get the loss count from the shell command `CMD` instead")
-	counter.Var(durationValue(&s.rig.Settle), "settle", "read the counters `TIME` after a trial (default 250ms)")
-	counter.Var(durationValue(&s.rig.Timeout), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
+	// URLs are parsed later, because a flag's error would quote their secrets.
+	receiver := flags.group("The receiver's counters")
+	receiver.StringArrayVar(&counters.URLs, "counter-url", nil, "read the counters from the Prometheus page at `URL`; repeatable")
+	receiver.Var(repeated(&counters.Metrics, counter.ParseSelector), "metric",
+		"`NAME` of a metric that counts what was received; labels may follow; repeatable")
+	receiver.StringArrayVar(&counters.Commands, "counter-cmd", nil, "get such a count from the shell command `CMD`; repeatable")
+	receiver.Var(parsed(&s.receiver.Unit, counter.ParseUnit), "counter-unit",
+		"the `UNIT` of those counts: packets (default), heaps, bytes, or a number of packets")
+	receiver.Var(repeated(&counters.LossMetrics, counter.ParseSelector), "loss-metric",
+		"`NAME` of a metric that counts loss, and must not rise; repeatable")
+	receiver.StringArrayVar(&counters.LossCommands, "loss-cmd", nil, "get such a count from the shell command `CMD`; repeatable")
+	receiver.Var(durationValue(&s.receiver.Settle), "settle", "read the counters `TIME` after a trial (default 250ms)")
+	receiver.Var(durationValue(&counters.Timeout), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
 
 	s.senderFlags.define(flags)
 
 	output := flags.group("Output")
 	output.StringVar(&s.plot, "plot", "", "plot the trials in the SVG `FILE`")
 	output.StringVar(&s.report, "report", "", "write a report to the HTML `FILE`")
-	output.Var(parsed(&s.required.PPS, parsePositiveRate), "require-pps", "exit 3 if the result is below `RATE` packets a second")
-	output.Var(parsed(&s.required.Mbps, parsePositiveRate), "require-mbps", "exit 3 if the result is below `RATE` Mb/s of payload")
+	output.Var(repeated(&s.notes, s.parseNote), "note", "record `KEY=VALUE` in the report, such as operator=Ann; repeatable")
+	output.Var(positive(&plan.Required.PPS, units.ParsePPS), "require-pps", "exit 3 if the result is below `RATE` packets a second")
+	output.Var(positive(&plan.Required.Mbps, units.ParseMbps), "require-mbps", "exit 3 if the result is below `RATE` Mb/s of payload")
 }
 
-func parsePositiveRate(text string) (float64, error) {
-	rate, err := units.ParseRate(text)
-	if err != nil || rate == 0 {
-		return 0, errors.New("want a number above 0, such as 1e6, 2.5M or 100k")
+func positive(target *float64, parse func(string) (float64, error)) pflag.Value {
+	return parsed(target, func(text string) (float64, error) {
+		rate, err := parse(text)
+		if err == nil && rate == 0 {
+			err = errors.New("want a number above 0")
+		}
+		return rate, err
+	})
+}
+
+func parseFind(text string) (burst bool, err error) {
+	if text != "rate" && text != "burst" {
+		err = errors.New("want rate or burst")
 	}
-	return rate, nil
+	return text == "burst", err
 }
 
-func (s *sweepFlags) hasLossCounter() bool { return s.flags.given("loss-metric", "loss-cmd") }
-
-// resolveCounters checks the flags that say how trials are judged.
-func (s *sweepFlags) resolveCounters() error {
-	f := s.flags
+func (s *sweepFlags) parseNote(text string) (sweep.Fact, error) {
+	key, value, found := strings.Cut(text, "=")
+	note := sweep.Fact{Name: strings.TrimSpace(key), Value: strings.TrimSpace(value)}
 	switch {
-	case f.given("metric") == f.given("counter-cmd") && !f.given("counter-url"), f.given("metric") && f.given("counter-cmd"):
-		return usagef("say how to read the receiver's packet count: either --counter-url with --metric, or --counter-cmd")
-	case f.given("counter-url") != f.given("metric", "loss-metric"), !f.given("metric", "counter-cmd"):
-		return usagef("--counter-url and --metric need each other, and --loss-metric needs both")
-	case f.given("counter-cmd") && strings.TrimSpace(s.counterCommand) == "":
-		return usagef("--counter-cmd is empty")
-	case f.given("loss-cmd") && strings.TrimSpace(s.lossCommand) == "":
-		return usagef("--loss-cmd is empty")
-	case s.rig.Timeout == 0:
+	case !found || note.Name == "":
+		return note, errors.New("want KEY=VALUE, such as operator=Ann")
+	case slices.ContainsFunc(s.notes, func(earlier sweep.Fact) bool { return earlier.Name == note.Name }):
+		return note, errors.New("another note has that key")
+	}
+	return note, nil
+}
+
+// resolveReceiver checks the flags that say how trials are judged.
+func (s *sweepFlags) resolveReceiver(out *console) error {
+	f, receiver := s.flags, &s.receiver
+	receiver.HasLossCounters = f.given("loss-metric", "loss-cmd")
+	switch {
+	case !f.given("metric", "counter-cmd"):
+		return usagef("say how to read the receiver's packet count: --counter-url with --metric, or --counter-cmd")
+	case f.given("counter-url") != f.given("metric", "loss-metric"):
+		return usagef("--metric and --loss-metric need --counter-url, which needs one of them")
+	case s.counters.Timeout == 0:
 		return usagef("--counter-timeout takes a time above 0")
-	case s.hasLossCounter() && s.plan.MaxLoss > 0:
+	case receiver.HasLossCounters && s.plan.MaxLoss > 0:
 		return usagef("--max-loss cannot be combined with a loss counter, which must not rise at all")
-	case s.rig.CounterUnit.IsHeaps() && f.given("drop", "duplicate", "fault"):
+	case receiver.Unit == counter.Heaps && f.given("drop", "duplicate", "fault"):
 		return usagef("--counter-unit heaps cannot be combined with faults: which heaps they spoil is up to the receiver")
 	}
-	if s.hasLossCounter() && !f.given("warmup") { // it brings out the loss that a receiver still holds of the trial before
-		s.rig.Warmup = s.rig.Length / 5
+	s.counters.Notify = func(notice string) { out.noticef("%s", notice) }
+	counters, err := counter.New(s.counters)
+	if err != nil {
+		return usageError{err}
 	}
-	s.rig.LooksForChunks = f.given("counter-unit", "warmup")
+	receiver.Read, receiver.Timeout = counters.Read, s.counters.Timeout
+	receiver.Warn = func(warning string) { out.warnf("%s", warning) }
+	if f.given("before-trial") {
+		receiver.Prepare = s.plan.BeforeTrial(s.beforeTrial)
+	}
 	return nil
 }
 
-// resolvePlan checks and completes what senderFlags leave to the command.
-func (s *sweepFlags) resolvePlan(operands []string) error {
+// resolvePlan takes from the flags what the plan cannot tell from their values.
+func (s *sweepFlags) resolvePlan() error {
 	f, plan, ranges := s.flags, &s.plan, 0
 	for unit, name := range [...]string{sweep.PPS: "pps", sweep.Mbps: "mbps", sweep.Speed: "speed"} {
 		if f.given("min-"+name, "max-"+name) {
-			plan.Unit, ranges = sweep.Unit(unit), ranges+1
+			plan.Unit = sweep.Unit(unit)
+			ranges++
 		}
 	}
-	s.config.WholeSteps, s.rig.Unit = true, plan.Unit
-	if err := s.resolveCounters(); err != nil {
-		return err
+	if s.receiver.HasLossCounters && !f.given("warmup") && !plan.FindsBurst {
+		plan.Warmup = plan.Length / 5 // it brings out the loss that a receiver still holds of the trial before
 	}
 	switch {
 	case ranges > 1:
 		return usagef("give the range in one unit: --min-pps and --max-pps, --min-mbps and --max-mbps, or --min-speed and --max-speed")
-	case plan.Max > 0 && plan.Min > plan.Max:
-		return usagef("the lowest rate is above the highest")
-	case plan.Max > 0 && s.required.In(plan.Unit) > plan.Max:
-		return usagef("--require-%s is above --max-%[1]s, so it could never be met", map[sweep.Unit]string{sweep.PPS: "pps", sweep.Mbps: "mbps"}[plan.Unit])
 	case s.hardwarePacing && (plan.Max == 0 || plan.Unit == sweep.Speed):
 		return usagef("--hw-pacing needs --max-pps or --max-mbps")
-	case s.rig.Length < shortestTrial:
-		return usagef("--trial takes a time of at least %v", shortestTrial)
-	case plan.Precision < finestPrecision || plan.Precision == 1:
-		return usagef("--precision takes a share from %s to below 100%%, such as 1%%", sweep.Percent(finestPrecision))
-	case plan.MaxLoss == 1 || s.shorthands.Drop == 1:
-		return usagef("--max-loss and --drop take a share below 100%%, such as 0.1%%")
-	}
-	return cmp.Or(s.checkFaults(), s.checkFile("plot", s.plot, ".svg", operands), s.checkFile("report", s.report, ".html", operands))
-}
-
-// checkFaults refuses those under which a trial could not prove its rate.
-func (s *sweepFlags) checkFaults() error {
-	const trialsPerDelay = 100 // a delay spreads a trial's packets over a longer time
-	rules, _ := fault.ParseRules(s.config.FaultRules)
-	var delay time.Duration
-	for _, rule := range rules {
-		if delay += rule.Delay + rule.Jitter; rule.NeedsRate() && s.plan.Max == 0 {
-			return usagef("a fault with a time or a delay needs a rate in every trial: give --max-pps, --max-mbps or --max-speed")
-		}
-	}
-	if delay > s.rig.Length/trialsPerDelay {
-		return usagef("delays of up to %v would lower the rate that a trial offers: they may be at most 1%% of --trial", delay)
+	case s.shorthands.Drop == 1:
+		return usagef("--drop takes a share below 100%%, such as 0.1%%")
 	}
 	return nil
+}
+
+func (s *sweepFlags) checkOutputs(operands []string) error {
+	return cmp.Or(s.checkFile("plot", s.plot, ".svg", operands), s.checkFile("report", s.report, ".html", operands))
 }
 
 // checkFile finds out now, and not after all trials, whether a flag's file can be

@@ -2,9 +2,9 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/replay"
 )
 
 type trialSummary struct {
@@ -13,6 +13,9 @@ type trialSummary struct {
 	AskedPPS   float64 `json:"asked_pps,omitempty"`
 	AskedMbps  float64 `json:"asked_mbps,omitempty"`
 	AskedSpeed float64 `json:"asked_speed,omitempty"`
+	AskedBurst float64 `json:"asked_burst,omitempty"`
+	Brief      bool    `json:"brief"`
+	CatchUp    float64 `json:"catch_up"`
 	Packets    uint64  `json:"packets"`
 	Bytes      uint64  `json:"bytes"`
 	Seconds    float64 `json:"seconds"`
@@ -32,108 +35,107 @@ type trialSummary struct {
 }
 
 type lossCounterSummary struct {
-	LossCounted uint64  `json:"loss_counted"`
-	Pace        float64 `json:"pace"`
+	LossCounted  uint64            `json:"loss_counted"`
+	LossCounters map[string]uint64 `json:"loss_counters"`
+	Share        float64           `json:"pace"`
 }
 
 type sweepSummary struct {
-	Type          string       `json:"type"`
-	LosslessPPS   float64      `json:"lossless_pps"`
-	LosslessMbps  float64      `json:"lossless_mbps"`
-	LosslessSpeed float64      `json:"lossless_speed,omitempty"`
-	OwnPPS        float64      `json:"own_pps,omitempty"`
-	Passed        bool         `json:"passed"`
-	Confirmed     bool         `json:"confirmed"`
-	LimitedBy     *sweep.Limit `json:"limited_by"`
-	MaxLoss       float64      `json:"max_loss"`
-	Foreign       uint64       `json:"foreign"`
-	Backend       string       `json:"backend"`
-	Packets       uint64       `json:"packets"`
-	Bytes         uint64       `json:"bytes"`
-	Seconds       float64      `json:"seconds"`
+	Type          string            `json:"type"`
+	Verdict       sweep.Finding     `json:"verdict"`
+	LosslessPPS   float64           `json:"lossless_pps"`
+	LosslessMbps  float64           `json:"lossless_mbps"`
+	LosslessSpeed float64           `json:"lossless_speed,omitempty"`
+	LosslessBurst float64           `json:"lossless_burst,omitempty"`
+	LossyPPS      float64           `json:"lossy_pps,omitempty"`
+	LossyMbps     float64           `json:"lossy_mbps,omitempty"`
+	LossySpeed    float64           `json:"lossy_speed,omitempty"`
+	LossyBurst    float64           `json:"lossy_burst,omitempty"`
+	BurstPPS      float64           `json:"burst_pps,omitempty"`
+	OwnPPS        float64           `json:"own_pps,omitempty"`
+	Passed        bool              `json:"passed"`
+	Confirmed     bool              `json:"confirmed"`
+	LimitedBy     *sweep.Limit      `json:"limited_by"`
+	Lapses        int               `json:"lapses"`
+	MaxLoss       float64           `json:"max_loss"`
+	Foreign       uint64            `json:"foreign"`
+	Backend       string            `json:"backend"`
+	Packets       uint64            `json:"packets"`
+	Bytes         uint64            `json:"bytes"`
+	Seconds       float64           `json:"seconds"`
+	Notes         map[string]string `json:"notes"`
 	skipSummary
-	sweepSetup
+	sweep.Setup
 	Trials []trialSummary `json:"trials"`
 }
 
-func summarizeTrial(unit sweep.Unit, number int, t sweep.Trial) trialSummary {
-	sent := t.Sent
+func (s *sweepFlags) summarizeTrial(number int, t sweep.Trial) trialSummary {
+	sent, delivered := t.Sent.Stats, s.plan.Delivered(t)
 	summary := trialSummary{
-		Type: "trial", Trial: number, Packets: sent.Packets, Bytes: sent.Bytes, Seconds: sent.Elapsed.Seconds(), PPS: sent.PPS(), Mbps: sent.Mbps(),
-		Counted: t.Counted, Received: t.Received, Lost: t.Lost(), Loss: t.Loss(), Foreign: t.Foreign, DeliveredPPS: t.Delivered().PPS, DeliveredMbps: t.Delivered().Mbps,
+		Type: "trial", Trial: number, Brief: t.Length < s.plan.Length, CatchUp: t.CatchUp,
+		Packets: sent.Packets, Bytes: sent.Bytes, Seconds: sent.Elapsed.Seconds(), PPS: sent.PPS(), Mbps: sent.Mbps(),
+		Counted: t.Counted, Received: t.Received, Lost: t.Missing(), Loss: t.Loss(), Foreign: t.Foreign,
+		DeliveredPPS: delivered.PPS, DeliveredMbps: delivered.Mbps,
 		Verdict: t.Verdict, Confirmation: t.Confirms, troubleSummary: summarizeTrouble(sent),
 	}
-	*[...]*float64{sweep.PPS: &summary.AskedPPS, sweep.Mbps: &summary.AskedMbps, sweep.Speed: &summary.AskedSpeed}[unit] = t.Asked
-	if t.ByLossCounter {
-		summary.lossCounterSummary = &lossCounterSummary{t.LossCounted, t.Pace}
+	asked := [...]*float64{
+		sweep.PPS: &summary.AskedPPS, sweep.Mbps: &summary.AskedMbps, sweep.Speed: &summary.AskedSpeed, sweep.Burst: &summary.AskedBurst,
+	}
+	*asked[s.plan.Unit] = t.Asked
+	if t.ByLossCounter() {
+		summary.lossCounterSummary = &lossCounterSummary{t.AllLost(), map[string]uint64{}, t.Share}
+		for i, name := range s.counters.LossNames() {
+			summary.LossCounters[name] = t.Lost[i]
+		}
 	}
 	return summary
 }
 
 func (s *sweepFlags) printTrial(out *console, number int, t sweep.Trial) {
-	printRow := func(c []string) {
-		out.printf("%5s %11s %11s %11s %11s %11s %9s  %s\n", c[0], c[1], c[2], c[3], c[4], c[5], c[6], c[7])
-	}
+	heads := sweep.TrialHeads(s.counters.LossNames())
 	if number == 1 {
-		printRow(s.trialHeads())
+		printRow(out, heads, heads)
 	}
-	printRow(s.trialCells(number, t))
-	out.printJSON(summarizeTrial(s.plan.Unit, number, t))
+	printRow(out, heads, s.plan.TrialCells(number, t))
+	out.printJSON(s.summarizeTrial(number, t))
 }
 
-func (s *sweepFlags) trialHeads() []string {
-	if s.hasLossCounter() {
-		return []string{"Trial", "Asked", "Offered", "Sent", "Counter", "Loss count", "Pace", "Verdict"}
+// printRow prints a row of a table whose first column is narrow, and whose last holds text.
+func printRow(out *console, heads, cells []string) {
+	const figureWidth = 10
+	var line strings.Builder
+	for i, cell := range cells[:len(cells)-1] {
+		fmt.Fprintf(&line, "%*s ", max(len(heads[i]), min(i, 1)*figureWidth), cell)
 	}
-	return []string{"Trial", "Asked", "Offered", "Sent", "Received", "Lost", "Loss", "Verdict"}
+	out.printf("%s\n", escape(line.String()+" "+cells[len(cells)-1]))
 }
 
-func (s *sweepFlags) trialCells(number int, t sweep.Trial) []string {
-	unit := s.plan.Unit
-	asked, verdict := unit.Format(t.Asked), string(t.Verdict)
-	switch {
-	case t.Asked == 0:
-		asked = "flat out"
-	case t.Confirms:
-		verdict += " (repeat)"
-	}
-	if t.Sent.FellShort() {
-		verdict += ", sender " + sweep.Percent(1-t.Sent.Scheduled.Seconds()/t.Sent.Elapsed.Seconds()) + " under"
-		if t.Sent.Underruns > 0 {
-			verdict += ", waiting for the capture"
-		}
-	}
-	if t.Sent.InterfaceDrops > 0 {
-		verdict += fmt.Sprintf(", this host dropped %d", t.Sent.InterfaceDrops)
-	}
-	if t.Foreign > 0 {
-		verdict += fmt.Sprintf(", %d foreign", t.Foreign)
-	}
-	counted, lost, share := t.Received, t.Lost(), t.Loss()
-	if t.ByLossCounter {
-		counted, lost, share = t.Counted, t.LossCounted, t.Pace
-	}
-	return []string{fmt.Sprint(number), asked, unit.Format(t.Offered().In(unit)), fmt.Sprint(t.Sent.Packets), fmt.Sprint(counted), fmt.Sprint(lost), sweep.Percent(share), verdict}
-}
-
-// printSweep is given the totals of all packets sent, including those of unfinished trials.
-func (s *sweepFlags) printSweep(out *console, result sweep.Result, total replay.Stats, setup sweepSetup, player *replay.Player, passed bool) {
+// printSweep gives the totals of all packets sent, including those of unfinished trials.
+func (s *sweepFlags) printSweep(out *console, page sweep.Page, senders *trialSenders) {
 	summary := sweepSummary{
-		Type: "summary", LosslessPPS: result.Lossless.PPS, LosslessMbps: result.Lossless.Mbps, Confirmed: result.Confirmed,
-		LosslessSpeed: result.Lossless.Speed, OwnPPS: s.rig.OwnPPS, Passed: passed, sweepSetup: setup,
-		MaxLoss: result.Plan.MaxLoss, Foreign: result.Foreign(), Backend: backendNames[player.Mode()],
-		Packets: total.Packets, Bytes: total.Bytes, Seconds: total.Elapsed.Seconds(),
-		skipSummary: summarizeSkips(player.Input()), Trials: []trialSummary{},
+		Type: "summary", Verdict: page.Finding(), OwnPPS: s.plan.OwnPPS, Passed: page.Shortfall() == nil, Confirmed: page.Confirmed,
+		Lapses: len(page.Lapses), MaxLoss: s.plan.MaxLoss, Foreign: page.Foreign(), Backend: page.Backend,
+		Packets: senders.total.Packets, Bytes: senders.total.Bytes, Seconds: senders.total.Elapsed.Seconds(),
+		Notes: map[string]string{}, skipSummary: senders.loaded.Skips, Setup: page.Setup, Trials: []trialSummary{},
 	}
-	if result.Limit != "" {
-		summary.LimitedBy = &result.Limit
+	if lossless, lossy := page.Lossless, page.Lossy; s.plan.FindsBurst {
+		summary.LosslessBurst, summary.LossyBurst, summary.BurstPPS = lossless.Burst, lossy.Burst, lossless.PPS
+	} else {
+		summary.LosslessPPS, summary.LosslessMbps, summary.LosslessSpeed = lossless.PPS, lossless.Mbps, lossless.Speed
+		summary.LossyPPS, summary.LossyMbps, summary.LossySpeed = lossy.PPS, lossy.Mbps, lossy.Speed
 	}
-	for i, trial := range result.Trials {
-		summary.Trials = append(summary.Trials, summarizeTrial(result.Plan.Unit, i+1, trial))
+	if page.Limit != "" {
+		summary.LimitedBy = &page.Limit
+	}
+	for _, note := range s.notes {
+		summary.Notes[note.Name] = note.Value
+	}
+	for i, trial := range page.Trials {
+		summary.Trials = append(summary.Trials, s.summarizeTrial(i+1, trial))
 	}
 	out.printJSON(summary)
-	out.printf("%s\n%s\n", result.Headline(), result.Explanation())
-	if plain := result.Limit == sweep.ByReceiver && result.Confirmed && result.Foreign() == 0; out.json && !plain {
-		out.warnf("%s", result.Explanation())
+	out.printf("%s\n%s\n", page.Headline(), escape(page.Explanation()))
+	if plain := page.Finding() == sweep.LimitFound && page.Foreign() == 0 && !page.Unsteady; out.json && !plain {
+		out.warnf("%s", page.Explanation())
 	}
 }

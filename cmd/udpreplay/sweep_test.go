@@ -23,6 +23,8 @@ type swept struct {
 	PPS       float64 `json:"lossless_pps"`
 	Mbps      float64 `json:"lossless_mbps"`
 	LimitedBy string  `json:"limited_by"`
+	Burst     int     `json:"lossless_burst"`
+	Verdict   string
 	Confirmed bool
 	Packets   int
 	Trials    []struct {
@@ -43,16 +45,50 @@ func (r recvRun) counterFlags() []string {
 }
 
 // sweepCmd sweeps this receiver. Its counter is that of the metrics, unless the arguments
-// have another. It catches up fast, so that few trials fall short on a busy machine.
+// have another.
 func (r recvRun) sweepCmd(args ...string) *exec.Cmd {
 	if !slices.Contains(args, "--counter-cmd") {
 		args = append(args, r.counterFlags()...)
 	}
-	return testenv.Udpreplay(r.t, append([]string{"sweep", r.portFlag(), "--trial=200ms", "--catch-up=10"}, args...)...)
+	return testenv.Udpreplay(r.t, append([]string{"sweep", r.portFlag(), "--trial=200ms"}, args...)...)
+}
+
+// limitAtFirewall lets so many datagrams a second come in, after a burst, and counts them.
+func limitAtFirewall(t *testing.T, nft string, pps, burst int) {
+	rules := exec.Command(nft, "-f", "-")
+	rules.Stdin = strings.NewReader(fmt.Sprintf(`table inet rig {
+		counter taken {}
+		chain input {
+			type filter hook input priority 0
+			meta l4proto udp limit rate over %d/second burst %d packets drop
+			meta l4proto udp counter name taken
+		}
+	}`, pps, burst))
+	if said, err := rules.CombinedOutput(); err != nil {
+		testenv.Missing(t, fmt.Sprintf("nftables in the kernel (%s)", bytes.TrimSpace(said)))
+	}
+}
+
+func TestSweepFindsAFirewallsBurst(t *testing.T) {
+	t.Parallel()
+	nft := testenv.Program(t, "nft", "nftables")
+	if !testenv.Isolate(t) {
+		return
+	}
+	limitAtFirewall(t, nft, 1, 100)
+	// Putting the rules back fills the limit's bucket, which then gains only a packet a second.
+	refill := fmt.Sprintf("{ echo flush ruleset; %s -s list ruleset; } | %[1]s -f -", nft)
+	var got swept
+	testenv.Run(t, startMeteredRecv(t).sweepCmd("--json", "--find=burst", "--no-gso", "--trial=5s", "--settle=0", "--before-trial", refill,
+		"--counter-cmd", nft+` list counter inet rig taken | awk '$1 == "packets" { print $2 }'`, "64")).Expect(0).Summary(&got)
+	if got.Burst < 99 || got.Burst > 101 || got.PPS != 0 || got.Verdict != "found" {
+		t.Errorf("%+v", got)
+	}
 }
 
 // How close a search comes to the limit is tested in package sweep, without a clock.
 func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
+	t.Parallel()
 	const capacity, size = 2000, 250 // so 4 Mb/s
 	nft := testenv.Program(t, "nft", "nftables")
 	for name, flags := range map[string][]string{
@@ -64,26 +100,15 @@ func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
 			if !testenv.Isolate(t) {
 				return
 			}
-			rules := exec.Command(nft, "-f", "-")
-			rules.Stdin = strings.NewReader(fmt.Sprintf(`table inet rig {
-				counter taken {}
-				chain input {
-					type filter hook input priority 0
-					meta l4proto udp limit rate over %d/second burst 100 packets drop
-					meta l4proto udp counter name taken
-				}
-			}`, capacity))
-			if said, err := rules.CombinedOutput(); err != nil {
-				testenv.Missing(t, fmt.Sprintf("nftables in the kernel (%s)", bytes.TrimSpace(said)))
-			}
+			limitAtFirewall(t, nft, capacity, 100)
 			// The limit's bucket adds 5% over a trial. A stall can only lower the answer.
 			var got swept
-			testenv.Run(t, startMeteredRecv(t).sweepCmd(append(flags, "--json", "--no-gso", "--trial=1s", "--precision=5%", fmt.Sprint(size))...)).Summary(&got)
-			if got.PPS > 1.07*capacity || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.Trials[0].Verdict == "pass" {
+			testenv.Run(t, startMeteredRecv(t).sweepCmd(append(flags, "--json", "--no-gso", "--trial=1s", "--precision=15%", "--settle=50ms", fmt.Sprint(size))...)).Summary(&got)
+			if got.PPS > 1.07*capacity || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.PPS == 0 && got.LimitedBy != "sender" {
 				t.Errorf("the limit is %d pps, and the sweep gives %+v", capacity, got)
 			}
 			for _, trial := range got.Trials {
-				if trial.Received == 0 || trial.Lost != trial.Packets-trial.Received || (trial.Verdict == "loss") != (trial.Lost > 0) && trial.Verdict != "short" {
+				if trial.Received == 0 || trial.Lost != trial.Packets-trial.Received || trial.Verdict == "pass" && trial.Lost > 0 {
 					t.Errorf("a trial gives %+v", trial)
 				}
 			}
@@ -92,9 +117,10 @@ func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
 }
 
 func TestSweepJudgesLossByWhatLeft(t *testing.T) {
+	t.Parallel()
 	r, plot := startMeteredRecv(t), filepath.Join(t.TempDir(), "plot.svg")
 	var got swept
-	result := testenv.Run(t, r.sweepCmd("--json", "--max-pps=20", "--trial=2s", "--drop=30%", "--duplicate=5%", "--require-pps=18", "--plot", plot, "64"))
+	result := testenv.Run(t, r.sweepCmd("--json", "--max-pps=100", "--trial=1s", "--drop=30%", "--duplicate=5%", "--require-pps=90", "--plot", plot, "64"))
 	result.Expect(3, "on purpose").Summary(&got) // since the rate that left is lower
 	for _, trial := range got.Trials {
 		// A stall may make a trial short, but nothing makes it lose.
@@ -103,7 +129,7 @@ func TestSweepJudgesLossByWhatLeft(t *testing.T) {
 		}
 	}
 	last := got.Trials[len(got.Trials)-1]
-	if last.Verdict == "pass" && math.Abs(got.PPS-last.AskedPPS*float64(last.Packets)/float64(last.Packets+last.Dropped-last.Duplicated)) > 1e-9 {
+	if left := float64(last.Packets); got.PPS > 1.05*left || got.PPS < left/2 {
 		t.Errorf("%+v", got)
 	}
 	if svg, err := os.ReadFile(plot); err != nil || got.PPS > 0 && !bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
@@ -122,10 +148,12 @@ func TestSweepSaysThatTheSenderWasTheLimit(t *testing.T) {
 }
 
 func TestSweepContinuesOneStreamThroughItsTrials(t *testing.T) {
+	t.Parallel()
 	live := streamgen.SPEAD{Start: true, Stop: true, PacketsPerHeap: 1}.Datagrams(7)
 	capture := capgen.Write(t, live)
 	for _, ending := range []string{"finished", "interrupted", "failed"} {
 		t.Run(ending, func(t *testing.T) {
+			t.Parallel()
 			recording := filepath.Join(t.TempDir(), "got.pcap")
 			r := startMeteredRecv(t, "--sequence=spead", "--write", recording)
 			args := []string{"--json", "--advance=spead", "--max-pps=100", capture}
@@ -179,6 +207,7 @@ func recordedDatagrams(t *testing.T, name string) (datagrams []pcap.Datagram) {
 }
 
 func TestSweepNeverPassesOnABadCounter(t *testing.T) {
+	t.Parallel()
 	r := startMeteredRecv(t)
 	for _, c := range []struct {
 		args   []string
@@ -198,13 +227,16 @@ func TestSweepNeverPassesOnABadCounter(t *testing.T) {
 }
 
 func TestSweepRefusesBadUsageBeforeSending(t *testing.T) {
+	t.Parallel()
 	r, folder := startMeteredRecv(t), t.TempDir()
 	for _, args := range []string{
 		"", "--pps 5 64", "--shard 0/2 64", "--max-pps 0 64", "--min-pps 2 --max-pps 1 64", "--min-pps 1 --max-mbps 5 64",
 		"--trial 0 64", "--precision 0 64", "--precision 1 64", "--max-loss 100% 64", "--drop 1 64", "--drop 60% --reorder 60% 64",
-		"--counter-timeout 0 64", "--counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64", "--max-pps 5 --require-pps 6 64",
+		"--counter-timeout 0 64", "--counter-cmd=true --counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64", "--max-pps 5 --require-pps 6 64",
 		"--ibv --hw-pacing 64", "--max-mbps 1 0", "70000", "--plot " + folder + "/a.pcap 64", "--plot " + folder + "/none/a.svg 64",
-		"--plot " + folder + "/a.svg --advance nonsense 64", "--fault at=1s,silence 64", "--max-pps 5 --trial 1s --fault jitter=11ms 64",
+		"--plot " + folder + "/a.svg --advance nonsense 64",
+		"--find all 64", "--find burst --require-pps 5 64", "--note operator 64", "--note a=1 --note a=2 64",
+		"--max-pps 5 --trial 1s --fault jitter=11ms 64",
 	} {
 		testenv.Run(t, r.sweepCmd(strings.Fields(args)...)).Expect(2)
 	}

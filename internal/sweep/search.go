@@ -3,215 +3,233 @@ package sweep
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"math"
 	"slices"
-	"strconv"
 
-	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/replay"
 )
 
 const (
-	// A rate at which the sender falls short is tried this often, and more often
-	// if it has kept a higher one: then it has only stalled.
-	attempts, attemptsAfterStalls = 3, 8
 	// MaxTrials ends a search on a receiver that never behaves the same twice.
 	MaxTrials = 200
-	// LeastPackets is the default of the field of that name.
-	LeastPackets = 100
-	// A trial cannot pass if foreign packets exceed both this share and this number.
-	foreignShare, foreignPackets = 0.001, 10
+	// stride is the largest factor between one load and the next.
+	stride = 4
+	// mostGuesses is how often a search goes by what the receiver carried, before it only bisects.
+	mostGuesses = 4
+	// A load is given up after so many trials that prove nothing, or half as many with loss.
+	mostTries = 4
+	// fastestCatchUp is the most that a search allows of itself.
+	fastestCatchUp = 16
 )
 
-// A Plan says what to search for.
-type Plan struct {
-	Unit Unit
-	// Min and Max bound the rates. Without a Min the lowest gives a trial LeastPackets,
-	// or is a tenth of Max if that is less. Without a Max the first goes flat out.
-	Min, Max     float64
-	LeastPackets uint64
-	// Precision is how far above the answer a rate must have failed, as a share of it.
-	Precision float64
-	MaxLoss   float64 // the share that a trial may lose
-	// Goal, if set, is tried if the search would else end too close below it to tell.
-	Goal float64
-	// OnTrial is called with each trial and its number, from 1.
-	OnTrial func(number int, trial Trial)
-}
+var errTooManyTrials = errors.New("too many trials")
 
-// A Limit is what kept the answer from being higher. The values are those of the JSON output.
-type Limit string
+// A Measure makes one trial. It leaves the verdict open.
+type Measure func(ctx context.Context, order Order) (Trial, error)
 
-// The limits.
-const (
-	ByReceiver Limit = "receiver"
-	BySender   Limit = "sender"
-	ByMax      Limit = "max"
-)
-
-// A Result is what a search found, or had found when it was ended.
-type Result struct {
-	Plan   Plan
-	Trials []Trial
-	// Lossless is the highest rate that passed and was not refuted. It is zero if none was.
-	Lossless  Rate
-	Confirmed bool
-	Limit     Limit // empty unless the search came to its end
-}
-
-// Foreign is the most foreign packets in any trial.
-func (r Result) Foreign() (most uint64) {
-	for _, trial := range r.Trials {
-		most = max(most, trial.Foreign)
-	}
-	return most
-}
-
-// A Measure makes one trial at a rate, or flat out at 0. It leaves the verdict open.
-type Measure func(ctx context.Context, rate float64) (Trial, error)
-
-type search struct {
-	Plan
+type searcher struct {
+	evidence
 	measure Measure
-	trials  []Trial
-	passed  []Trial // in rising order, and below every rate that failed
+	onTrial func(number int, trial Trial)
 
-	ceiling float64 // the lowest rate known to be too high
-	limit   Limit   // why it is
-	retreat float64 // where to go on if nothing below the ceiling has passed
-	backOff float64 // the share by which to retreat from the sender's limit
+	catchUp float64      // with which the senders last kept their rate
+	busy    bool         // without catching up, they fall far short
+	guesses map[bool]int // made in brief trials, and in full ones
 }
 
-// Search narrows the range between a rate that passed and one that did not, and
-// repeats the former. If that fails, it searches on below.
+// Search narrows the range between a load that passed and one that did not with brief trials,
+// repeats the latter, and confirms the former with full ones. It calls onTrial with each
+// trial and its number, from 1.
 //
-// If the context ends, the result has the best rate so far. After any other
-// error it has only the trials.
-func Search(ctx context.Context, plan Plan, measure Measure) (Result, error) {
-	s := &search{Plan: plan, measure: measure, ceiling: plan.Max, limit: ByMax, backOff: 0.02}
-	err := s.run(ctx)
-	result := Result{Plan: plan, Trials: s.trials}
-	if len(s.passed) > 0 && (err == nil || ctx.Err() != nil) {
-		result.Lossless, result.Confirmed = s.passed[len(s.passed)-1].proven(s.Unit), err == nil
+// If the context ends, the result has the best load so far. After any other error it has only the trials.
+func Search(ctx context.Context, plan Plan, measure Measure, onTrial func(number int, trial Trial)) (Result, error) {
+	s := &searcher{evidence: evidence{Plan: &plan}, measure: measure, onTrial: onTrial, guesses: map[bool]int{}}
+	s.catchUp = s.usualCatchUp()
+	var err error
+	for order, more := s.order(s.first, false), true; more && err == nil; {
+		if err = s.try(ctx, order); err == nil {
+			order, more = s.next()
+		}
 	}
-	if err == nil {
-		result.Limit = s.limit
+	switch {
+	case err == nil:
+		return s.finished(), nil
+	case errors.Is(err, errTooManyTrials):
+		return s.soFar(), nil
+	case ctx.Err() != nil:
+		return s.soFar(), err
 	}
-	return result, err
+	return Result{Plan: plan, Trials: s.trials}, err
 }
 
-func (s *search) run(ctx context.Context) error {
-	for rate, confirms := s.Max, false; ; rate, confirms = s.next() {
-		trial, err := s.try(ctx, rate, confirms)
+func (s *searcher) usualCatchUp() float64 {
+	if s.FindsBurst {
+		return 1
+	}
+	return cmp.Or(s.Run.CatchUp, replay.DefaultCatchUp)
+}
+
+func (s *searcher) order(load float64, full bool) Order {
+	order := Order{Asked: load, Length: s.Length, CatchUp: s.catchUp}
+	if !full {
+		order.Length = s.briefLength(load)
+	}
+	return order
+}
+
+// next chooses the next trial from the evidence, unless the search is over.
+func (s *searcher) next() (_ Order, more bool) {
+	standing := s.standing()
+	if len(standing) == 0 {
+		floor, top := s.floor(false), cmp.Or(s.Max, math.Inf(1))
+		if floor < top {
+			return s.order(min(s.tidy(stride*floor), top), false), true
+		}
+		return s.confirm(floor)
+	}
+	ceiling := standing[0]
+	// Where a full trial has failed, brief ones that passed may only have fitted in a buffer.
+	full := s.isFull(ceiling.Trial)
+	floor := s.floor(full)
+	switch {
+	case ceiling.lossless: // full trials at the senders' best are the answer
+		return s.order(ceiling.Asked, true), !full
+	case floor == 0 && ceiling.Asked > s.Min:
+		return s.order(s.retreat(standing), full), true
+	case floor > 0 && ceiling.Asked > floor*(1+s.Precision) && (!s.FindsBurst || ceiling.Asked-floor > 1):
+		return s.order(s.between(floor, ceiling), full), true
+	case floor > 0 && floor < s.goal && s.goal < ceiling.Asked:
+		return s.order(s.goal, full), true
+	case !s.ceilingHolds(floor) && ceiling.failed():
+		return ceiling.Order, true
+	case !s.ceilingHolds(floor):
+		return s.order(ceiling.Asked, full), true
+	}
+	// Stalls hide whether the receiver fails at the ceiling. A little higher it may fail without any burst.
+	bound := s.order(s.tidy(floor*s.widest()), full)
+	bound.CatchUp = 1
+	tried := slices.DeleteFunc(standing, func(b setback) bool { return b.Asked > bound.Asked || b.Asked < bound.Asked && !b.failed() })
+	if ceiling.Verdict == Uneven && !s.busy && floor > 0 && bound.Asked <= cmp.Or(s.Max, bound.Asked) && len(tried) < 2 {
+		return bound, true
+	}
+	return s.confirm(floor)
+}
+
+// retreat chooses a load while none has passed: just under what the receiver carried, but in ever longer steps.
+func (s *searcher) retreat(standing []setback) float64 {
+	ceiling, steps := standing[0], 0.5
+	for _, earlier := range standing[1:] {
+		if s.isFull(earlier.Trial) == s.isFull(ceiling.Trial) {
+			steps *= stride
+		}
+	}
+	load := min(ceiling.carried/(1+s.Precision/2), ceiling.Asked/math.Pow(1+s.Precision, steps))
+	return s.below(ceiling.Asked, max(load, s.reached(ceiling.Trial)/stride))
+}
+
+// below rounds a load that must lie in the range, and below another.
+func (s *searcher) below(other, load float64) float64 {
+	if s.FindsBurst {
+		load = min(load, other-1)
+	}
+	return max(s.tidy(load), s.Min)
+}
+
+// between chooses a load that narrows the range. An overloaded receiver often
+// carries just what it can, and then one trial on each side of that is enough.
+func (s *searcher) between(floor float64, ceiling setback) float64 {
+	below, above := s.tidy(ceiling.carried/(1+s.Precision/2)), s.tidy(floor*(1+0.98*s.Precision))
+	guess := 0.0
+	switch {
+	case below > above:
+		guess = below
+	case ceiling.carried >= floor:
+		guess = above
+	}
+	if full := s.isFull(ceiling.Trial); guess > floor && guess < ceiling.Asked && s.guesses[full] < mostGuesses {
+		s.guesses[full]++
+		return guess
+	}
+	return s.tidy(min(math.Sqrt(floor*ceiling.Asked), stride*floor))
+}
+
+// confirm repeats the floor at full length. If the receiver has both passed and failed there, it goes lower.
+func (s *searcher) confirm(load float64) (_ Order, more bool) {
+	for step := 1 + s.Precision; s.failedAt(load); step = min(step*step, s.widest()) {
+		if load == s.Min {
+			return Order{}, false
+		}
+		load = s.below(load, load/step)
+	}
+	return s.order(load, true), s.confirmed() < load
+}
+
+// try makes trials at one load until one decides it, or the senders plainly cannot.
+//
+// Senders that stall and lose nothing may catch up faster. Loss after catching up is checked
+// by a trial in which they never do.
+func (s *searcher) try(ctx context.Context, order Order) error {
+	outcome := setback{lossless: true}
+	catchUp, checked := s.catchUp, order.CatchUp == 1
+	for tries := 0; tries < mostTries; {
+		trial, err := s.makeTrial(ctx, order)
 		if err != nil {
 			return err
 		}
-		if s.Min == 0 {
-			s.Min = min(s.tidy(trial.reached(s.Unit)/trial.Sent.PPS()*float64(cmp.Or(s.LeastPackets, LeastPackets))/trial.Sent.Elapsed.Seconds()), cmp.Or(s.Max/10, math.Inf(1)))
+		isCheck := order.CatchUp == 1 && catchUp > 1
+		if isCheck {
+			s.busy = s.reached(trial)*s.widest() < trial.Asked
 		}
+		outcome.Trial, outcome.carried = trial, max(outcome.carried, s.reached(trial)*(1-trial.Loss()))
 		switch {
-		case trial.Verdict == Passed && confirms:
-			return nil
 		case trial.Verdict == Passed:
-			s.passed = append(s.passed, trial)
+			s.catchUp = max(order.CatchUp, s.usualCatchUp())
+			return nil
+		case s.tooBrief(trial):
+			order.Length, outcome.carried = s.Length, 0
+			continue
+		case trial.failed():
+			s.setbacks = append(s.setbacks, setback{Trial: trial, carried: s.reached(trial) * (1 - trial.Loss())})
+			return nil
+		case trial.Loss() > s.MaxLoss:
+			outcome.lossless = false
+			tries += 2
+		case isCheck:
+			outcome.lossless = false
 		default:
-			if s.lowerCeiling(trial); rate == s.Min {
-				return nil
-			}
+			catchUp = s.fasterCatchUp(trial)
+			tries++
+		}
+		order.CatchUp = catchUp
+		if trial.Verdict == Uneven && !checked && (!s.busy || !s.isFull(trial)) {
+			order.CatchUp, checked, tries = 1, true, min(tries, mostTries-1)
 		}
 	}
+	s.setbacks = append(s.setbacks, outcome)
+	return nil
 }
 
-// try makes trials at one rate until the sender keeps it, or plainly cannot. It
-// returns the one that decides.
-func (s *search) try(ctx context.Context, rate float64, confirms bool) (fastest Trial, _ error) {
-	most := attempts
-	if rate == 0 {
-		most = 1
-	} else if slices.ContainsFunc(s.trials, func(t Trial) bool { return t.Asked > 0 && t.carried(s.Unit) >= rate*0.99 }) {
-		most = attemptsAfterStalls
+func (s *searcher) fasterCatchUp(short Trial) float64 {
+	if s.Run.CatchUp > 0 || s.FindsBurst {
+		return short.CatchUp
 	}
-	for attempt := range most {
-		if len(s.trials) == MaxTrials {
-			return Trial{}, fmt.Errorf("no rate passed twice in %d trials: allow a coarser --precision, or some --max-loss", MaxTrials)
-		}
-		trial, err := s.measure(ctx, rate)
-		if err != nil {
-			return Trial{}, err
-		}
-		if trial.Verdict, err = s.judge(trial); err != nil {
-			return Trial{}, err
-		}
-		trial.Confirms = confirms
-		s.trials = append(s.trials, trial)
-		if s.OnTrial != nil {
-			s.OnTrial(len(s.trials), trial)
-		}
-		if trial.Verdict != Short {
-			return trial, nil
-		}
-		if attempt == 0 || trial.carried(s.Unit) > fastest.carried(s.Unit) {
-			fastest = trial
-		}
-	}
-	return fastest, nil
+	return min(math.Ceil(2*short.CatchUp*short.Asked/s.reached(short)), fastestCatchUp)
 }
 
-func (s *search) judge(t Trial) (Verdict, error) {
-	switch {
-	case t.Sent.Packets == 0:
-		return "", fmt.Errorf("no packet left in a trial of %v: raise --trial or the lowest rate", t.Sent.Elapsed)
-	case t.Loss() > s.MaxLoss && t.Sent.InterfaceDrops > 0: // only a least number, so they may be all of the loss
-		return Short, nil
-	case t.Loss() > s.MaxLoss && t.ByLossCounter && t.LossCounted == 0:
-		return Stalled, nil
-	case t.Loss() > s.MaxLoss: // foreign packets or a slow sender could only have lessened it
-		return Lossy, nil
-	case t.Foreign > foreignPackets && float64(t.Foreign) > foreignShare*float64(t.Sent.Packets):
-		return "", fmt.Errorf("the counter rose by %d for %s sent, and about %d of those came from elsewhere, which would hide loss: count only this stream's packets, each once, give --counter-unit, or raise --settle if the counter lags",
-			t.Counted, units.Count(t.Sent.Packets, "packet"), t.Foreign)
-	case t.Asked == 0 || t.Sent.FellShort():
-		return Short, nil
+func (s *searcher) makeTrial(ctx context.Context, order Order) (Trial, error) {
+	if len(s.trials) == MaxTrials {
+		return Trial{}, errTooManyTrials
 	}
-	return Passed, nil
-}
-
-// lowerCeiling takes in a trial that did not pass.
-func (s *search) lowerCeiling(t Trial) {
-	reached := t.reached(s.Unit)
-	s.ceiling = cmp.Or(t.Asked, reached)
-	s.passed = slices.DeleteFunc(s.passed, func(p Trial) bool { return p.Asked >= s.ceiling })
-	if t.Verdict != Short {
-		// What got through is a fair guess at the capacity. Aim safely below it.
-		s.limit, s.retreat = ByReceiver, reached*(1-t.Loss())*2/3
-		if t.Coarse { // a little loss may have spoilt every heap
-			s.retreat = max(s.retreat, reached/4)
-		}
-		return
+	trial, err := s.measure(ctx, order)
+	if err != nil {
+		return Trial{}, err
 	}
-	s.limit, s.ceiling, s.retreat = BySender, min(s.ceiling, reached*1.01), t.carried(s.Unit)*(1-s.backOff)
-	s.backOff = min(2*s.backOff, 0.5)
-}
-
-// next chooses a rate.
-func (s *search) next() (rate float64, confirms bool) {
-	if len(s.passed) == 0 {
-		return max(s.tidy(s.retreat), s.Min), false
+	if err := s.judge(&trial); err != nil {
+		return Trial{}, err
 	}
-	floor := s.passed[len(s.passed)-1].Asked
-	switch {
-	case s.ceiling > floor*(1+s.Precision):
-		// At most doubling spares the receiver trials far beyond its means.
-		return s.tidy(min(math.Sqrt(floor*s.ceiling), 2*floor)), false
-	case floor < s.Goal && s.Goal < s.ceiling:
-		return s.Goal, false
-	}
-	return floor, true
-}
-
-// tidy drops the digits that lie well below the precision.
-func (s *search) tidy(rate float64) float64 {
-	digits := max(4, 2+int(math.Ceil(-math.Log10(s.Precision))))
-	rate, _ = strconv.ParseFloat(strconv.FormatFloat(rate, 'g', digits, 64), 64)
-	return rate
+	trial.Confirms = slices.ContainsFunc(s.trials, func(t Trial) bool { return t.Proves == order.Asked && t.Length == order.Length })
+	s.add(trial)
+	s.onTrial(len(s.trials), trial)
+	return trial, nil
 }

@@ -1,15 +1,20 @@
-// Package sweep finds the highest rate that a receiver takes without loss, in
-// the manner of RFC 2544.
+// Package sweep finds the highest rate that a receiver takes without loss, in the manner of
+// RFC 2544, or the largest burst, in that of RFC 9004. Either is called the load.
+//
+// Search chooses the trials, a Rig makes them, and a Result says what they prove.
 package sweep
 
 import (
+	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/sweep/counter"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
-// A Unit is what a sweep's rates count.
+// A Unit is what a sweep's loads count.
 type Unit int
 
 // The units.
@@ -17,28 +22,42 @@ const (
 	PPS   Unit = iota
 	Mbps       // of UDP payload
 	Speed      // times the stream's own rate
+	Burst      // packets back to back
 )
 
-// Format writes a rate in this unit.
-func (u Unit) Format(rate float64) string {
+// Format writes a load in this unit.
+func (u Unit) Format(load float64) string {
 	switch u {
 	case Mbps:
-		return units.Rate(rate*1e6, "b/s")
+		return units.Rate(load*1e6, "b/s")
 	case Speed:
-		return strconv.FormatFloat(rate, 'g', 4, 64) + "x"
+		return strconv.FormatFloat(load, 'g', 4, 64) + "x"
+	case Burst:
+		return units.Count(uint64(load), "packet")
 	}
-	return units.Rate(rate, "pps")
+	return units.Rate(load, "pps")
 }
 
-// A Rate is one rate in each unit. Its Speed is 0 if the stream has no rate of its own.
-type Rate struct{ PPS, Mbps, Speed float64 }
+// A Load is one load in each unit. Speed is 0 if the stream has no rate of its own.
+// If Burst is not 0, the others give the rate within the burst.
+type Load struct{ PPS, Mbps, Speed, Burst float64 }
 
 // In picks one of them.
-func (r Rate) In(unit Unit) float64 {
-	return [...]float64{PPS: r.PPS, Mbps: r.Mbps, Speed: r.Speed}[unit]
+func (l Load) In(unit Unit) float64 {
+	return [...]float64{PPS: l.PPS, Mbps: l.Mbps, Speed: l.Speed, Burst: l.Burst}[unit]
 }
 
-func (r Rate) String() string { return PPS.Format(r.PPS) + " (" + Mbps.Format(r.Mbps) + ")" }
+func (l Load) String() string {
+	rate := PPS.Format(l.PPS) + " (" + Mbps.Format(l.Mbps) + ")"
+	if l.Burst > 0 {
+		return fmt.Sprintf("%s at %s", Burst.Format(l.Burst), rate)
+	}
+	return rate
+}
+
+func (l Load) times(factor float64) Load {
+	return Load{l.PPS * factor, l.Mbps * factor, l.Speed * factor, l.Burst * factor}
+}
 
 // A Verdict is what a trial showed. The values are those of the JSON output.
 type Verdict string
@@ -47,85 +66,64 @@ type Verdict string
 const (
 	Passed Verdict = "pass"
 	Lossy  Verdict = "loss"
-	// Short means that the sending host put out less than the rate asked for:
-	// it was too slow, or its interface dropped packets.
-	Short Verdict = "short"
-	// Stalled means that no loss counter rose, but the ordinary one did not keep pace.
+	// Stalled means that no loss counter rose, but the count of what was received fell behind.
 	Stalled Verdict = "stalled"
+	// Short means that the senders put out less than was asked for: they were too slow, or
+	// their interfaces dropped packets. Without loss it still proves what it did offer.
+	Short Verdict = "short"
+	// Uneven means loss that the sender may have caused, by catching up after a stall.
+	Uneven Verdict = "uneven"
 )
 
-// A Trial is one run at one rate, and what the receiver got of it.
+// An Order says what trial to make.
+type Order struct {
+	Asked   float64       // in the sweep's unit
+	Length  time.Duration // without the warm-up
+	CatchUp float64       // as in replay.Run
+}
+
+// Sent is what all senders did in a run.
+type Sent struct {
+	replay.Stats
+	// Behind names those of several hosts that fell short, or ended before the others.
+	Behind []string
+}
+
+// A Trial is one run at one load, with its warm-up, and what the receiver got of it.
 type Trial struct {
-	Asked  float64 // in the sweep's unit; 0 is flat out
-	Sent   replay.Stats
-	OwnPPS float64 // the stream's own rate, or 0
-	// Counted is the counter's rise, and Received the same in packets.
-	Counted, Received uint64
-	// Coarse says that the counter does not count single packets.
-	Coarse bool
-	// ByLossCounter says that loss counters judge it. LossCounted is their rise, and Pace
-	// that of the ordinary counter as a share of what was to be expected.
-	ByLossCounter bool
-	LossCounted   uint64
-	Pace          float64
+	Order
+	Sent Sent
+	// Rise has no loss from the warm-up.
+	counter.Rise
+	CounterUnit counter.Unit
+	// Excused is what the counter lacks because of the warm-up, in its own unit.
+	Excused float64
+	// Share is the counter's rise with that, as a share of what was expected.
+	Share float64
+	// Received is the same in packets. Where loss counters judge the trial, it is all that was
+	// sent, or an estimate if the trial fails.
+	Received uint64
 	// Foreign is how many of those are known or estimated not to be this trial's.
 	// As much loss may be hidden.
 	Foreign uint64
 
-	Verdict  Verdict
-	Confirms bool // it repeats a trial that passed
+	Verdict Verdict
+	// Proves is the load that it shows the receiver to take: at most Asked, and 0 after loss.
+	Proves   float64
+	Confirms bool // a trial as long has proved its load before
 }
 
-// Lost is the number of packets that left and were not counted.
-func (t Trial) Lost() uint64 { return t.Sent.Packets - min(t.Received, t.Sent.Packets) }
+// ByLossCounter reports whether loss counters judge it.
+func (t Trial) ByLossCounter() bool { return len(t.Lost) > 0 }
+
+// Missing is the number of packets that left and were not counted.
+func (t Trial) Missing() uint64 { return t.Sent.Packets - min(t.Received, t.Sent.Packets) }
 
 // Loss is their share.
-func (t Trial) Loss() float64 { return float64(t.Lost()) / float64(t.Sent.Packets) }
+func (t Trial) Loss() float64 { return float64(t.Missing()) / float64(t.Sent.Packets) }
 
-// Offered is the mean rate at which packets left.
-func (t Trial) Offered() Rate {
-	rate := Rate{PPS: t.Sent.PPS(), Mbps: t.Sent.Mbps()}
-	if t.OwnPPS > 0 {
-		rate.Speed = rate.PPS / t.OwnPPS
-	}
-	return rate
-}
+// failed reports whether the trial holds its load against the receiver.
+func (t Trial) failed() bool { return t.Verdict == Lossy || t.Verdict == Stalled }
 
-func (r Rate) times(factor float64) Rate {
-	return Rate{r.PPS * factor, r.Mbps * factor, r.Speed * factor}
-}
-
-// Delivered takes the lost packets to be of the mean size.
-func (t Trial) Delivered() Rate { return t.Offered().times(1 - t.Loss()) }
-
-// proven is the rate that a trial which passed stands for: the one asked for,
-// less what was dropped on purpose and plus what was doubled.
-func (t Trial) proven(unit Unit) Rate {
-	packets := float64(t.Sent.Packets)
-	rate := t.Asked * (packets / float64(t.Sent.Packets+t.Sent.Dropped-t.Sent.Duplicated))
-	megabitsEach := float64(t.Sent.Bytes) / packets * 8 / 1e6
-	proven := Rate{PPS: rate, Mbps: rate * megabitsEach}
-	switch unit {
-	case Mbps:
-		proven = Rate{PPS: rate / megabitsEach, Mbps: rate}
-	case Speed:
-		return Rate{rate * t.OwnPPS, rate * t.OwnPPS * megabitsEach, rate}
-	}
-	if t.OwnPPS > 0 {
-		proven.Speed = proven.PPS / t.OwnPPS
-	}
-	return proven
-}
-
-// reached is the rate at which the sender got through its schedule, faults or not.
-func (t Trial) reached(unit Unit) float64 {
-	return t.Offered().In(unit) * float64(t.Sent.Packets+t.Sent.Dropped-t.Sent.Duplicated) / float64(t.Sent.Packets)
-}
-
-// carried is what is known to have got past the sending host's interface, of the rate reached.
-func (t Trial) carried(unit Unit) float64 {
-	if t.Sent.InterfaceDrops > 0 {
-		return t.reached(unit) * (1 - t.Loss())
-	}
-	return t.reached(unit)
-}
+// places is the number of packets in the part of the schedule that was played, faults or not.
+func (t Trial) places() float64 { return float64(t.Sent.Packets + t.Sent.Dropped - t.Sent.Duplicated) }

@@ -68,7 +68,8 @@ func evenTicks(least, most float64) (ticks []float64) {
 	power := math.Pow10(int(math.Floor(math.Log10((most - least) / mostSteps))))
 	var step float64
 	for _, factor := range []float64{1, 2, 5, 10} {
-		if step = factor * power; most-least <= step*mostSteps {
+		step = factor * power
+		if most-least <= step*mostSteps {
 			break
 		}
 	}

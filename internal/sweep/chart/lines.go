@@ -47,9 +47,11 @@ type Style int
 const (
 	Joined Style = iota // dots on a line
 	Dots                // no line
-	Rings               // hollow dots, for values that count for less
+	Rings               // hollow grey dots, for values that count for less
 	Guide               // a grey dashed line, for reference
 )
+
+const grey = "#6e7781"
 
 // SVG draws the chart.
 func (l Lines) SVG() []byte {
@@ -66,7 +68,9 @@ func (l Lines) SVG() []byte {
 			if _, known := colours[series.Name]; known {
 				continue
 			}
-			if colours[series.Name] = colour(coloured); series.Style != Guide {
+			colours[series.Name] = grey
+			if series.Style != Guide && series.Style != Rings {
+				colours[series.Name] = colour(coloured)
 				coloured++
 			}
 			if len(series.Points) > 0 {

@@ -1,4 +1,4 @@
-package sweep
+package counter
 
 import (
 	"errors"
@@ -37,7 +37,8 @@ func ParseSelector(text string) (Selector, error) {
 	}
 	s := Selector{text: text, name: parts[1]}
 	for rest := parts[2]; strings.TrimSpace(rest) != ""; rest = rest[len(parts[0]):] {
-		if parts = matcherSyntax.FindStringSubmatch(rest); parts == nil {
+		parts = matcherSyntax.FindStringSubmatch(rest)
+		if parts == nil {
 			return Selector{}, errSelector
 		}
 		m, err := newMatcher(parts[1], parts[2], parts[3])
@@ -73,10 +74,13 @@ func (s Selector) names(series model.Metric) bool {
 
 // matches takes a missing label for an empty one.
 func (s Selector) matches(series model.Metric) bool {
+	if !s.names(series) {
+		return false
+	}
 	for _, m := range s.matchers {
 		if m.pattern.MatchString(string(series[m.label])) == m.negated {
 			return false
 		}
 	}
-	return s.names(series)
+	return true
 }

@@ -14,7 +14,7 @@ func TestPlotShowsTheTrialsNearTheAnswer(t *testing.T) {
 		hidden   int
 		says     string
 	}{{1e5, 1, "not shown: 1 at up to 1 Mpps"}, {5e5, 0, "Highest rate without loss"}, {0, 0, "Found no rate"}} {
-		r := simulation{sender: 1e6, receiver: c.receiver}.search(t, Plan{})
+		r := model{sender: 1e6, receiver: c.receiver}.search(t, Plan{Max: 1e6})
 		var plot struct {
 			Texts []string   `xml:"text"`
 			Dots  []struct{} `xml:"circle"`
