@@ -32,11 +32,11 @@ type envelope struct {
 
 // A capturePoint is all that shows where on its way a packet was captured.
 type capturePoint struct {
-	device uint64 // the interface and direction, as the link header gives them
-	header uint64 // a hash of the link header, where that holds nothing else that changes
-	port   uint32
-	file   uint32
-	ttl    uint8
+	device   uint64 // the interface and direction, as the link header gives them
+	header   uint64 // a hash of the link header, where that holds nothing else that changes
+	port     uint32
+	follower uint32 // tells apart the files that are read at once
+	ttl      uint8
 	// ambiguous is true on links that record several interfaces and may not say which.
 	ambiguous bool
 }
@@ -78,6 +78,7 @@ type copyFinder struct {
 	sightings sightings
 
 	datagrams, bytes, likely int
+	unclear                  int // the likely copies that may be from another point in the same file
 	evidence                 int // 1 for an original with likely copies, 2 if those are from another point
 }
 
@@ -100,7 +101,10 @@ func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 	if !f.dropsLikely && (f.datagrams >= sampleDatagrams || f.bytes >= sampleBytes) {
 		f.seeksEverywhere = false
 	}
-	point := capturePoint{device: r.device(), port: r.port, file: r.file, ttl: e.ttl}
+	point := capturePoint{device: r.device(), port: r.port, ttl: e.ttl}
+	if r.follows {
+		point.follower = r.file + 1
+	}
 	point.ambiguous = e.link == linkSLL || e.link == linkNFLOG || e.link == linkPKTAP || e.link == linkUser2
 	if e.link == linkEthernet || e.link == linkSLL || e.link == linkSLL2 {
 		point.header = hashHeader(e.header)
@@ -113,12 +117,16 @@ func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 	key, seen := f.find(d, e.id, checksum)
 	found, repeating := original, false
 	if seen != nil {
+		likelyBefore := f.likely
 		found = f.judge(seen, e.id, point, at)
+		if seen.file == r.file && (point.ambiguous || point != seen.point) {
+			f.unclear += f.likely - likelyBefore
+		}
 		repeating = seen.repeating && time.Duration(at-seen.last).Abs() <= copyWindow
 	}
 	if found == original {
 		added := f.sightings.add(key, at)
-		added.point, added.at, added.last, added.repeating = point, at, at, repeating
+		added.point, added.file, added.at, added.last, added.repeating = point, r.file, at, at, repeating
 	}
 	return found == provenCopy || found == likelyCopy && f.dropsLikely
 }
@@ -189,6 +197,13 @@ func (f *copyFinder) judge(seen *sighting, id uint32, point capturePoint, at int
 	seen.copies, seen.last = seen.copies+1, at
 	f.likely++
 	return likelyCopy
+}
+
+func (f *copyFinder) unclearCopies() uint64 {
+	if f.dropsLikely || f.unclear*10 < f.datagrams {
+		return 0
+	}
+	return uint64(f.unclear)
 }
 
 // remark warns of likely copies that were kept, if they are too many to be a sender's chance repeats.

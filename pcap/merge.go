@@ -149,7 +149,7 @@ func (m *merger) follow() error {
 	}
 	m.waiting = m.waiting[1:]
 	f := &follower{fileReader: m.open(file), place: file.firstPlace()}
-	f.unmapped, f.record.file = true, uint32(file.index)+1
+	f.unmapped, f.record.follows = true, true
 	f.advance, f.stop = iter.Pull(func(yield func(*record) bool) {
 		f.err = f.read(sinkFunc(func(r *record) error {
 			f.place.moveTo(r.at)

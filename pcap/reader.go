@@ -65,6 +65,7 @@ func (r *reading) read() error {
 func (r *reading) open(file listedFile) *fileReader {
 	f := newFileReader(r.ctx, file.input, &r.tally)
 	f.salvage, f.severalFiles = r.options.Salvage, r.list.count > 1
+	f.record.file = uint32(file.index)
 	r.files[file.index] = f.file
 	return f
 }
@@ -79,6 +80,7 @@ func (r *reading) report() Report {
 	}
 	return Report{
 		Files: files, Datagrams: r.decoder.outlet.delivered, Skipped: r.tally.listSkipped(),
-		Warnings: r.tally.warnings, Notices: r.tally.notices,
+		UnclearCopies: r.decoder.selector.copies.unclearCopies(),
+		Warnings:      r.tally.warnings, Notices: r.tally.notices,
 	}
 }

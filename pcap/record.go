@@ -21,7 +21,8 @@ type record struct {
 	link    linkType
 	snapped bool // the frame was longer on the wire
 
-	file           uint32 // tells apart the files that are open at once
+	file           uint32 // its place in the playlist
+	follows        bool   // it is read beside another file
 	port           uint32 // its interface, as pcapng numbers them
 	manyInterfaces bool   // the file can tell of several
 }

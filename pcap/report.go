@@ -12,6 +12,9 @@ type Report struct {
 	Files []File
 	// Datagrams is how many were delivered.
 	Datagrams uint64
+	// UnclearCopies counts delivered datagrams that were probably captured at a second point, though the
+	// file does not name its interfaces. It is 0 if they are under a tenth of those that were searched.
+	UnclearCopies uint64
 	// Skipped counts each packet that was read and not delivered, by reason.
 	Skipped []Skipped
 	// Warnings are sentences for people, each of which names its file.

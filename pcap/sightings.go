@@ -16,6 +16,7 @@ type sighting struct {
 	key      uint64
 	previous uint32 // the number of the sighting before it in its bucket
 
+	file          uint32
 	copies        uint8 // at the same point
 	seenElsewhere bool
 	repeating     bool

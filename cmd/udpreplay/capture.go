@@ -101,10 +101,10 @@ func ruleChoices() string {
 // open is for a capture that is to be sent or expected.
 func (c *captureFlags) open(paths []string) (source.Source, error) {
 	capture, err := c.openAsItIs(paths)
-	if err != nil || c.options.Salvage {
-		return capture, err
+	if err != nil {
+		return nil, err
 	}
-	return soundCapture{capture}, nil
+	return soundCapture{capture, c.options.Salvage}, nil
 }
 
 func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {

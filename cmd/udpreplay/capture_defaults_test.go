@@ -37,6 +37,25 @@ func TestProvenCopiesAreDroppedUnlessDedupIsOff(t *testing.T) {
 	expectTaken(t, capgen.File(t, file), map[string]uint64{"": 20, "--dedup=false": 20, "--dedup": 10, "--dedup=off": 30})
 }
 
+func TestUnclearCopiesAreAskedAbout(t *testing.T) {
+	t.Parallel()
+	sll := capgen.Links[slices.IndexFunc(capgen.Links, func(l capgen.Link) bool { return l.Name == "sll" })]
+	var once, twice, repeated []capgen.Record
+	for i, d := range capgen.Numbered(20, 100) {
+		header := capgen.IPOf(&d)
+		header.ID = uint32(i + 1)
+		packet := header.Packet(capgen.Segment(&d))
+		cooked, plain := capgen.Record{Time: d.Time, Frame: sll.Wrap(packet)}, capgen.Record{Time: d.Time, Frame: capgen.Ethernet(packet)}
+		once, twice, repeated = append(once, cooked), append(twice, cooked, cooked), append(repeated, plain, plain)
+	}
+	form := capgen.Pcap{Link: uint32(sll.Type)}
+	single, doubled := capgen.File(t, form.Bytes(once...)), capgen.File(t, form.Bytes(twice...))
+	testenv.Run(t, testenv.Udpreplay(t, "--write", os.DevNull, "--force", doubled)).Expect(1, "20 packets more than once", "--dedup=off")
+	expectTaken(t, doubled, map[string]uint64{"--dedup": 20, "--dedup=off": 40})
+	expectTaken(t, single, map[string]uint64{single: 40, "--merge " + single: 40})
+	expectTaken(t, capgen.File(t, capgen.Plain.Bytes(repeated...)), map[string]uint64{"": 40})
+}
+
 func TestProvenMergesAreSplitUnlessSplitIsOff(t *testing.T) {
 	t.Parallel()
 	sent := streamgen.SPEAD{PacketsPerHeap: 2}.Datagrams(500)

@@ -10,26 +10,34 @@ import (
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-// A sound capture may lack a few packets: it can begin and end inside fragmented datagrams.
-const fewLost, manyLost = 10, 100
+// A sound capture may have a few odd packets: it can begin and end inside fragmented datagrams.
+const fewPackets, manyPackets = 10, 100
 
 // spoiltUDP are the reasons that mean UDP for certain, unlike an unknown link type or encryption.
 var spoiltUDP = []string{"cut_by_snaplen", "incomplete_fragments", "malformed"}
 
-// A soundCapture fails if so much of its UDP is left out that the rest is not the captured stream.
-type soundCapture struct{ source.Source }
+// A soundCapture fails if what it gives is not the captured stream, or may well not be.
+type soundCapture struct {
+	source.Source
+	salvage bool
+}
 
 func (c soundCapture) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
 	report, err := c.Source.Read(ctx, yield)
-	if err != nil {
-		return report, err
+	switch {
+	case err != nil:
+	case report.UnclearCopies > fewPackets:
+		err = fmt.Errorf("%s seems to hold %d packets more than once, but does not name their interfaces: "+
+			"give --dedup if capturing made the copies, or --dedup=off if the sender did", fileNames(report), report.UnclearCopies)
+	case !c.salvage:
+		err = checkLoss(report)
 	}
-	return report, checkSound(report)
+	return report, err
 }
 
-// checkSound refuses a capture that has lost over half of its UDP and more than a few packets, or over a tenth and many.
+// checkLoss refuses a capture that has lost over half of its UDP and more than a few packets, or over a tenth and many.
 // One with no datagram at all is for emptyCapture.
-func checkSound(report pcap.Report) error {
+func checkLoss(report pcap.Report) error {
 	skipped := summarizeSkips(report).SkippedByReason
 	whole := report.Datagrams + skipped["before_skip"]
 	var lost uint64
@@ -40,7 +48,7 @@ func checkSound(report pcap.Report) error {
 			causes = append(causes, describeSkipped(s))
 		}
 	}
-	tooMuch := lost > fewLost && lost > whole || lost > manyLost && 10*lost > whole+lost
+	tooMuch := lost > fewPackets && lost > whole || lost > manyPackets && 10*lost > whole+lost
 	if !tooMuch || report.Datagrams == 0 {
 		return nil
 	}

@@ -63,7 +63,7 @@ func runInfo(ctx context.Context, out *console, input captureFlags, paths []stri
 	if split := found.payloads.Split; split != "" {
 		out.warnf("%s", stream.MergedWarning(split))
 	}
-	if err := checkSound(found.input); err != nil && !input.options.Salvage {
+	if err := checkLoss(found.input); err != nil && !input.options.Salvage {
 		out.warnf("%v", err)
 	}
 	out.printf("%s", found.text())

@@ -87,7 +87,7 @@ func ParseMbps(text string) (float64, error) {
 	case !ok:
 		return 0, refuse(text, "a number of Mb/s, or a rate with its unit, such as 800 or 100Gb/s")
 	case number == text && strings.ContainsAny(text, "MGT"):
-		return 0, errors.New("a bare number counts Mb/s, so " + text + " would be " + Rate(value*1e6, "b/s") + ": write " + text + "b/s")
+		return 0, errors.New("a bare number counts Mb/s, so " + text + " is a million times too fast: write " + text + "b/s")
 	}
 	return value / unitsPerMbps, nil
 }

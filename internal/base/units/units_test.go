@@ -43,7 +43,7 @@ func TestRatesMayHaveTheirUnits(t *testing.T) {
 }
 
 func TestRefusalsNameTheCause(t *testing.T) {
-	for text, cause := range map[string]string{"100M": "100 Tb/s: write 100Mb/s", "1,000": "no commas", "5MB/s": "bytes"} {
+	for text, cause := range map[string]string{"100M": "too fast: write 100Mb/s", "1,000": "no commas", "5MB/s": "bytes"} {
 		if _, err := ParseMbps(text); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q gave %v; want %q in the error", text, err, cause)
 		}
