@@ -33,9 +33,9 @@ func TestInfoShowsAHeaderOnlyCapture(t *testing.T) {
 		records[i].Frame, records[i].Lost = r.Frame[:64], len(r.Frame)-64
 	}
 	path := capgen.File(t, capgen.Plain.Bytes(records...))
-	got := testenv.Run(t, testenv.Udpreplay(t, "info", path)).Expect(1, "--pad")
-	if !strings.Contains(got.Stdout, "127.0.0.1:8888  10       1000  8 Mb/s") {
-		t.Errorf("info prints\n%s", got.Stdout)
+	text := testenv.Run(t, testenv.Udpreplay(t, "info", path)).Expect(1, "--pad")
+	if !strings.Contains(text.Stdout, "127.0.0.1:8888  10       1000  8 Mb/s") {
+		t.Errorf("info prints\n%s", text.Stdout)
 	}
 	var got infoSummary
 	testenv.Run(t, testenv.Udpreplay(t, "info", "--json", path)).Summary(&got)
