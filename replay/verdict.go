@@ -30,7 +30,7 @@ type Criteria struct {
 func (c Criteria) Judge(s Stats, input pcap.Report) error {
 	switch {
 	case s.OwnDrops > 0 && !c.KeepGoing:
-		return fmt.Errorf("%w: this host's interface dropped at least %s of the run", ErrLost, units.Count(s.OwnDrops, "packet"))
+		return fmt.Errorf("%w in this host's interface: at least %s of this run", ErrLost, units.Count(s.OwnDrops, "datagram"))
 	case s.OutOfReach:
 		return errors.New("the asked rate is out of reach: the run fell short of it by over 10%")
 	case !c.Strict:

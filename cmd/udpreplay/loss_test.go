@@ -186,9 +186,9 @@ func TestAFullLinkIsNamedAndFailsTheRun(t *testing.T) {
 	if link == nil {
 		return
 	}
-	testenv.Shape(t, "near0", "rate 1mbit burst 2k limit 1m")
+	testenv.Shape(t, "near0", "rate 100kbit burst 2k limit 1m")
 	link.Listen(7148)
-	if got := replayJSON(t, toFarHost(t, "--mbps 1.4 --repeat 160 1000"), 3, "the link was full", "out of reach"); !got.OutOfReach {
+	if got := replayJSON(t, toFarHost(t, "--mbps 1 --repeat 18 1000"), 3, "the link was full", "out of reach"); !got.OutOfReach {
 		t.Errorf("the summary is %+v", got)
 	}
 }

@@ -23,6 +23,8 @@ const (
 	smallestBuffer, largestBuffer = 4608, 8 << 20
 	// mostGrowth limits the harm of one measurement that is too short to be true.
 	mostGrowth = 4
+	// slowestReport allows for drivers that tell only every 5 ms what they have sent.
+	slowestReport = 8 * time.Millisecond
 )
 
 // A buffer is what a sender knows of a socket's send buffer.
@@ -31,17 +33,22 @@ type buffer struct {
 	least int // room for the fragments of one datagram
 	most  int // lowered for the rest of a run, once a full queue has done harm
 
-	fullAt     time.Time // zero unless the sender waits for it to drain
-	fullQueued int       // bytes in it at that time
+	fullAt     time.Time     // zero unless the sender waits for it to drain
+	fullQueued int           // bytes in it at that time
+	seenFull   time.Duration // after that time, when it last had no room
 }
 
-// nextSize follows a full buffer in which the bytes queued went from before to after in that time.
-func nextSize(before, after int, took time.Duration) int {
-	size := float64(before-after) * float64(queueTime) / float64(max(took, 1))
-	if after == 0 { // the link ran dry, as it does if the driver is slow to report what it has sent
-		size = max(size, 2*float64(before))
+// nextSize is for a full buffer in which, after that time, so many bytes are still queued.
+func (b *buffer) nextSize(queued int, took time.Duration) int {
+	measured := float64(b.fullQueued-queued) * float64(queueTime) / float64(max(took, 1))
+	size := int(min(measured, mostGrowth*float64(b.fullQueued)))
+	switch {
+	case queued > 0:
+		return max(size, smallestBuffer)
+	case b.seenFull < slowestReport: // the link ran dry, perhaps long before the driver said so or this thread woke
+		return max(size, 2*b.size)
 	}
-	return int(min(size, mostGrowth*float64(before)))
+	return b.size // the link is so slow that the buffer holds only one message
 }
 
 // resize sets as much of that size as the limits allow.

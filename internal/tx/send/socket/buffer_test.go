@@ -12,21 +12,31 @@ import (
 )
 
 func TestABufferSettlesAtTheLinksPace(t *testing.T) {
+	full := func(size int) *buffer { return &buffer{size: size, fullQueued: size} }
 	for _, bytesPerSecond := range []float64{10e6, 125e6, 2.5e9} {
 		for _, size := range []int{smallestBuffer, largestBuffer} {
 			for range 6 {
-				size = nextSize(size, size/2, time.Duration(float64(size/2)/bytesPerSecond*1e9))
+				size = full(size).nextSize(size/2, time.Duration(float64(size/2)/bytesPerSecond*1e9))
 			}
 			if holds := float64(size) / bytesPerSecond; holds < 0.0019 || holds > 0.0021 {
 				t.Errorf("at %g bytes a second, the buffer holds %g s", bytesPerSecond, holds)
 			}
 		}
 	}
-	if got := nextSize(10000, 0, 5*time.Millisecond); got != 20000 {
-		t.Errorf("a buffer of 10,000 bytes that ran dry gets %d", got)
-	}
-	if got := nextSize(10000, 4000, 0); got != 40000 {
-		t.Errorf("a buffer of 10,000 bytes that seemed to drain at once gets %d", got)
+	for name, c := range map[string]struct {
+		*buffer
+		queued int
+		took   time.Duration
+		want   int
+	}{
+		"a driver that reports late":  {full(10000), 0, 5 * time.Millisecond, 20000},
+		"a thread that woke late":     {full(10000), 0, time.Second, 20000},
+		"a lucky moment":              {full(10000), 4000, 0, 40000},
+		"a GSO buffer on a slow link": {&buffer{size: 5000, fullQueued: 100_000, seenFull: 127 * time.Millisecond}, 0, 128 * time.Millisecond, 5000},
+	} {
+		if got := c.nextSize(c.queued, c.took); got != c.want {
+			t.Errorf("%s: %d bytes, want %d", name, got, c.want)
+		}
 	}
 }
 

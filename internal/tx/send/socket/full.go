@@ -42,7 +42,7 @@ func (s *sender) bufferIsFull(socket *socket, path *send.Path) error {
 		socket.resize(largestBuffer)
 	case path.Kind == route.Broadcast && s.shaped: // a larger buffer could overfill the queue: see queueRefused
 	default:
-		socket.fullAt, socket.fullQueued = time.Now(), socket.queued()
+		socket.fullAt, socket.fullQueued, socket.seenFull = time.Now(), socket.queued(), 0
 	}
 	return s.awaitBuffer(socket, path)
 }
@@ -53,11 +53,12 @@ func (s *sender) awaitBuffer(socket *socket, path *send.Path) error {
 	switch {
 	case socket.fullAt.IsZero():
 	case hasRoom:
-		socket.resize(max(nextSize(socket.fullQueued, socket.queued(), time.Since(socket.fullAt)), smallestBuffer))
+		socket.resize(socket.nextSize(socket.queued(), time.Since(socket.fullAt)))
 		socket.fullAt = time.Time{}
 	case s.backend.hopIsSilent.Load():
 		socket.fullAt = time.Time{}
 	default:
+		socket.seenFull = time.Since(socket.fullAt)
 		s.noteProgress(socket)
 	}
 	return s.checkPatience(unix.EAGAIN, path)
@@ -127,7 +128,11 @@ func (s *sender) wait(socket *socket, events int16, limit time.Duration) bool {
 	file, timeout := unix.PollFd{Fd: int32(socket.fd), Events: events}, unix.NsecToTimespec(int64(limit))
 	began := time.Now()
 	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&file)), 1, uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
-	s.feedback.LinkWait += min(time.Since(began), 2*bufferWait) // any more is a stall
+	waited := time.Since(began)
+	if stillFull := events != 0 && file.Revents&events == 0; !stillFull {
+		waited = min(waited, 2*bufferWait) // any more may be a stall
+	}
+	s.feedback.LinkWait += waited
 	if file.Revents&unix.POLLERR != 0 {
 		s.drainReports(socket)
 	}
