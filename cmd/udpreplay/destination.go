@@ -69,7 +69,8 @@ func parseMapping(ctx context.Context, rule string) (replay.Mapping, error) {
 	if err == nil {
 		return mapping, nil
 	}
-	if _, otherErr := with(netip.IPv6Loopback()); otherErr != nil || !strings.ContainsFunc(name, unicode.IsLetter) || strings.ContainsAny(to, "[/") || strings.Contains(name, ":") {
+	isName := strings.ContainsFunc(name, unicode.IsLetter) && !strings.ContainsAny(to, "[/") && !strings.Contains(name, ":")
+	if _, otherErr := with(netip.IPv6Loopback()); otherErr != nil || !isName {
 		return mapping, usagef("--map %s: %w", rule, err)
 	}
 	addr, err := resolveHost(ctx, name)

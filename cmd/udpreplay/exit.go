@@ -23,9 +23,15 @@ var exitStatuses = []struct{ status, meaning string }{
 	{"0", "Success. This includes an endless run that a signal ended."},
 	{strconv.Itoa(exitFailed), "Failure. A run that had started still prints its totals."},
 	{strconv.Itoa(exitUsage), "Wrong usage. Nothing was sent."},
-	{strconv.Itoa(exitFellShort), "The command ran, but a check failed: a replay that lost packets or whose rate was out of reach, --strict, a check of recv, or a sweep that found no rate or less than the required one."},
-	{strconv.Itoa(exitSignalled) + " + N", "Signal N (SIGINT, SIGTERM or SIGHUP) ended the run early, with its totals. A second SIGINT or SIGTERM ends it at once. Under nohup, SIGHUP is ignored. Output that nothing reads is dropped 5 s after the signal."},
-	{strconv.Itoa(exitSignalled + int(syscall.SIGPIPE)), "Standard output was closed, which ends the run like a signal. serve, and recv with --write or --metrics, first run to their usual end."},
+	{strconv.Itoa(exitFellShort), "The command ran, but a check failed: " +
+		"a replay that lost packets or whose rate was out of reach, --strict, a check of recv, " +
+		"or a sweep that found no rate or less than the required one."},
+	{strconv.Itoa(exitSignalled) + " + N", "Signal N (SIGINT, SIGTERM or SIGHUP) ended the run early, with its totals. " +
+		"A second SIGINT or SIGTERM ends it at once. Under nohup, SIGHUP is ignored. " +
+		"Output that nothing reads is dropped 5 s after the signal."},
+	{strconv.Itoa(exitSignalled + int(syscall.SIGPIPE)),
+		"Standard output was closed, which ends the run like a signal. " +
+			"serve, and recv with --write or --metrics, first run to their usual end."},
 }
 
 // A usageError is a mistake on the command line.

@@ -31,7 +31,8 @@ func toFarHost(t *testing.T, flags string) *exec.Cmd {
 
 func TestALostCarrierStopsTheRun(t *testing.T) {
 	t.Parallel()
-	for name, outage := range map[string]string{"lasting": "ip link set far0 down", "unseen": "ip link set far0 down; ip link set far0 up"} {
+	const down, up = "ip link set far0 down", "ip link set far0 up"
+	for name, outage := range map[string]string{"lasting": down, "unseen": down + ";" + up} {
 		t.Run(name, func(t *testing.T) {
 			link := isolatedLink(t)
 			if link == nil {
@@ -133,8 +134,9 @@ func TestAnInterfaceThatAPipeUsesLaterIsWatched(t *testing.T) {
 }
 
 // silentQueue takes each packet, and drops an older one for it when it is full.
-const silentQueue = "tc qdisc add dev near0 root handle 1: htb default 1; tc class add dev near0 parent 1: classid 1:1 htb rate 2mbit burst 1600 cburst 1600;" +
-	"tc qdisc add dev near0 parent 1:1 pfifo_head_drop limit 20"
+const silentQueue = `tc qdisc add dev near0 root handle 1: htb default 1;
+	tc class add dev near0 parent 1: classid 1:1 htb rate 2mbit burst 1600 cburst 1600;
+	tc qdisc add dev near0 parent 1:1 pfifo_head_drop limit 20`
 
 func TestAQueueThatDropsSilentlyIsKeptShort(t *testing.T) {
 	t.Parallel()

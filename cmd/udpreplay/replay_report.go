@@ -62,8 +62,8 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	summary := replaySummary{
 		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), PeakPPS: stats.PeakPPS, skipSummary: summarizeSkips(input),
-		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none", NextTimestamp: stats.NextTimestamp, PausedSeconds: stats.Paused.Seconds(),
-		troubleSummary: summarizeTrouble(stats),
+		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none",
+		NextTimestamp: stats.NextTimestamp, PausedSeconds: stats.Paused.Seconds(), troubleSummary: summarizeTrouble(stats),
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"
@@ -92,19 +92,23 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		out.warnf("on purpose: %s", describeFaults(stats, r.flags.given("fault")))
 	}
 	if stats.Unsent > 0 {
-		out.warnf("%s could not be sent: the link was down, or a fault still held them when the run ended", units.Count(stats.Unsent, "packet"))
+		out.warnf("%s could not be sent: the link was down, or a fault still held them when the run ended",
+			units.Count(stats.Unsent, "packet"))
 	}
 	if stats.Unconfirmed > 0 {
-		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost", units.Count(stats.Unconfirmed, "packet"))
+		out.warnf("%s left just before the link was seen to be down: they count as sent, but may be lost",
+			units.Count(stats.Unconfirmed, "packet"))
 	}
 	if stats.InterfaceDrops > 0 {
-		out.warnf("this host's interface dropped at least %s, which may count as sent or be other programs': see `tc -s qdisc` and `ip -s link`",
+		out.warnf("this host's interface dropped at least %s, which may count as sent or be other programs': "+
+			"see `tc -s qdisc` and `ip -s link`",
 			units.Count(stats.InterfaceDrops, "packet"))
 	}
 	if stats.Underruns > 0 && r.config.Unbuffered {
 		out.warnf("%s: packets came from the pipe after they were due", units.Count(stats.Underruns, "underrun"))
 	} else if stats.Underruns > 0 {
-		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)", units.Count(stats.Underruns, "underrun"))
+		out.warnf("%s: packets had to wait for the capture to be read (raise --memory, or use a faster disk or no compression)",
+			units.Count(stats.Underruns, "underrun"))
 	}
 	if stats.PeakSpeed > highPeakSpeed {
 		out.warnf("to make up for stalls, the run went up to %.2f times as fast as asked over 20 ms: "+
@@ -124,6 +128,7 @@ func warnOfRate(out *console, stats replay.Stats) {
 	} else if stats.Advice != "" {
 		advice = "; " + stats.Advice
 	}
-	out.warnf("the run was %.1f%% %s its asked rate: what should have taken %v took %v%s", math.Abs(100-100*stats.Scheduled.Seconds()/stats.Elapsed.Seconds()),
+	out.warnf("the run was %.1f%% %s its asked rate: what should have taken %v took %v%s",
+		math.Abs(100-100*stats.Scheduled.Seconds()/stats.Elapsed.Seconds()),
 		side, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond), advice)
 }

@@ -37,7 +37,8 @@ func RDMAPorts() ([]RDMAPort, error) {
 		}
 		for number := 1; number <= device.Attributes().Ports; number++ {
 			port := RDMAPort{Device: name, Attributes: device.Attributes()}
-			if port.Port, port.NoRawQP = device.Port(number); port.NoRawQP == nil {
+			port.Port, port.NoRawQP = device.Port(number)
+			if port.NoRawQP == nil {
 				port.NoRawQP = tryRawQP(device, port.Port)
 			}
 			ports = append(ports, port)
@@ -131,7 +132,8 @@ func RawPorts(via *Interface) ([]RDMAPort, error) {
 	}
 	// A missing permission is the reason most worth telling, since it can be mended.
 	refused := ports[max(slices.IndexFunc(ports, func(p RDMAPort) bool { return errors.Is(p.NoRawQP, unix.EPERM) }), 0)]
-	if ports = slices.DeleteFunc(ports, func(p RDMAPort) bool { return p.NoRawQP != nil }); len(ports) > 0 {
+	ports = slices.DeleteFunc(ports, func(p RDMAPort) bool { return p.NoRawQP != nil })
+	if len(ports) > 0 {
 		return ports, nil
 	}
 	err = fmt.Errorf("%s: %w", &refused, refused.NoRawQP)

@@ -24,7 +24,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/send/xdp"
 )
 
-// A Mode is a replay.Mode, and has the same values.
+// A Mode names a back end, with the values of replay.Mode.
 type Mode int
 
 // The modes.
@@ -95,7 +95,8 @@ type Decision struct {
 func (d Decision) Notice() string {
 	notice := fmt.Sprintf("falling back to kernel sockets: %v", d.Fallback)
 	if d.ToDefault {
-		notice += fmt.Sprintf("; packets go to the default, localhost:%d (--use-destination keeps the captured destinations)", DefaultDestination.Port())
+		notice += fmt.Sprintf("; packets go to the default, localhost:%d (--use-destination keeps the captured destinations)",
+			DefaultDestination.Port())
 	}
 	return notice
 }

@@ -24,7 +24,8 @@ import (
 func testHost(ports int) Host {
 	interfaces := map[int]*route.Interface{
 		2: {Name: "card0", MTU: 9000, Up: true, MAC: frame.MAC{2, 2}}, 3: {Name: "card1", MTU: 9000, Up: true, MAC: frame.MAC{2, 3}},
-		4: {Name: "office", MTU: 1500, Up: true, MAC: frame.MAC{2, 4}}, 5: {Name: "unplugged", MAC: frame.MAC{2, 5}}, 6: {Name: "tunnel", Up: true},
+		4: {Name: "office", MTU: 1500, Up: true, MAC: frame.MAC{2, 4}}, 5: {Name: "unplugged", MAC: frame.MAC{2, 5}},
+		6: {Name: "tunnel", Up: true},
 	}
 	named := map[string]*route.Interface{}
 	for index, i := range interfaces {
@@ -44,7 +45,8 @@ func testHost(ports int) Host {
 			case dst.IsMulticast():
 				return found, errors.New("no route")
 			}
-			if found.Src = netip.AddrFrom4([4]byte{10, byte(found.Hop.Interface), 0, 1}); dst.IsMulticast() {
+			found.Src = netip.AddrFrom4([4]byte{10, byte(found.Hop.Interface), 0, 1})
+			if dst.IsMulticast() {
 				found.Kind = route.Multicast
 			}
 			return found, nil
@@ -77,7 +79,8 @@ func outcome(t *testing.T, options Options, ports int, destinations string) stri
 	r, err := NewRouter(options, testHost(ports))
 	for _, dst := range strings.Fields(destinations) {
 		if err == nil {
-			_, err = r.Route(t.Context(), frame.Flow{Src: netip.MustParseAddrPort("192.0.2.9:1"), Dst: netip.MustParseAddrPort(dst + ":7148")})
+			_, err = r.Route(t.Context(), frame.Flow{Src: netip.MustParseAddrPort("192.0.2.9:1"),
+				Dst: netip.MustParseAddrPort(dst + ":7148")})
 		}
 	}
 	if err == nil && r.obstacle != nil {
@@ -106,24 +109,32 @@ func TestEachFlowFindsItsWayOut(t *testing.T) {
 		ports              int
 		destinations, want string
 	}{
-		"sockets by default":     {Options{}, 1, "10.2.0.2 10.4.0.2", "socket to 127.0.0.1:8888"},
-		"a card keeps addresses": {prefer, 1, "239.1.0.1 10.2.0.2", "frame from 10.2.0.1:5000 to 239.1.0.1:7148, MAC 01005e010001; frame from 10.2.0.1:5000 to 10.2.0.2:7148, MAC 060600000000"},
-		"no card":                {prefer, 0, "239.1.0.1", "no device; packets go to the default, localhost:8888 (--use-destination keeps the captured destinations); socket to 127.0.0.1:8888"},
-		"no card, demanded":      {Options{Mode: Verbs}, 0, "", "error: cannot use verbs: no device"},
-		"no card, source kept":   {Options{Mode: PreferVerbs, UseSource: true}, 0, "", "error: cannot use verbs (with --mode socket, sockets keep"},
-		"never by the office":    {prefer, 1, "10.4.0.2", "frame from 10.2.0.1:5000 to 10.4.0.2:7148"},
-		"asked for the office":   {captured, 1, "10.2.0.2 10.4.0.2 10.2.0.3", "for one of test port 1 (card0); socket to 10.2.0.2:7148; socket to 10.4.0.2:7148; socket to 10.2.0.3:7148"},
-		"which card":             {prefer, 2, "239.1.0.1", "error: no route selects a port"},
-		"that card":              {Options{Mode: Verbs, Interface: "card1"}, 2, "239.1.0.1", "frame from 10.3.0.1:5000"},
-		"both cards":             {prefer, 2, "10.2.0.2 10.3.0.2", "error: the routes leave by both card0 and card1"},
-		"both cards, asked":      {captured, 2, "10.2.0.2 10.3.0.2", "socket to 10.2.0.2:7148; socket to 10.3.0.2:7148"},
-		"partly this host":       {captured, 1, "127.0.0.1 10.2.0.2", "socket to 127.0.0.1:7148; frame from"},
-		"a silent neighbour":     {captured, 1, "10.2.0.99", "error: find the MAC address for 10.2.0.99"},
-		"a given MAC":            {Options{Mode: XDP, UseDestination: true, UseSource: true, DestinationMAC: []byte{8, 0, 0, 0, 0, 8}}, 0, "10.4.0.99", "frame from 192.0.2.9:1 to 10.4.0.99:7148, MAC 080000000008"},
-		"no carrier":             {Options{UseDestination: true}, 0, "10.5.0.2", "error: unplugged is down"},
-		"not Ethernet":           {Options{Mode: XDP, UseDestination: true}, 0, "10.6.0.2", "error: cannot use AF_XDP: the route to 10.6.0.2 leaves by tunnel"},
+		"sockets by default": {Options{}, 1, "10.2.0.2 10.4.0.2", "socket to 127.0.0.1:8888"},
+		"a card keeps addresses": {prefer, 1, "239.1.0.1 10.2.0.2",
+			"frame from 10.2.0.1:5000 to 239.1.0.1:7148, MAC 01005e010001; frame from 10.2.0.1:5000 to 10.2.0.2:7148, MAC 060600000000"},
+		"no card": {prefer, 0, "239.1.0.1",
+			"no device; packets go to the default, localhost:8888 (--use-destination keeps the captured destinations); " +
+				"socket to 127.0.0.1:8888"},
+		"no card, demanded": {Options{Mode: Verbs}, 0, "", "error: cannot use verbs: no device"},
+		"no card, source kept": {Options{Mode: PreferVerbs, UseSource: true}, 0, "",
+			"error: cannot use verbs (with --mode socket, sockets keep"},
+		"never by the office": {prefer, 1, "10.4.0.2", "frame from 10.2.0.1:5000 to 10.4.0.2:7148"},
+		"asked for the office": {captured, 1, "10.2.0.2 10.4.0.2 10.2.0.3",
+			"for one of test port 1 (card0); socket to 10.2.0.2:7148; socket to 10.4.0.2:7148; socket to 10.2.0.3:7148"},
+		"which card":         {prefer, 2, "239.1.0.1", "error: no route selects a port"},
+		"that card":          {Options{Mode: Verbs, Interface: "card1"}, 2, "239.1.0.1", "frame from 10.3.0.1:5000"},
+		"both cards":         {prefer, 2, "10.2.0.2 10.3.0.2", "error: the routes leave by both card0 and card1"},
+		"both cards, asked":  {captured, 2, "10.2.0.2 10.3.0.2", "socket to 10.2.0.2:7148; socket to 10.3.0.2:7148"},
+		"partly this host":   {captured, 1, "127.0.0.1 10.2.0.2", "socket to 127.0.0.1:7148; frame from"},
+		"a silent neighbour": {captured, 1, "10.2.0.99", "error: find the MAC address for 10.2.0.99"},
+		"a given MAC": {Options{Mode: XDP, UseDestination: true, UseSource: true, DestinationMAC: []byte{8, 0, 0, 0, 0, 8}}, 0,
+			"10.4.0.99", "frame from 192.0.2.9:1 to 10.4.0.99:7148, MAC 080000000008"},
+		"no carrier": {Options{UseDestination: true}, 0, "10.5.0.2", "error: unplugged is down"},
+		"not Ethernet": {Options{Mode: XDP, UseDestination: true}, 0, "10.6.0.2",
+			"error: cannot use AF_XDP: the route to 10.6.0.2 leaves by tunnel"},
 	} {
-		if got := outcome(t, c.Options, c.ports, c.destinations); !strings.Contains(got, c.want) || strings.HasPrefix(got, "error") != strings.HasPrefix(c.want, "error") {
+		if got := outcome(t, c.Options, c.ports, c.destinations); !strings.Contains(got, c.want) ||
+			strings.HasPrefix(got, "error") != strings.HasPrefix(c.want, "error") {
 			t.Errorf("%s: %s\nwant %s", name, got, c.want)
 		}
 	}
@@ -137,7 +148,8 @@ func TestOnlyFramesMustFitTheMTU(t *testing.T) {
 		refused bool
 	}{{"10.2.0.2:1", true}, {"10.4.0.2:1", false}} { // the second leads to sockets
 		_, err := r.Route(t.Context(), frame.Flow{Dst: netip.MustParseAddrPort(c.dst)})
-		if testenv.Must(t, err); (r.CheckMTU(feed.Oversize{Packets: 1, Needs: 9500}) != nil) != c.refused {
+		testenv.Must(t, err)
+		if (r.CheckMTU(feed.Oversize{Packets: 1, Needs: 9500}) != nil) != c.refused {
 			t.Errorf("after %s, long packets are refused: %v", c.dst, !c.refused)
 		}
 	}

@@ -40,7 +40,8 @@ func newFramer(n *network) (*framer, Decision, error) {
 	o := n.options
 	if o.Mode == XDP {
 		if o.noDestination() {
-			return nil, Decision{}, errors.New("AF_XDP cannot reach the default destination, which is loopback: pass --host or --use-destination")
+			return nil, Decision{}, errors.New("AF_XDP cannot reach the default destination, which is loopback: " +
+				"pass --host or --use-destination")
 		}
 		return &framer{network: n}, Decision{Mode: XDP}, n.ProbeXDP()
 	}
@@ -102,7 +103,8 @@ func (f *framer) routeByPort(dst netip.Addr, usual route.Route, noRoute error) (
 			return usual, err
 		}
 		if !f.options.noDestination() {
-			return usual, Obstacle{fmt.Errorf("the route to %s leaves by %s, which has no raw-packet QPs: pass --interface for one of %s", dst, via.Name, route.PortNames(f.ports))}
+			return usual, Obstacle{fmt.Errorf("the route to %s leaves by %s, which has no raw-packet QPs: pass --interface for one of %s",
+				dst, via.Name, route.PortNames(f.ports))}
 		}
 	}
 	if len(f.ports) > 1 {
@@ -159,8 +161,10 @@ func (f *framer) headers(ctx context.Context, flow frame.Flow, found route.Route
 			return h, err
 		}
 		var answered bool
-		if h.DstMAC, answered = known[found.Hop]; !answered {
-			return h, fmt.Errorf("find the MAC address for %s: %s does not answer on %s (pass --dst-mac, or another destination with --host or --map)", dst, found.Hop.Addr, via.Name)
+		h.DstMAC, answered = known[found.Hop]
+		if !answered {
+			return h, fmt.Errorf("find the MAC address for %s: %s does not answer on %s (pass --dst-mac, "+
+				"or another destination with --host or --map)", dst, found.Hop.Addr, via.Name)
 		}
 	}
 	return h, nil

@@ -161,7 +161,8 @@ func (r *Router) newPath(ctx context.Context, flow frame.Flow) (send.Path, error
 		}
 		return path, nil
 	case flow.Src.IsValid() && flow.Src.Addr().Is4() != flow.Dst.Addr().Is4():
-		return send.Path{}, fmt.Errorf("the source %s cannot be kept on the way to %s, which is of another address family: give it another with --bind FROM=TO", flow.Src.Addr(), flow.Dst.Addr())
+		return send.Path{}, fmt.Errorf("the source %s cannot be kept on the way to %s, which is of another address family: "+
+			"give it another with --bind FROM=TO", flow.Src.Addr(), flow.Dst.Addr())
 	case r.decision.Mode == Sockets:
 		return r.socketPath(flow)
 	case r.obstacle != nil:
@@ -200,7 +201,8 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 		return path, n.checkBind(addr)
 	}
 	if r.options.noDestination() {
-		return path, fmt.Errorf("the capture starts with loopback packets, for which sockets were chosen, but later goes to %s: pass --use-destination to allow that", dst)
+		return path, fmt.Errorf("the capture starts with loopback packets, for which sockets were chosen, but later goes to %s: "+
+			"pass --use-destination to allow that", dst)
 	}
 	via, err := n.interfaceAt(found.Hop.Interface)
 	if err != nil {
@@ -208,8 +210,10 @@ func (r *Router) socketPath(flow frame.Flow) (send.Path, error) {
 	}
 	switch {
 	case src.IsLoopback():
-		return path, fmt.Errorf("the source %s is a loopback address, which cannot send to %s: give it another with --bind FROM=TO", src, addr)
-	case src.Is4() && !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() && !path.Pinned: // the kernel would choose by the source, or refuse
+		return path, fmt.Errorf("the source %s is a loopback address, which cannot send to %s: give it another with --bind FROM=TO",
+			src, addr)
+	// the kernel would choose by the source, or refuse
+	case src.Is4() && !addr.IsGlobalUnicast() && !addr.IsLinkLocalUnicast() && !path.Pinned:
 		return path, fmt.Errorf("a socket that sends from %s to %s needs an interface: pass --interface %s", src, addr, via.Name)
 	}
 	path.MTU, path.NeedsNeighbour = min(via.MTU, cmp.Or(found.MTU, via.MTU)), found.Kind == route.Unicast && via.MAC != frame.MAC{}
@@ -239,7 +243,8 @@ func (r *Router) CheckMTU(o feed.Oversize) error {
 		return nil
 	}
 	path := r.paths.At(o.Path)
-	return fmt.Errorf("packets to %s need an MTU of %d, but %s has %d (%s too long): run `ip link set %[3]s mtu %[2]d`, or use sockets, which fragment them",
+	return fmt.Errorf("packets to %s need an MTU of %d, but %s has %d (%s too long): "+
+		"run `ip link set %[3]s mtu %[2]d`, or use sockets, which fragment them",
 		path.Dst, o.Needs, r.network.interfaces[path.Hop.Interface].Name, path.MTU, units.Count(o.Packets, "packet"))
 }
 
@@ -247,11 +252,13 @@ func (r *Router) CheckMTU(o feed.Oversize) error {
 func (r *Router) CheckMap() error {
 	for i, matched := range r.matched {
 		if !matched {
-			return fmt.Errorf("the rule %s maps no datagram: `udpreplay info` lists the destinations, and the first rule that matches wins", r.options.Map[i])
+			return fmt.Errorf("the rule %s maps no datagram: `udpreplay info` lists the destinations, and the first rule that matches wins",
+				r.options.Map[i])
 		}
 	}
 	if i := slices.Index(r.matchedSources, false); i >= 0 {
-		return fmt.Errorf("the rule %s maps no source: `udpreplay info` lists them, and the first rule that matches wins", r.options.SourceMap[i])
+		return fmt.Errorf("the rule %s maps no source: `udpreplay info` lists them, and the first rule that matches wins",
+			r.options.SourceMap[i])
 	}
 	return nil
 }

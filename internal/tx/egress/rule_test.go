@@ -27,7 +27,8 @@ func TestRuleRewrites(t *testing.T) {
 			t.Errorf("%s turns %s into %v, %v", c[0], c[1], got, ok)
 		}
 	}
-	for _, text := range []string{"", "=", "*", "*=", "*=*", "=:1", ":0=:1", ":1=:70000", "*=10.0.0.0/8", "10.0.0.0/8=10.0.0.0/9", "a=b", "1.2.3=:1"} {
+	for _, text := range []string{"", "=", "*", "*=", "*=*", "=:1", ":0=:1", ":1=:70000", "*=10.0.0.0/8", "10.0.0.0/8=10.0.0.0/9", "a=b",
+		"1.2.3=:1"} {
 		if _, err := ParseRule(text); err == nil {
 			t.Errorf("%q is taken", text)
 		}

@@ -112,7 +112,8 @@ func (w *Watch) drain() (held time.Duration) {
 		if queued != last {
 			watchdog.Moved()
 		} else if watchdog.Stuck() > send.Patience {
-			w.lose(fmt.Errorf("the last packets have not left this host's queue for %v: look for pause frames, or errors in dmesg", send.Patience))
+			w.lose(fmt.Errorf("the last packets have not left this host's queue for %v: look for pause frames, or errors in dmesg",
+				send.Patience))
 			break
 		}
 		last = queued

@@ -193,5 +193,6 @@ func (o *Output) silenceError(silent []route.Hop) error {
 	if len(silent) > 1 {
 		others = fmt.Sprintf(", nor do %s", units.Count(len(silent)-1, "other"))
 	}
-	return fmt.Errorf("the next hop %s does not answer on %s%s, so the kernel discards what is sent there", silent[0].Addr, via.Name, others)
+	return fmt.Errorf("the next hop %s does not answer on %s%s, so the kernel discards what is sent there",
+		silent[0].Addr, via.Name, others)
 }

@@ -89,7 +89,8 @@ func (b *Backend) bindSource(fd int, path *send.Path) error {
 			level, option = unix.SOL_IPV6, unix.IPV6_TRANSPARENT
 		}
 		if unix.SetsockoptInt(fd, level, option, 1) != nil {
-			return fmt.Errorf("%s is not this host's address, so sending from it needs CAP_NET_RAW: or map it to a local one, as in --bind %[1]s=ADDR", addr)
+			return fmt.Errorf("%s is not this host's address, so sending from it needs CAP_NET_RAW: "+
+				"or map it to a local one, as in --bind %[1]s=ADDR", addr)
 		}
 		err = try()
 	}

@@ -29,10 +29,11 @@ func TestABufferSettlesAtTheLinksPace(t *testing.T) {
 		took   time.Duration
 		want   int
 	}{
-		"a driver that reports late":  {full(10000), 0, 5 * time.Millisecond, 20000},
-		"a thread that woke late":     {full(10000), 0, time.Second, 20000},
-		"a lucky moment":              {full(10000), 4000, 0, 40000},
-		"a GSO buffer on a slow link": {&buffer{size: 5000, fullQueued: 100_000, seenFull: 127 * time.Millisecond}, 0, 128 * time.Millisecond, 5000},
+		"a driver that reports late": {full(10000), 0, 5 * time.Millisecond, 20000},
+		"a thread that woke late":    {full(10000), 0, time.Second, 20000},
+		"a lucky moment":             {full(10000), 4000, 0, 40000},
+		"a GSO buffer on a slow link": {&buffer{size: 5000, fullQueued: 100_000, seenFull: 127 * time.Millisecond}, 0,
+			128 * time.Millisecond, 5000},
 	} {
 		if got := c.nextSize(c.queued, c.took); got != c.want {
 			t.Errorf("%s: %d bytes, want %d", name, got, c.want)

@@ -78,9 +78,11 @@ type errorReport struct {
 
 // drainReports empties the socket's error queue, and says whether it held an ICMP error.
 func (s *sender) drainReports(socket *socket) (icmp bool) {
-	for r := &s.report; ; {
+	r := &s.report
+	const controlSize = uint64(unsafe.Sizeof(*r) - unsafe.Sizeof(r.header))
+	for {
 		r.cause = unix.SockExtendedErr{}
-		r.header = unix.Msghdr{Control: (*byte)(unsafe.Pointer(&r.control)), Controllen: uint64(unsafe.Sizeof(*r) - unsafe.Sizeof(r.header))}
+		r.header = unix.Msghdr{Control: (*byte)(unsafe.Pointer(&r.control)), Controllen: controlSize}
 		_, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, uintptr(socket.fd), uintptr(unsafe.Pointer(&r.header)), unix.MSG_ERRQUEUE)
 		if errno != 0 {
 			return icmp

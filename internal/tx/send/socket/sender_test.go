@@ -138,9 +138,10 @@ func TestGSOIsGivenUpOnlyAsFarAsNeeded(t *testing.T) {
 		segments, largestGSO int
 		notice               string
 	}{
-		"old kernel":   {func(segments, _ int) bool { return segments > 64 }, unix.EINVAL, 64, maxGSOBytes / 2, ""},
-		"over the MTU": {func(segments, size int) bool { return segments > 1 && size > 1472 }, unix.EMSGSIZE, 128, 1999, "2000 bytes and more"},
-		"no offload":   {func(segments, _ int) bool { return segments > 1 }, unix.EIO, 128, 0, "GSO is off: the route refuses it"},
+		"old kernel": {func(segments, _ int) bool { return segments > 64 }, unix.EINVAL, 64, maxGSOBytes / 2, ""},
+		"over the MTU": {func(segments, size int) bool { return segments > 1 && size > 1472 }, unix.EMSGSIZE, 128, 1999,
+			"2000 bytes and more"},
+		"no offload": {func(segments, _ int) bool { return segments > 1 }, unix.EIO, 128, 0, "GSO is off: the route refuses it"},
 	} {
 		r := newRig(t)
 		r.refuse(func(segments, size int) unix.Errno {
@@ -158,7 +159,8 @@ func TestGSOIsGivenUpOnlyAsFarAsNeeded(t *testing.T) {
 }
 
 func TestLastingFailureIsAnError(t *testing.T) {
-	for errno, text := range map[unix.Errno]string{unix.EPERM: "firewall", unix.ENETUNREACH: "unreachable", unix.ENOBUFS: "taken nothing for 5s"} {
+	for errno, text := range map[unix.Errno]string{unix.EPERM: "firewall", unix.ENETUNREACH: "unreachable",
+		unix.ENOBUFS: "taken nothing for 5s"} {
 		r, now := newRig(t), time.Unix(0, 0)
 		r.watchdog.Now = func() time.Time { now = now.Add(time.Second); return now }
 		r.refuse(func(int, int) unix.Errno { return errno })

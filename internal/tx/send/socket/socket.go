@@ -209,7 +209,8 @@ func (b *Backend) open(path *send.Path, sharedPort int) (*socket, error) {
 	}
 	fd, err := unix.Socket(family(dst), unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if errors.Is(err, unix.EMFILE) && path.Source > 0 {
-		return nil, fmt.Errorf("open a socket for each of over %d sources: %w (raise `ulimit -Hn`, or choose some with --match)", len(b.kept), err)
+		return nil, fmt.Errorf("open a socket for each of over %d sources: %w (raise `ulimit -Hn`, or choose some with --match)",
+			len(b.kept), err)
 	} else if err != nil {
 		return nil, fmt.Errorf("open a socket for %s: %w", dst, err)
 	}

@@ -123,7 +123,8 @@ func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 	for i := range count {
 		vectors, bytes = vectors+s.headers[i].Iovlen, bytes+s.messages[i].bytes
 	}
-	n, _, errno := unix.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe.to), uintptr(unsafe.Pointer(&s.vectors)), uintptr(vectors), unix.SPLICE_F_NONBLOCK, 0, 0)
+	n, _, errno := unix.RawSyscall6(unix.SYS_VMSPLICE, uintptr(pipe.to), uintptr(unsafe.Pointer(&s.vectors)), uintptr(vectors),
+		unix.SPLICE_F_NONBLOCK, 0, 0)
 	if int(n) != bytes {
 		s.stopSplicing(cmp.Or(errno, unix.ENOSPC))
 		return s.sendmmsg(s.messages[0].socket.fd, s.headers[:1])

@@ -24,7 +24,8 @@ func needSplicer(t *testing.T, s *sender) {
 }
 
 func TestReleasesThatSplice(t *testing.T) {
-	for release, want := range map[string]bool{"5.14.0-503.el9": false, "6.1.0-59-amd64": false, "6.4.16": false, "6.5.0": true, "6.12.3": true, "7.0": true, "": false} {
+	for release, want := range map[string]bool{"5.14.0-503.el9": false, "6.1.0-59-amd64": false, "6.4.16": false, "6.5.0": true,
+		"6.12.3": true, "7.0": true, "": false} {
 		if releaseHasSplice(release) != want {
 			t.Errorf("%q: want %v", release, want)
 		}
@@ -49,7 +50,8 @@ func TestOnlyLargeConstantPayloadsAreSpliced(t *testing.T) {
 		{0, 0, repeat(512, 40), false},
 		{slab.HugePage / 2, 0, []int{8264}, false},
 	} {
-		for r.slab.Reset(); len(r.slab.Frames()) < c.before; {
+		r.slab.Reset()
+		for len(r.slab.Frames()) < c.before {
 			r.slab.Append(0, make([]byte, 1<<15))
 		}
 		var batch []*slab.Packet
@@ -113,7 +115,8 @@ func TestRefusedSplicingFallsBackToCopies(t *testing.T) {
 					}
 					return unix.EPERM
 				}
-				if r.deliver(0, sizes); calls > failing+2 || !strings.Contains(r.notices, "splicing failed") {
+				r.deliver(0, sizes)
+				if calls > failing+2 || !strings.Contains(r.notices, "splicing failed") {
 					t.Errorf("%v: %d calls, and it said %q", sizes, calls, r.notices)
 				}
 			}
@@ -150,8 +153,9 @@ func TestSplicingIntoANarrowLink(t *testing.T) {
 		for port := range uint16(2) {
 			_, _ = paths.Add(send.Path{Flow: frame.Flow{Dst: netip.AddrPortFrom(netip.MustParseAddr(host), 7000+port)}})
 		}
-		backend, err := Open(Options{Paths: paths, Threads: 1, BufferSize: c.buffer, Constant: memory.Memory(), InOrder: []*slab.Slab{memory},
-			Notify: func(n string) { t.Error(n) }})
+		backend, err := Open(Options{Paths: paths, Threads: 1, BufferSize: c.buffer, Constant: memory.Memory(),
+			InOrder: []*slab.Slab{memory},
+			Notify:  func(n string) { t.Error(n) }})
 		testenv.Must(t, err)
 		s := backend.senders[0]
 		needSplicer(t, s)

@@ -37,7 +37,8 @@ func (b *Backend) LimitRate(limit send.RateLimit) (burstKept bool, err error) {
 			units.Rate(limit.BitsPerSecond, "b/s"), units.Rate(least*1e3, "b/s"), units.Rate(most*1e3, "b/s"))
 	}
 	burstKept = true
-	err = s.qp.SetRateLimit(ibv.RateLimit{Kbps: uint32(kbps), BurstBytes: uint32(limit.BurstBytes), TypicalBytes: uint16(min(limit.TypicalFrame, math.MaxUint16))})
+	err = s.qp.SetRateLimit(ibv.RateLimit{Kbps: uint32(kbps), BurstBytes: uint32(limit.BurstBytes),
+		TypicalBytes: uint16(min(limit.TypicalFrame, math.MaxUint16))})
 	if errors.Is(err, unix.EINVAL) { // a card without burst control refuses both sizes
 		burstKept, err = false, s.qp.SetRateLimit(ibv.RateLimit{Kbps: uint32(kbps)})
 	}

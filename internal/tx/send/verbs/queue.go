@@ -61,7 +61,8 @@ func newLibraryQueue(qp *ibv.QP, cq *ibv.CQ, longestChain int) (queue, error) {
 	}
 	q := &libraryQueue{CQ: cq, qp: qp, memory: memory, requests: ibv.SendRequests(memory)}
 	for i := range q.requests {
-		if q.requests[i].Init(nil, 0); i > 0 {
+		q.requests[i].Init(nil, 0)
+		if i > 0 {
 			q.requests[i-1].SetNext(&q.requests[i])
 		}
 	}

@@ -77,7 +77,8 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if len(batch) == 1 && s.inFlight() < s.depth { // as in a paced run, where each step of the long way shows
 		s.frames[s.posted.Packets&uint64(len(s.frames)-1)] = batch[0]
 		accepted, err := s.queue.post(batch)
-		if s.note(accepted, err); err != nil {
+		s.note(accepted, err)
+		if err != nil {
 			err = s.settle(err)
 		}
 		return int(accepted.Packets), err
@@ -94,7 +95,8 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 			left = left[:room-room%s.batch]
 		}
 		n, err := s.post(left)
-		if taken += n; err != nil {
+		taken += n
+		if err != nil {
 			return taken, s.settle(err)
 		}
 	}
@@ -117,7 +119,8 @@ func (s *sender) post(packets []*slab.Packet) (taken int, err error) {
 
 // note counts what the queue accepted of a chain.
 func (s *sender) note(accepted send.Totals, err error) {
-	if s.posted = s.posted.Plus(accepted); err == nil {
+	s.posted = s.posted.Plus(accepted)
+	if err == nil {
 		s.signalled, s.bytesBefore[s.posted.Packets&uint64(len(s.bytesBefore)-1)] = s.posted.Packets, s.posted.Bytes
 	}
 }
@@ -149,7 +152,8 @@ func (s *sender) collect(overdue bool) error {
 	}
 	switch {
 	case stuck > send.Patience+time.Duration(s.inFlight())*s.frameTime:
-		return s.settle(s.blame(fmt.Errorf("no send has completed for %v on %s, with %d in flight: look for pause frames, a stopped receiver or errors in dmesg",
+		return s.settle(s.blame(fmt.Errorf("no send has completed for %v on %s, with %d in flight: "+
+			"look for pause frames, a stopped receiver or errors in dmesg",
 			stuck.Round(time.Second), s.backend.description, s.inFlight())))
 	case stuck > pollSpin:
 		pace.RawNap(50e3)

@@ -74,7 +74,8 @@ func (s *sender) submit(p *slab.Packet) bool {
 	}
 	for start < end {
 		part := unix.XDPDesc{Addr: start, Len: uint32(min(end-start, chunk-start%chunk)), Options: unix.XDP_PKT_CONTD}
-		if start += uint64(part.Len); start == end {
+		start += uint64(part.Len)
+		if start == end {
 			part.Options = 0
 			s.posted = s.posted.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
 		}
@@ -88,7 +89,7 @@ func (s *sender) submit(p *slab.Packet) bool {
 // push makes the kernel send, in up to that many calls, and collects completions.
 func (s *sender) push(calls int) error {
 	errno := unix.EAGAIN // in copy mode: there is more to send
-	for ; calls > 0 && errno == unix.EAGAIN && (!s.zeroCopy || s.tx.flags.Load()&unix.XDP_RING_NEED_WAKEUP != 0); calls-- {
+	for ; calls > 0 && errno == unix.EAGAIN && s.needsWakeUp(); calls-- {
 		_, _, errno = unix.RawSyscall6(unix.SYS_SENDTO, uintptr(s.fd), 0, 0, unix.MSG_DONTWAIT, 0, 0)
 	}
 	moved := s.reap()
@@ -103,6 +104,10 @@ func (s *sender) push(calls int) error {
 		return fmt.Errorf("no send has completed for %v on %s: look for pause frames, or errors in dmesg", send.Patience, s.name)
 	}
 	return nil
+}
+
+func (s *sender) needsWakeUp() bool {
+	return !s.zeroCopy || s.tx.flags.Load()&unix.XDP_RING_NEED_WAKEUP != 0
 }
 
 func (s *sender) reap() (moved bool) {

@@ -102,7 +102,8 @@ func (b *Backend) setUp(s *sender, queue int) error {
 	page := unix.Getpagesize()
 	umem := unix.XDPUmemReg{Addr: uint64(s.umem), Len: uint64((len(b.options.Memory) + page - 1) / page * page), Size: chunk}
 	if err := setsockopt(s.fd, unix.XDP_UMEM_REG, &umem); err != nil {
-		return fmt.Errorf("register %d MiB for AF_XDP: %w (each thread's share counts against the memlock limit: raise `ulimit -l`, or lower --memory)",
+		return fmt.Errorf("register %d MiB for AF_XDP: %w (each thread's share counts against the memlock limit: "+
+			"raise `ulimit -l`, or lower --memory)",
 			(umem.Len+1<<20-1)>>20, err)
 	}
 	var offsets unix.XDPMmapOffsets
@@ -147,9 +148,11 @@ func (b *Backend) bind(fd, queue int) error {
 	if b.options.LargestFrame > chunk {
 		address.Flags |= unix.XDP_USE_SG
 	}
+	deadline := time.Now().Add(releaseTime)
 	err := unix.Bind(fd, address)
-	for deadline := time.Now().Add(releaseTime); errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); err = unix.Bind(fd, address) {
+	for errors.Is(err, unix.EBUSY) && time.Now().Before(deadline) {
 		time.Sleep(5 * time.Millisecond)
+		err = unix.Bind(fd, address)
 	}
 	var fix string
 	switch {
@@ -171,7 +174,8 @@ func setsockopt[T any](fd, name int, value *T) error {
 
 func getsockopt[T any](fd, name int, value *T) error {
 	size := uint32(unsafe.Sizeof(*value))
-	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_XDP, uintptr(name), uintptr(unsafe.Pointer(value)), uintptr(unsafe.Pointer(&size)), 0)
+	_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_XDP, uintptr(name), uintptr(unsafe.Pointer(value)),
+		uintptr(unsafe.Pointer(&size)), 0)
 	if errno != 0 {
 		return errno
 	}

@@ -35,7 +35,8 @@ func TestEachSocketOffersItsOwnSpareChunksForReceiving(t *testing.T) {
 	offered := map[uint64]bool{}
 	for _, s := range backend.senders {
 		for _, address := range s.fill.entries[:s.fill.producer.Load()] {
-			if offered[address] = true; address%chunk != 0 || address >= uint64(SpareBytes(2)) {
+			offered[address] = true
+			if address%chunk != 0 || address >= uint64(SpareBytes(2)) {
 				t.Fatalf("the chunk at %#x is not a spare one", address)
 			}
 		}
