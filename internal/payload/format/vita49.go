@@ -43,24 +43,31 @@ func readVITA(payload []byte) (h vitaHeader, ok bool) {
 	if len(payload) < 8 || payload[0]>>4 > 7 || 4*int(binary.BigEndian.Uint16(payload[2:])) != len(payload) {
 		return h, false
 	}
-	h = vitaHeader{kind: payload[0] >> 4, hasSeconds: payload[1]>>6 != 0, fractionKind: payload[1] >> 4 & 3, count: payload[1] & 15, timeAt: 4}
+	h.kind, h.hasSeconds, h.fractionKind, h.count = payload[0]>>4, payload[1]>>6 != 0, payload[1]>>4&3, payload[1]&15
+	h.timeAt = 4
 	if h.hasStreamID() {
 		h.streamID, h.timeAt = binary.BigEndian.Uint32(payload[4:]), 8
 	}
 	if hasClass := payload[0]&8 != 0; hasClass {
 		h.timeAt += 8
 	}
-	if h.size = h.timeAt; h.hasSeconds {
-		if h.size += 4; h.size <= len(payload) {
-			h.seconds = binary.BigEndian.Uint32(payload[h.timeAt:])
-		}
+	h.size = h.timeAt
+	if h.hasSeconds {
+		h.size += 4
 	}
 	if h.fractionKind != noFraction {
-		if h.size += 8; h.size <= len(payload) {
-			h.fraction = binary.BigEndian.Uint64(payload[h.size-8:])
-		}
+		h.size += 8
 	}
-	return h, h.size <= len(payload)
+	if h.size > len(payload) {
+		return h, false
+	}
+	if h.hasSeconds {
+		h.seconds = binary.BigEndian.Uint32(payload[h.timeAt:])
+	}
+	if h.fractionKind != noFraction {
+		h.fraction = binary.BigEndian.Uint64(payload[h.size-8:])
+	}
+	return h, true
 }
 
 func (h *vitaHeader) hasStreamID() bool { return h.kind != 0 && h.kind != 2 }
@@ -94,7 +101,8 @@ func (v vita49) ticksPerSecond(h *vitaHeader) uint64 {
 // between gives the ticks from one packet of a stream to another, if their timestamps show that.
 func (v vita49) between(from, to *vitaHeader) (ticks float64, known bool) {
 	seconds, perSecond := int32(to.seconds-from.seconds), v.ticksPerSecond(to)
-	if ticks = float64(int64(to.fraction - from.fraction)); !to.carries() {
+	ticks = float64(int64(to.fraction - from.fraction))
+	if !to.carries() {
 		return ticks, to.fractionKind != noFraction
 	}
 	return float64(seconds)*float64(perSecond) + ticks, seconds == 0 || perSecond != 0
@@ -118,7 +126,11 @@ func (v vita49) Read(payload []byte) (stream.Header, bool) {
 	if !ok {
 		return stream.Header{}, false
 	}
-	return stream.Header{ID: h.identity(payload), Anonymous: !h.hasStreamID(), Count: uint64(h.count), Bits: 4, Time: v.timestamp(&h)}, true
+	return v.header(&h, payload), true
+}
+
+func (v vita49) header(h *vitaHeader, payload []byte) stream.Header {
+	return stream.Header{ID: h.identity(payload), Anonymous: !h.hasStreamID(), Count: uint64(h.count), Bits: 4, Time: v.timestamp(h)}
 }
 
 func (v vita49) timestamp(h *vitaHeader) stream.Timestamp {

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -89,17 +88,17 @@ func (w *contextWindow) keeps(rule vita49, h *vitaHeader, d *pcap.Datagram) bool
 }
 
 // keepContexts gives each timed stream that is not data its window.
-func (p *vitaPlanner) keepContexts(streams map[stream.Key]*vitaStream) {
+func keepContexts(rule vita49, streams []*vitaStream) {
 	var anyData *vitaStream
 	dataByID := map[uint32]*vitaStream{}
-	for _, f := range slices.Backward(p.Substreams) {
-		if s := streams[f.Key]; s.first.isData() && s.first.fractionKind != noFraction && s.span > 0 {
+	for _, s := range slices.Backward(streams) {
+		if s.first.isData() && s.first.fractionKind != noFraction && s.span > 0 {
 			anyData, dataByID[s.first.streamID] = s, s
 		}
 	}
-	for key, ends := range p.contexts {
-		if s := streams[key]; s != nil && s.pass > 0 {
-			s.keepWithin(p.rule, ends, cmp.Or(dataByID[s.first.streamID], anyData))
+	for _, s := range streams {
+		if len(s.contexts) > 0 && s.pass > 0 {
+			s.keepWithin(rule, s.contexts, cmp.Or(dataByID[s.first.streamID], anyData))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -25,57 +26,65 @@ var (
 )
 
 type vitaPlanner struct {
-	*vitaTracks
-	earliest, latest int64 // captured times of data packets, in Unix ns
+	rule             vita49
+	table            *stream.Table
+	tracks           []vitaTrack // for each of its substreams
+	earliest, latest int64       // captured times of data packets, in Unix ns
 	seenData         bool
-	contexts         map[stream.Key][]vitaHeader // of streams that are not data
 }
 
 // A vitaStream is a track, with what a pass makes of it. Its times are in its own ticks.
 type vitaStream struct {
-	*vitaTrack
-	perSecond   float64 // 1 where the rate is not known
-	span, step  float64 // from its first packet to its last, and the mean from one to the next
-	pass        float64
-	packets     int64          // in a pass
-	drifts      bool           // its timestamps are whole seconds, and a pass is not
-	trimmedFrom float64        // 0 if nothing is trimmed
-	context     *contextWindow // nil for data
+	vitaTrack
+	perSecond    float64 // 1 where the rate is not known
+	span, step   float64 // from its first packet to its last, and the mean from one to the next
+	pass         float64
+	packets      int64          // in a pass
+	countIsStuck bool           // some senders leave it at 0
+	drifts       bool           // its timestamps are whole seconds, and a pass is not
+	trimmedFrom  float64        // 0 if nothing is trimmed
+	context      *contextWindow // nil for data
 }
 
 func (v vita49) NewPlanner() stream.RulePlanner {
-	planner := func(flows firstFlows) *vitaPlanner {
-		return &vitaPlanner{vitaTracks: v.newTracks(flows), contexts: map[stream.Key][]vitaHeader{}}
-	}
-	return dealtPlanner{planner(nil), planner(firstFlows{})}
+	return &vitaPlanner{rule: v, table: stream.NewTable(v.Numbering())}
 }
 
 func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	h, ok := readVITA(d.Payload)
-	if ok && h.isData() {
+	if !ok {
+		return false
+	}
+	if h.isData() {
 		p.latest = d.Time.UnixNano()
 		if !p.seenData {
 			p.earliest, p.seenData = p.latest, true
 		}
-	} else if ok {
-		key := p.flows.keyOf(d, h.identity(d.Payload))
-		if ends := p.contexts[key]; ends != nil || len(p.contexts) < stream.MaxSubstreams {
-			p.contexts[key] = noteContext(ends, &h)
-		}
 	}
-	return p.vitaTracks.Observe(d)
+	common := p.rule.header(&h, d.Payload)
+	if f := p.table.Observe(d, &common); f != nil {
+		if f.Index == len(p.tracks) {
+			p.tracks = append(p.tracks, vitaTrack{first: h, last: h})
+		}
+		p.tracks[f.Index].follow(p.rule, f, &h)
+	}
+	return true
 }
 
 func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
-	if p.Overflow > 0 {
+	if p.table.Overflow > 0 {
 		return nil, stream.ErrTooManySources
 	}
-	streams := map[stream.Key]*vitaStream{}
-	var withRate, withoutRate []*vitaStream
-	for i, f := range p.Substreams {
-		t := &p.tracks[i]
-		s, perSecond := &vitaStream{vitaTrack: t, packets: t.highest - t.lowest + 1}, p.rule.ticksPerSecond(&t.first)
-		s.perSecond, streams[f.Key] = float64(max(perSecond, 1)), s
+	sources, streams := p.table.Series(stream.JoinIfNoWorse), map[stream.Key]*vitaStream{}
+	var all, withRate, withoutRate []*vitaStream
+	for _, source := range sources {
+		t := joinTracks(p.tracks, &source)
+		s := &vitaStream{vitaTrack: t, packets: int64(source.Span()) + 1, countIsStuck: !t.counts && source.Span() > 0}
+		perSecond := p.rule.ticksPerSecond(&t.first)
+		s.perSecond, all = float64(max(perSecond, 1)), append(all, s)
+		for _, f := range source.Substreams {
+			streams[f.Key] = s
+		}
 		s.span, _ = p.rule.between(&t.first, &t.last)
 		s.step = s.span / float64(max(s.packets-1, 1))
 		switch {
@@ -102,10 +111,10 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 			clock.Ticks, clock.Tick = uint64(lead.pass), big.NewRat(1, int64(perSecond))
 		}
 	}
-	p.keepContexts(streams)
+	keepContexts(p.rule, all)
 	var steps stream.StepList
-	for _, f := range p.Substreams {
-		steps.Add(stream.FlowName(f.Key.Flow)+vitaLabel(f.Key.ID), streams[f.Key].describe())
+	for i, s := range all {
+		steps.Add(p.table.Name(&sources[i]), s.describe())
 	}
 	var latestData time.Time
 	place := func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
@@ -113,7 +122,7 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 		if !ok {
 			return stream.Body, edits
 		}
-		s := streams[p.flows.keyOf(d, h.identity(d.Payload))]
+		s := streams[stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
 		switch {
 		case s == nil:
 			return stream.Body, edits
@@ -172,7 +181,7 @@ func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
 			lead = s
 		}
 	}
-	if !(lead.covered() > 0 && lead.covered()*lead.perSecond < 1<<62) {
+	if usable := lead.covered() > 0 && lead.covered()*lead.perSecond < 1<<62; !usable {
 		return nil, errors.New("the timestamps show no step: a stream needs two packets with different times")
 	}
 	for longest, i := lead.covered(), 0; i < len(data) && even; i++ {
@@ -193,7 +202,7 @@ func shareVITATime(group []*vitaStream) (lead *vitaStream, _ error) {
 }
 
 func (s *vitaStream) countStep() uint64 {
-	if !s.counts && s.highest > s.lowest {
+	if s.countIsStuck {
 		return 0
 	}
 	return uint64(s.packets)

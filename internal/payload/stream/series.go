@@ -137,6 +137,21 @@ func (s *Series) overlap() (allBegun, firstEnded int64) {
 	return allBegun, firstEnded
 }
 
+// EndSubstreams gives those that have the lowest count and the highest.
+func (s *Series) EndSubstreams() (lowest, highest *Substream) {
+	lowest, highest = s.Substreams[0], s.Substreams[0]
+	for _, f := range s.Substreams {
+		low, high := f.extentIn(s.Sequence)
+		if low == s.Low {
+			lowest = f
+		}
+		if high == s.High {
+			highest = f
+		}
+	}
+	return lowest, highest
+}
+
 // sideBySide reports whether substreams ran at the same time through ranges that
 // merely adjoin. Then each has its own counter.
 func (s *Series) sideBySide() bool {
