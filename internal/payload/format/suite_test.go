@@ -63,8 +63,7 @@ type modelPacket struct {
 func newModel(t *testing.T, s specimen) *model {
 	capture := s.sender.Datagrams(4)
 	if s.rule == "" {
-		found := survey(capture)
-		s.rule = found.Rule
+		s.rule = survey(capture).Rule
 	}
 	m := &model{rule: parse(t, s.rule)[0]}
 	read := func(d *datagram) stream.Header {
@@ -247,10 +246,8 @@ func (m *model) run(r trial) (events []event, did account) {
 			r.Fault == "outage" && e.step >= from && e.step < from+length,
 			r.Fault == "dies" && lost && e.step >= trialSteps/2,
 			r.Fault == "starts late" && lost && e.step < trialSteps/2,
-			r.Fault == "every second" && lost && e.step%2 == 1 && e.step < trialSteps-1:
+			r.Fault == "every second" && lost && e.step%2 == from%2:
 			did.Missing += amount(e)
-			continue
-		case r.Fault == "every second" && e.step == trialSteps-1:
 			continue
 		case r.Fault == "duplicate" && chosen:
 			events = append(events, e)
@@ -284,14 +281,16 @@ func (m *model) judge(t *rapid.T, r trial) (knew bool) {
 	if sum.Unit == "message" {
 		found.Missing = sum.Missing
 	}
-	fail := func(what string) { t.Fatalf("%+v: %s: the senders did %+v, and it finds %+v in %+v, %+v", r, what, did, found, results, roll) }
+	fail := func(what string) {
+		t.Fatalf("%+v: %s: the senders did %+v, and it finds %+v in %+v, %+v", r, what, did, found, results, roll)
+	}
 
 	sources := r.Sources
 	if r.Copies {
 		sources *= r.Groups
 	}
 	stops := r.Fault == "dies" || r.Fault == "starts late"
-	if !m.first.Anonymous && len(roll.Names) != sources && r.Fault != "every second" {
+	if !m.first.Anonymous && len(roll.Names) != sources {
 		fail("the sources are miscounted")
 	}
 	if silent := len(roll.Silences) > 0; stops && !silent || !stops && silent && !m.first.Anonymous && r.Fault != "long outage" {
@@ -309,6 +308,10 @@ func (m *model) judge(t *rapid.T, r trial) (knew bool) {
 		fail("packets went unchecked")
 	}
 	doubts := slices.ContainsFunc(results, func(r stream.Result) bool { return r.Note != "" })
+	if r.Fault == "every second" { // this reaches the ends of the run
+		unknown := sum.Ragged * uint64(len(m.steps[0]))
+		did.Missing = max(min(found.Missing, did.Missing), stream.SaturatingSub(did.Missing, unknown))
+	}
 	if found != did && (!doubts || r.Fault == "none") {
 		fail("the accounts differ")
 	}

@@ -81,19 +81,20 @@ type peer struct {
 }
 
 // peerGroups lists the sources of each kind whose counts overlap, and so are on one clock.
-func peerGroups(sources []Series, keyOf func(*Series) peerKey) (groups [][]peer) {
+func peerGroups(sources []Series, keyOf func(*Series, *Substream) peerKey) (groups [][]peer) {
 	kinds := map[peerKey][]peer{}
 	for i := range sources {
 		s := &sources[i]
-		if s.originals == 0 {
-			continue
-		}
-		key, origin := keyOf(s), int64(0)
-		if others := kinds[key]; others != nil {
-			origin = Difference(s.Origin, others[0].Origin, s.Bits)
-		}
-		if Magnitude(origin) <= maxPosition {
-			kinds[key] = append(kinds[key], peer{s, origin + s.Low, origin + s.High})
+		for _, f := range s.Substreams {
+			key, origin := keyOf(s, f), int64(0)
+			others := kinds[key]
+			if others != nil {
+				origin = Difference(s.Origin, others[0].Origin, s.Bits)
+			}
+			listed := others != nil && others[len(others)-1].Series == s
+			if !listed && s.originals > 0 && Magnitude(origin) <= maxPosition {
+				kinds[key] = append(others, peer{s, origin + s.Low, origin + s.High})
+			}
 		}
 	}
 	for _, kind := range kinds {
@@ -112,15 +113,18 @@ func peerGroups(sources []Series, keyOf func(*Series) peerKey) (groups [][]peer)
 // compareWithPeers counts what only the other sources on a clock can show to be missing.
 func (t *Table) compareWithPeers(sources []Series) {
 	// Streams of different steps may look alike, but they do not share a destination.
-	for _, group := range peerGroups(sources, func(s *Series) peerKey {
-		lowest := slices.MinFunc(s.Substreams, func(a, b *Substream) int { return a.Key.Dst.Compare(b.Key.Dst) })
-		return peerKey{bits: s.Bits, size: lowest.Size, to: lowest.Key.Dst}
-	}) {
+	byDestination := func(s *Series, f *Substream) peerKey { return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst} }
+	byStep := func(s *Series, _ *Substream) peerKey {
+		key := peerKey{bits: s.Bits, size: s.Substreams[0].Size, step: s.step}
+		if !s.Rate.guessed {
+			key.rate = s.Rate
+		}
+		return key
+	}
+	for _, group := range peerGroups(sources, byDestination) {
 		t.shareStep(group)
 	}
-	for _, group := range peerGroups(sources, func(s *Series) peerKey {
-		return peerKey{bits: s.Bits, size: s.Substreams[0].Size, step: s.step, rate: s.Rate}
-	}) {
+	for _, group := range peerGroups(sources, byStep) {
 		t.compareEnds(group)
 	}
 }
@@ -134,12 +138,9 @@ func (t *Table) shareStep(group []peer) {
 		}
 	}
 	for _, p := range group {
-		if finest != 0 && p.Stride != finest && p.Stride%finest == 0 {
-			before := p.Missing + p.Ragged
+		if finest != 0 && p.step != finest && p.step%finest == 0 {
 			p.step = finest
-			p.Missing = before + t.StepsBetween(p.Series, p.Low, p.High) - p.Span()/max(p.Stride, 1)
-			p.Ragged = t.raggedHoles(p.Series)
-			p.Missing = SaturatingSub(p.Missing, p.Ragged)
+			t.countMissing(p.Series)
 		}
 	}
 }

@@ -55,7 +55,8 @@ func (a *Arrivals) watch(p *presence) {
 
 // A presence says when a possible source has sent.
 type presence struct {
-	firstHeard, heardAt int64 // Unix ns
+	heard               uint64 // packets, with a count or without
+	firstHeard, heardAt int64  // Unix ns
 	heardBusy           int64
 	// A place is a number among all packets. These are of its first and its latest count.
 	firstPlace, lastPlace uint64
@@ -72,6 +73,7 @@ func (p *presence) hear(a *Arrivals) {
 		p.silentFrom, p.silentFor = p.longestSilence(a)
 		p.noticed, p.announced = false, false
 	}
+	p.heard++
 	p.heardAt, p.heardBusy = a.now, a.busy
 }
 

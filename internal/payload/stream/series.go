@@ -3,7 +3,7 @@ package stream
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"net/netip"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
@@ -20,6 +20,7 @@ type Series struct {
 
 	step       uint64 // its Stride, unless its peers show a finer one
 	duplicated uint64
+	unplaced   uint64 // counts that came so late that their holes were forgotten
 	doubt      string // what its counts cannot show, if anything
 }
 
@@ -49,58 +50,60 @@ func (t *Table) appendSeries(sources []Series, k *family, join joinRule, rates s
 	for i := 0; i < len(k.substreams) && k.branches == nil; i++ {
 		sources = append(sources, t.newSeries(&k.substreams[i].Sequence, k.substreams[i:i+1], rates))
 	}
-	uncounted := k.Joined.originals == 0 && k.substreams[0].anonymous
-	if k.members() == 1 || k.hopeless() || uncounted {
+	if k.members() == 1 || k.Joined.originals == 0 && k.substreams[0].anonymous {
 		return sources
 	}
-	var apart, distinct, duplicated uint64
-	for _, s := range sources[first:] {
-		apart, distinct, duplicated = apart+s.Missing, distinct+s.Distinct, duplicated+s.duplicated
-	}
-	joined := t.newSeries(&k.Joined, k.substreams, rates)
-	late := min(k.unplaced, joined.Missing)
-	if late > 0 {
-		joined.Missing, joined.duplicated = joined.Missing-late, joined.duplicated-late
-		joined.doubt = "its senders ran so far apart that a loss and a duplicate could cancel"
-	}
-	if k.certain && (!joined.sideBySide() || !ranTogether(sources[first:])) {
+	if joined, ok := t.join(k, sources[first:], join, rates); ok {
 		return append(sources[:first], joined)
-	} else if k.certain {
+	}
+	if k.certain {
 		sources[len(sources)-1].doubt = "another sender gives the same identity, with other counts"
-		return sources
 	}
-	if copies := SaturatingSub(distinct, k.Joined.Distinct+late); copies > distinct/128 {
-		return sources
-	}
-	tooShortAlone := distinct == uint64(len(k.substreams)) && joined.Missing < distinct
-	// Hosts that give no name are taken for one source only if that explains some loss.
-	unproven := k.branches != nil && k.substreams[0].anonymous && joined.Missing >= apart
-	if tooShortAlone || !unproven && !joined.sideBySide() && join(joined, apart) {
-		joined.duplicated = min(joined.duplicated, duplicated)
-		return append(sources[:first], joined)
-	}
-	if joined.Missing > apart {
-		doubtSuccessors(sources[first:])
-	}
+	doubtSuccessors(sources[first:])
 	return sources
 }
 
-// ranTogether reports whether all had begun before any ended.
-func ranTogether(kin []Series) bool {
-	end := firstEnd(kin)
-	return !slices.ContainsFunc(kin, func(s Series) bool { return s.firstPlace > end })
+// join makes one source of a family, and reports whether that is likelier than its members.
+func (t *Table) join(k *family, members []Series, rule joinRule, rates seenRates) (joined Series, ok bool) {
+	if k.hopeless() {
+		return joined, false
+	}
+	joined = t.newSeries(&k.Joined, k.substreams, rates)
+	late := min(k.unplaced, joined.Missing)
+	if late > 0 {
+		joined.Missing, joined.duplicated, joined.unplaced = joined.Missing-late, joined.duplicated-late, late
+		joined.doubt = "its senders ran so far apart that a loss and a duplicate could cancel"
+	}
+	if k.certain {
+		return joined, !joined.sideBySide()
+	}
+	var apart, distinct, duplicated uint64
+	for _, s := range members {
+		apart, distinct, duplicated = apart+s.Missing, distinct+s.Distinct, duplicated+s.duplicated
+	}
+	joined.duplicated = min(joined.duplicated, duplicated)
+	switch copies := SaturatingSub(distinct, joined.Distinct+late); {
+	case copies > distinct/128:
+		return joined, false
+	case distinct == uint64(len(k.substreams)) && joined.Missing < distinct: // each is too short alone
+		return joined, true
+	case k.branches != nil && k.substreams[0].anonymous && joined.Missing >= apart: // several hosts need better evidence
+		return joined, false
+	}
+	return joined, !joined.sideBySide() && rule(joined, apart)
 }
 
-func firstEnd(kin []Series) uint64 {
-	return slices.MinFunc(kin, func(a, b Series) int { return cmp.Compare(a.lastPlace, b.lastPlace) }).lastPlace
-}
-
-// doubtSuccessors marks each series that began after another of them had ended.
+// doubtSuccessors marks each series that began after another had ended, and some way beyond its count.
 func doubtSuccessors(kin []Series) {
-	end := firstEnd(kin)
-	for i, s := range kin {
-		if s.firstPlace > end {
-			kin[i].doubt = "it may continue an earlier flow, and what lies between the two is not counted"
+	latestTo := map[netip.AddrPort]*Series{}
+	for i := range kin {
+		s := &kin[i]
+		to := s.Substreams[0].Key.Dst
+		earlier := cmp.Or(latestTo[to], &kin[max(i-1, 0)])
+		latestTo[to] = s
+		beyond := Difference(s.Count(s.Low), earlier.Count(earlier.High), s.Bits)
+		if earlier.lastPlace < s.firstPlace && beyond != int64(s.step) && (beyond > 0 || s.laps.time.Bits != 0) {
+			s.doubt = "it may continue an earlier flow, and what lies between the two is not counted"
 		}
 	}
 }
@@ -120,7 +123,7 @@ func (t *Table) newSeries(counts *Sequence, flows []*Substream, rates seenRates)
 func (t *Table) countMissing(s *Series) {
 	if s.originals > 0 {
 		s.Ragged = t.raggedHoles(s)
-		s.Missing = SaturatingSub(t.StepsBetween(s, s.Low, s.High)+1, s.Distinct+s.Ragged)
+		s.Missing = SaturatingSub(t.StepsBetween(s, s.Low, s.High)+1, s.Distinct+s.unplaced+s.Ragged)
 	}
 }
 
@@ -156,8 +159,18 @@ func (s *Series) EndSubstreams() (lowest, highest *Substream) {
 // merely adjoin. Then each has its own counter.
 func (s *Series) sideBySide() bool {
 	allBegun, firstEnded := s.overlap()
-	return allBegun > firstEnded && !slices.ContainsFunc(s.Substreams, func(f *Substream) bool { return f.originals == 1 }) &&
-		slices.ContainsFunc(s.Substreams, func(f *Substream) bool { return 2*s.reordered >= f.originals })
+	if allBegun <= firstEnded {
+		return false
+	}
+	lastStart, firstStop, jumbled := s.firstPlace, s.lastPlace, false
+	for _, f := range s.Substreams {
+		if f.originals == 1 {
+			return false
+		}
+		lastStart, firstStop = max(lastStart, f.firstPlace), min(firstStop, f.lastPlace)
+		jumbled = jumbled || 2*s.reordered >= f.originals
+	}
+	return jumbled && lastStart <= firstStop
 }
 
 // StepsBetween counts the strides, or frames, from one position to a later one.

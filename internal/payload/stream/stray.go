@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
@@ -9,14 +10,14 @@ import (
 // A corrupted header can name a source that does not exist. Such a stray shares its flow
 // with a real source, has far fewer packets than that, and never sends steadily.
 // These say how many times as many packets the real one has, at least: beside a stray
-// of one or two packets, and beside any other.
+// of one or two counts, and beside any other.
 const loneStrayRatio, strayRatio = 8, 256
 
-func isStray(f *Substream, mostOnFlow uint64) bool {
-	if f.heard < 3 {
-		return f.heard*loneStrayRatio <= mostOnFlow
+func (s *Series) isStray(mostOnFlow uint64) bool {
+	if cmp.Or(s.originals+s.Duplicated, s.heard) < 3 {
+		return s.heard*loneStrayRatio <= mostOnFlow
 	}
-	return f.heard*strayRatio <= mostOnFlow && (f.originals < 3 || !f.Steady())
+	return s.heard*strayRatio <= mostOnFlow && (s.originals < 3 || !s.Steady())
 }
 
 // isRepair reports whether a substream only sends some of another's packets again.
@@ -37,12 +38,16 @@ func (t *Table) isRepair(f *Substream) bool {
 
 // CheckedSeries lists the sources that a check reports on. It leaves out strays and repairs.
 func (t *Table) CheckedSeries() []Series {
-	most := map[frame.Flow]uint64{}
-	for _, f := range t.Substreams {
-		most[f.Key.Flow] = max(most[f.Key.Flow], f.heard)
+	sources, most := t.Series(JoinIfNoWorse), map[frame.Flow]uint64{}
+	for _, s := range sources {
+		for _, f := range s.Substreams {
+			most[f.Key.Flow] = max(most[f.Key.Flow], s.heard)
+		}
 	}
-	isReal := func(f *Substream) bool { return !isStray(f, most[f.Key.Flow]) && !t.isRepair(f) }
-	sources := slices.DeleteFunc(t.Series(JoinIfNoWorse), func(s Series) bool { return !slices.ContainsFunc(s.Substreams, isReal) })
+	sources = slices.DeleteFunc(sources, func(s Series) bool {
+		isReal := func(f *Substream) bool { return !s.isStray(most[f.Key.Flow]) && !t.isRepair(f) }
+		return !slices.ContainsFunc(s.Substreams, isReal)
+	})
 	if t.SharesClock && len(sources) > 1 {
 		t.compareWithPeers(sources)
 	}

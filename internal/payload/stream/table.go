@@ -38,7 +38,6 @@ type Substream struct {
 	Size    int       // of the first payload, or heap
 
 	anonymous bool
-	heard     uint64 // packets, with a count or without
 	topFrame  uint64
 	shares    []share    // in the families that have other members
 	next      *Substream // the last that followed it, since sources mostly take turns
@@ -146,7 +145,6 @@ func (t *Table) open(key Key, h *Header) *Substream {
 
 // Hear notes that a packet of the substream has come. Observe does that too.
 func (t *Table) Hear(f *Substream) {
-	f.heard++
 	f.hear(t.arrivals)
 	for i := range f.shares {
 		f.shares[i].family.Joined.hear(t.arrivals)

@@ -18,10 +18,8 @@ type checker struct {
 }
 
 func (s format) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	timed := s.numbering()
-	timed.SharesClock = s.item != counterItem
 	c := &checker{
-		rule: s, times: stream.NewCheckTable(timed, arrivals), untimed: stream.NewCheckTable(s.numbering(), arrivals),
+		rule: s, times: stream.NewCheckTable(s.Numbering(), arrivals), untimed: stream.NewCheckTable(s.numbering(), arrivals),
 		stations: stream.NewCountChecker(stationsOnOneClock{stations{s}}, arrivals),
 	}
 	c.heaps = newAssembler(func(h *heap) { tally(&c.retired, h) })

@@ -23,7 +23,7 @@ func (s format) Read(payload []byte) (stream.Header, bool) {
 
 func (s format) Numbering() stream.Numbering {
 	numbering := s.numbering()
-	numbering.CountName = "timestamp"
+	numbering.CountName, numbering.SharesClock = "timestamp", s.item != counterItem
 	return numbering
 }
 

@@ -1,7 +1,9 @@
 package spead
 
 import (
+	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
@@ -14,10 +16,12 @@ type report struct {
 	*checker
 	bySender []heapTally
 	claimed  []bool // by sender: some source has taken a flow's own heaps
+	// unstamped counts the incomplete heaps that have no timestamp, by destination.
+	unstamped map[netip.AddrPort]*uint64
 }
 
 func (c *checker) Report() ([]stream.Source, uint64) {
-	r := report{c, slices.Clone(c.retired), make([]bool, len(c.heaps.senders))}
+	r := report{c, slices.Clone(c.retired), make([]bool, len(c.heaps.senders)), map[netip.AddrPort]*uint64{}}
 	element(&r.bySender, len(c.heaps.senders))
 	for h := range c.heaps.remembered() {
 		tally(&r.bySender, h)
@@ -29,6 +33,12 @@ func (c *checker) Report() ([]stream.Source, uint64) {
 	for key, s := range c.heaps.named {
 		if timedFlows[key.Flow] {
 			r.bySender[r.flowIndex(key)].Add(r.bySender[s.index].Counts)
+		}
+	}
+	for key, flow := range c.heaps.flows {
+		r.unstamped[key.Dst] = cmp.Or(r.unstamped[key.Dst], new(uint64))
+		if timedFlows[key.Flow] || !flow.sendsData {
+			*r.unstamped[key.Dst] += r.bySender[flow.index].IncompleteHeaps
 		}
 	}
 	sources, overflow := c.stations.Report()
@@ -96,7 +106,7 @@ func (r *report) countTimed(source *stream.Source) {
 		}
 	}
 	for _, f := range source.Series.Substreams {
-		unstamped := &r.bySender[r.flowIndex(f.Key)].IncompleteHeaps
+		unstamped := r.unstamped[f.Key.Dst]
 		counts.MissedSteps = unexplained(counts.MissedSteps, unstamped)
 		absent = unexplained(absent, unstamped)
 	}

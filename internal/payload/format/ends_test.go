@@ -1,0 +1,183 @@
+package format_test
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+)
+
+// keeping filters datagrams by their places in a stream.
+func keeping(all datagrams, keep func(i int) bool) (kept datagrams) {
+	for i, d := range all {
+		if keep(i) {
+			kept = append(kept, d)
+		}
+	}
+	return kept
+}
+
+func TestRaggedEndsAreNotLossButALongAbsenceIs(t *testing.T) {
+	dealt := streamgen.Counter{Groups: 2}.Datagrams(1000)
+	array := streamgen.VDIF{Threads: 2}.Datagrams(500)
+	for name, c := range map[string]struct {
+		rule            string
+		received        datagrams
+		missing, ragged uint64
+	}{
+		"a group is joined late":  {"u64be@0+1", keeping(dealt, func(i int) bool { return i%2 == 0 || i > 100 }), 0, 50},
+		"a group is left early":   {"u64be@0+1", keeping(dealt, func(i int) bool { return i%2 == 1 || i < 900 }), 0, 50},
+		"and loses one meanwhile": {"u64be@0+1", keeping(dealt, func(i int) bool { return i != 500 && (i%2 == 1 || i < 900) }), 1, 50},
+		"a group fails":           {"u64be@0+1", keeping(dealt, func(i int) bool { return i%2 == 1 || i < 500 }), 250, 0},
+		"a thread is late":        {"vdif", keeping(array, func(i int) bool { return i%2 == 0 || i > 100 }), 0, 50},
+		"a thread is very late":   {"vdif", keeping(array, func(i int) bool { return i%2 == 0 || i > 500 }), 250, 0},
+		"a thread stops":          {"vdif", keeping(array, func(i int) bool { return i%2 == 0 || i < 500 }), 250, 0},
+	} {
+		if got := check(t, c.rule, c.received).Summary(); got.Missing != c.missing || got.Ragged != c.ragged {
+			t.Errorf("%s: found %+v", name, got)
+		}
+	}
+}
+
+func TestSourcesThatTakeLongTurnsHaveNotStopped(t *testing.T) {
+	var received datagrams
+	for turn, burst := range slices.Collect(slices.Chunk(streamgen.VDIF{Threads: 2}.Datagrams(200), 200)) {
+		for thread := range 2 - turn {
+			received = append(received, keeping(burst, func(i int) bool { return i%2 == thread })...)
+		}
+	}
+	for i := range received {
+		received[i].Time = time.Unix(int64(i), 0)
+	}
+	expectFaults(t, "vdif", received, counts{})
+}
+
+func TestARestartWithinAHeap(t *testing.T) {
+	heaps := streamgen.SPEAD{PacketsPerHeap: 4}.Datagrams(20)
+	expectFaults(t, "spead", slices.Concat(heaps[:42], fromPort(9, heaps[42:])), counts{})
+	expectFaults(t, "spead", slices.Concat(heaps[:42], fromPort(9, heaps[45:])), counts{Missing: 2, IncompleteHeaps: 2, lostPackets: 3})
+}
+
+func TestHeapsMayBeCutAcrossHosts(t *testing.T) {
+	heaps := streamgen.SPEAD{Engines: 2, OneSocket: true, PacketsPerHeap: 4}.Datagrams(50)
+	for i := range heaps {
+		heaps[i].Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, byte(1 + i%3)}), 4000)
+	}
+	expectFaults(t, "spead", heaps, counts{})
+	expectFaults(t, "spead", without(heaps, 201), counts{Missing: 1, IncompleteHeaps: 1})
+}
+
+func TestShardsFurtherApartThanTheMemoryOfHoles(t *testing.T) {
+	all := streamgen.VDIF{DataSize: 8}.Datagrams(8000)
+	first, second := inBatches(1, all)
+	expectFaults(t, "vdif", slices.Concat(first, without(second, 3000)), counts{Missing: 1})
+}
+
+func TestRTPTellsAnOutageFromAPause(t *testing.T) {
+	jumping := func(numbers uint16, ticks uint32, wait time.Duration) stream.Result {
+		all := streamgen.RTP{TimestampStep: 6}.Datagrams(600)
+		for i := range all[300:] {
+			d := &all[300+i]
+			binary.BigEndian.PutUint16(d.Payload[2:], binary.BigEndian.Uint16(d.Payload[2:])+numbers)
+			binary.BigEndian.PutUint32(d.Payload[4:], binary.BigEndian.Uint32(d.Payload[4:])+ticks)
+			d.Time = d.Time.Add(wait)
+		}
+		return check(t, "rtp", all).Results()[0]
+	}
+	const packetTime = 100 * time.Microsecond
+	for name, c := range map[string]struct {
+		got     stream.Result
+		missing uint64
+		doubted bool
+	}{
+		"a whole lap":             {jumping(0, 6*65536, 0), 65536, false},
+		"most of one":             {jumping(40000, 6*40000, 0), 40000, false},
+		"at another rate":         {jumping(40000, 6*41000, 41000*packetTime), 40000, true},
+		"a pause":                 {jumping(0, 6*70000, 70000*packetTime), 0, true},
+		"a new clock, and a loss": {jumping(2, 1<<30, 0), 2, true},
+	} {
+		if got := c.got; got.Missing != c.missing || got.Reordered+got.Duplicated != 0 || (got.Note != "") != c.doubted {
+			t.Errorf("%s: found %+v", name, got)
+		}
+	}
+}
+
+func TestRetransmissionsAreNoSource(t *testing.T) {
+	var received datagrams
+	sent := streamgen.RTP{}.Datagrams(200)
+	for i, d := range sent {
+		received = append(received, d)
+		if i%20 == 19 {
+			again := sent[i-5]
+			again.Payload = slices.Clone(again.Payload)
+			again.Payload[11] |= 1
+			received = append(received, again)
+		}
+	}
+	if got := check(t, "rtp", received).Totals(); got.Missing != 0 || got.Packets != 200 || got.Unchecked != 10 {
+		t.Errorf("found %+v", got)
+	}
+	lossy := keeping(streamgen.RTP{Sources: 2}.Datagrams(200), func(i int) bool { return i%2 == 0 || i%20 == 1 })
+	if got := check(t, "rtp", lossy).Totals(); got.Missing != 171 {
+		t.Errorf("beside its neighbour, a source that loses nine in ten has %+v", got)
+	}
+}
+
+func TestEachSourceCountsOnceUnderAnyRules(t *testing.T) {
+	threads := streamgen.VDIF{Threads: 4, VTP: true}.Datagrams(20)
+	engines := streamgen.SPEAD{Engines: 4, OneSocket: true, PacketsPerHeap: 2, ItemsOnce: true, DescriptorEvery: 5}.Datagrams(20)
+	descriptorsApart := slices.Clone(engines)
+	for i, d := range descriptorsApart {
+		if streamgen.Item(d.Payload, 1)%2 == 1 {
+			descriptorsApart[i] = fromPort(9, datagrams{d})[0]
+		}
+	}
+	for _, c := range []struct {
+		rules    string
+		received datagrams
+		want     int
+	}{
+		{"vdif u64le@0", threads, 4},
+		{"u64le@0 vdif", threads, 4},
+		{"vdif vdif", threads, 4},
+		{"vdif rtp", mixed(threads, streamgen.RTP{Sources: 2}.Datagrams(40)), 6},
+		{"spead", engines, 4},
+		{"spead:item=none", engines, 4},
+		{"spead", descriptorsApart, 4},
+	} {
+		if names := check(t, c.rules, c.received).Roll().Names; len(names) != c.want {
+			t.Errorf("%s finds\n%s", c.rules, strings.Join(names, "\n"))
+		}
+	}
+}
+
+func TestRunsOfMessagesAgreeWithASet(t *testing.T) {
+	sent := streamgen.Messages{Counts: []uint16{4}}.Datagrams(10)
+	run := func(first uint64, count uint16) datagram {
+		d := sent[0]
+		d.Payload = slices.Clone(d.Payload)
+		binary.BigEndian.PutUint64(d.Payload[10:], first)
+		binary.BigEndian.PutUint16(d.Payload[18:], count)
+		return d
+	}
+	for name, c := range map[string]struct {
+		received datagrams
+		missing  uint64
+	}{
+		"a heartbeat shows the loss before it": {append(sent[:5:5], run(28, 0)), 8},
+		"and late packets mend that":           {append(sent[:5:5], run(28, 0), sent[6], sent[5]), 0},
+		"it begins with a heartbeat":           {datagrams{run(0, 0), sent[1]}, 4},
+		"one packet fills parts of two gaps":   {append(without(sent, 2, 4), run(10, 8)), 4},
+		"and the rest follows":                 {append(without(sent, 2, 4), run(10, 8), run(8, 12)), 0},
+		"from before the first":                {datagrams{sent[3], sent[0], run(6, 8)}, 2},
+	} {
+		if got := check(t, messageRule, c.received).Totals(); got.Missing != c.missing || got.Duplicated != 0 {
+			t.Errorf("%s: found %+v", name, got)
+		}
+	}
+}
