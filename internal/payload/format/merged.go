@@ -9,39 +9,31 @@ import (
 
 var allRules = All()
 
-// A chained format has no magic number, so only two headers together prove that it is there.
-type chained interface {
-	// follows takes two payloads that the format recognises.
-	follows(previous, next []byte) bool
-}
-
 // SegmentSize is for a payload whose headers prove that offload merged it: it is datagrams of one
 // format and that size, of which the last may be shorter. For any other payload it is 0.
 func SegmentSize(payload []byte) int {
-	for _, rule := range allRules {
-		size := len(payload)
-		switch f := rule.Format.(type) {
-		case stream.Splitter:
+	for i, rule := range allRules {
+		size, known := len(payload), &traits()[i]
+		if f, splits := rule.Format.(stream.Splitter); splits {
 			size = f.FirstLength(payload)
-		case stream.MergeSearcher:
-			size = f.SearchFirstLength(payload)
+		} else if known.SearchFirstLength != nil {
+			size = known.SearchFirstLength(payload)
 		}
-		if size < len(payload) && areSegments(rule.Format, payload, size) {
+		if size < len(payload) && areSegments(rule.Format, known.Follows, payload, size) {
 			return size
 		}
 	}
 	return 0
 }
 
-func areSegments(f stream.Format, payload []byte, size int) bool {
+func areSegments(f stream.Format, follows func(previous, next []byte) bool, payload []byte, size int) bool {
 	splitter, splits := f.(stream.Splitter)
-	chain, isChained := f.(chained)
 	var previous []byte
 	for segment := range slices.Chunk(payload, size) {
 		switch {
 		case !f.Recognises(segment), splits && splitter.FirstLength(segment) < len(segment):
 			return false
-		case isChained && previous != nil && !chain.follows(previous, segment):
+		case follows != nil && previous != nil && !follows(previous, segment):
 			return false
 		}
 		previous = segment

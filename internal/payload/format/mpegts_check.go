@@ -48,9 +48,8 @@ func (mpegTS) Read(payload []byte) (stream.Header, bool) {
 func (mpegTS) Numbering() stream.Numbering { return rtp{}.Numbering() }
 
 func (mpegTS) Traits() stream.Traits {
-	traits := rtp{}.Traits()
-	traits.HeaderSize = nil
-	return traits
+	inRTP := rtp{}.Traits()
+	return stream.Traits{SourceFields: inRTP.SourceFields, Describe: inRTP.Describe, HasMagic: true}
 }
 
 func (mpegTS) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {

@@ -95,6 +95,7 @@ func (r rtp) Traits() stream.Traits {
 		SourceFields: []stream.SourceField{{Name: "ssrc", NamesHost: true, Find: r.findSSRC, Follow: followSSRC}},
 		HeaderSize:   fixedHeader(r, rtpHeaderSize),
 		Describe:     func(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 },
+		Follows:      r.follows, SearchFirstLength: r.searchFirstLength,
 	}
 }
 
@@ -125,8 +126,8 @@ func (rtp) AppendFields(fields []stream.Range, payload []byte) []stream.Range {
 	return append(fields, stream.Range{From: 2, To: 8})
 }
 
-// SearchFirstLength looks for the source's next packet within the payload.
-func (r rtp) SearchFirstLength(payload []byte) int {
+// searchFirstLength looks for the source's next packet within the payload.
+func (r rtp) searchFirstLength(payload []byte) int {
 	h, ok := r.Read(payload)
 	if !ok {
 		return len(payload)
@@ -152,7 +153,3 @@ func (rtp) Numbering() stream.Numbering {
 func (r rtp) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
 	return stream.NewCountChecker(r, arrivals)
 }
-
-func (rtp) SourceFields() []string { return []string{"ssrc"} }
-
-func (r rtp) SourceField(payload []byte, _ string) (stream.Field, bool) { return r.findSSRC(payload) }

@@ -20,7 +20,7 @@ type SourceField struct {
 
 // traits are those of each format in the table.
 var traits = sync.OnceValue(func() (all []stream.Traits) {
-	for _, rule := range All() {
+	for _, rule := range allRules {
 		all = append(all, rule.Format.Traits())
 	}
 	return all

@@ -105,9 +105,9 @@ func parseFormat(name, options string) (stream.Format, error) {
 
 // SplitNames lists the formats that ParseSplit takes by name.
 func SplitNames() (names []string) {
-	for _, rule := range All() {
-		if named, ok := rule.Format.(stream.NamedSplitter); ok {
-			names = append(names, named.SplitName())
+	for _, t := range traits() {
+		if t.SplitName != "" {
+			names = append(names, t.SplitName)
 		}
 	}
 	return names
@@ -117,9 +117,9 @@ func SplitNames() (names []string) {
 // gives the length of the first datagram in a merged payload: all of it if it does
 // not parse, and never 0 unless the payload is empty.
 func ParseSplit(text string) (func(payload []byte) int, error) {
-	for _, rule := range All() {
-		if named, ok := rule.Format.(stream.NamedSplitter); ok && named.SplitName() == text {
-			return named.FirstLength, nil
+	for _, rule := range allRules {
+		if f, splits := rule.Format.(stream.Splitter); splits && text != "" && f.Traits().SplitName == text {
+			return f.FirstLength, nil
 		}
 	}
 	var size uint64

@@ -25,9 +25,7 @@ func parseVDIF(options string) (stream.Format, error) {
 	return v, err
 }
 
-func (vdif) String() string    { return "VDIF" }
-func (vdif) SplitName() string { return "vdif" }
-func (vdif) HasNoMagicNumber() {}
+func (vdif) String() string { return "VDIF" }
 
 // vdifLength is the length that a header at start claims for the datagram, or 0.
 func vdifLength(payload []byte, start int) int {
@@ -118,6 +116,7 @@ func (v vdif) Traits() stream.Traits {
 			{Name: "thread", Find: at(stream.Field{Offset: 14, Width: 2, LittleEndian: true, Bits: 10})},
 		},
 		HeaderSize: v.headerSize, SerialField: findVTP, Describe: v.describe,
+		SplitName: "vdif", Follows: v.follows,
 	}
 }
 

@@ -66,6 +66,17 @@ type Traits struct {
 	HeapOf func(payload []byte) (Heap, bool)
 	// Describe adds what a payload of this format shows.
 	Describe func(payload []byte, details *Details)
+
+	// HasMagic says that a payload does not fit the format by chance.
+	HasMagic bool
+	// Follows is for a format without that. It reports whether two of its payloads prove each other.
+	Follows func(previous, next []byte) bool
+	// SplitName is set if a Splitter's datagrams state their sizes, which may differ. Merged
+	// ones are then split by this name, and not by one size.
+	SplitName string
+	// SearchFirstLength is like a Splitter's FirstLength, but reads the whole payload, which
+	// is too slow for every datagram.
+	SearchFirstLength func(payload []byte) int
 }
 
 // A SourceField is a named field that tells a format's sources apart.
@@ -91,26 +102,11 @@ type Heap struct {
 	Common bool
 }
 
-// A Splitter is a format that can tell where a merged payload's first datagram
-// ends. It returns len(payload) unless another datagram is seen to follow.
+// A Splitter is a format that can quickly tell where a merged payload's first datagram ends.
 type Splitter interface {
+	Format
+	// FirstLength is len(payload) unless another datagram is seen to follow.
 	FirstLength(payload []byte) int
-}
-
-// A NamedSplitter's datagrams state their sizes, which may differ. So merged ones are
-// split by the format's name, and not by one size.
-type NamedSplitter interface {
-	Splitter
-	SplitName() string
-}
-
-// A Guessed format has no magic number, so any payload may seem to fit it by chance.
-type Guessed interface{ HasNoMagicNumber() }
-
-// A MergeSearcher is like a splitter, but has to read the whole payload, which is too slow
-// for every datagram.
-type MergeSearcher interface {
-	SearchFirstLength(payload []byte) int
 }
 
 // An Identity holds the header fields that tell a format's sources apart. For a

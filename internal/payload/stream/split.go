@@ -8,8 +8,8 @@ import (
 
 // splitValue is what --split needs for datagrams of that format and size.
 func splitValue(f Splitter, size int) string {
-	if named, ok := f.(NamedSplitter); ok {
-		return named.SplitName()
+	if name := f.Traits().SplitName; name != "" {
+		return name
 	}
 	return strconv.Itoa(size)
 }
@@ -17,9 +17,8 @@ func splitValue(f Splitter, size int) string {
 // A mergeWitness is a format that can tell where a datagram ends.
 type mergeWitness struct {
 	Splitter
-	format  Format
-	guessed bool
-	// Payloads of a Guessed format may look merged by chance, so most must fit it.
+	hasMagic bool
+	// Payloads of a format without that may look merged by chance, so most must fit it.
 	merged, single, size int
 }
 
@@ -31,7 +30,7 @@ type MergeDetector struct {
 	split string // once a format with a magic number has shown it
 
 	witnesses []mergeWitness
-	searchers []MergeSearcher
+	searchers []func(payload []byte) int
 	looked    int
 }
 
@@ -39,12 +38,11 @@ type MergeDetector struct {
 func NewMergeDetector(rules []Rule) *MergeDetector {
 	m := new(MergeDetector)
 	for _, rule := range rules {
-		switch f := rule.Format.(type) {
-		case Splitter:
-			_, guessed := f.(Guessed)
-			m.witnesses = append(m.witnesses, mergeWitness{Splitter: f, format: rule.Format, guessed: guessed})
-		case MergeSearcher:
-			m.searchers = append(m.searchers, f)
+		traits := rule.Format.Traits()
+		if f, splits := rule.Format.(Splitter); splits {
+			m.witnesses = append(m.witnesses, mergeWitness{Splitter: f, hasMagic: traits.HasMagic})
+		} else if traits.SearchFirstLength != nil {
+			m.searchers = append(m.searchers, traits.SearchFirstLength)
 		}
 	}
 	return m
@@ -66,17 +64,17 @@ func (m *MergeDetector) look(d *pcap.Datagram) {
 	for i := range m.witnesses {
 		w := &m.witnesses[i]
 		switch size := w.FirstLength(d.Payload); {
-		case w.guessed && size < len(d.Payload) && len(d.Payload)%size == 0:
+		case !w.hasMagic && size < len(d.Payload) && len(d.Payload)%size == 0:
 			w.merged, w.size = w.merged+1, size
-		case w.guessed && w.format.Recognises(d.Payload):
+		case !w.hasMagic && w.Recognises(d.Payload):
 			w.single++
-		case !w.guessed && size < len(d.Payload):
+		case w.hasMagic && size < len(d.Payload):
 			m.split = splitValue(w.Splitter, size)
 			return
 		}
 	}
 	for i := 0; i < len(m.searchers) && m.seen <= 256; i++ {
-		if size := m.searchers[i].SearchFirstLength(d.Payload); size < len(d.Payload) {
+		if size := m.searchers[i](d.Payload); size < len(d.Payload) {
 			m.split = strconv.Itoa(size)
 			return
 		}

@@ -41,6 +41,7 @@ func (s format) Traits() stream.Traits {
 			field("substation", false), field("beam", false), channel,
 		},
 		HeaderSize: s.headerSize, HeapOf: s.heapOf, Describe: s.describe,
+		HasMagic: true, SplitName: s.SplitName(),
 	}
 }
 

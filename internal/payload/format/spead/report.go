@@ -97,6 +97,12 @@ func (r *report) countTimed(source *stream.Source) {
 	for _, f := range source.Series.Substreams {
 		owner := r.heaps.timed[f.Key]
 		counts.Add(r.countOwn(source.Series, f, owner))
+		if flow := r.flowIndex(f.Key); !r.claimed[flow] && r.bySender[flow].cutAtStart.IncompleteHeaps > 0 {
+			if tookOver, _ := source.Series.Interrupted(f); tookOver {
+				counts.Add(r.bySender[flow].cutAtStart)
+				*r.unstamped[f.Key.Dst] += r.bySender[flow].cutAtStart.IncompleteHeaps
+			}
+		}
 		counts.Add(r.claimFlow(f.Key))
 		counts.Packets = stream.SaturatingSub(counts.Packets, f.Wild())
 		perHeap = max(perHeap, r.bySender[owner.index].perHeap)
