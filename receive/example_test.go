@@ -36,7 +36,7 @@ func Example() {
 	fmt.Println("received", result.Packets, "and missed", result.Missing)
 	fmt.Println(result.Verdict)
 	// Output:
-	// sent 148 and dropped 2
-	// received 148 and missed 2
-	// the check failed: 2 missing packets
+	// sent 146 and dropped 4
+	// received 146 and missed 4
+	// the check failed: 4 missing packets
 }

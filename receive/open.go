@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
+	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
@@ -21,18 +23,31 @@ type input struct {
 	endpoints    []netip.AddrPort
 	description  string
 	dropsUnknown bool
-	dropAdvice   string // for when it has dropped packets
+	interfaces   *socket.InterfaceWatch // nil unless it is sockets
+	dropAdvice   string                 // for when it has dropped packets
 }
 
-// normalize gives the default for no endpoints, and IPv4 addresses for IPv4-mapped ones.
-func normalize(endpoints []netip.AddrPort) (plain []netip.AddrPort) {
-	if len(endpoints) == 0 {
-		return []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")}
+// listening lists the bound endpoints, as the command takes them.
+func (c *Config) listening(bound []netip.AddrPort) string {
+	var texts []string
+	for i := 0; i < len(bound); {
+		end := i + 1
+		sources := c.GroupSources[c.Endpoints[i]]
+		for end < len(bound) && slices.Equal(c.GroupSources[c.Endpoints[end]], sources) {
+			end++
+		}
+		list := endpoint.FormatList(bound[i:end]...)
+		for _, source := range sources {
+			for text := range strings.FieldsSeq(list) {
+				texts = append(texts, source.String()+"@"+text)
+			}
+		}
+		if len(sources) == 0 {
+			texts = append(texts, list)
+		}
+		i = end
 	}
-	for _, e := range endpoints {
-		plain = append(plain, endpoint.Unmap(e))
-	}
-	return plain
+	return "listening on " + strings.Join(texts, " ")
 }
 
 func openInput(c *Config) (input, error) {
@@ -54,20 +69,20 @@ func openInput(c *Config) (input, error) {
 }
 
 func openRaw(c *Config, via *route.Interface) (input, error) {
-	raw, err := verbs.OpenRaw(verbs.RawConfig{Endpoints: c.Endpoints, Interface: via, Depth: c.Depth,
+	raw, err := verbs.OpenRaw(verbs.RawConfig{Endpoints: c.Endpoints, Sources: c.GroupSources, Interface: via, Depth: c.Depth,
 		NoDirect: c.NoDirect, NoTimestamps: c.SoftwareClock, Notify: c.Notify})
 	if err != nil {
 		return input{}, err
 	}
 	return input{Backend: raw, mode: ModeVerbs, endpoints: raw.Endpoints(), dropsUnknown: raw.DropsUnknown(),
-		description: fmt.Sprintf("listening on %s through %v, %s", endpoint.FormatList(raw.Endpoints()...), raw, units.Count(raw.Depth(), "slot")),
+		description: fmt.Sprintf("%s through %v, %s", c.listening(raw.Endpoints()), raw, units.Count(raw.Depth(), "slot")),
 		dropAdvice:  "the drops are those of the whole RDMA port; a higher --depth rides out longer stalls",
 	}, nil
 }
 
 func openSockets(c *Config, via *route.Interface) (input, error) {
-	asked := cmp.Or(c.BufferSize, socket.DefaultBuffer)
-	config := socket.Config{Endpoints: c.Endpoints, BufferSize: asked, GRO: c.GRO}
+	asked := min(cmp.Or(c.BufferSize, socket.DefaultBuffer), socket.LargestBuffer)
+	config := socket.Config{Endpoints: c.Endpoints, Sources: c.GroupSources, BufferSize: asked, GRO: c.GRO}
 	if via != nil {
 		config.Interface = via.Index
 	}
@@ -76,10 +91,11 @@ func openSockets(c *Config, via *route.Interface) (input, error) {
 		return input{}, err
 	}
 	granted := units.Size(int64(sockets.BufferSize()))
-	in := input{Backend: sockets, mode: ModeSocket, endpoints: sockets.Endpoints()}
-	in.description = fmt.Sprintf("listening on %s through sockets, with buffers of %s", endpoint.FormatList(in.endpoints...), granted)
+	in := input{Backend: sockets, mode: ModeSocket, endpoints: sockets.Endpoints(), interfaces: socket.WatchInterfaces(c.Endpoints, via)}
+	in.description = fmt.Sprintf("%s through sockets, with buffers of %s", c.listening(in.endpoints), granted)
 	if sockets.BufferSize() < asked-1 { // the kernel stops one byte short of 1 GiB
-		advice := fmt.Sprintf("a socket's buffer holds only %s, not %s: run `sysctl -w net.core.rmem_max=%d`", granted, units.Size(int64(asked)), asked)
+		advice := fmt.Sprintf("a socket's buffer holds only %s, not %s: run `sysctl -w net.core.rmem_max=%d`",
+			granted, units.Size(int64(asked)), asked)
 		if c.BufferSize != 0 {
 			c.Notify(advice)
 		} else {

@@ -10,9 +10,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
-	"os"
+	"sync/atomic"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/thread"
@@ -20,117 +19,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/record"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/rx/recv"
-	"github.com/udpreplay/udpreplay/pcap"
 )
-
-// A Mode chooses the back end.
-type Mode int
-
-// The modes.
-const (
-	// ModeSocket receives from the kernel's UDP sockets, and needs no privileges.
-	ModeSocket Mode = iota
-	// ModePreferVerbs is ModeVerbs where that can work, and else ModeSocket, with a warning.
-	ModePreferVerbs
-	// ModeVerbs takes frames from a raw-packet queue pair.
-	ModeVerbs
-	// ModeRDMA takes all frames of one sender in replay.ModeRDMA, whatever their destinations.
-	ModeRDMA
-)
-
-// A Source yields datagrams, as a replay.Source does. A [*pcap.Capture] is one.
-type Source interface {
-	Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error)
-}
-
-// A Config says where to listen, and what to do with what comes. The zero Config
-// counts what reaches a free port on 127.0.0.1.
-type Config struct {
-	Mode Mode
-	// Endpoints are local addresses and multicast groups. One whose address is the zero
-	// Addr stands for every local address, and port 0 picks a free port. ModeRDMA takes
-	// one endpoint: the TCP address at which it waits for the sender.
-	Endpoints []netip.AddrPort
-	// Interface is where groups are joined and frames are taken. By default the routes decide.
-	Interface string
-
-	// These are for sockets.
-	BufferSize int  // bytes for each; 0 asks for 128 MiB
-	GRO        bool // lets the kernel merge datagrams, which makes drops and gaps approximate
-
-	// These are for verbs.
-	Depth         int  // receive slots; 0 is the default
-	NoDirect      bool // as in replay.Config
-	SoftwareClock bool // leaves out the card's timestamps
-
-	// Expect has the payloads that should come: Repeat times (0 means once), or
-	// without end if Endless is set.
-	Expect  Source
-	Repeat  uint64
-	Endless bool
-	// Sequence lists rules, such as "spead" or "u64be@0", for finding loss by the payloads'
-	// own counters. It cannot be combined with Expect.
-	Sequence []string
-
-	// MaxSilence fails a run in which a source sent nothing for so long while others sent,
-	// and MinSources one in which fewer appeared. A source is what the rules of Sequence
-	// identify, or else a flow.
-	MaxSilence time.Duration
-	MinSources int
-	// Strict fails any run in which this host dropped packets, as a check or a recording does anyway.
-	// It also fails one with invalid frames, with drops at the interface, or with unknown drops.
-	Strict bool
-
-	// File is where to record the datagrams, as a pcap. It is compressed if its name ends
-	// in .zst, .lz4 or .gz, and replaced only if Overwrite is set.
-	File      string
-	Overwrite bool
-	// Output is an open file to record to, in place of File. It is not closed.
-	Output *os.File
-	// RotateBytes cuts the recording into files of at most that size, which have a number
-	// before File's extension. If KeepFiles is set, only so many of those stay.
-	RotateBytes int64
-	KeepFiles   int
-
-	// CPUs pins the receiving thread to the first, and the recording thread to any second.
-	CPUs []int
-
-	// Notify receives a line about each thing that the user should know, such as a
-	// fallback, and Log one about each that is merely of interest. Both may be called
-	// from several goroutines at once.
-	Notify, Log func(line string)
-}
-
-// ErrInvalid matches the errors for a Config that makes no sense.
-var ErrInvalid = errors.New("invalid settings")
-
-func (c *Config) validate() error {
-	var problem string
-	switch {
-	case c.Mode < ModeSocket || c.Mode > ModeRDMA:
-		problem = "there is no such mode"
-	case c.Mode == ModeRDMA && len(c.Endpoints) > 1:
-		problem = "ModeRDMA takes one endpoint"
-	case c.BufferSize < 0 || c.Depth < 0 || c.MaxSilence < 0 || c.MinSources < 0 || c.RotateBytes < 0 || c.KeepFiles < 0:
-		problem = "a size is negative"
-	case c.File != "" && c.Output != nil:
-		problem = "File cannot be combined with Output"
-	case c.RotateBytes > 0 && c.File == "" || c.KeepFiles > 0 && c.RotateBytes == 0:
-		problem = "KeepFiles needs RotateBytes, which needs File"
-	case c.Expect != nil && len(c.Sequence) > 0:
-		problem = "Expect cannot be combined with Sequence"
-	default:
-		return nil
-	}
-	return fmt.Errorf("%w: %s", ErrInvalid, problem)
-}
-
-// Limits end a run. Zero is no limit.
-type Limits struct {
-	Packets  uint64
-	Duration time.Duration // from the start of the run
-	Idle     time.Duration // of silence after the first packet
-}
 
 // A Receiver listens from when it is opened, and makes one run. Any goroutine may call
 // its methods, other than Run and Close, while it runs.
@@ -142,21 +31,18 @@ type Receiver struct {
 	recording *record.Recorder // likewise
 	loop      *recv.Loop
 	used      bool
+
+	nextFindings atomic.Pointer[time.Time] // when CheapFindings may add them up again
 }
 
 // Open reads any expected capture, and starts to listen. What arrives before Run waits in
 // the buffers. The context bounds only this call.
 func Open(ctx context.Context, config Config) (_ *Receiver, err error) {
+	config.normalize()
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
-	for _, say := range []*func(string){&config.Notify, &config.Log} {
-		if *say == nil {
-			*say = func(string) {}
-		}
-	}
 	r := &Receiver{config: config}
-	r.config.Endpoints = normalize(config.Endpoints)
 	consumers, err := r.openChecks(ctx)
 	if err != nil {
 		return nil, err
@@ -204,6 +90,9 @@ func (r *Receiver) Run(ctx context.Context, limits Limits) (Result, error) {
 		err = cmp.Or(err, r.recording.Close())
 		result.Recorded = r.recording.Count()
 	}
+	if r.input.interfaces != nil {
+		result.InterfaceDrops = r.input.interfaces.Drops()
+	}
 	if ctx.Err() != nil { // the duration has not passed
 		limits.Duration = 0
 	}
@@ -240,8 +129,8 @@ func (r *Receiver) eachSecond() error {
 
 func (r *Receiver) explainDrops(counters recv.Counters) {
 	if counters.Bypassed > 0 {
-		r.config.Notify(fmt.Sprintf("%s went to the kernel and not to the queue pair, and count as dropped: they came by another port, from this host, or in fragments",
-			units.Count(counters.Bypassed, "packet")))
+		r.config.Notify(units.Count(counters.Bypassed, "packet") +
+			" went to the kernel and not to the queue pair, and count as dropped: they came by another port, from this host, or in fragments")
 	}
 	if counters.Dropped > counters.Bypassed && r.input.dropAdvice != "" {
 		r.config.Log(r.input.dropAdvice)
@@ -262,6 +151,21 @@ func (r *Receiver) Findings() (findings Findings) {
 		r.loop.Between(func() { findings = r.check.soFar() })
 	}
 	return findings
+}
+
+// findingsShare is the most of its time, as a divisor, that a receiver spends on CheapFindings.
+const findingsShare = 100
+
+// CheapFindings is Findings for a progress line. It gives nothing if there is no check, or if
+// that would hold up receiving for over 1% of the time.
+func (r *Receiver) CheapFindings() (findings Findings, ok bool) {
+	began := time.Now()
+	if next := r.nextFindings.Load(); r.check == nil || next != nil && began.Before(*next) {
+		return findings, false
+	}
+	findings = r.Findings()
+	r.nextFindings.Store(new(began.Add(min(findingsShare*time.Since(began), time.Minute))))
+	return findings, true
 }
 
 // Sources is like Findings, for each source of Config.Sequence.

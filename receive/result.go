@@ -73,6 +73,10 @@ type Result struct {
 	Sources  []SourceFindings // for Config.Sequence
 	Silences []Silence        // the longest of each source that broke Config.MaxSilence
 
+	// InterfaceDrops is a lower bound on what the interfaces dropped before it reached any
+	// socket, including the packets of other programs. It is 0 for verbs.
+	InterfaceDrops uint64
+
 	Gaps     *Gaps  // nil if fewer than two packets came
 	Clock    string // what stamped the packets: "kernel", "nic" or "software"
 	Recorded uint64 // packets in Config.File

@@ -16,7 +16,7 @@ func (r *Receiver) judge(result *Result, limits Limits) error {
 		r.loop.Between(func() { uncovered = r.check.finish(result) })
 	}
 	checked := r.check != nil || r.presence != nil
-	dropped := r.judgeDrops(result.Totals, checked || r.config.records())
+	dropped := r.judgeDrops(result, (checked || r.config.records()) && !r.hadAllItAskedFor(limits))
 	switch {
 	case result.Packets > 0:
 	case result.Invalid > 0 && (limits.Duration != 0 || checked):
@@ -55,11 +55,21 @@ func judgeFindings(f Findings) []string {
 	return []string{strings.Join(found, ", ")}
 }
 
+// hadAllItAskedFor reports whether any drops came only after the last packet of Limits.Packets.
+// Only a lone socket shows that.
+func (r *Receiver) hadAllItAskedFor(limits Limits) bool {
+	t := r.loop.Totals()
+	return r.input.mode == ModeSocket && len(r.input.endpoints) == 1 && limits.Packets > 0 && t.Packets == limits.Packets && t.AfterDrops == 0
+}
+
 // judgeDrops lets a plain count pass with drops, since a sweep overloads one on purpose.
-func (r *Receiver) judgeDrops(t Totals, needsAll bool) (failures []string) {
+func (r *Receiver) judgeDrops(t *Result, needsAll bool) (failures []string) {
 	strict := r.config.Strict
 	if t.Dropped > 0 && (needsAll || strict) {
 		failures = append(failures, "this host dropped "+units.Count(t.Dropped, "packet"))
+	}
+	if t.InterfaceDrops > 0 && strict {
+		failures = append(failures, "this host's interfaces dropped "+units.Count(t.InterfaceDrops, "packet")+", of this program or of others")
 	}
 	if t.DropsUnknown && strict {
 		failures = append(failures, "this device does not count its drops")

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/base/setting"
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
@@ -43,9 +44,11 @@ type recvFlags struct {
 func recvCommand() *command {
 	return &command{
 		name:     "recv",
-		operands: "[HOST:]PORT...",
+		operands: "[[SOURCE@]HOST:]PORT...",
 		summary:  "Receive UDP, count it, and check what was lost.",
-		common:   []string{"interface", "ibv", "count", "duration", "idle", "expect", "repeat", "sequence", "max-silence", "strict", "write", "metrics", "json"},
+		common: []string{
+			"interface", "ibv", "count", "duration", "idle", "expect", "repeat", "sequence", "max-silence", "strict", "write", "metrics", "json",
+		},
 		examples: []string{
 			"udpreplay recv 8888",
 			"udpreplay recv -i eth2 --ibv --idle 1s 239.1.0.0+7:7148",
@@ -75,7 +78,8 @@ func (f *recvFlags) define() {
 	listen.StringVar(&f.rdma, "rdma", "", "receive from one --rdma sender, which connects to `ADDR:PORT`")
 	listen.BoolVar(&f.config.GRO, "gro", false, "let the kernel merge datagrams: faster, but drops and gaps are approximate")
 	listen.Var(sizeValue(&f.config.BufferSize, math.MaxInt32/2+1), "buffer-size", "`SIZE` of each socket's receive buffer (default 128MiB)")
-	listen.Var(intValue(&f.config.Depth, 1, math.MaxInt32), "depth", "post `N` receive buffers (verbs; default 4096, or 4MiB of them with --rdma)")
+	listen.Var(intValue(&f.config.Depth, 1, math.MaxInt32), "depth",
+		"post `N` receive buffers (verbs; default 4096, or 4MiB of them with --rdma)")
 	listen.BoolVar(&f.config.NoDirect, "no-direct", false, noDirectUsage)
 	listen.Var(parsed(&f.config.SoftwareClock, func(clock string) (bool, error) {
 		if clock != "nic" && clock != "software" {
@@ -83,7 +87,8 @@ func (f *recvFlags) define() {
 		}
 		return clock == "software", nil
 	}), "clock", "timestamp frames by `CLOCK`: nic (default) or software (verbs)")
-	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu", "pin the receiving thread to the first CPU in `LIST`, and the recording thread to the second")
+	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu",
+		"pin the receiving thread to the first CPU in `LIST`, and the recording thread to the second")
 
 	ending := f.group("Ending")
 	ending.Var(countValue(&f.limits.Packets), "count", "stop after `N` packets")
@@ -99,7 +104,7 @@ func (f *recvFlags) define() {
 	}), "sequence", "find loss by the payload's counters, read by `RULE`; one of "+ruleChoices())
 	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "fail if a source is silent for `TIME` while others send")
 	checks.Var(intValue(&f.config.MinSources, 1, receive.MaxSources), "sources", "fail if fewer than `N` sources appear")
-	checks.BoolVar(&f.config.Strict, "strict", false, "fail if this host drops a packet")
+	checks.BoolVar(&f.config.Strict, "strict", false, "fail if this host or its interface drops a packet, even with no check")
 	f.capture.define(f.flagSet)
 
 	output := f.group("Output")
@@ -143,8 +148,6 @@ func (f *recvFlags) validate(operands []string) error {
 		return usagef("--interval takes a time of at least %v", shortestInterval)
 	case len(f.config.CPUs) > 2:
 		return usagef("--cpu takes one CPU, or two with --write")
-	case f.given("keep") && !f.given("rotate"), f.given("rotate") && (!f.given("write") || f.config.File == "-"):
-		return usagef("--keep needs --rotate, which needs --write FILE")
 	case f.given("rotate") && f.config.RotateBytes < smallestRotation:
 		return usagef("--rotate takes a size of at least %s, such as 1GB", units.Size(smallestRotation))
 	case f.config.File == "-":
@@ -156,17 +159,24 @@ func (f *recvFlags) validate(operands []string) error {
 			return err
 		}
 	}
-	return cmp.Or(f.exclusive("expect", "sequence"), f.exclusive("rdma", "ibv", "mode", "gro", "buffer-size", "interface", "bind"))
+	return f.exclusive("rdma", "ibv", "mode", "gro", "buffer-size", "interface", "bind")
+}
+
+// recvFlagOf names the flag that sets a field of the Config.
+func recvFlagOf(field string) string {
+	renamed := map[string]string{"KeepFiles": "keep", "RotateBytes": "rotate", "File": "write FILE"}
+	return "--" + cmp.Or(renamed[field], strings.ToLower(field))
 }
 
 // resolve completes the Config.
 func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string) (err error) {
 	c := &f.config
-	if c.Endless = c.Repeat == 0; c.File == "-" {
+	c.Endless = c.Repeat == 0
+	if c.File == "-" {
 		c.File, c.Output, out.stdout = "", os.Stdout, out.stderr
 	}
 	c.Notify, c.Log = func(line string) { out.warnf("%s", line) }, func(line string) { out.noticef("%s", line) }
-	if c.Endpoints, err = parseEndpoints(ctx, operands, f.bind); err != nil {
+	if c.Endpoints, c.GroupSources, err = parseListened(ctx, operands, f.bind); err != nil {
 		return err
 	}
 	if len(f.expect) > 0 {
@@ -208,7 +218,8 @@ func (c expectedCapture) Read(ctx context.Context, yield func(*pcap.Datagram) er
 	if err != nil {
 		return report, err
 	}
-	if reportInput(c.out, report); empty {
+	reportInput(c.out, report)
+	if empty {
 		err = fmt.Errorf("nothing to expect: no datagram of %s is left", fileNames(report))
 	}
 	return report, err
@@ -229,7 +240,9 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 		defer metrics.Close()
 	}
 	receiver, err := receive.Open(ctx, f.config)
-	if err != nil {
+	if invalid := (*setting.Error)(nil); errors.As(err, &invalid) {
+		return usagef("%s", invalid.Explain(recvFlagOf))
+	} else if err != nil {
 		return err
 	}
 	defer receiver.Close()
@@ -260,27 +273,4 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 		return shortfall{result.Verdict}
 	}
 	return nil
-}
-
-func parseEndpoints(ctx context.Context, texts []string, bind netip.Addr) ([]netip.AddrPort, error) {
-	endpoints, err := endpoint.ParseList(ctx, texts, bind)
-	if errors.As(err, new(endpoint.SyntaxError)) {
-		return nil, usageError{err}
-	}
-	return endpoints, err
-}
-
-// parseTCPAddress reads [HOST:]PORT. A bare PORT is on host, and :PORT on every address.
-func parseTCPAddress(ctx context.Context, flag, text string, host netip.Addr) (netip.AddrPort, error) {
-	if strings.Contains(text, ":") {
-		host = netip.Addr{}
-	}
-	endpoints, err := parseEndpoints(ctx, []string{text}, host)
-	switch {
-	case err != nil:
-		return netip.AddrPort{}, fmt.Errorf("--%s: %w", flag, err)
-	case len(endpoints) > 1:
-		return netip.AddrPort{}, usagef("--%s takes one address", flag)
-	}
-	return endpoints[0], nil
 }

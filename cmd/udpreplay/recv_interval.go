@@ -10,10 +10,6 @@ import (
 	"github.com/udpreplay/udpreplay/receive"
 )
 
-// checkShare is the most of its time that the receiver spends adding up a check for the
-// intervals. With a large check, only some intervals have its counts.
-const checkShare = 100
-
 // recvFigures describe one interval.
 type recvFigures struct {
 	recvTraffic
@@ -31,7 +27,8 @@ type findingChanges struct {
 
 func (c *findingChanges) describe(missingUnit string, withUnexpected bool) string {
 	texts := []string{
-		units.Count(c.Missing, "missing "+missingUnit), units.Count(c.Duplicated, "duplicated packet"), units.Count(c.Reordered, "reordered packet"),
+		units.Count(c.Missing, "missing "+missingUnit),
+		units.Count(c.Duplicated, "duplicated packet"), units.Count(c.Reordered, "reordered packet"),
 	}
 	if withUnexpected {
 		texts = append(texts, units.Count(c.Unexpected, "unexpected packet"))
@@ -46,19 +43,16 @@ func reportRecvIntervals(out *console, receiver *receive.Receiver, config *recei
 	var (
 		before      receive.Totals
 		foundBefore receive.Findings
-		nextCheck   time.Time
 	)
-	checks := listFindings(config, foundBefore) != nil
 	return eachInterval(interval, func(now time.Time, total, length time.Duration) {
 		totals := receiver.Progress()
 		recent := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: length,
 			Dropped: totals.Dropped - before.Dropped, DropsUnknown: totals.DropsUnknown}
 		before = totals
 		figures := recvFigures{recvTraffic: newRecvTraffic("interval", recent, recent.Packets), Time: timeOfDay(now)}
-		line := fmt.Sprintf("%s  %s, %s, %s", intervalLabel(total, interval), units.Count(figures.Packets, "packet"), figures.rates(), figures.drops())
-		if checks && !now.Before(nextCheck) {
-			f := receiver.Findings()
-			nextCheck = now.Add(min(checkShare*time.Since(now), time.Minute))
+		line := fmt.Sprintf("%s  %s, %s, %s", intervalLabel(total, interval),
+			units.Count(figures.Packets, "packet"), figures.rates(), figures.drops())
+		if f, ok := receiver.CheapFindings(); ok {
 			c := &findingChanges{int64(f.Missing - foundBefore.Missing), int64(f.Duplicated - foundBefore.Duplicated),
 				int64(f.Reordered - foundBefore.Reordered), int64(f.Unexpected - foundBefore.Unexpected)}
 			figures.findingChanges, foundBefore = c, f

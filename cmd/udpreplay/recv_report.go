@@ -45,13 +45,14 @@ func (f recvTraffic) drops() string {
 
 type recvSummary struct {
 	recvTraffic
-	Backend     string      `json:"backend"`
-	Clock       string      `json:"clock"`
-	Approximate bool        `json:"approximate"`
-	Gaps        *gapSummary `json:"gap_ns"`
-	Invalid     *uint64     `json:"invalid,omitempty"`
-	Sleeps      *uint64     `json:"sleeps,omitempty"`
-	Written     *uint64     `json:"written,omitempty"`
+	Backend        string      `json:"backend"`
+	Clock          string      `json:"clock"`
+	Approximate    bool        `json:"approximate"`
+	Gaps           *gapSummary `json:"gap_ns"`
+	Invalid        *uint64     `json:"invalid,omitempty"`
+	Sleeps         *uint64     `json:"sleeps,omitempty"`
+	InterfaceDrops uint64      `json:"interface_drops"`
+	Written        *uint64     `json:"written,omitempty"`
 
 	*loss.Counts
 	Unexpected *uint64 `json:"unexpected,omitempty"`
@@ -83,7 +84,8 @@ func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Res
 	s := &recvSummary{
 		recvTraffic: newRecvTraffic("summary", result.Totals, result.Packets-1),
 		Backend:     recvBackendNames[mode], Clock: result.Clock, Approximate: config.GRO && mode == receive.ModeSocket,
-		Gaps: (*gapSummary)(result.Gaps), findings: describeFindings(result.Findings, config.Expect != nil),
+		Gaps: (*gapSummary)(result.Gaps), InterfaceDrops: result.InterfaceDrops,
+		findings: describeFindings(result.Findings, config.Expect != nil),
 	}
 	if mode != receive.ModeSocket {
 		s.Invalid, s.Sleeps = &result.Invalid, &result.Sleeps
@@ -114,7 +116,11 @@ func (s *recvSummary) print(out *console) {
 		units.Count(s.Packets, "packet"), units.Count(s.Bytes, "byte"), s.Seconds, s.rates(), s.drops(), approximate)
 	if g := s.Gaps; g != nil {
 		out.printf("Gaps by the %s clock: min %s, median %s, 90%% %s, 99%% %s, 99.9%% %s, max %s%s\n", s.Clock,
-			threeDigits(g.Min), threeDigits(g.P50), threeDigits(g.P90), threeDigits(g.P99), threeDigits(g.P999), threeDigits(g.Max), approximate)
+			threeDigits(g.Min), threeDigits(g.P50), threeDigits(g.P90),
+			threeDigits(g.P99), threeDigits(g.P999), threeDigits(g.Max), approximate)
+	}
+	if s.InterfaceDrops > 0 {
+		out.printf("The interfaces dropped %s before any socket, of this program or of others\n", units.Count(s.InterfaceDrops, "packet"))
 	}
 	if s.Invalid != nil {
 		out.printf("Verbs: %s, %s\n", units.Count(*s.Invalid, "invalid frame"), units.Count(*s.Sleeps, "sleep"))

@@ -31,6 +31,7 @@ type Consumer func(batch []Packet) error
 type Totals struct {
 	Packets, Bytes uint64
 	Span           time.Duration // from the first packet to the last
+	AfterDrops     uint64        // packets that are known to follow a dropped one
 	Counters
 }
 
@@ -69,7 +70,8 @@ func (r *Loop) Run(ctx context.Context, limits Limits) (err error) {
 	var stopped bool
 	var failure error // of a consumer
 	defer func() {
-		if err = cmp.Or(failure, err); !stopped {
+		err = cmp.Or(failure, err)
+		if !stopped {
 			err = cmp.Or(err, r.backend.Stop())
 		}
 		r.publish(true)
@@ -125,6 +127,9 @@ func (r *Loop) take(batch []Packet) error {
 			_ = r.gaps.RecordValue(min(gap, longestGap)) // in range, so it cannot fail
 		}
 		r.last = arrival
+		if p.AfterDrop {
+			r.totals.AfterDrops++
+		}
 		r.totals.Packets++
 		r.totals.Bytes += uint64(len(p.Payload))
 	}

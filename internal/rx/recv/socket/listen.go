@@ -1,11 +1,13 @@
 package socket
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"net/netip"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -92,7 +94,7 @@ func prepare(fd int, endpoint netip.AddrPort, options []option, config *Config) 
 	case errors.Is(err, unix.EINVAL) && addr.Is6() && index == 0:
 		return 0, fmt.Errorf("%w (a link-local address needs --interface)", err)
 	case err == nil && addr.IsMulticast():
-		err = join(fd, addr, index)
+		err = join(fd, addr, config.Sources[endpoint], index)
 	}
 	if err != nil {
 		return 0, err
@@ -122,8 +124,13 @@ func interfaceIndex(addr netip.Addr, otherwise int) (int, error) {
 	return zone.Index, nil
 }
 
-func join(fd int, group netip.Addr, index int) (err error) {
-	if group.Is4() {
+// join takes all senders if there are no sources.
+func join(fd int, group netip.Addr, sources []netip.Addr, index int) (err error) {
+	if len(sources) > 0 {
+		for i := 0; i < len(sources) && err == nil; i++ {
+			err = joinSource(fd, group, sources[i], index)
+		}
+	} else if group.Is4() {
 		err = unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(index)})
 	} else {
 		err = unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(index)})
@@ -131,8 +138,38 @@ func join(fd int, group netip.Addr, index int) (err error) {
 	if errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("join the group: %w (no route leads to it: name --interface or --bind)", err)
 	}
+	if errors.Is(err, unix.ENOBUFS) && len(sources) > 1 {
+		return fmt.Errorf("join the group: %w (raise net.ipv4.igmp_max_msf or net.ipv6.mld_max_msf)", err)
+	}
 	if err != nil {
 		return fmt.Errorf("join the group: %w", err)
 	}
 	return nil
+}
+
+// groupSourceRequest is struct group_source_req.
+type groupSourceRequest struct {
+	index         uint32
+	_             uint32
+	group, source [128]byte // struct sockaddr_storage
+}
+
+func joinSource(fd int, group, source netip.Addr, index int) error {
+	level := unix.SOL_IPV6
+	if group.Is4() {
+		level = unix.SOL_IP
+	}
+	request := groupSourceRequest{index: uint32(index), group: storeAddress(group), source: storeAddress(source)}
+	bytes := unsafe.Slice((*byte)(unsafe.Pointer(&request)), unsafe.Sizeof(request))
+	return unix.SetsockoptString(fd, level, unix.MCAST_JOIN_SOURCE_GROUP, string(bytes))
+}
+
+func storeAddress(addr netip.Addr) (storage [128]byte) {
+	family, at := uint16(unix.AF_INET6), unsafe.Offsetof(unix.RawSockaddrInet6{}.Addr)
+	if addr.Is4() {
+		family, at = unix.AF_INET, unsafe.Offsetof(unix.RawSockaddrInet4{}.Addr)
+	}
+	binary.NativeEndian.PutUint16(storage[:], family)
+	copy(storage[at:], addr.AsSlice())
+	return storage
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/udpreplay/udpreplay/internal/packet/mmsg"
 	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
@@ -19,13 +20,6 @@ const (
 	slotSize    = 65536 + 23*64
 	controlSize = 128 // a timestamp, a drop count, packet info and a segment size
 )
-
-// mmsghdr is struct mmsghdr.
-type mmsghdr struct {
-	unix.Msghdr
-	length uint32
-	_      uint32
-}
 
 // An envelope is what the kernel says of one message.
 type envelope struct {
@@ -46,7 +40,7 @@ type queue struct {
 	endpoint netip.AddrPort
 
 	slots     []byte
-	headers   []mmsghdr
+	headers   []mmsg.Header
 	envelopes []envelope
 	messages  []message // as last read
 	next      int       // the first of them not yet handed on
@@ -64,7 +58,7 @@ func newQueue(fd int, endpoint netip.AddrPort, slots []byte) *queue {
 	n := len(slots) / slotSize
 	q := &queue{
 		fd: fd, endpoint: endpoint, slots: slots,
-		headers: make([]mmsghdr, n), envelopes: make([]envelope, n), messages: make([]message, 0, n),
+		headers: make([]mmsg.Header, n), envelopes: make([]envelope, n), messages: make([]message, 0, n),
 	}
 	for i := range q.headers {
 		e := &q.envelopes[i]
@@ -89,13 +83,14 @@ func (q *queue) read(round uint64) error {
 		return fmt.Errorf("receive: %w", errno)
 	}
 	q.messages, q.next, q.readIn = q.messages[:n], 0, round
-	if q.unread = int(n) == len(q.headers); !q.unread {
+	q.unread = int(n) == len(q.headers)
+	if !q.unread {
 		q.drainedIn = round
 	}
 	for i := range q.messages {
 		header, e, m := &q.headers[i], &q.envelopes[i], &q.messages[i]
 		m.Src, m.Dst = sourceOf(&e.name), q.endpoint
-		m.Payload = q.slots[i*slotSize:][:header.length]
+		m.Payload = q.slots[i*slotSize:][:header.Length]
 		m.segment, m.AfterDrop = 0, false
 		q.readControl(m, e.control[:header.Controllen])
 		header.Controllen = controlSize

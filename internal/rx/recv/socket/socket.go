@@ -18,6 +18,8 @@ import (
 const (
 	// DefaultBuffer is asked for when the Config names no size.
 	DefaultBuffer = 128 << 20
+	// LargestBuffer is about the most that the kernel grants. It would read 2^31 as a negative number.
+	LargestBuffer = 1 << 30
 
 	maxRead    = 64      // messages in one recvmmsg
 	maxMerged  = 8       // the same under GRO, so that a batch stays in the cache
@@ -35,9 +37,11 @@ const (
 
 // A Config says where to listen.
 type Config struct {
-	Endpoints  []netip.AddrPort // as endpoint.ParseList gives them
-	Interface  int              // its index; with 0, groups are joined where the route leads
-	BufferSize int              // bytes for each socket
+	Endpoints []netip.AddrPort // as endpoint.ParseList gives them
+	// Sources has, for a group among those, the only senders to take.
+	Sources    map[netip.AddrPort][]netip.Addr
+	Interface  int // its index; with 0, groups are joined where the route leads
+	BufferSize int // bytes for each socket
 	GRO        bool
 }
 
@@ -61,7 +65,7 @@ type Backend struct {
 
 // Open binds the sockets and joins their groups.
 func Open(config Config) (_ *Backend, err error) {
-	config.BufferSize = cmp.Or(config.BufferSize, DefaultBuffer)
+	config.BufferSize = min(cmp.Or(config.BufferSize, DefaultBuffer), LargestBuffer)
 	n := len(config.Endpoints)
 	slots := min(max(totalSlots/n, 4), maxRead)
 	if config.GRO {
@@ -73,7 +77,8 @@ func Open(config Config) (_ *Backend, err error) {
 			_ = b.Close()
 		}
 	}()
-	b.memory, err = unix.Mmap(-1, 0, n*slots*slotSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	b.memory, err = unix.Mmap(-1, 0, n*slots*slotSize, unix.PROT_READ|unix.PROT_WRITE, flags)
 	if err != nil {
 		return nil, fmt.Errorf("map the receive buffers: %w", err)
 	}
@@ -82,7 +87,8 @@ func Open(config Config) (_ *Backend, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("listen on %s: %w", endpoint.FormatList(local), err)
 		}
-		b.queues = append(b.queues, newQueue(fd, netip.AddrPortFrom(local.Addr().WithZone(""), port), b.memory[i*slots*slotSize:][:slots*slotSize]))
+		bound := netip.AddrPortFrom(local.Addr().WithZone(""), port)
+		b.queues = append(b.queues, newQueue(fd, bound, b.memory[i*slots*slotSize:][:slots*slotSize]))
 	}
 	b.polls[0] = unix.PollFd{Fd: int32(b.queues[0].fd), Events: unix.POLLIN}
 	if n > 1 {
@@ -134,7 +140,8 @@ func (b *Backend) Receive() ([]recv.Packet, error) {
 		if err := b.refill(); err != nil {
 			return nil, err
 		}
-		switch b.merge(); {
+		b.merge()
+		switch {
 		case len(b.batch) > 0:
 			b.napped = 0
 			return b.batch, nil

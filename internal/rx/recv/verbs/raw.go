@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -26,11 +27,12 @@ const (
 
 // A RawConfig says which frames to take.
 type RawConfig struct {
-	Endpoints    []netip.AddrPort // as endpoint.ParseList gives them
-	Interface    *route.Interface // nil: the endpoints or the devices decide
-	Depth        int              // clamped to the device
-	NoDirect     bool             // post and poll through libibverbs, whatever the card
-	NoTimestamps bool             // stamp packets with the time of their poll
+	Endpoints    []netip.AddrPort                // as endpoint.ParseList gives them
+	Sources      map[netip.AddrPort][]netip.Addr // as in socket.Config
+	Interface    *route.Interface                // nil: the endpoints or the devices decide
+	Depth        int                             // clamped to the device
+	NoDirect     bool                            // post and poll through libibverbs, whatever the card
+	NoTimestamps bool                            // stamp packets with the time of their poll
 	Notify       func(string)
 }
 
@@ -40,7 +42,8 @@ type Raw struct {
 	pd          *ibv.PD
 	verbsCQ     *ibv.CQ
 	mr          *ibv.MR
-	sockets     *socket.Backend // never read: they hold the ports and the memberships
+	sockets     *socket.Backend                 // never read: they hold the ports and the memberships
+	sources     map[netip.AddrPort][]netip.Addr // by the bound endpoint
 	drops       *dropWatch
 	description string
 }
@@ -63,7 +66,7 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 			notices = append(notices, notice)
 		}
 	}
-	r := &Raw{ring: ring{raw: true}, description: port.String() + " with " + mlx5.PathName(format)}
+	r := &Raw{ring: ring{raw: true}, sources: map[netip.AddrPort][]netip.Addr{}, description: port.String() + " with " + mlx5.PathName(format)}
 	defer func() {
 		if err != nil {
 			_ = r.Close()
@@ -73,7 +76,8 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 	if err := r.makeQP(port, depth, !config.NoTimestamps); err != nil {
 		return nil, err
 	}
-	if r.cq = r.verbsCQ; format != nil {
+	r.cq = r.verbsCQ
+	if format != nil {
 		if r.direct, err = mlx5.Take(r.qp, *format, pollBatch); err != nil {
 			return nil, err
 		}
@@ -89,8 +93,14 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if r.sockets, err = socket.Open(socket.Config{Endpoints: config.Endpoints, Interface: via.Index, BufferSize: 1}); err != nil {
+	r.sockets, err = socket.Open(socket.Config{Endpoints: config.Endpoints, Sources: config.Sources, Interface: via.Index, BufferSize: 1})
+	if err != nil {
 		return nil, err
+	}
+	for i, bound := range r.Endpoints() {
+		if sources := config.Sources[config.Endpoints[i]]; len(sources) > 0 {
+			r.sources[bound] = sources
+		}
 	}
 	withoutIPv6, err := r.steer(via)
 	if err != nil {
@@ -139,7 +149,8 @@ func (r *Raw) makeQP(port *route.RDMAPort, depth int, timestamps bool) (err erro
 	}
 	create := func(timestamps bool) (err error) {
 		_ = r.verbsCQ.Close()
-		if r.verbsCQ, err = r.device.NewCQ(ibv.CQConfig{Depth: depth, Batch: pollBatch, Waitable: true, Timestamps: timestamps}); err == nil {
+		r.verbsCQ, err = r.device.NewCQ(ibv.CQConfig{Depth: depth, Batch: pollBatch, Waitable: true, Timestamps: timestamps})
+		if err == nil {
 			r.qp, err = r.pd.NewRawQP(ibv.QPConfig{Port: port.Number, RecvCQ: r.verbsCQ, RecvDepth: depth})
 		}
 		return err
@@ -190,12 +201,21 @@ func (r *Raw) DropsUnknown() bool { return !r.drops.portCounts }
 // Receive implements recv.Backend.
 func (r *Raw) Receive() ([]recv.Packet, error) {
 	batch, err := r.receive()
+	if len(r.sources) > 0 {
+		batch = slices.DeleteFunc(batch, r.isUnwanted)
+	}
 	if err == nil && r.draining && len(r.lent) == 0 {
 		err = io.EOF
 	} else if err != nil && r.direct != nil {
 		err = mlx5.Blame(err)
 	}
 	return batch, err
+}
+
+// isUnwanted does what a switch should have done: a flow rule takes a group's frames from every sender.
+func (r *Raw) isUnwanted(p recv.Packet) bool {
+	sources, limited := r.sources[p.Dst]
+	return limited && !slices.Contains(sources, p.Src.Addr())
 }
 
 // Stop implements recv.Backend.
