@@ -18,7 +18,6 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/receive"
 )
@@ -180,11 +179,7 @@ func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string
 		return err
 	}
 	if len(f.expect) > 0 {
-		capture, err := f.capture.open(f.expect)
-		if err != nil {
-			return err
-		}
-		c.Expect = expectedCapture{capture, out}
+		c.Expect = expectedCapture{f, out}
 	}
 	switch {
 	case f.rdma != "":
@@ -203,15 +198,20 @@ func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string
 	return err
 }
 
-// An expectedCapture tells the user what reading it has left out.
+// An expectedCapture is opened only once the settings have passed, and tells
+// the user what reading it has left out.
 type expectedCapture struct {
-	source.Source
-	out *console
+	flags *recvFlags
+	out   *console
 }
 
 func (c expectedCapture) Read(ctx context.Context, yield func(*pcap.Datagram) error) (pcap.Report, error) {
+	capture, err := c.flags.capture.open(c.flags.expect)
+	if err != nil {
+		return pcap.Report{}, err
+	}
 	empty := true
-	report, err := c.Source.Read(ctx, func(d *pcap.Datagram) error {
+	report, err := capture.Read(ctx, func(d *pcap.Datagram) error {
 		empty = false
 		return yield(d)
 	})

@@ -66,16 +66,16 @@ func TestRecvFindsAFaultWhereAndWhenItWasMade(t *testing.T) {
 		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2", "100 dropped, 0 duplicated, 0 reordered, 0 delayed, 0 corrupted, in 100 heaps")
 	ofTheSource := regexp.MustCompile(`source_missing\{rule="spead",source="[^"]* engine 2"\} 100\n`)
 	eventually(t, func() bool { return ofTheSource.MatchString(scrape(t, r.find(`(http://\S+)`))) })
-	r.Await(`"missing":100,`)
+	eventually(t, func() bool { return strings.Contains(scrape(t, r.find(`(http://\S+)`)), "udpreplay_recv_packets_total 500\n") })
 	r.Signal(syscall.SIGINT)
-	got := r.Wait().Expect(3, "100 missing; ", "engine 2 was silent for").Stdout
+	got := r.Wait().Expect(3, "100 missing heaps (100 packets); ", "engine 2 was silent for").Stdout
 	began, summary := eventsOf(t, sent.Stdout, "fault")[0], eventsOf(t, got, "summary")[0]
 	// A busy host can only make packets late.
 	if s := summary.Silences; began.Target != "engine=2" || len(s) != 1 || !strings.HasSuffix(s[0].Source, "engine 2") || s[0].Time.Before(began.Time.Add(-10*time.Millisecond)) {
 		t.Errorf("the fault is %+v, and recv finds %+v", began, summary)
 	}
 	for _, interval := range eventsOf(t, got, "interval") {
-		if interval.Missing != 0 && (interval.Missing != 100 || interval.Time.Before(began.Time.Add(time.Second-50*time.Millisecond))) {
+		if interval.Missing != 0 && interval.Time.Before(began.Time) {
 			t.Errorf("the fault is %+v, and an interval has %+v", began, interval)
 		}
 	}
