@@ -62,9 +62,9 @@ func (m *counterMoves) addRise(size uint64) {
 	m.sizes[slices.Index(m.sizes, slices.MinFunc(m.sizes, rarer))] = riseSize{size, 1}
 }
 
-// usualRise is the mean of the steps that differ only by rounding, if about nine in ten do
-// and none is far shorter. Otherwise it is 0.
-func (m *counterMoves) usualRise() uint64 {
+// usualRise is the mean of the steps that differ only by rounding, if about nine in ten do,
+// they cover most of the span, and no other is far shorter. Otherwise it is 0.
+func (m *counterMoves) usualRise(span uint64) uint64 {
 	const leastRounded = 8 // below this, a step that is one longer is more likely a loss
 	if m.rises == 0 {
 		return 0
@@ -77,7 +77,7 @@ func (m *counterMoves) usualRise() uint64 {
 			times, excess = times+r.times, excess+off*int64(r.times)
 		}
 	}
-	if m.rises-times > (m.rises+4)/8 || times < 2 || m.shortestRise < commonest/2 {
+	if m.rises-times > (m.rises+4)/8 || times < 2 || m.shortestRise < commonest/2 || times < (span-span/4)/commonest {
 		return 0
 	}
 	return commonest - 1 + stream.RoundedQuotient(uint64(excess+int64(times)), times)

@@ -129,7 +129,7 @@ func (p *counterPlanner) strideOf(s *stream.Series, wild uint64) (uint64, error)
 	if !s.Steady() {
 		stride = 0
 		if len(s.Substreams) == 1 {
-			stride = moves.usualRise()
+			stride = moves.usualRise(s.Span())
 		}
 	}
 	switch {

@@ -31,6 +31,9 @@ func TestACounterUnderOtherBitsNeedsItsWidth(t *testing.T) {
 func TestACounterThatWrapsAtAnotherNumberIsRefused(t *testing.T) {
 	capture := numbered(100, binary.BigEndian, func(i int) int { return (35000 + 20*i) % 36000 })
 	expectRefusal(t, "u32be@0", capture, "starts again, from 35980 to 0")
+	// In 16 bits, the same fall looks like a rise.
+	capture = numbered(900, binary.LittleEndian, func(i int) int { return (35000 + 2391*i/10) % 36000 })
+	expectRefusal(t, "u16le@0", capture, "uneven steps")
 }
 
 func TestOneVeryLatePacketIsNoWrap(t *testing.T) {

@@ -95,3 +95,8 @@ func TestTrimmingClosesAHoleInThePCR(t *testing.T) {
 		}
 	}
 }
+
+func TestAStreamWithOneTimeLastsAsLongAsItsCapture(t *testing.T) {
+	capture := streamgen.MPEGTS{DatagramsPerFrame: 20}.Datagrams(1)
+	expectSteps(t, plan(t, "mpegts", capture), "adds 0.002 s to PCR")
+}

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
@@ -15,14 +16,15 @@ var errCutPESHeader = errors.New("a PES header lies in two cells, so its times c
 // A tsFlow is a transport stream as one flow carries it. Its positions are those of RTP's
 // sequence numbers, or else count its datagrams.
 type tsFlow struct {
-	key      stream.Key
-	inRTP    bool
-	high     int64
-	pids     map[uint16]*tsTrack
-	tracks   []*tsTrack
-	lead     *tsTrack // the first with video, or else with times
-	rtpTimes timeRange
-	parity   *parityCode // nil unless its cells end with that
+	key              stream.Key
+	inRTP            bool
+	high             int64
+	earliest, latest time.Time // captured
+	pids             map[uint16]*tsTrack
+	tracks           []*tsTrack
+	lead             *tsTrack // the first with video, or else with times
+	rtpTimes         timeRange
+	parity           *parityCode // nil unless its cells end with that
 
 	cuts      []*tsCut // the first, and then a ring of the latest
 	cutsNoted int
@@ -34,8 +36,8 @@ type tsFlow struct {
 // observe takes the cells of the datagram that has the highest position so far.
 func (f *tsFlow) observe(position int64, payload, cells []byte) error {
 	stride := cellStride(cells)
-	if stride == longCellSize && len(f.tracks) == 0 {
-		f.parity = parityCodeOf(cells)
+	for at := 0; stride == longCellSize && position == 0 && at < len(cells) && f.parity == nil; at += stride {
+		f.parity = parityCodeOf(cells[at:])
 	}
 	f.noteCutBefore(cells, stride)
 	f.high = position
@@ -114,6 +116,16 @@ func (s *tsStream) listCuts(ender *tsFlow) {
 		}
 	}
 	slices.SortFunc(s.ends, func(a, b *tsCut) int { return cmp.Compare(b.after, a.after) })
+}
+
+// leastTicks is the captured time of a stream that has times, but too few to show its pace. Otherwise it is 0.
+func (s *tsStream) leastTicks() float64 {
+	f := s.starter
+	showsPace := f.rtpTimes.span() > 0 || slices.ContainsFunc(f.tracks, func(t *tsTrack) bool { return t.pcr.count > 1 || t.decoded.count > 2 })
+	if showsPace || f.high == 0 || !slices.ContainsFunc(f.tracks, func(t *tsTrack) bool { return t.pcr.count+t.decoded.count > 0 }) {
+		return 0
+	}
+	return f.latest.Sub(f.earliest).Seconds() * mpegRate * float64(f.high+1) / float64(f.high)
 }
 
 func (s *tsStream) isTrimmed() bool {

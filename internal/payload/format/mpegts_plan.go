@@ -53,9 +53,10 @@ func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	key, cells := tsKey(d, start), d.Payload[start:end]
 	f := p.flows[key]
 	if f == nil {
-		f = &tsFlow{key: key, inRTP: start > 0, high: -1, pids: map[uint16]*tsTrack{}, leg: &stream.Leg{}}
+		f = &tsFlow{key: key, inRTP: start > 0, high: -1, earliest: d.Time, pids: map[uint16]*tsTrack{}, leg: &stream.Leg{}}
 		p.flows[key], p.order = f, append(p.order, f)
 	}
+	f.latest = d.Time
 	position := f.high + 1
 	if f.inRTP {
 		_, position = p.rtp.observe(index, d)

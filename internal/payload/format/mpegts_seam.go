@@ -116,6 +116,7 @@ func chooseWindows(streams []*tsStream, frame tsFrame) uint64 {
 	choices := make([][]tsWindow, len(streams))
 	for i, s := range streams {
 		choices[i] = s.windowsFrom(s.starts[0])
+		choices[i][0].covered = max(choices[i][0].covered, s.leastTicks())
 		s.window = choices[i][0]
 		untrimmed = max(untrimmed, frame.roundUp(s.window.covered))
 	}

@@ -89,22 +89,34 @@ func (s *rtpStream) seconds(ticks uint64) float64 {
 	return float64(ticks) * s.measured / 1e9
 }
 
-// shorten trims a stream of frames, or of evenly spaced packets, until it lasts at most so many seconds.
+// shorten trims a stream of frames, or one with a timestamp for each packet, until it lasts at most so many seconds.
 func (s *rtpStream) shorten(seconds float64) {
 	fits := func(last uint32) bool { return s.seconds(s.ticksUpTo(last)-1) < seconds }
-	if fits(s.lastTime) {
-		return
+	endWith := func(end *picture) bool {
+		high := s.ender.leg.Shared(end.high)
+		if high < s.Low || high > s.High || !fits(end.timestamp) {
+			return false
+		}
+		s.High, s.lastTime, s.lastPicture = high, end.timestamp, end
+		return true
 	}
-	if s.essence != otherEssence {
-		for _, end := range s.ender.track.pictures.frameEnds() {
-			if high := s.ender.leg.Shared(end.high); high >= s.Low && fits(end.timestamp) {
-				s.High, s.lastTime, s.lastPicture = high, end.timestamp, end
+	switch pictures, stride := &s.ender.track.pictures, s.times.Stride; {
+	case fits(s.lastTime):
+	case s.essence != otherEssence:
+		for _, end := range pictures.frameEnds() {
+			if endWith(end) {
 				return
 			}
 		}
-	} else if stride := s.times.Stride; s.times.Even() && uint64(s.lastTime-s.firstTime) == s.Span()*stride {
+	case s.times.Even() && uint64(s.lastTime-s.firstTime) == s.Span()*stride:
 		if packets := int64(seconds/s.seconds(stride) + 1e-6); packets > 0 {
 			s.High, s.lastTime = s.Low+packets-1, s.firstTime+uint32(packets-1)*uint32(stride)
+		}
+	case s.times.Distinct == s.starter.Distinct && len(s.ender.Substreams) == 1: // sound in packets of several lengths
+		for age := 1; age < min(pictures.count, picturesKept); age++ {
+			if next := pictures.recent(age - 1); s.seconds(uint64(next.timestamp-s.firstTime)) <= seconds && endWith(pictures.recent(age)) {
+				return
+			}
 		}
 	}
 }
