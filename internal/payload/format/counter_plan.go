@@ -123,7 +123,8 @@ func (c counter) advanceAll(series *stream.SeriesPlanner, sources []counterSourc
 // strideOf gives a series' usual step, or says why it is no counter.
 func (p *counterPlanner) strideOf(s *stream.Series, wild uint64) (uint64, error) {
 	refuse := func(fault, cure string) (uint64, error) {
-		return 0, fmt.Errorf("the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s", fault, p.rule.place, cure)
+		return 0, fmt.Errorf("the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s",
+			fault, p.rule.place, cure)
 	}
 	stride, moves := s.Stride, &p.moves[s.Substreams[0].Index]
 	if !s.Steady() {

@@ -140,7 +140,9 @@ func TestStreamsBesideVideoAreTrimmedToItsFrames(t *testing.T) {
 }
 
 func TestRetransmissionsFollowTheirStream(t *testing.T) {
-	for rule, sender := range map[string]streamgen.Sender{"rtp": streamgen.RTP{FirstNumber: 65500}, "mpegts": streamgen.MPEGTS{InRTP: true}} {
+	for rule, sender := range map[string]streamgen.Sender{
+		"rtp": streamgen.RTP{FirstNumber: 65500}, "mpegts": streamgen.MPEGTS{InRTP: true},
+	} {
 		live := sender.Datagrams(201)
 		again := func(i int) datagrams {
 			d := live[i]
@@ -161,7 +163,7 @@ func TestRepairPacketsThatCannotFollowAreLeftOut(t *testing.T) {
 	be := binary.BigEndian
 	fec := func(number int, first datagram) datagram {
 		header := be.AppendUint16([]byte{0x80, 96}, uint16(number))
-		header = append(append(header, make([]byte, 8)...), first.Payload[2], first.Payload[3], 0, 0, 0x80, 0, 0, 0, 1, 2, 3, 4, 0x40, 1, 4, 0)
+		header = slices.Concat(header, make([]byte, 8), first.Payload[2:4], []byte{0, 0, 0x80, 0, 0, 0, 1, 2, 3, 4, 0x40, 1, 4, 0})
 		first.Dst, first.Payload = netip.AddrPortFrom(first.Dst.Addr(), first.Dst.Port()+4), append(header, first.Payload[12:]...)
 		return first
 	}

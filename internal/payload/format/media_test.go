@@ -20,11 +20,13 @@ var mediaSamples = map[string]func(*rapid.T) sample{
 			DatagramsPerFrame: upTo(t, 3, "datagrams"), InRTP: coin(t, "RTP")}, 1}
 	},
 	"vita49": func(t *rapid.T) sample {
-		v := streamgen.VITA49{Streams: upTo(t, 3, "streams"), FirstSecond: uint32(nearWrap(t, 1, "second")), FirstCount: upTo(t, 16, "count"),
-			Ticks: rapid.Uint64Range(1, 2e12).Draw(t, "ticks"), Class: coin(t, "class"), ContextEvery: upTo(t, 4, "context") - 1}
+		v := streamgen.VITA49{Streams: upTo(t, 3, "streams"), FirstSecond: uint32(nearWrap(t, 1, "second")),
+			FirstCount: upTo(t, 16, "count"),
+			Ticks:      rapid.Uint64Range(1, 2e12).Draw(t, "ticks"), Class: coin(t, "class"), ContextEvery: upTo(t, 4, "context") - 1}
 		rule := "vita49"
 		if coin(t, "samples") {
-			if v.Ticks, v.FreeRunning = v.Ticks%1e8+1, coin(t, "free"); !v.FreeRunning {
+			v.Ticks, v.FreeRunning = v.Ticks%1e8+1, coin(t, "free")
+			if !v.FreeRunning {
 				rule, v.Rate = "vita49:rate=30720000", 30_720_000
 			}
 		}
@@ -68,7 +70,8 @@ func TestFaultsInMedia(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			sent := c.sent
 			expectFaults(t, c.rule, without(sent, 10, 50), counts{Missing: 2 * c.perPacket, lostPackets: 2})
-			expectFaults(t, c.rule, slices.Concat(sent[:20], sent[20+c.longGap:]), counts{Missing: uint64(c.longGap) * c.perPacket, lostPackets: uint64(c.longGap)})
+			expectFaults(t, c.rule, slices.Concat(sent[:20], sent[20+c.longGap:]),
+				counts{Missing: uint64(c.longGap) * c.perPacket, lostPackets: uint64(c.longGap)})
 			expectFaults(t, c.rule, swapped(sent, 30, 31), counts{Reordered: 1})
 			expectFaults(t, c.rule, slices.Concat(sent[:41], sent[40:]), counts{Duplicated: 1})
 			if !check(t, c.rule, slices.Concat(sent[:41], sent[:41])).Totals().Any() {
@@ -110,7 +113,9 @@ func TestEndOfSessionHoldsNoMessages(t *testing.T) {
 }
 
 func TestCountsThatAreDealtOverPortsOrKeptForEach(t *testing.T) {
-	for rule, sender := range map[string]streamgen.Sender{"vita49": streamgen.VITA49{}, messageRule: streamgen.Messages{Counts: []uint16{1, 7, 2}}} {
+	for rule, sender := range map[string]streamgen.Sender{
+		"vita49": streamgen.VITA49{}, messageRule: streamgen.Messages{Counts: []uint16{1, 7, 2}},
+	} {
 		toPorts := func(all datagrams) datagrams {
 			for i := range all {
 				all[i].Dst = netip.AddrPortFrom(all[i].Dst.Addr(), uint16(7000+i%2))

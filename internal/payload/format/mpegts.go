@@ -26,7 +26,8 @@ func (mpegTS) String() string { return "MPEG-TS" }
 
 // findCells returns where a payload's cells begin and end. They begin after 0 only inside RTP.
 func findCells(payload []byte) (start, end int, ok bool) {
-	if end = len(payload); (rtp{}).Recognises(payload) {
+	end = len(payload)
+	if (rtp{}).Recognises(payload) {
 		start, end = rtpBody(payload)
 	}
 	if end <= start || cellStride(payload[start:end]) == 0 {
@@ -127,21 +128,27 @@ type pesHeader struct {
 func (c *cell) pesHeader() (h pesHeader) {
 	const timesAt, timeSize = 9, 5
 	data := c.payload()
-	if scrambled := c[3]&0xc0 != 0; !c.startsUnit() || scrambled || len(data) < 4 || string(data[:3]) != "\x00\x00\x01" {
+	scrambled := c[3]&0xc0 != 0
+	if !c.startsUnit() || scrambled || len(data) < 4 || string(data[:3]) != "\x00\x00\x01" {
 		return h
 	}
-	switch h.streamID = data[3]; h.streamID {
+	h.streamID = data[3]
+	switch h.streamID {
 	case 0xbc, 0xbe, 0xbf, 0xf0, 0xf1, 0xf2, 0xf8, 0xff: // these have no further header
 		return h
 	}
-	if h.cut = len(data) < timesAt; h.cut || data[7]&0x80 == 0 {
+	h.cut = len(data) < timesAt
+	if h.cut || data[7]&0x80 == 0 {
 		return h
 	}
 	times := 1 + int(data[7]>>6&1)
-	if h.cut = len(data) < timesAt+times*timeSize; !h.cut {
-		if h.pts = data[timesAt:][:timeSize]; times == 2 {
-			h.dts = data[timesAt+timeSize:][:timeSize]
-		}
+	h.cut = len(data) < timesAt+times*timeSize
+	if h.cut {
+		return h
+	}
+	h.pts = data[timesAt:][:timeSize]
+	if times == 2 {
+		h.dts = data[timesAt+timeSize:][:timeSize]
 	}
 	return h
 }

@@ -121,8 +121,9 @@ func (s *tsStream) listCuts(ender *tsFlow) {
 // leastTicks is the captured time of a stream that has times, but too few to show its pace. Otherwise it is 0.
 func (s *tsStream) leastTicks() float64 {
 	f := s.starter
-	showsPace := f.rtpTimes.span() > 0 || slices.ContainsFunc(f.tracks, func(t *tsTrack) bool { return t.pcr.count > 1 || t.decoded.count > 2 })
-	if showsPace || f.high == 0 || !slices.ContainsFunc(f.tracks, func(t *tsTrack) bool { return t.pcr.count+t.decoded.count > 0 }) {
+	showsPace := func(t *tsTrack) bool { return t.pcr.count > 1 || t.decoded.count > 2 }
+	hasTime := func(t *tsTrack) bool { return t.pcr.count+t.decoded.count > 0 }
+	if f.high == 0 || f.rtpTimes.span() > 0 || slices.ContainsFunc(f.tracks, showsPace) || !slices.ContainsFunc(f.tracks, hasTime) {
 		return 0
 	}
 	return f.latest.Sub(f.earliest).Seconds() * mpegRate * float64(f.high+1) / float64(f.high)

@@ -63,7 +63,8 @@ func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	} else {
 		f.leg.Add(bareCount(cells), position, index, cells)
 	}
-	if before := len(f.tracks); position > f.high {
+	if position > f.high {
+		before := len(f.tracks)
 		p.err = f.observe(position, d.Payload, cells)
 		p.tracks += len(f.tracks) - before
 	}
@@ -142,7 +143,8 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 	}
 	var inRTP []*rtpStream
 	if len(p.rtp.tracks) > 0 {
-		if inRTP, err = p.rtp.streams(meter); err != nil {
+		inRTP, err = p.rtp.streams(meter)
+		if err != nil {
 			return nil, err
 		}
 	}

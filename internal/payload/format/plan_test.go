@@ -59,7 +59,8 @@ func TestEachRefusalNamesWhatMendsIt(t *testing.T) {
 	}{
 		{"spead", spead.Datagrams(1), "pass spead:step=N", "spead:step=4096"},
 		{"spead", without(streamgen.SPEAD{}.Datagrams(6), 1, 3, 4), "uneven steps; pass spead:step=N", "spead:step=4096"},
-		{"spead:item=0x1601", streamgen.SPEAD{TimestampItem: 0x1601}.Datagrams(1), "pass spead:item=0x1601,step=N", "spead:item=0x1601,step=1"},
+		{"spead:item=0x1601", streamgen.SPEAD{TimestampItem: 0x1601}.Datagrams(1),
+			"pass spead:item=0x1601,step=N", "spead:item=0x1601,step=1"},
 		{"spead:item=0x1601", spead.Datagrams(3), "no heap has an immediate item 0x1601", "spead:item=none"},
 		{"spead:item=0x4300", spead.Datagrams(3), "is in the heap's data", "spead:item=none"},
 		{"spead", spead.Datagrams(1)[:3], "no whole heap", "u48be@10+1"},
@@ -78,7 +79,8 @@ func TestEachRefusalNamesWhatMendsIt(t *testing.T) {
 		{"u16le@0", streamgen.Counter{Width: 2, LittleEndian: true, Stride: 1<<16 - 1}.Datagrams(9), "counts down", "u16le@0+65527"},
 		{"u64be@0", without(streamgen.Counter{}.Datagrams(6), 1, 3, 4), "uneven steps", "u64be@0+6"},
 		{"u64be@0", without(streamgen.Counter{}.Datagrams(20), 2, 5, 6, 9, 13, 14, 15, 18), "uneven steps", "u64be@0+20"},
-		{"u64be@0", append(streamgen.Counter{Stride: 10}.Datagrams(900), streamgen.Counter{First: 8991}.Datagrams(1)...), "uneven steps", "u64be@0+9000"},
+		{"u64be@0", append(streamgen.Counter{Stride: 10}.Datagrams(900), streamgen.Counter{First: 8991}.Datagrams(1)...),
+			"uneven steps", "u64be@0+9000"},
 		{"u64be@60", zeros(3, 64), "no payload of the 3 is at least 68 bytes long", ""},
 		{"spead", zeros(3, 64), "no payload of the 3 is SPEAD", ""},
 		{"vdif", spead.Datagrams(3), "is VDIF", "spead"},
@@ -99,7 +101,8 @@ func TestSteps(t *testing.T) {
 	capture := streamgen.SPEAD{Engines: 8, PacketsPerHeap: 2, Start: true, Stop: true}.Datagrams(10)
 	capture = append(without(capture, len(capture)-3, len(capture)-2), zeros(1, 30)...)
 	want := []string{
-		"spead: 127.0.0.1:40000 > 127.0.0.1:7148 engine 0 and 7 more sources: each pass adds 36864 to the timestamp (9 steps of 4096) and 72 to the heap counter",
+		"spead: 127.0.0.1:40000 > 127.0.0.1:7148 engine 0 and 7 more sources: " +
+			"each pass adds 36864 to the timestamp (9 steps of 4096) and 72 to the heap counter",
 		"spead: sent once, before the first pass: 1 heap with a start item",
 		"spead: sent once, after the last pass: 1 heap with a stop item",
 		"spead: trimmed: 7 heaps of ragged ends, so that all sources cover the same time",
@@ -150,7 +153,9 @@ func TestLossInACaptureComesRoundInEachPass(t *testing.T) {
 }
 
 func TestCountersOfTheirOwnGetStepsOfTheirOwn(t *testing.T) {
-	for _, pair := range [][2]streamgen.Counter{{{}, {}}, {{}, {First: 10}}, {{Stride: 2}, {First: 11, Stride: 2}}, {{}, {First: 1 << 50, Stride: 7}}} {
+	for _, pair := range [][2]streamgen.Counter{
+		{{}, {}}, {{}, {First: 10}}, {{Stride: 2}, {First: 11, Stride: 2}}, {{}, {First: 1 << 50, Stride: 7}},
+	} {
 		both := func(steps int) datagrams {
 			return mixed(pair[0].Datagrams(steps), fromPort(9, pair[1].Datagrams(steps)))
 		}
@@ -170,7 +175,8 @@ func TestSourcesOfDifferentPaceAdvanceByTheSameTime(t *testing.T) {
 	fast, slow := streamgen.SPEAD{TimestampStep: 100}, streamgen.SPEAD{TimestampStep: 300, FirstCounter: 1 << 40}
 	capture := mixed(timed(fast.Datagrams(32), every(100)), fromPort(9, timed(slow.Datagrams(11), every(300))))
 	expectSteps(t, plan(t, "spead", capture),
-		"3000 to the timestamp (30 steps of 100) and 30 to the heap counter", "3000 to the timestamp (10 steps of 300) and 10 to the heap counter")
+		"3000 to the timestamp (30 steps of 100) and 30 to the heap counter",
+		"3000 to the timestamp (10 steps of 300) and 10 to the heap counter")
 
 	capture = mixed(timed(streamgen.VDIF{FPS: 40}.Datagrams(47), every(25e6)),
 		fromPort(9, timed(streamgen.VDIF{FPS: 10, DataSize: 128}.Datagrams(12), every(100e6))))
@@ -221,9 +227,10 @@ func TestACutHeapIsTrimmedThoughItStatesNoLength(t *testing.T) {
 
 func TestHeapCountersStayUnique(t *testing.T) {
 	for name, capture := range map[string]datagrams{
-		"senders with neighbouring ranges": mixed(streamgen.SPEAD{}.Datagrams(10), fromPort(9, streamgen.SPEAD{FirstCounter: 15}.Datagrams(10))),
-		"odd descriptors, cut anywhere":    streamgen.SPEAD{Engines: 3, DescriptorEvery: 4}.Datagrams(14)[2:44],
-		"a stop after trimmed heaps":       without(streamgen.SPEAD{Engines: 2, Start: true, Stop: true}.Datagrams(10), 1, 20),
+		"senders with neighbouring ranges": mixed(streamgen.SPEAD{}.Datagrams(10),
+			fromPort(9, streamgen.SPEAD{FirstCounter: 15}.Datagrams(10))),
+		"odd descriptors, cut anywhere": streamgen.SPEAD{Engines: 3, DescriptorEvery: 4}.Datagrams(14)[2:44],
+		"a stop after trimmed heaps":    without(streamgen.SPEAD{Engines: 2, Start: true, Stop: true}.Datagrams(10), 1, 20),
 	} {
 		seen := map[uint64]bool{}
 		for _, d := range loop(t, plan(t, "spead", capture), capture, 50) {
@@ -239,7 +246,8 @@ func TestHeapCountersStayUnique(t *testing.T) {
 func TestAGivenStepCountsPassesInAnyPayload(t *testing.T) {
 	capture := zeros(1, 16)
 	for pass, d := range loop(t, plan(t, "u64be@0+1 u16le@9+300", capture), capture, 300) {
-		if a, b := binary.BigEndian.Uint64(d.Payload), binary.LittleEndian.Uint16(d.Payload[9:]); a != uint64(pass) || b != uint16(300*pass) {
+		a, b := binary.BigEndian.Uint64(d.Payload), binary.LittleEndian.Uint16(d.Payload[9:])
+		if a != uint64(pass) || b != uint16(300*pass) {
 			t.Fatalf("pass %d is %x", pass, d.Payload)
 		}
 	}
@@ -267,7 +275,8 @@ func TestStraysAreSentUnchanged(t *testing.T) {
 }
 
 func TestACountersStepIsInferredThroughSomeLoss(t *testing.T) {
-	capture := without(streamgen.Counter{Stride: 7}.Datagrams(100), 3, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 40, 50, 60, 70, 80, 90)
+	capture := without(streamgen.Counter{Stride: 7}.Datagrams(100),
+		3, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 30, 40, 50, 60, 70, 80, 90)
 	if steps := plan(t, "u64be@0", capture).Steps(); len(steps) != 1 || !strings.HasSuffix(steps[0], "each pass adds 700") {
 		t.Errorf("the steps are %q", steps)
 	}
@@ -291,7 +300,8 @@ func (manyCounters) Plan(*stream.Meter) (*stream.RulePlan, error) {
 }
 
 func TestAFormatMayAdvanceAnyNumberOfFields(t *testing.T) {
-	capture, planner := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40)), stream.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
+	capture := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40))
+	planner := stream.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
 	planner.Observe(&capture[0])
 	p, err := planner.Plan()
 	testenv.Must(t, err)

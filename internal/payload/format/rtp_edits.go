@@ -52,7 +52,8 @@ func (s *rtpStream) describe(source *rtpSource) string {
 	if s.rate != 0 {
 		step += fmt.Sprintf(", at %d Hz", s.rate)
 	}
-	switch trimmed := source.leg.Shared(source.Low) < s.Low || source.leg.Shared(source.High) > s.High; {
+	trimmed := source.leg.Shared(source.Low) < s.Low || source.leg.Shared(source.High) > s.High
+	switch {
 	case trimmed && s.essence != otherEssence:
 		step += ", trimmed to whole frames"
 	case trimmed:
@@ -66,7 +67,7 @@ func (s *rtpStream) editor() stream.Editor {
 	number, timestamp := rtpNumber.Edit(packets), rtpTimestamp.Edit(s.ticks)
 	extends := s.starter.track.pictures.extendsNumbers()
 	var frames uint64
-	if pictures := &s.starter.track.pictures; s.essence == jpegXS && pictures.countsFrames() {
+	if s.essence == jpegXS && s.starter.track.pictures.countsFrames() {
 		frames = uint64(s.lastPicture.xsCount()-s.starter.firstPicture.xsCount()+1) & xsCounterMask
 	}
 	return func(edits []stream.Edit, payload []byte) []stream.Edit {

@@ -25,7 +25,8 @@ func isRawVideo(body []byte) bool {
 	for rows := body[min(size, len(body)):]; len(rows) >= rowHeaderSize; rows = rows[rowHeaderSize:] {
 		length := int(binary.BigEndian.Uint16(rows))
 		size += rowHeaderSize + length
-		if continues := rows[4]&0x80 != 0; !continues || size > len(body) {
+		continues := rows[4]&0x80 != 0
+		if !continues || size > len(body) {
 			return length > 0 && size == len(body)
 		}
 	}

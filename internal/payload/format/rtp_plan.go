@@ -138,7 +138,8 @@ func (p *rtpPlanner) streams(meter *stream.Meter) (streams []*rtpStream, _ error
 	byLeg := map[*stream.Leg]*rtpSource{}
 	for _, s := range sources {
 		if s.times.Distinct == 1 && p.rule.step == 0 {
-			return nil, fmt.Errorf("%s: all packets have one timestamp; pass rtp:step=N, the ticks from one to the next", p.numbers.Name(&s.Series))
+			return nil, fmt.Errorf("%s: all packets have one timestamp; pass rtp:step=N, the ticks from one to the next",
+				p.numbers.Name(&s.Series))
 		}
 		s.leg = p.numbers.NewLeg(&s.Series)
 		if !s.keepWholeFrames() {

@@ -100,7 +100,8 @@ func (s *rtpStream) shorten(seconds float64) {
 		s.High, s.lastTime, s.lastPicture = high, end.timestamp, end
 		return true
 	}
-	switch pictures, stride := &s.ender.track.pictures, s.times.Stride; {
+	pictures, stride := &s.ender.track.pictures, s.times.Stride
+	switch {
 	case fits(s.lastTime):
 	case s.essence != otherEssence:
 		for _, end := range pictures.frameEnds() {

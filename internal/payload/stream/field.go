@@ -55,7 +55,8 @@ func (f Field) Add(payload []byte, n uint64) { f.Set(payload, f.Get(payload)+n) 
 // Edit is the edit that adds step to the field.
 func (f Field) Edit(step uint64) Edit {
 	e := Edit{Encoding: BigEndian, Offset: int32(f.Offset), Width: int32(f.Width), Step: step}
-	switch partial := f.Bits != 0 && int(f.Bits) < 8*f.Width; {
+	partial := f.Bits != 0 && int(f.Bits) < 8*f.Width
+	switch {
 	case partial && f.LittleEndian:
 		e.Encoding, e.Modulus = lowBitsLittleEndian, 1<<f.Bits
 	case partial:

@@ -113,7 +113,8 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 	}
 	recipes := *p.recipes.Load()
 	r := recipes[base]
-	switch r.end = max(r.end, e.End()); {
+	r.end = max(r.end, e.End())
+	switch {
 	case e.When != EachPass:
 		r.stamps = append(slices.Clip(r.stamps), e)
 	case e.Encoding == BigEndian && e.End() >= 8:

@@ -52,7 +52,8 @@ func (p *Planner) Observe(d *pcap.Datagram) {
 	known, outside := false, true
 	for i := range p.rules {
 		rule := &p.rules[i]
-		if rule.fields = rule.fields[:0]; !rule.appliesTo(d) {
+		rule.fields = rule.fields[:0]
+		if !rule.appliesTo(d) {
 			continue
 		}
 		outside = false
@@ -110,7 +111,8 @@ func (p *Planner) Plan() (*Plan, error) {
 		}
 		if plan.Clock != nil && plan.Clock.Stamped {
 			if stamping != "" {
-				return nil, fmt.Errorf("%s and %s both set the stream's time; play them in separate runs, with --match", stamping, rule.Text)
+				return nil, fmt.Errorf("%s and %s both set the stream's time; play them in separate runs, with --match",
+					stamping, rule.Text)
 			}
 			stamping = rule.Text
 		}

@@ -107,7 +107,8 @@ func (v VITA49) Datagrams(steps int) []pcap.Datagram {
 		} else {
 			var seconds uint64
 			seconds, ticks = bits.Div64(high, ticks, cmp.Or(v.Rate, 1e12))
-			if header = be.AppendUint32(header, v.FirstSecond+uint32(seconds)); v.Rate != 0 {
+			header = be.AppendUint32(header, v.FirstSecond+uint32(seconds))
+			if v.Rate != 0 {
 				header[1] ^= 0x20 ^ 0x10
 			}
 		}
