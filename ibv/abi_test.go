@@ -104,7 +104,7 @@ func fieldClaims(cType, path string, base uintptr, twin reflect.Type) (claims []
 		return nil
 	}
 	for field := range twin.Fields() {
-		if field.Name == "_" || field.Name == "sge" {
+		if field.Name == "_" || field.Name == "sge" || field.Name == "second" {
 			continue
 		}
 		member := path + cName(field.Name)
@@ -124,7 +124,7 @@ func TestABI(t *testing.T) {
 	claims := []string{
 		// The SGE of a send lies where only RDMA, atomic and datagram requests look.
 		fmt.Sprintf("offsetof(struct ibv_send_wr, wr) <= %d", unsafe.Offsetof(SendRequest{}.sge)),
-		fmt.Sprintf("offsetof(struct ibv_send_wr, qp_type) >= %d", unsafe.Offsetof(SendRequest{}.sge)+unsafe.Sizeof(cSGE{})),
+		fmt.Sprintf("offsetof(struct ibv_send_wr, qp_type) >= %d", unsafe.Offsetof(SendRequest{}.second)+unsafe.Sizeof(cSGE{})),
 		"offsetof(struct ibv_send_wr, next) == offsetof(struct ibv_recv_wr, next)",
 	}
 	for name, value := range abiConstants {

@@ -20,6 +20,8 @@ type QPConfig struct {
 	InlineBytes          int // the largest inline send; more makes the queue larger
 	// PKey is the InfiniBand partition of a reliable QP. With 0 it is the first in the port's table.
 	PKey uint16
+	// Gathers lets a send have a second buffer.
+	Gathers bool
 }
 
 // A QP is a queue pair: a send queue and a receive queue.
@@ -102,6 +104,9 @@ func (pd *PD) newQP(kind int32, config QPConfig) (*QP, error) {
 		maxRecvWR: uint32(max(config.RecvDepth, 1)), maxRecvSGE: 1,
 		maxInlineData: uint32(config.InlineBytes),
 	}}
+	if config.Gathers {
+		attr.cap.maxSendSGE = 2
+	}
 	handle, err := create(lib.createQP, pd.handle, uintptr(unsafe.Pointer(&attr)))
 	if err != nil {
 		return nil, err

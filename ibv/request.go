@@ -12,7 +12,7 @@ const (
 	RecvRequestBytes = int(unsafe.Sizeof(RecvRequest{}))
 )
 
-// A SendRequest asks a QP to send one buffer. It must lie outside the Go heap,
+// A SendRequest asks a QP to send one buffer, or two as one. It must lie outside the Go heap,
 // holds no Go pointers, and points into itself, so a copy of it is not valid.
 //
 // Posting copies it: it may be changed and posted again at once. The buffer's
@@ -23,12 +23,12 @@ type SendRequest struct {
 	numSGE       int32
 	opcode       uint32
 	sendFlags    uint32
-	_            [12]byte
+	_            [4]byte
 
 	// The rest of struct ibv_send_wr is for other opcodes and for datagram QPs.
-	// With the SGE there, a post reads only the first 64 bytes: one cache line.
-	sge cSGE
-	_   [64]byte
+	// With the SGEs there, a post of one buffer reads only the first 64 bytes: one cache line.
+	sge, second cSGE
+	_           [56]byte
 }
 
 // SendRequests views memory, aligned to 8 bytes, as the requests that fit in it.
@@ -42,6 +42,14 @@ func (r *SendRequest) Init(buffer []byte, key uint32) {
 
 // SetBuffer gives an initialised r another buffer, and leaves the rest as it is.
 func (r *SendRequest) SetBuffer(buffer []byte, key uint32) { r.sge = sgeOf(buffer, key) }
+
+// SetSecondBuffer makes another buffer follow the first, unless it is empty. The QP needs [QPConfig.Gathers].
+func (r *SendRequest) SetSecondBuffer(buffer []byte, key uint32) {
+	r.numSGE = 1
+	if len(buffer) > 0 {
+		r.numSGE, r.second = 2, sgeOf(buffer, key)
+	}
+}
 
 // SetID sets the number that r's completion will carry.
 func (r *SendRequest) SetID(id uint64) { r.wrID = id }

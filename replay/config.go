@@ -88,7 +88,7 @@ type Config struct {
 	BufferSize int // bytes; 0 is up to 4 MiB, by the speed of the link
 	NoGSO      bool
 	// NoSplice makes the kernel copy every payload, as NoGSO does too. Otherwise it is
-	// given large ones by reference, unless they are streamed or their counters advance.
+	// given large ones by reference, unless they are streamed.
 	NoSplice bool
 	// Regroup lets up to 1,024 packets that are due be sorted by destination, so
 	// that GSO can merge them. The order for each destination holds.
@@ -116,6 +116,9 @@ type Config struct {
 	// Memory caps the packet store, in bytes; by default, at what the host and
 	// the cgroup can spare. A larger source is streamed.
 	Memory int64
+	// ShareBodies says that neighbouring datagrams may differ only in their headers, as clones
+	// do. The rest of such a payload is then stored once, unless it is small or goes by AF_XDP or RDMA.
+	ShareBodies bool
 	// MaxGap caps each gap between captured times.
 	MaxGap time.Duration
 	// LoopGap, unless it is 0, is a silence between passes. At the captured times it is the

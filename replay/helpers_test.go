@@ -163,7 +163,7 @@ func (q *queue) Poll() (bool, error) {
 	defer q.log.mu.Unlock()
 	n := min(len(q.inFlight), 7)
 	for _, p := range q.inFlight[:n] {
-		q.log.sent = append(q.log.sent, pcap.Datagram{Dst: q.paths.At(p.Path).Dst, Payload: bytes.Clone(p.Payload())})
+		q.log.sent = append(q.log.sent, pcap.Datagram{Dst: q.paths.At(p.Path).Dst, Payload: p.AppendPayload(nil)})
 		q.completed = q.completed.Plus(send.Totals{Packets: 1, Bytes: uint64(p.Size)})
 		if q.log.after != nil {
 			if err := q.log.after(len(q.log.sent)); err != nil {

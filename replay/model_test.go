@@ -34,7 +34,7 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	oneOf := func(choices ...int) int { return choices[random.IntN(len(choices))] }
 	share := func() float64 { return float64(oneOf(0, 0, 3, 30)) / 100 }
-	count, size, flows, seen := oneOf(1, 5, 300, 900), oneOf(8, 100, 1400, 3000), oneOf(1, 2, modelGroups), 0
+	count, size, flows, seen := oneOf(1, 5, 300, 900), oneOf(8, 100, 1400, 4300), oneOf(1, 2, modelGroups), 0
 	s.config = Config{UseDestination: true, ThreadsBy: DivideFlows, Threads: 1 + random.IntN(mostThreads), Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
 	if oneOf(0, 1) == 1 {
 		s.config.Advance = []string{fmt.Sprint("u64le@0+", count)}

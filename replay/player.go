@@ -95,7 +95,7 @@ func (p *Player) load(ctx context.Context, from Source) error {
 	}
 	options := feed.Options{Storage: p.router.Storage(), Router: p.router, Budget: budget, Threads: c.Threads,
 		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Notify: c.Notify,
-		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole, Sample: c.Control}
+		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole, Sample: c.Control, ShareBodies: c.ShareBodies}
 	if len(p.faults) > 0 {
 		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
 	}

@@ -246,6 +246,7 @@ func (s *senderFlags) source(operands []string) (replay.Source, error) {
 		return nil, usagef("--addresses cannot be combined with a range of hosts")
 	case !generated:
 		s.capture.options.Destinations = s.hosts
+		s.config.ShareBodies = len(s.capture.options.Clones) > 0
 		if len(s.hosts) > 0 || s.capture.redirects() {
 			s.config.Destination, s.config.UseDestination = netip.AddrPort{}, len(s.config.Map) == 0 || s.config.UseDestination
 		}

@@ -83,10 +83,13 @@ func (t *Template) Len() int { return len(t.header) }
 
 // Fill writes the headers at the start of frame, whose remainder must be the
 // payload, unpadded. id is the IPv4 identification.
-func (t *Template) Fill(frame []byte, id uint16) {
+func (t *Template) Fill(frame []byte, id uint16) { t.FillApart(frame, nil, id) }
+
+// FillApart is Fill for a frame whose payload goes on in a body, after a part of even length.
+func (t *Template) FillApart(frame, body []byte, id uint16) {
 	be := binary.BigEndian
 	payload := frame[copy(frame, t.header):]
-	udpLength := uint16(UDPHeader + len(payload))
+	udpLength := uint16(UDPHeader + len(payload) + len(body))
 	ip := frame[t.ip:]
 	if t.ipv4 {
 		be.PutUint16(ip[2:], IPv4Header+udpLength)
@@ -97,7 +100,7 @@ func (t *Template) Fill(frame []byte, id uint16) {
 	}
 	udp := frame[len(t.header)-UDPHeader:]
 	be.PutUint16(udp[4:], udpLength)
-	putUDPChecksum(udp[6:], t.udpSum+2*uint64(udpLength)+uint64(Sum(payload)))
+	putUDPChecksum(udp[6:], t.udpSum+2*uint64(udpLength)+uint64(Sum(payload))+uint64(Sum(body)))
 }
 
 // IPOverhead is the size of the IP and UDP headers before a payload for dst.

@@ -127,6 +127,9 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 	return Recipe(len(recipes))
 }
 
+// Reach is how many bytes at the start of a payload a recipe may read or change.
+func (p *Plan) Reach(number Recipe) int { return (*p.recipes.Load())[number].end }
+
 // Advance adds a number of passes to a payload, in place, and amends its UDP checksum
 // if one is given. Advancing by a and then by b equals advancing by a+b. A payload that
 // is too short for the recipe is left as it is.

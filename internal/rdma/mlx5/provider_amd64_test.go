@@ -102,7 +102,7 @@ func TestBytesInsideACompletionReachTheBuffer(t *testing.T) {
 		twin.complete(cqeReceived, 0, cqe{byteCnt: uint32(length) << 24, last: scatter << 24})
 		want := bytes.Repeat([]byte("abc"), length/3)
 		copy(unsafe.Slice((*byte)(unsafe.Add(unsafe.Pointer(twin.ours.entry(0)), 64-int(twin.theirs.cq.cqeSize))), length), want)
-		buffer := twin.frames.At(0).Frame()
+		buffer := twin.frames.At(0).Front()
 		for name, poll := range map[string]func() ([]ibv.Completion, error){"the provider": twin.cq.Poll, "ours": twin.ours.Poll} {
 			clear(buffer)
 			if found, err := poll(); len(found) != 1 || err != nil || !bytes.Equal(buffer[:length], want) {

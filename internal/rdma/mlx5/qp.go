@@ -16,6 +16,10 @@ type Format struct {
 	lib         library
 }
 
+// Gathers reports whether packets may have bodies. With an inline header, a body's segment would
+// not fit in the WQE's one block.
+func (f Format) Gathers() bool { return f.inlineBytes == 0 }
+
 // A QP is the two queues of a raw-packet QP, and its CQ. It belongs to one
 // goroutine at a time. It does not guard against a full queue: the caller counts
 // what is outstanding.
@@ -82,7 +86,7 @@ func NewSegment(buffer []byte, key uint32) Segment {
 
 // Prepare builds the packet's own part of its WQE, in the first 16 of its opaque bytes.
 func (f Format) Prepare(p *slab.Packet, key uint32) {
-	*(*Segment)(p.Opaque()) = NewSegment(p.Frame()[f.inlineBytes:], key)
+	*(*Segment)(p.Opaque()) = NewSegment(p.Front()[f.inlineBytes:], key)
 }
 
 // PostSend sends a chain of one or more prepared packets, and signals the last.
@@ -121,8 +125,8 @@ func (q *QP) control() uint64 {
 	return q.sizeAndNumber | opcodeSend<<24 | uint64(bits.ReverseBytes16(uint16(q.sent)))<<8
 }
 
-// nextIndex adds 1 to the low byte of the index in sendWQE.control.
-const nextIndex = 1 << 16
+// These add 1 to the low byte of the index in sendWQE.control, and to the WQE's size.
+const nextIndex, nextUnit = 1 << 16, 1 << 56
 
 func writeWQEs(first *sendWQE, control uint64, packets []*slab.Packet) (payloadBytes uint64) {
 	at := uintptr(unsafe.Pointer(first))
@@ -131,6 +135,11 @@ func writeWQEs(first *sendWQE, control uint64, packets []*slab.Packet) (payloadB
 		payloadBytes += uint64(p.Size)
 		wqe.control, wqe.flags = control, 0
 		*(*[16]byte)(unsafe.Pointer(&wqe.data[0])) = *(*[16]byte)(p.Opaque())
+		if p.BodySize > 0 {
+			wqe.control += nextUnit
+			wqe.data[1] = NewSegment(p.Body(), 0)
+			wqe.data[1].lkey = (*Segment)(p.Opaque()).lkey
+		}
 		at, control = at+sendWQEBytes, control+nextIndex
 	}
 	return payloadBytes
@@ -139,7 +148,7 @@ func writeWQEs(first *sendWQE, control uint64, packets []*slab.Packet) (payloadB
 func writeInlineWQEs(first *sendWQE, control uint64, packets []*slab.Packet) (payloadBytes uint64) {
 	at := uintptr(unsafe.Pointer(first))
 	for _, p := range packets {
-		wqe, header := clib.At[sendWQE](at), unsafe.Add(unsafe.Pointer(p.Data()), -int(p.Head))
+		wqe, header := clib.At[sendWQE](at), unsafe.Add(unsafe.Pointer(p.Data()), -int(p.Headers))
 		payloadBytes += uint64(p.Size)
 		wqe.control, wqe.flags = control, 0
 		*(*[2]byte)(wqe.ethernet[inlineSizeOffset+2:]) = *(*[2]byte)(header)

@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	twinDepth = 32
-	pageBytes = 4096
+	twinDepth  = 32
+	twinBodies = 5 // sample packets that have one, after twinDepth that have none
+	pageBytes  = 4096
 	// twinKey names no region. The card never gets to use it.
 	twinKey = 0x01020304
 )
@@ -46,7 +47,7 @@ func newTwin(lib library, device *ibv.Device, pd *ibv.PD, port int) (t *twin, er
 		_ = t.cq.Close()
 		t.cq, err = device.NewCQ(ibv.CQConfig{Depth: 2*twinDepth - 1, Batch: twinDepth, Waitable: true, Timestamps: t.stamped})
 		if err == nil {
-			t.qp, err = pd.NewRawQP(ibv.QPConfig{Port: port, SendCQ: t.cq, SendDepth: twinDepth, RecvDepth: twinDepth})
+			t.qp, err = pd.NewRawQP(ibv.QPConfig{Port: port, SendCQ: t.cq, SendDepth: twinDepth, RecvDepth: twinDepth, Gathers: true})
 		}
 		if err == nil {
 			break
@@ -77,10 +78,13 @@ func (t *twin) allocate() (err error) {
 		return err
 	}
 	for i := range twinDepth {
-		frame := t.frames.Append(42, make([]byte, 18+37*i)).Frame()
+		frame := t.frames.Append(42, make([]byte, 18+37*i)).Front()
 		for j := range frame {
 			frame[j] = byte(7*i + j + 1)
 		}
+	}
+	for i := range twinBodies {
+		t.frames.AppendApart(42, make([]byte, 64+2*i), make([]byte, 100+333*i), false)
 	}
 	spare, err := t.store.Grow(size)
 	if err != nil {
@@ -125,7 +129,11 @@ func (t *twin) same(what string, part func(*geometry) []byte) error {
 // packets returns count of the sample packets, from a place that differs from call to call.
 func (t *twin) packets(first uint64, count int) (packets []*slab.Packet) {
 	for i := range uint64(count) {
-		packets = append(packets, t.frames.At(int((first+i)*5%twinDepth)))
+		sample := (first + i) * 5 % twinDepth
+		if t.ours != nil && t.ours.Gathers() && sample%3 == 0 {
+			sample = twinDepth + sample%twinBodies
+		}
+		packets = append(packets, t.frames.At(int(sample)))
 	}
 	return packets
 }
@@ -138,7 +146,8 @@ func (t *twin) send(lib library, count int) error {
 	}
 	chain, requests := t.packets(first, count), ibv.SendRequests(t.requests)[:count]
 	for i, p := range chain {
-		requests[i].Init(p.Frame(), twinKey)
+		requests[i].Init(p.Front(), twinKey)
+		requests[i].SetSecondBuffer(p.Body(), twinKey)
 		requests[i].SetID(first + uint64(i))
 		requests[i].SetSignalled(i == count-1)
 		if i > 0 {
@@ -172,7 +181,7 @@ func (t *twin) receive(count int) error {
 	requests, buffers, ids := ibv.RecvRequests(t.requests)[:count], make([]Segment, twinDepth), make([]uint64, count)
 	for i := range requests {
 		ids[i] = (uint64(t.ours.lent) + uint64(i)) * 5 % twinDepth
-		buffer := t.frames.At(int(ids[i])).Frame()
+		buffer := t.frames.At(int(ids[i])).Front()
 		buffers[ids[i]] = NewSegment(buffer, twinKey)
 		requests[i].Init(buffer, twinKey)
 		requests[i].SetID(ids[i])

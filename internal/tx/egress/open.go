@@ -136,7 +136,7 @@ func (r *Router) turnToSockets() (err error) {
 func (r *Router) openFrames(ctx context.Context, out *Output, f *feed.Feed) (err error) {
 	o := &r.options
 	options := verbs.Options{Depth: o.Depth, Batch: o.Batch, Threads: o.Threads,
-		NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS)}
+		NoDirect: o.NoDirect, KeepGoing: o.KeepGoing, Notify: o.Notify, TOS: uint8(o.TOS), Bodies: f.HasBodies()}
 	switch {
 	case o.Mode == RDMA && !f.Kind.KnowsTotals():
 		out.queues, err = verbs.OpenReliable(ctx, o.Peer, rc.LargestFrame, options)
@@ -231,7 +231,7 @@ func (r *Router) openSockets(out *Output, f *feed.Feed, sourcePort int) (err err
 	out.sockets, err = socket.Open(socket.Options{
 		Paths: r.paths, Growing: !f.Kind.KnowsTotals(), Threads: o.Threads,
 		Interface: r.network.chosen, Bind: o.Bind, SourcePort: sourcePort, TTL: o.TTL, TOS: o.TOS,
-		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, InOrder: inOrder,
+		BufferSize: o.BufferSize, NoGSO: o.NoGSO, Constant: constant, HeadsChange: f.Counters != nil, InOrder: inOrder,
 		Shaped: out.Shaped, Unreachable: out.unreachable, Notify: o.Notify,
 	})
 	return err

@@ -13,6 +13,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
+	"github.com/udpreplay/udpreplay/internal/tx/send/file"
 	"github.com/udpreplay/udpreplay/internal/tx/send/socket"
 	"github.com/udpreplay/udpreplay/internal/tx/send/verbs"
 	"github.com/udpreplay/udpreplay/internal/tx/send/xdp"
@@ -69,8 +70,12 @@ func (r *Router) Storage() feed.Storage {
 	switch r.decision.Mode {
 	case Sockets:
 		storage.Layout = socket.Layout
-	case Verbs, RDMA:
-		storage.Layout = verbs.Layout
+	case File:
+		storage.Layout = file.Layout
+	case Verbs:
+		storage.Layout = verbs.RawLayout
+	case RDMA:
+		storage.Layout = verbs.ReliableLayout
 	case XDP:
 		storage.Layout, storage.Reserved, storage.PinsAll = xdp.Layout, xdp.SpareBytes(r.options.Threads), true
 	}

@@ -23,7 +23,7 @@ type copier struct {
 // copyRoom is the most that a copy takes, with its index entry and any padding.
 func copyRoom(packet *slab.Packet) int {
 	const entryAndPadding = 256 + 4096
-	return int(packet.Head) + int(packet.Size) + entryAndPadding
+	return int(packet.Headers) + int(packet.Size) + entryAndPadding
 }
 
 // makeRoom reports whether so many bytes are free. They are not if the batch's other
@@ -44,8 +44,8 @@ func (c *copier) makeRoom(bytes int) (bool, error) {
 }
 
 // copy is given a frame whose counters have been advanced. There must be room for it.
-func (c *copier) copy(entry *slab.Packet, frame []byte, passes uint64) *slab.Packet {
-	packet := c.slab.AppendCopy(entry, frame)
+func (c *copier) copy(entry *slab.Packet, front, body []byte, passes uint64) *slab.Packet {
+	packet := c.slab.AppendCopy(entry, front, body)
 	c.advancer.exempt(packet, passes)
 	c.inUse = true
 	return packet
@@ -53,13 +53,13 @@ func (c *copier) copy(entry *slab.Packet, frame []byte, passes uint64) *slab.Pac
 
 // corrupt is like copy, but spoils the payload. The IP and UDP headers are right, so that
 // the packet reaches the receiver.
-func (c *copier) corrupt(entry *slab.Packet, frame []byte, passes uint64, from origin, choice fault.Choice) *slab.Packet {
+func (c *copier) corrupt(entry *slab.Packet, front, body []byte, passes uint64, from origin, choice fault.Choice) *slab.Packet {
 	shape := *entry
 	shape.Size = uint16(choice.Length(int(entry.Size)))
-	packet := c.copy(&shape, frame, passes)
-	choice.FlipBit(packet.Payload(), int(from.header))
-	if template := c.paths.At(packet.Path).Template; template != nil && packet.Head > 0 {
-		template.Fill(packet.Frame()[:int(packet.Head)+int(packet.Size)], uint16(from.place))
+	packet := c.copy(&shape, front, body, passes)
+	choice.FlipBit(packet.Head(), int(from.header))
+	if template := c.paths.At(packet.Path).Template; template != nil && packet.Headers > 0 {
+		template.Fill(packet.Front()[:int(packet.Headers)+int(packet.Size)], uint16(from.place))
 	}
 	return packet
 }
@@ -109,5 +109,5 @@ func (h heldPackets) of(flow uint16) *heldPacket {
 }
 
 func (h heldPackets) put(packet *slab.Packet, from origin) {
-	h[packet.Flow] = heldPacket{*packet, append(h[packet.Flow].frame[:0], packet.Frame()...), from, true}
+	h[packet.Flow] = heldPacket{*packet, packet.AppendFrame(h[packet.Flow].frame[:0]), from, true}
 }

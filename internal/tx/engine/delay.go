@@ -116,7 +116,7 @@ func (q *delayQueue) push(packet *slab.Packet, o origin, c fault.Choice, due int
 	}
 	kept, frame := q.at(key.slot)
 	*kept = delayedPacket{*packet, o, c}
-	copy(frame, packet.Frame())
+	packet.AppendFrame(frame[:0])
 	q.waiting = q.waiting[:i+1]
 	for ; i > 0 && key.before(q.waiting[(i-1)/2]); i = (i - 1) / 2 {
 		q.waiting[i] = q.waiting[(i-1)/2]

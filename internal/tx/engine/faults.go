@@ -100,7 +100,7 @@ func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fit
 		if err := f.advancer.advanceToCopy(packet, passes); err != nil {
 			return false, err
 		}
-		b.add(f.copier.corrupt(packet, packet.Frame(), passes, from, choice), c.next, due, corrupted+f.tally.noteHeap(from))
+		b.add(f.copier.corrupt(packet, packet.Front(), packet.Body(), passes, from, choice), c.next, due, corrupted+f.tally.noteHeap(from))
 	} else {
 		b.add(packet, c.next, due, 0)
 	}
@@ -116,7 +116,7 @@ func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fit
 // release returns a copy of a held packet, for which there must be room.
 func (f *faultStage) release(held *heldPacket, passes uint64) *slab.Packet {
 	held.held = false
-	return f.copier.copy(&held.entry, held.frame, passes)
+	return f.copier.copy(&held.entry, held.frame, nil, passes)
 }
 
 // addDelayed adds the earliest delayed packet, if it fits.
@@ -127,9 +127,9 @@ func (f *faultStage) addDelayed(b *batch, c *cursor) (fits bool, err error) {
 	}
 	own, passes := delayed+f.tally.noteHeap(kept.origin), c.segment.Passes
 	if kept.choice.Corrupts(int(kept.entry.Size), int(kept.origin.header)) {
-		b.add(f.copier.corrupt(&kept.entry, frame, passes, kept.origin, kept.choice), c.next, due, own+corrupted)
+		b.add(f.copier.corrupt(&kept.entry, frame, nil, passes, kept.origin, kept.choice), c.next, due, own+corrupted)
 	} else {
-		b.add(f.copier.copy(&kept.entry, frame, passes), c.next, due, own)
+		b.add(f.copier.copy(&kept.entry, frame, nil, passes), c.next, due, own)
 	}
 	if kept.choice.Action == fault.Duplicate {
 		b.add(b.packets[b.length-1], c.next, due, duplicated)

@@ -78,12 +78,12 @@ func TestTimestampsAgreeWithTheClockAfter2To40Packets(t *testing.T) {
 	testenv.Must(t, err)
 	clock, latest := new(pace.VirtualClock), int64(0)
 	b.onSend = func(p *slab.Packet) {
-		instant := streamgen.SPEADTime(p.Payload(), big.NewRat(3_600_000_001, 2), rate)
+		instant := streamgen.SPEADTime(p.Head(), big.NewRat(3_600_000_001, 2), rate)
 		if late := streamgen.NanosecondsAfter(start.Add(time.Duration(clock.Now())), instant); math.Abs(late) > 0.75 {
 			t.Errorf("packet %d is %.2f ns late", b.sent.Packets, late)
 		}
 		b.checkChecksum(t, p)
-		latest = streamgen.Item(p.Payload(), 0x1600)
+		latest = streamgen.Item(p.Head(), 0x1600)
 	}
 	e, perSegment := New(Options{Feed: f, Backend: b}), uint64(f.Slabs()[len(f.Slabs())-1].Len())
 	schedule := Schedule{Basis: ByTime, Schedule: pace.NewSchedule(float64(f.Timing().PerNanosecond), 1)}
@@ -99,9 +99,9 @@ func TestTimestampsAgreeWithTheClockAfter2To40Packets(t *testing.T) {
 }
 
 func (b *bench) checkChecksum(t *testing.T, p *slab.Packet) {
-	whole := slices.Clone(p.Frame())[:p.Head+p.Size]
+	whole := slices.Clone(p.Front())[:int(p.Headers)+int(p.Size)]
 	frame.NewTemplate(frame.Unrouted(b.datagrams[0].Src, b.datagrams[0].Dst)).Fill(whole, 0)
-	if got, want := p.Frame()[p.Head-2:p.Head], whole[p.Head-2:p.Head]; string(got) != string(want) {
+	if got, want := p.Front()[p.Headers-2:p.Headers], whole[p.Headers-2:p.Headers]; string(got) != string(want) {
 		t.Fatalf("packet %d has the checksum %x, want %x", b.sent.Packets, got, want)
 	}
 }

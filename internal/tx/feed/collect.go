@@ -28,6 +28,9 @@ type collector struct {
 	fitter *timing.Fitter
 	notify func(string)
 
+	layout       slab.Layout
+	sharesBodies bool
+
 	counters *Counters     // nil unless they advance
 	clock    *stream.Clock // nil unless they show time
 
@@ -54,6 +57,7 @@ func newCollector(from source.Reader, options *Options) collector {
 		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
 		notify: options.Notify, marks: options.Mark || options.Sample || options.NewTargets != nil,
 		rules: options.Advance, samples: options.Sample, newTargets: options.NewTargets,
+		layout: options.Layout, sharesBodies: options.ShareBodies,
 		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All()),
 	}
 }
@@ -231,16 +235,36 @@ func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe stream.R
 	if f.Template != nil {
 		headroom = f.Template.Len()
 	}
-	packet := s.Append(headroom, payload)
+	var packet *slab.Packet
+	if head := c.headSize(payload, recipe); head < len(payload) {
+		packet = s.AppendApart(headroom, payload[:head], payload[head:], c.sharesBodies)
+	} else {
+		packet = s.Append(headroom, payload)
+	}
 	if packet == nil {
 		return nil
 	}
 	packet.Path, packet.Flow = f.Path, f.number
 	if f.Template != nil {
-		f.Template.Fill(packet.Frame()[:headroom+len(payload)], id)
+		f.Template.FillApart(packet.Front()[:headroom+len(packet.Head())], packet.Body(), id)
 	}
 	if c.counters != nil {
 		*c.counters.State(packet) = PacketState{recipe: recipe}
 	}
 	return packet
+}
+
+// headSize keeps a payload in one piece, unless it advances or may share its body.
+func (c *collector) headSize(payload []byte, recipe stream.Recipe) int {
+	if c.counters == nil && !c.sharesBodies || len(payload) < c.layout.MinBody {
+		return len(payload)
+	}
+	changing := 0
+	if c.sharesBodies {
+		changing = format.HeaderSize(payload)
+	}
+	if c.counters != nil {
+		changing = max(changing, c.counters.Plan.Reach(recipe))
+	}
+	return c.layout.HeadSize(len(payload), changing)
 }

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"errors"
+	"slices"
 	"unsafe"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -41,22 +42,27 @@ func (c *Counters) State(p *slab.Packet) *PacketState {
 // Add moves a packet's counters on, and amends the UDP checksum of a frame. The
 // packet must not be in flight.
 func (c *Counters) Add(p *slab.Packet, passes uint64) {
-	c.Plan.Advance(c.State(p).recipe, p.Payload(), checksumOf(p), passes)
+	c.Plan.Advance(c.State(p).recipe, p.Head(), checksumOf(p), passes)
 }
 
 // Restamp brings a packet to a later stamp. It must not be in flight.
 func (c *Counters) Restamp(p *slab.Packet, stamp stream.Stamp) {
 	state := c.State(p)
-	c.Plan.Restamp(state.recipe, p.Payload(), checksumOf(p), state.Stamp, stamp)
+	c.Plan.Restamp(state.recipe, p.Head(), checksumOf(p), state.Stamp, stamp)
 	state.Stamp = stamp
 }
 
 // checksumOf is nil unless the packet is a frame.
 func checksumOf(p *slab.Packet) *[2]byte {
-	if p.Head == 0 {
+	if p.Headers == 0 {
 		return nil
 	}
 	return (*[2]byte)(unsafe.Add(unsafe.Pointer(p.Data()), -2))
+}
+
+// hasBodies reports whether a packet that opens or closes the stream has a body. c may be nil.
+func (c *Counters) hasBodies() bool {
+	return c != nil && slices.ContainsFunc(slices.Concat(c.Opening, c.Closing), func(p *slab.Packet) bool { return p.BodySize > 0 })
 }
 
 // keep lists a packet that opens or closes the stream. It is nil if it did not fit.

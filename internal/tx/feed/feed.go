@@ -42,6 +42,8 @@ type Options struct {
 	// Unbuffered streams a pipe from its first packet on. It excludes Advance.
 	Unbuffered bool
 	Advance    []stream.Rule
+	// ShareBodies says that neighbouring datagrams may differ only in their headers.
+	ShareBodies bool
 	// Mark gives every packet Marks. So do Sample, which also keeps Samples, and NewTargets. That is
 	// called for each reading, and returns a function that gives each packet's Marks.Targets.
 	Mark, Sample bool
@@ -231,18 +233,25 @@ func (f *Feed) repeatInSlab(depth int) {
 	// Few enough bytes that they can be pinned under the usual 8 MiB memlock limit.
 	const packetsWanted, bytesAllowed = 1024, 3 << 20
 	s, fit := f.producer.segments[0].Slab, f.Timing()
-	count, taken := s.Len(), len(s.Memory())-s.Free()
+	if len(f.producer.segments) > 1 || s.Len() >= max(packetsWanted, 2*depth) {
+		return
+	}
+	count, taken := s.Len(), 0
+	for i := range count {
+		taken += s.Footprint(s.At(i))
+	}
 	wanted := (max(packetsWanted, 2*depth) + count - 1) / count
-	// Padding to a boundary can at most double what a copy takes.
-	copies := uint64(max(min(wanted, bytesAllowed/taken, s.Free()/(2*taken)), 1))
-	if len(f.producer.segments) > 1 || fit.PassStart(1) > 1<<62/copies {
+	// Padding to a boundary can at most double what a copy takes, and the last block may be partly empty.
+	const lastBlock = 32 << 10
+	copies := uint64(max(min(wanted, bytesAllowed/taken, (s.Free()-lastBlock)/(2*taken)), 1))
+	if fit.PassStart(1) > 1<<62/copies {
 		return
 	}
 	f.copies = copies
 	for n := uint64(1); n < copies; n++ {
 		for i := range count {
 			original := s.At(i)
-			again := s.AppendCopy(original, original.Frame())
+			again := s.AppendAgain(original)
 			again.Time, again.Bytes = original.Time+int64(fit.PassStart(n)), original.Bytes+n*f.Bytes
 			if f.Marked() {
 				marks := *f.Marks(original)
@@ -261,10 +270,10 @@ func (f *Feed) repeatInSlab(depth int) {
 // Slabs lists the slabs that hold packets.
 func (f *Feed) Slabs() []*slab.Slab { return f.Store.Slabs()[1+len(f.Scratch):] }
 
-// Constant is the memory whose payloads are never written again: none if slabs are
-// refilled or counters advance, and never the scratch slabs.
+// Constant is the memory whose payloads are never written again, but for the heads of those
+// whose counters advance. That is none if slabs are refilled, and never the scratch slabs.
 func (f *Feed) Constant() []byte {
-	if f.Kind.Refills() || f.Counters != nil {
+	if f.Kind.Refills() {
 		return nil
 	}
 	memory := f.Store.Memory()
@@ -272,6 +281,12 @@ func (f *Feed) Constant() []byte {
 		memory = memory[len(s.Memory()):]
 	}
 	return memory
+}
+
+// HasBodies reports whether senders may meet packets that are in two pieces.
+func (f *Feed) HasBodies() bool {
+	c := &f.collector
+	return c.layout.MinBody > 0 && (c.counters != nil || c.sharesBodies) && (f.Largest > c.layout.MinBody || !f.Kind.KnowsTotals() || f.Counters.hasBodies())
 }
 
 // Input counts what one pass leaves out, with the reasons. For a streamed pipe it

@@ -32,8 +32,8 @@ func (m Mixed) Senders() (senders []Sender) {
 type mixedSender struct{ frames, sockets Sender }
 
 func (m *mixedSender) Send(batch []*slab.Packet) (int, error) {
-	framed, alike := batch[0].Head > 0, 1
-	for alike < len(batch) && (batch[alike].Head > 0) == framed {
+	framed, alike := batch[0].Headers > 0, 1
+	for alike < len(batch) && (batch[alike].Headers > 0) == framed {
 		alike++
 	}
 	if framed {

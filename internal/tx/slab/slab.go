@@ -5,55 +5,13 @@
 //
 //	| headers payload | headers payload | ...  free  ... | entry 1, opaque | entry 0, opaque |
 //
+// Among the frames may lie bodies, and blocks with the fronts of their packets.
+//
 // Nothing in a slab has a pointer type: the garbage collector's write barrier
 // would take the stale bytes of a recycled slab for pointers.
 package slab
 
 import "unsafe"
-
-// A Packet is an index entry. It lives in the slab that holds its frame.
-type Packet struct {
-	Time  int64  // since the start of the pass; never less than the previous one's
-	Bytes uint64 // payload bytes of the pass before this packet
-	Path  uint32 // where it goes, as an index of the caller's table
-	back  uint32 // distance from the payload up to this entry
-	Size  uint16 // payload bytes
-	Flow  uint16 // equal for packets whose order must hold
-	Head  uint16 // header bytes before the payload
-	Tail  uint16 // padding after it
-}
-
-const entrySize = int(unsafe.Sizeof(Packet{}))
-
-// Data is the address of the payload.
-func (p *Packet) Data() *byte { return (*byte)(unsafe.Add(unsafe.Pointer(p), -int(p.back))) }
-
-// Payload is the UDP payload.
-func (p *Packet) Payload() []byte { return unsafe.Slice(p.Data(), p.Size) }
-
-// Frame is the headers, the payload and the padding.
-func (p *Packet) Frame() []byte {
-	start := unsafe.Add(unsafe.Pointer(p), -int(p.back)-int(p.Head))
-	return unsafe.Slice((*byte)(start), int(p.Head)+int(p.Size)+int(p.Tail))
-}
-
-// Prefetch reads the payload into the cache, so that its send is not delayed
-// by memory. It stops after a jumbo frame's worth, which takes about 1 µs. The
-// result only keeps the compiler from dropping the reads.
-//
-//go:noinline
-func (p *Packet) Prefetch() (sum byte) {
-	const cacheLine, most = 64, 9000
-	payload := p.Payload()
-	for i := min(len(payload), most) - 1; i >= 0; i -= cacheLine {
-		sum += payload[i]
-	}
-	return sum
-}
-
-// Opaque is the address of the packet's Layout.Opaque bytes, aligned to 8.
-// They start out with any content.
-func (p *Packet) Opaque() unsafe.Pointer { return unsafe.Add(unsafe.Pointer(p), entrySize) }
 
 // A Layout is what a sender asks of the packets' memory. With the zero Layout
 // and no headroom, neighbouring payloads touch, and so form one GSO buffer.
@@ -67,6 +25,8 @@ type Layout struct {
 	// places that touch, so without gaps the distance between the two, modulo a page, can
 	// stay the same for a whole run. At a distance near 0, AMD's Zen 3 and 4 copy very slowly.
 	Staggered bool
+	// MinBody is the smallest body that is worth storing apart, or 0 if the sender cannot gather one.
+	MinBody int
 }
 
 // With these, in bytes, the gaps of a 3 MiB pass spread that distance over the page.
@@ -88,6 +48,8 @@ type Slab struct {
 	stride int // from entry to entry
 	used   int // frame bytes
 	count  int
+	// The next front of a packet with a body goes into this part of the frames.
+	nextFront, frontsEnd int
 }
 
 // Len is the number of packets.
@@ -121,14 +83,15 @@ func (s *Slab) Memory() []byte { return s.memory }
 func (s *Slab) Free() int { return len(s.memory) - s.used - s.count*s.stride }
 
 // Reset empties the slab. No sender may still be reading it.
-func (s *Slab) Reset() { s.used, s.count = 0, 0 }
+func (s *Slab) Reset() { s.used, s.count, s.nextFront, s.frontsEnd = 0, 0, 0, 0 }
 
-// AppendCopy appends a packet like original, whose headers and payload are at the
-// start of frame. It returns nil if the slab is full.
-func (s *Slab) AppendCopy(original *Packet, frame []byte) *Packet {
-	p := s.Append(int(original.Head), frame[original.Head:][:original.Size])
+// AppendCopy appends a packet like original, in one piece. Its frame is as much of front and then
+// body as original's size takes. It returns nil if the slab is full.
+func (s *Slab) AppendCopy(original *Packet, front, body []byte) *Packet {
+	p := s.reserve(int(original.Headers), int(original.Size))
 	if p != nil {
-		copy(p.Frame(), frame[:original.Head])
+		frame := p.Front()[:int(p.Headers)+int(p.Size)]
+		copy(frame[copy(frame, front):], body)
 		p.Path, p.Flow = original.Path, original.Flow
 	}
 	return p
@@ -137,16 +100,25 @@ func (s *Slab) AppendCopy(original *Packet, frame []byte) *Packet {
 // Append copies in a payload of at most 65,535 bytes, with headroom bytes before
 // it for the caller to fill. It returns nil if the slab is full.
 func (s *Slab) Append(headroom int, payload []byte) *Packet {
-	start, length := s.used, headroom+len(payload)
-	tail := 0
+	p := s.reserve(headroom, len(payload))
+	if p != nil {
+		copy(p.Head(), payload)
+	}
+	return p
+}
+
+// reserve appends a packet in one piece, and writes only its padding.
+func (s *Slab) reserve(headroom, size int) *Packet {
+	start, length := s.used, headroom+size
+	padding := 0
 	if headroom > 0 {
-		tail = max(s.layout.MinFrame-length, 0)
+		padding = max(s.layout.MinFrame-length, 0)
 	}
 	if s.layout.Staggered && start/staggerInterval != (start+length)/staggerInterval {
 		start += staggerGap
 	}
 	if boundary := s.layout.Boundary; boundary != 0 {
-		unbroken := length + tail
+		unbroken := length + padding
 		if unbroken > boundary {
 			unbroken = headroom
 		}
@@ -154,17 +126,22 @@ func (s *Slab) Append(headroom int, payload []byte) *Packet {
 			start += left
 		}
 	}
-	entry := len(s.memory) - (s.count+1)*s.stride
-	if start+length+tail > entry {
+	if start+length+padding > len(s.memory)-(s.count+1)*s.stride {
 		return nil
 	}
-	copy(s.memory[start+headroom:], payload)
-	if tail > 0 {
-		clear(s.memory[start+length:][:tail])
+	p := s.addEntry(start, headroom, size)
+	if padding > 0 {
+		p.Padding = uint8(padding)
+		clear(s.memory[start+length:][:padding])
 	}
-	p := s.At(s.count)
-	*p = Packet{back: uint32(entry - start - headroom), Size: uint16(len(payload)), Head: uint16(headroom), Tail: uint16(tail)}
-	s.used = start + length + tail
+	s.used = start + length + padding
+	return p
+}
+
+// addEntry is given the offset of the packet's headers. There must be room for it.
+func (s *Slab) addEntry(start, headroom, size int) *Packet {
+	p, entry := s.At(s.count), len(s.memory)-(s.count+1)*s.stride
+	*p = Packet{back: uint32(entry - start - headroom), Size: uint16(size), Headers: uint8(headroom)}
 	s.count++
 	return p
 }

@@ -27,7 +27,7 @@ func TestFullSlabKeepsEveryPartApart(t *testing.T) {
 	for round := range 2 { // the second finds the first's bytes there
 		slab.Reset()
 		for p := slab.Append(42, payload(round)); p != nil; p = slab.Append(42, payload(slab.Len()+round)) {
-			copy(p.Frame(), bytes.Repeat([]byte{0xee}, 42))
+			copy(p.Front(), bytes.Repeat([]byte{0xee}, 42))
 			*(*[2]int)(p.Opaque()) = [2]int{slab.Len() - 1, -1}
 		}
 		if slab.Free() > 9042+4096 {
@@ -37,10 +37,10 @@ func TestFullSlabKeepsEveryPartApart(t *testing.T) {
 			p := slab.At(i)
 			want := append(bytes.Repeat([]byte{0xee}, 42), payload(i+round)...)
 			want = append(want, make([]byte, max(60-len(want), 0))...)
-			if !bytes.Equal(p.Frame(), want) || !bytes.Equal(p.Payload(), payload(i+round)) || *(*[2]int)(p.Opaque()) != [2]int{i, -1} {
+			if !bytes.Equal(p.Front(), want) || !bytes.Equal(p.Head(), payload(i+round)) || *(*[2]int)(p.Opaque()) != [2]int{i, -1} {
 				t.Fatalf("packet %d is damaged", i)
 			}
-			offset := int(uintptr(unsafe.Pointer(&p.Frame()[0])) % 4096)
+			offset := int(uintptr(unsafe.Pointer(&p.Front()[0])) % 4096)
 			if offset+42 > 4096 || len(want) <= 4096 && offset+len(want) > 4096 {
 				t.Fatalf("frame of %d bytes at offset %d of a page", len(want), offset)
 			}
@@ -55,7 +55,7 @@ func TestBarePayloadsTouch(t *testing.T) {
 	}
 	batch := make([]*Packet, 2)
 	slab.Refer(batch, 1)
-	if string(slab.Frames()) != "abcde" || batch[0].Size != 0 || string(batch[1].Payload()) != "cde" {
+	if string(slab.Frames()) != "abcde" || batch[0].Size != 0 || string(batch[1].Head()) != "cde" {
 		t.Fatalf("frames are %q", slab.Frames())
 	}
 }
@@ -78,7 +78,7 @@ func TestPrefetchReadsOnlyThePayloadOnceALine(t *testing.T) {
 	_, slab := newSlab(t, Layout{})
 	for size, lines := range map[int]byte{0: 0, 1: 1, 64: 1, 65: 2, 8192: 128, 65507: 141} {
 		p := slab.Append(42, bytes.Repeat([]byte{1}, size))
-		copy(p.Frame(), bytes.Repeat([]byte{0x80}, 42))
+		copy(p.Front(), bytes.Repeat([]byte{0x80}, 42))
 		if got := p.Prefetch(); got != lines {
 			t.Errorf("%d bytes: it read %d, want %d", size, got, lines)
 		}

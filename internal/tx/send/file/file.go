@@ -4,12 +4,16 @@ package file
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/record"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
+
+// Layout lets clones share their bodies.
+var Layout = slab.Layout{MinBody: 1024}
 
 // Backend implements send.Backend, and is its own only sender. A packet has
 // completed once it is in the file.
@@ -23,7 +27,8 @@ type Backend struct {
 	stopWatching func() bool // the last run's context
 	paths        *send.Paths
 	completed    send.Totals
-	buffered     []uint16 // the sizes of the payloads that have not completed
+	joined       [math.MaxUint16]byte // a payload that is stored in two pieces
+	buffered     []uint16             // the sizes of the payloads that have not completed
 }
 
 // New touches no file yet, so that a run which is refused leaves an old one whole.
@@ -69,7 +74,11 @@ func (b *Backend) Send(batch []*slab.Packet) (int, error) {
 	now := b.Now()
 	for i, p := range batch {
 		path := b.paths.At(p.Path)
-		if err := b.writer.Write(now, path.Src, path.Dst, p.Payload()); err != nil {
+		payload := p.Head()
+		if p.BodySize > 0 {
+			payload = p.AppendPayload(b.joined[:0])
+		}
+		if err := b.writer.Write(now, path.Src, path.Dst, payload); err != nil {
 			return i, err
 		}
 		b.buffered = append(b.buffered, p.Size)

@@ -24,12 +24,11 @@ func (o *Options) gainsBySocketPerPath() bool {
 			return false
 		}
 	}
+	const enoughToTell = 1 << 16
 	var packets, changes int // of the path, from one packet to the next
+	var spliceable int       // bytes
 	var previous uint32
 	for _, s := range o.InOrder {
-		if s.Len()*minSplicedMessage > len(s.Frames()) {
-			return false // mostly small packets, which gain more from sharing a system call
-		}
 		for i := range s.Len() {
 			p := s.At(i)
 			if o.Paths.At(p.Path).Fragments(int(p.Size)) {
@@ -38,10 +37,17 @@ func (o *Options) gainsBySocketPerPath() bool {
 			if p.Path != previous {
 				changes++
 			}
+			if p.BodySize > 0 || !o.HeadsChange {
+				spliceable += int(p.Size)
+			}
+			if packets >= enoughToTell && spliceable < packets*minSplicedMessage {
+				return false
+			}
 			packets, previous = packets+1, p.Path
 		}
 	}
-	return changes > 0 && 3*changes >= packets
+	// Small packets gain more from sharing a system call.
+	return spliceable >= packets*minSplicedMessage && changes > 0 && 3*changes >= packets
 }
 
 // openConnected opens a socket for each path. Those of one class share a port, as one socket's packets would.

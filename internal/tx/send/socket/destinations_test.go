@@ -95,7 +95,7 @@ func TestASocketForEachDestinationActsLikeOne(t *testing.T) {
 		want := slices.DeleteFunc(slices.Clone(batch), func(p *slab.Packet) bool { return int(p.Path) != path })
 		for i, got := range sink.Take(len(want)) {
 			sources[got.Src] = true
-			if !bytes.Equal(got.Payload, want[i].Payload()) {
+			if !bytes.Equal(got.Payload, want[i].Head()) {
 				t.Errorf("datagram %d of path %d is wrong", i, path)
 			}
 		}

@@ -105,6 +105,11 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if s.refusal != 0 {
 		batch = batch[:1] // to learn whether it was GSO that the kernel refused
 	}
+	if s.splicer != nil && s.splicer.heads != nil {
+		if errno := s.splicer.heads.makeRoom(); errno != 0 {
+			s.stopSplicing(errno)
+		}
+	}
 	count, spliced := s.compose(batch, socket)
 	if s.singly {
 		count = 1
@@ -141,7 +146,7 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 // them are to be spliced, or none. The first is for that socket, and so are the others unless they are spliced.
 func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, spliced bool) {
 	pieces := 0
-	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= MaxSegments; count++ {
+	for vectors := s.vectors[:]; len(batch) > 0 && count < maxMessages && len(vectors) >= 2*MaxSegments; count++ {
 		header, message := &s.headers[count].Msghdr, &s.messages[count]
 		header.Name, header.Namelen = nil, 0
 		path := s.backend.options.Paths.At(batch[0].Path)
@@ -164,10 +169,11 @@ func (s *sender) compose(batch []*slab.Packet, socket *socket) (count int, splic
 			break
 		}
 		spliced = front.packets > 0
+		var heads *headArena
 		if spliced {
-			message.extent = front
+			message.extent, heads = front, s.splicer.heads
 		}
-		used := gather(vectors, batch[:message.packets])
+		used := gather(vectors, batch[:message.packets], heads)
 		header.Iov, header.Iovlen = &vectors[0], uint64(used)
 		header.Control, header.Controllen = nil, 0
 		if message.packets > 1 || spliced { // without a segment size, the kernel would read a spliced payload for its checksum
@@ -199,10 +205,20 @@ func (s *sender) mergeable(batch []*slab.Packet) (packets, bytes int) {
 	return packets, bytes
 }
 
-// gather describes the payloads with one vector for each run of them that touch.
-func gather(vectors []unix.Iovec, packets []*slab.Packet) (used int) {
+// gather describes the payloads with one vector for each run of them that touch, and for each
+// body. If there is an arena, the heads of packets with bodies are copied into it.
+func gather(vectors []unix.Iovec, packets []*slab.Packet, heads *headArena) (used int) {
 	var end uintptr
 	for _, p := range packets {
+		if p.BodySize > 0 {
+			vectors[used] = unix.Iovec{Base: p.Data(), Len: uint64(p.Size - p.BodySize)}
+			if heads != nil {
+				vectors[used].Base = heads.add(p.Head())
+			}
+			vectors[used+1] = unix.Iovec{Base: &p.Body()[0], Len: uint64(p.BodySize)}
+			used, end = used+2, 0
+			continue
+		}
 		start := uintptr(unsafe.Pointer(p.Data()))
 		if start != end {
 			vectors[used] = unix.Iovec{Base: p.Data()}

@@ -96,7 +96,7 @@ func (r *rig) deliver(headroom int, sizes []int) {
 	want, buffer := send.Totals{Packets: uint64(len(sizes))}, make([]byte, 1<<16)
 	for i, p := range batch {
 		testenv.Must(r.t, r.receiver.SetReadDeadline(time.Now().Add(time.Minute)))
-		if n, err := r.receiver.Read(buffer); err != nil || !bytes.Equal(buffer[:n], p.Payload()) {
+		if n, err := r.receiver.Read(buffer); err != nil || !bytes.Equal(buffer[:n], p.Head()) {
 			r.t.Fatalf("datagram %d of %v has %d bytes: %v", i, sizes, n, err)
 		}
 		want.Bytes += uint64(p.Size)

@@ -1,6 +1,7 @@
 // Package socket sends through the kernel's UDP sockets: sendmmsg, with UDP
 // GSO over runs of equal size and destination, straight from the slabs. Large
-// payloads that never change are spliced, which spares the kernel a copy.
+// payloads, or their bodies, are spliced if they never change,
+// which spares the kernel a copy.
 package socket
 
 import (
@@ -20,8 +21,8 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
-// Layout keeps the kernel's copies of the payloads fast.
-var Layout = slab.Layout{Staggered: true}
+// Layout keeps the kernel's copies of the payloads fast. Only a large body gains by being spliced on its own.
+var Layout = slab.Layout{Staggered: true, MinBody: minSplicedMessage}
 
 // Options configure the sockets.
 type Options struct {
@@ -38,7 +39,9 @@ type Options struct {
 	BufferSize int // bytes; 0 follows the link
 	NoGSO      bool
 	// Constant is memory that is never written again, so that payloads in it may be spliced.
-	Constant []byte
+	// If HeadsChange, that holds only for bodies.
+	Constant    []byte
+	HeadsChange bool
 	// InOrder holds all packets, if they are known and are sent in this order.
 	InOrder []*slab.Slab
 	// Shaped is as Backend.Shape, from the start.
@@ -62,9 +65,10 @@ type Backend struct {
 	kept    map[int]socket
 	opening sync.Mutex // guards kept
 
-	mu    sync.Mutex
-	files []int
-	said  map[string]bool // the topics of notices
+	mu     sync.Mutex
+	files  []int
+	arenas []*headArena
+	said   map[string]bool // the topics of notices
 }
 
 // Open makes the sockets for the paths known so far.
@@ -172,7 +176,10 @@ func (b *Backend) Close() (err error) {
 	for _, fd := range b.files {
 		err = errors.Join(err, unix.Close(fd))
 	}
-	b.files = nil
+	for _, arena := range b.arenas {
+		err = errors.Join(err, arena.close())
+	}
+	b.files, b.arenas = nil, nil
 	return err
 }
 

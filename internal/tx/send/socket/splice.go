@@ -15,7 +15,7 @@ import (
 
 // A spliced message is not copied: vmsplice puts references to its pages into a pipe, and
 // splice hands those to the socket. Nothing tells when the kernel is done with them, so only
-// Options.Constant is sent that way.
+// Options.Constant, and copies of heads in a headArena, are sent that way.
 
 const (
 	// maxSplicedPieces is how many pages, or parts of pages, one splice sends in one go.
@@ -46,9 +46,10 @@ func releaseHasSplice(release string) bool {
 
 // A splicer is one sender's pipe. It is empty between calls of Send.
 type splicer struct {
-	from, to   int     // its ends
-	null       int     // /dev/null, into which it is emptied
-	start, end uintptr // of the memory that may be spliced
+	from, to   int        // its ends
+	null       int        // /dev/null, into which it is emptied
+	start, end uintptr    // of the memory that may be spliced
+	heads      *headArena // nil unless heads change
 	// splice is the system call, which tests replace to make it fail.
 	splice func(pipe, to, bytes int) unix.Errno
 }
@@ -73,7 +74,14 @@ func (b *Backend) openSplicer() *splicer {
 		return nil
 	}
 	start := uintptr(unsafe.Pointer(first[0].Base))
-	return &splicer{from: ends[0], to: ends[1], null: null, start: start, end: start + uintptr(len(b.options.Constant)), splice: splice}
+	p := &splicer{from: ends[0], to: ends[1], null: null, start: start, end: start + uintptr(len(b.options.Constant)), splice: splice}
+	if b.options.HeadsChange {
+		if p.heads, err = newHeadArena(); err != nil {
+			return nil
+		}
+		b.arenas = append(b.arenas, p.heads)
+	}
+	return p
 }
 
 func splice(pipe, to, bytes int) unix.Errno {
@@ -94,12 +102,16 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 		return extent{}
 	}
 	var previousEnd uintptr
-	pageShift := bits.TrailingZeros(uint(pageSize))
 	for _, p := range run {
 		start := uintptr(unsafe.Pointer(p.Data()))
-		end := start + uintptr(p.Size)
-		pieces := front.pieces + int((end-1)>>pageShift-start>>pageShift) + 1
-		if start == previousEnd && start&(pageSize-1) != 0 { // it continues the piece before
+		end := start + uintptr(p.Size-p.BodySize)
+		pieces := front.pieces + pagesOf(p.Head()) + pagesOf(p.Body())
+		switch {
+		case s.splicer.heads != nil && p.BodySize == 0: // all of it may change
+			pieces = maxSplicedPieces + 1
+		case s.splicer.heads != nil:
+			pieces = front.pieces + 1 + pagesOf(p.Body())
+		case p.BodySize == 0 && start == previousEnd && start&(pageSize-1) != 0: // it continues the piece before
 			pieces--
 		}
 		if start < s.splicer.start || end > s.splicer.end || pieces > maxSplicedPieces {
@@ -115,6 +127,15 @@ func (s *sender) spliceable(run []*slab.Packet, path *send.Path) (front extent) 
 		return extent{}
 	}
 	return front
+}
+
+// pagesOf counts the pages in which some memory lies.
+func pagesOf(memory []byte) int {
+	if len(memory) == 0 {
+		return 0
+	}
+	start, pageShift := uintptr(unsafe.Pointer(&memory[0])), bits.TrailingZeros(uint(pageSize))
+	return int((start+uintptr(len(memory))-1)>>pageShift-start>>pageShift) + 1
 }
 
 // spliceMessages is like sendmmsg, for the first count messages.

@@ -60,7 +60,7 @@ func TestOnlyLargeConstantPayloadsAreSpliced(t *testing.T) {
 		}
 		n, err := r.Send(batch)
 		testenv.Must(t, err)
-		batch[0].Payload()[1000%c.sizes[0]] = 1
+		batch[0].Head()[1000%c.sizes[0]] = 1
 		buffer, changed := make([]byte, 1<<16), false
 		for range n {
 			testenv.Must(t, r.receiver.SetReadDeadline(time.Now().Add(time.Minute)))
@@ -169,7 +169,7 @@ func TestSplicingIntoANarrowLink(t *testing.T) {
 		}
 		for port, sink := range sinks {
 			for i, got := range sink.Take(count / 2) {
-				if !bytes.Equal(got.Payload, batch[2*i+port].Payload()) {
+				if !bytes.Equal(got.Payload, batch[2*i+port].Head()) {
 					t.Fatalf("%s: datagram %d at port %d is wrong", host, i, port)
 				}
 			}

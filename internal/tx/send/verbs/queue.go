@@ -40,7 +40,7 @@ type buffer struct {
 }
 
 func prepareBuffer(p *slab.Packet, key uint32) {
-	frame := p.Frame()
+	frame := p.Front()
 	*(*buffer)(p.Opaque()) = buffer{uintptr(unsafe.Pointer(&frame[0])), uint32(len(frame)), key}
 }
 
@@ -52,14 +52,15 @@ type libraryQueue struct {
 	memory   []byte
 	requests []ibv.SendRequest
 	posted   uint64
+	gathers  bool // packets may have bodies
 }
 
-func newLibraryQueue(qp *ibv.QP, cq *ibv.CQ, longestChain int) (queue, error) {
+func newLibraryQueue(qp *ibv.QP, cq *ibv.CQ, longestChain int, gathers bool) (queue, error) {
 	memory, err := unix.Mmap(-1, 0, longestChain*ibv.SendRequestBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, fmt.Errorf("map the work requests: %w", err)
 	}
-	q := &libraryQueue{CQ: cq, qp: qp, memory: memory, requests: ibv.SendRequests(memory)}
+	q := &libraryQueue{CQ: cq, qp: qp, memory: memory, requests: ibv.SendRequests(memory), gathers: gathers}
 	for i := range q.requests {
 		q.requests[i].Init(nil, 0)
 		if i > 0 {
@@ -76,6 +77,9 @@ func (q *libraryQueue) post(chain []*slab.Packet) (send.Totals, error) {
 		b, r := (*buffer)(p.Opaque()), &requests[i]
 		bytes += uint64(p.Size)
 		r.SetBuffer(unsafe.Slice(clib.At[byte](b.address), b.length), b.key)
+		if q.gathers {
+			r.SetSecondBuffer(p.Body(), b.key)
+		}
 		r.SetID(number + uint64(i))
 	}
 	taken, err := q.qp.PostSend(&requests[0])

@@ -59,7 +59,7 @@ func (b *Backend) addSender() *sender {
 
 func (s *sender) openQueue() (err error) {
 	if s.backend.direct == nil {
-		s.queue, err = newLibraryQueue(s.qp, s.cq, s.batch)
+		s.queue, err = newLibraryQueue(s.qp, s.cq, s.batch, s.backend.options.Bodies)
 		return err
 	}
 	direct, err := mlx5.Take(s.qp, *s.backend.direct, pollBatch)

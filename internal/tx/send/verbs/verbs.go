@@ -24,9 +24,15 @@ const (
 	DefaultBatch = 16
 )
 
-// Layout keeps each frame's part of its work request beside its index entry: the
+// opaqueBytes keep each frame's part of its work request beside its index entry: the
 // address, length and key, in the form that the queue copies.
-var Layout = slab.Layout{Opaque: int(max(unsafe.Sizeof(buffer{}), unsafe.Sizeof(mlx5.Segment{}))), MinFrame: frame.MinLength}
+const opaqueBytes = int(max(unsafe.Sizeof(buffer{}), unsafe.Sizeof(mlx5.Segment{})))
+
+// The layouts for each kind of QP. A raw one gathers a body as a second buffer.
+var (
+	RawLayout      = slab.Layout{Opaque: opaqueBytes, MinFrame: frame.MinLength, MinBody: 1024}
+	ReliableLayout = slab.Layout{Opaque: opaqueBytes, MinFrame: frame.MinLength}
+)
 
 // Options configure the queues.
 type Options struct {
@@ -34,6 +40,7 @@ type Options struct {
 	Batch    int // frames in a chain; clamped to the depth
 	Threads  int
 	NoDirect bool // post and poll through libibverbs, whatever the card
+	Bodies   bool // some packets may have one
 	// KeepGoing leaves a port that goes down to the caller, who watches its interface.
 	KeepGoing bool
 	Notify    func(string)
@@ -70,6 +77,9 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 	if !options.NoDirect {
 		b.direct, notice = mlx5.Choose(port.Device, port.Number)
 	}
+	if b.direct != nil && options.Bodies && !b.direct.Gathers() {
+		b.direct = nil
+	}
 	device, err := ibv.Open(port.Device)
 	if err != nil {
 		return nil, err
@@ -98,7 +108,8 @@ func OpenRaw(port *route.RDMAPort, options Options) (_ *Backend, err error) {
 		if s.cq, err = device.NewCQ(ibv.CQConfig{Depth: b.options.Depth + 1}); err != nil {
 			return nil, err
 		}
-		if s.qp, err = b.pd.NewRawQP(ibv.QPConfig{Port: port.Number, SendCQ: s.cq, SendDepth: b.options.Depth}); err != nil {
+		config := ibv.QPConfig{Port: port.Number, SendCQ: s.cq, SendDepth: b.options.Depth, Gathers: options.Bodies}
+		if s.qp, err = b.pd.NewRawQP(config); err != nil {
 			return nil, err
 		}
 		if err := s.openQueue(); err != nil {
@@ -156,7 +167,7 @@ func (b *Backend) Attach(s *slab.Slab) error {
 	}
 	for i := range s.Len() {
 		switch p := s.At(i); {
-		case p.Head == 0: // it is for this host, and goes through a socket
+		case p.Headers == 0: // it is for this host, and goes through a socket
 		case b.direct != nil:
 			b.direct.Prepare(p, region.Key())
 		default:

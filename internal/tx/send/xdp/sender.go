@@ -66,7 +66,7 @@ func (s *sender) Send(batch []*slab.Packet) (taken int, err error) {
 
 // submit describes a frame, cut at each chunk's end, if the ring has room.
 func (s *sender) submit(p *slab.Packet) bool {
-	frame := p.Frame()
+	frame := p.Front() // this layout has no bodies
 	start := uint64(uintptr(unsafe.Pointer(&frame[0])) - s.umem)
 	end := start + uint64(len(frame))
 	if s.submitted-s.reaped+uint32((end-1)/chunk-start/chunk) >= ringSize {
