@@ -71,7 +71,7 @@ func TestANextHopThatFallsSilentStopsTheRun(t *testing.T) {
 	configure(t, "ip neighbour delete 192.0.2.2 dev near0")
 	var sent replaySummary
 	sender.Wait().Expect(3, "192.0.2.2 does not answer on near0").Summary(&sent)
-	if !sent.NoNeighbour {
+	if !sent.NoNeighbour || sent.Seconds > 50 {
 		t.Errorf("the summary is %+v", sent)
 	}
 }
