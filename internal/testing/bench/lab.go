@@ -30,7 +30,8 @@ const (
 	quickWarning    = "A quick trial of the harness: these figures mean nothing"
 	jumboMTU        = 9000
 	senderInterface = "near0"
-	destinations    = 8           // the receiving host has so many addresses, from receiver on
+	destinations    = 8           // of a spread job
+	groups          = 16          // of an array; the receiving host has so many addresses, from receiver on
 	patience        = time.Minute // for any one process
 )
 
@@ -124,7 +125,7 @@ func newLab(t *testing.T, r *rig) *lab {
 	testenv.Must(t, err)
 	// The far namespace takes the pair with it, but too late for the next part.
 	t.Cleanup(func() { _ = netlink.LinkDel(near) })
-	for n := range destinations {
+	for n := range groups {
 		address := net.IP(destination(n).Addr().AsSlice())
 		l.link.AtFar(func() {
 			far, err := netlink.LinkByName(l.link.Far.Name)

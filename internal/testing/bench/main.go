@@ -27,6 +27,8 @@ type part struct {
 }
 
 var parts = []part{
+	{"array", measureArray},
+	{"advance", measureAdvance},
 	{"rate", measureRate},
 	{"jumbo", measureJumbo},
 	{"destinations", measureDestinations},
@@ -39,8 +41,8 @@ var parts = []part{
 	{"start", measureStart},
 	{"stream", measureStreaming},
 	{"cpu", measureCPU},
-	{"advance", measureAdvance},
-	{"clones", measureClones},
+	{"busy", measureBusyHost},
+	{"threads", measureThreads},
 	{"gen", measureGen},
 	{"recv", measureRecv},
 	{"record", measureRecording},

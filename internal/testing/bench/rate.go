@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -43,7 +44,7 @@ func (l *lab) flatOut(what string, field []contender, j job, p probe) comparison
 
 func measureRate(l *lab) {
 	blast := l.compiled("blast")
-	var groups []group
+	var bars []group
 	for _, size := range []int{64, 1400, 8192} {
 		field := append(l.fieldFor(flat, size), bareLoop("bare sendmmsg loop", blast, 1), bareLoop(bareGSO, blast, 64))
 		if size == 64 { // larger payloads fill a buffer before 64 segments do
@@ -58,9 +59,9 @@ func measureRate(l *lab) {
 		}
 		l.report.target(what, rates.pairedRatio(0, l.tcpreplay.name), " × tcpreplay", atLeast(lead))
 		l.report.target(what, rates.pairedRatio(0, bareGSO), " × the "+bareGSO, atLeast(0.9))
-		groups = append(groups, group{fmt.Sprintf("%d bytes", size), rates})
+		bars = append(bars, group{fmt.Sprintf("%d bytes", size), rates})
 	}
-	l.drawRates(groups)
+	l.drawRates(bars)
 }
 
 // measureJumbo takes the sizes that telescopes send. The count decides where in their pages
@@ -98,21 +99,28 @@ func measureDestinations(l *lab) {
 	}
 }
 
+// measureAdvance compares with the peers although they send each pass unchanged.
 func measureAdvance(l *lab) {
-	const what, size, header, packetsPerHeap = "SPEAD, 8192 bytes", 8192, 64, 8
-	heaps := streamgen.SPEAD{PacketsPerHeap: packetsPerHeap, DataSize: size - header}.Datagrams(loopDatagrams / packetsPerHeap)
-	file := l.writeCapture(len(heaps), func(n int) pcap.Datagram {
-		heaps[n].Src, heaps[n].Dst = sender, receiver
-		return heaps[n]
-	})
-	if file.size != size {
-		l.t.Fatalf("the payloads have %d bytes, not %d", file.size, size)
+	const bareGather = "bare gathering loop"
+	for _, hosts := range []int{1, destinations} {
+		what := fmt.Sprintf("`--advance spead`, 8,264 bytes, to %s", units.Count(hosts, "destination"))
+		packets := streamgen.Instrument{Format: "feng", Parameters: "antennas=1"}.Datagrams(loopDatagrams / 2)
+		file := l.writeCapture(len(packets), func(n int) pcap.Datagram {
+			if hosts > 1 { // two heaps go to two destinations at once, so that no two packets in a row share one
+				n = n&^3 | n&1<<1 | n&2>>1
+			}
+			packets[n].Src, packets[n].Dst = sender, destination(n/2%hosts)
+			return packets[n]
+		})
+		bare := contender{bareGather, l.compiled("gather"), fmt.Sprint("[spread:] {host} {port} {size} {datagrams} ", hosts)}
+		field := append([]contender{l.ours.with("--advance spead"), bare}, l.field(spread)[1:]...)
+		rates := l.flatOut(what, field, job{kind: spread, capture: file}, probe{})
+		l.report.figure(what+" (Mpps)", rates)
+		l.report.target(what, rates.pairedRatio(0, bareGather), " × the "+bareGather, atLeast(0.95))
+		if hosts > 1 {
+			l.report.target(what, rates.leadOver(l.tcpreplay.name, skaName), " × the faster of tcpreplay and "+skaName, atLeast(1.35))
+		}
 	}
-	copying, advancing := l.ours.with("--no-splice"), l.ours.with("--advance spead")
-	rates := l.flatOut(what, []contender{copying, advancing}, job{kind: flat, capture: file}, probe{})
-	l.report.figure(what+" (Mpps)", rates)
-	l.report.target("Cost of `--advance spead`, 8192 bytes",
-		100*(1-1/rates.ratio(advancing.name)), "% of the rate with `--no-splice`", atMost(10))
 }
 
 // measureRecv runs long enough that the socket's buffer is a small part of what is sent.

@@ -51,6 +51,17 @@ func (c comparison) pairedRatio(i int, name string) float64 {
 	return quantile(ratios, 0.5)
 }
 
+// leadOver is udpreplay's paired ratio to the fastest of those that ran.
+func (c comparison) leadOver(names ...string) float64 {
+	lead := math.NaN()
+	for _, name := range names {
+		if ratio := c.pairedRatio(0, name); ratio < lead || math.IsNaN(lead) {
+			lead = ratio
+		}
+	}
+	return lead
+}
+
 // inTurn runs the contenders one after another in each round, and each round
 // starts with another. It returns a comparison for each value of an outcome.
 // One that fails is left out with a note, and fails the part if it is udpreplay.

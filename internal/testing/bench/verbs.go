@@ -127,7 +127,7 @@ func measurePacedFrames(l *lab) {
 		return outcome{values: []float64{spent.own}}, err
 	})[0]
 	l.report.figure(what+" (ns a frame)", costs)
-	l.report.target(what, costs[0].median(), " ns a frame", atMost(50))
+	l.report.target(what, costs[0].median(), " ns a frame", atMost(40))
 }
 
 func measureVerbsReceiving(l *lab) {
