@@ -75,7 +75,7 @@ func (s *sightings) makeRoom(now int64) {
 	case s.ring == nil:
 		s.ring, s.buckets = make([]sighting, sampleDatagrams), new([bucketCount]uint32)
 	case s.count < maxSightings && (s.keepsOld || time.Duration(now-s.numbered(s.latest+1).at).Abs() <= copyWindow):
-		s.ring = slices.Repeat(s.ring, 2) // so each is at its place under the longer mask too
+		s.ring = slices.Repeat(s.ring, min(16, maxSightings/len(s.ring))) // so each is at its place under the longer mask too
 	default:
 		s.count--
 	}
