@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
@@ -38,7 +39,7 @@ func replayCommand() *command {
 type replayFlags struct {
 	senderFlags
 	timestamps, pause, strict, version bool
-	metrics, shardBy                   string
+	metrics, shardBy, launcher, order  string
 	interval                           time.Duration
 	totals                             sendTotals
 	keyboard                           keyboard
@@ -65,8 +66,11 @@ func (r *replayFlags) define(flags *flagSet) {
 	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send packets from a pipe as they arrive")
 
 	hosts := flags.group("Several hosts")
+	hosts.StringVar(&r.launcher, "launch", "", launchUsage)
+	flags.all.StringVar(&r.order, launch.Flag, "", "")
+	flags.all.Lookup(launch.Flag).Hidden = true
 	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only shard `I/N`, counted from 0; auto asks Slurm or MPI")
-	hosts.Var(parsed(&r.shardBy, parseShardBy), "shard-by", "divide the shards by `UNIT`: source (default), flow or packet")
+	hosts.Var(parsed(&r.shardBy, parseShardBy), "shard-by", shardByUsage)
 	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at `TIME`: 2027-01-01T00:00:00Z or @1798761600.5")
 
 	output := flags.group("Output")
@@ -105,8 +109,8 @@ func (r *replayFlags) resolveRun(operands []string) error {
 		return usagef("--duration takes a time above 0")
 	case f.given("interval") && r.interval < shortestInterval:
 		return usagef("--interval takes a time of at least %v", shortestInterval)
-	case f.given("shard-by") && !f.given("shard"):
-		return usagef("--shard-by needs --shard")
+	case f.given("shard-by") && !f.given("shard", "launch"):
+		return usagef("--shard-by needs --shard or --launch")
 	case r.pause && run.Endless:
 		return usagef("--pause needs a run that ends: give --repeat or --duration")
 	case r.pause && slices.Contains(operands, "-"):
@@ -133,18 +137,15 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		return nil
 	}
 	f := r.flags
+	if f.given(launch.Flag) {
+		return serveOrder(ctx, out, r.order)
+	}
 	if err := cmp.Or(
 		f.exclusive("unbuffered", "clone", "pause", "hw-pacing"),
 		f.exclusive("pause", "start-at", "write"),
 		f.exclusive("write", "ibv", "mode", "rdma"),
 		r.resolveRun(operands),
 	); err != nil {
-		return err
-	}
-	source, err := r.resolve(ctx, out, operands)
-	if errors.Is(err, os.ErrNotExist) && meantAsCommand(operands) {
-		return fmt.Errorf("%w (udpreplay --help lists the commands)", err)
-	} else if err != nil {
 		return err
 	}
 	var metrics net.Listener
@@ -154,7 +155,7 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		}
 		defer metrics.Close()
 	}
-	player, err := r.load(ctx, out, source, r.run, !r.config.Unbuffered && !f.given("advance"))
+	player, err := r.open(ctx, out, operands)
 	if err != nil {
 		return err
 	}
@@ -174,8 +175,24 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	return r.play(ctx, out, player, true)
 }
 
+// open loads the source on this host, or on those of the launcher.
+func (r *replayFlags) open(ctx context.Context, out *console, operands []string) (senders, error) {
+	if r.flags.given("launch") {
+		r.run.Pacing = replay.PacingSoftware
+		team, err := r.openTeam(ctx, out, r.launcher, operands, r.run)
+		return reportingTeam{team, out}, err
+	}
+	source, err := r.resolve(ctx, out, operands)
+	if errors.Is(err, os.ErrNotExist) && meantAsCommand(operands) {
+		return nil, fmt.Errorf("%w (udpreplay --help lists the commands)", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return r.load(ctx, out, source, r.run, !r.config.Unbuffered && !r.flags.given("advance"))
+}
+
 // playRounds plays again at each line of standard input, until that ends.
-func (r *replayFlags) playRounds(ctx context.Context, out *console, player *replay.Player) error {
+func (r *replayFlags) playRounds(ctx context.Context, out *console, player senders) error {
 	if player.Contents().OnePass {
 		return errors.New("this pipe is larger than the memory, so it plays only once: leave out --pause, or save it to a file")
 	}
@@ -209,7 +226,7 @@ func (r *replayFlags) playRounds(ctx context.Context, out *console, player *repl
 }
 
 // play makes one run and reports it.
-func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Player, first bool) error {
+func (r *replayFlags) play(ctx context.Context, out *console, player senders, first bool) error {
 	run, stopProgress, stopIntervals := r.run, func() {}, func() {}
 	run.OnFault = func(start replay.FaultStart) { reportFault(out, start) }
 	run.OnFaultEnd = func(end replay.FaultEnd) { reportFaultEnd(out, end) }
@@ -224,7 +241,7 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 		stopProgress, stopIntervals = out.showProgress(progressOf(player)), reportIntervals(out, player, r.interval)
 	}
 	stopKeys := func() {}
-	if player.Mode() != replay.ModeFile {
+	if player.Mode() != replay.ModeFile && !r.flags.given("launch") {
 		run.Pause, stopKeys = r.keyboard.pauseAtSpace(ctx, out)
 	}
 	stats, err := player.Run(ctx, run)
@@ -253,11 +270,12 @@ func (r *replayFlags) play(ctx context.Context, out *console, player *replay.Pla
 }
 
 // progressOf gives the totals, and the rate since it was last called.
-func progressOf(player *replay.Player) func() string {
+func progressOf(player senders) func() string {
 	var packetsBefore, bytesBefore uint64
 	before := time.Now()
 	return func() string {
-		packets, bytes := player.Progress()
+		soFar := player.SoFar()
+		packets, bytes := soFar.Packets, soFar.Bytes
 		recent := replay.Stats{Packets: packets - packetsBefore, Bytes: bytes - bytesBefore, Elapsed: time.Since(before)}
 		packetsBefore, bytesBefore, before = packets, bytes, time.Now()
 		return fmt.Sprintf("%s, %s; now %s, %s", units.Count(packets, "packet"), units.Size(int64(bytes)),

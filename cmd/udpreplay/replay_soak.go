@@ -22,7 +22,7 @@ type replayInterval struct {
 }
 
 // reportIntervals does nothing if the interval is 0.
-func reportIntervals(out *console, player *replay.Player, interval time.Duration) (stop func()) {
+func reportIntervals(out *console, player senders, interval time.Duration) (stop func()) {
 	if interval == 0 {
 		return func() {}
 	}
@@ -43,7 +43,7 @@ func reportIntervals(out *console, player *replay.Player, interval time.Duration
 
 // sendTotals keeps the metrics rising from one run of a player to the next.
 type sendTotals struct {
-	player  *replay.Player
+	player  senders
 	mu      sync.Mutex
 	earlier replay.Stats
 	running bool

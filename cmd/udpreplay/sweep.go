@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/internal/sweep"
 	"github.com/udpreplay/udpreplay/internal/sweep/counter"
 )
@@ -51,7 +52,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	page := s.newPage(senders.loaded, operands)
 	rig := sweep.NewRig(&s.plan, senders.send, s.receiver)
 	page.Result, err = sweep.Search(ctx, s.plan, rig.Measure, func(number int, trial sweep.Trial) { s.printTrial(out, number, trial) })
-	finishErr := senders.finish(ctx)
+	finishErr := senders.finish()
 	if !senders.began {
 		return err
 	}
@@ -65,6 +66,10 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	case page.Shortfall() != nil:
 		fellShort = shortfall{page.Shortfall()}
 	}
+	if hosts := senders.hosts(); len(hosts) > 0 {
+		page.Hosts = hostTable(hosts)
+		printHosts(out, hosts)
+	}
 	s.printSweep(out, page, senders)
 	fileErr := s.writeFiles(page)
 	if interrupted(ctx, err) {
@@ -74,7 +79,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 }
 
 // newPage has all of the report that is known before the trials.
-func (s *sweepFlags) newPage(loaded loadedSource, operands []string) sweep.Page {
+func (s *sweepFlags) newPage(loaded launch.Loaded, operands []string) sweep.Page {
 	host, _ := os.Hostname()
 	return sweep.Page{
 		Setup: sweep.Setup{

@@ -13,14 +13,16 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/sweep"
 	"github.com/udpreplay/udpreplay/internal/sweep/counter"
+	"github.com/udpreplay/udpreplay/internal/tx/fault"
+	"github.com/udpreplay/udpreplay/replay"
 )
 
 type sweepFlags struct {
 	senderFlags
-	plan        sweep.Plan
-	receiver    sweep.Receiver
-	counters    counter.Settings
-	beforeTrial string
+	plan                           sweep.Plan
+	receiver                       sweep.Receiver
+	counters                       counter.Settings
+	beforeTrial, launcher, shardBy string
 
 	plot, report string
 	notes        []sweep.Fact
@@ -57,6 +59,10 @@ func (s *sweepFlags) define(flags *flagSet) {
 	receiver.Var(durationValue(&counters.Timeout), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
 
 	s.senderFlags.define(flags)
+
+	hosts := flags.group("Several hosts")
+	hosts.StringVar(&s.launcher, "launch", "", launchUsage)
+	hosts.Var(parsed(&s.shardBy, parseShardBy), "shard-by", shardByUsage)
 
 	output := flags.group("Output")
 	output.StringVar(&s.plot, "plot", "", "plot the trials in the SVG `FILE`")
@@ -141,8 +147,19 @@ func (s *sweepFlags) resolvePlan() error {
 		return usagef("give the range in one unit: --min-pps and --max-pps, --min-mbps and --max-mbps, or --min-speed and --max-speed")
 	case s.hardwarePacing && (plan.Max == 0 || plan.Unit == sweep.Speed):
 		return usagef("--hw-pacing needs --max-pps or --max-mbps")
+	case f.given("shard-by") && !f.given("launch"):
+		return usagef("--shard-by needs --launch")
 	case s.shorthands.Drop == 1:
 		return usagef("--drop takes a share below 100%%, such as 0.1%%")
+	}
+	plan.Run = s.run
+	plan.Run.Shard.ByFlow = s.shardBy == "flow"
+	if s.hardwarePacing {
+		plan.Run.Pacing = replay.PacingHardware
+	}
+	rules, _ := fault.ParseRules(s.config.FaultRules) // each flag has been parsed
+	if err := plan.Check(rules); err != nil {
+		return usageError{err}
 	}
 	return nil
 }

@@ -116,7 +116,7 @@ func (s *sweepFlags) printSweep(out *console, page sweep.Page, senders *trialSen
 		Type: "summary", Verdict: page.Finding(), OwnPPS: s.plan.OwnPPS, Passed: page.Shortfall() == nil, Confirmed: page.Confirmed,
 		Lapses: len(page.Lapses), MaxLoss: s.plan.MaxLoss, Foreign: page.Foreign(), Backend: page.Backend,
 		Packets: senders.total.Packets, Bytes: senders.total.Bytes, Seconds: senders.total.Elapsed.Seconds(),
-		Notes: map[string]string{}, skipSummary: senders.loaded.Skips, Setup: page.Setup, Trials: []trialSummary{},
+		Notes: map[string]string{}, skipSummary: summarizeSkips(senders.Input()), Setup: page.Setup, Trials: []trialSummary{},
 	}
 	if lossless, lossy := page.Lossless, page.Lossy; s.plan.FindsBurst {
 		summary.LosslessBurst, summary.LossyBurst, summary.BurstPPS = lossless.Burst, lossy.Burst, lossless.PPS

@@ -2,28 +2,21 @@ package main
 
 import (
 	"context"
+	"errors"
 	"os"
 	"runtime"
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/base/digest"
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/internal/sweep"
-	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
-// A loadedSource is what a sender knows once it has loaded.
-type loadedSource struct {
-	Contents replay.Contents
-	Mode     replay.Mode
-	Skips    skipSummary
-	Captures []digest.File
-}
-
 // describeLoaded reads the captures again if it is to hash them.
-func describeLoaded(ctx context.Context, player *replay.Player, operands []string, hash bool) (_ loadedSource, err error) {
-	loaded := loadedSource{player.Contents(), player.Mode(), summarizeSkips(player.Input()), []digest.File{}}
+func describeLoaded(ctx context.Context, player *replay.Player, operands []string, hash bool) (_ launch.Loaded, err error) {
+	loaded := launch.Loaded{Contents: player.Contents(), Mode: player.Mode(), Skipped: player.Input().Skipped, Captures: []digest.File{}}
 	if _, generated := generatedSize(operands); generated || !hash {
 		return loaded, nil
 	}
@@ -44,37 +37,40 @@ func isFolder(name string) bool {
 
 // trialSenders play the trials, and add up all that leaves.
 type trialSenders struct {
-	*replay.Player
+	senders
+	hosts  func() []launch.Host // none, unless they are launched
 	out    *console
-	loaded loadedSource
+	loaded launch.Loaded
 	began  bool
 	total  replay.Stats
 }
 
 func (s *sweepFlags) openSenders(ctx context.Context, out *console, operands []string) (*trialSenders, error) {
-	s.config.WholeSteps = true
-	source, err := s.resolve(ctx, out, operands)
-	if err != nil {
-		return nil, err
-	}
-	s.plan.Run = s.run
-	rules, _ := fault.ParseRules(s.config.FaultRules) // each flag has been parsed
-	if err := s.plan.Check(rules); err != nil {
-		return nil, usageError{err}
-	}
 	if s.flags.given("drop", "duplicate", "fault") {
 		out.warnf("loss is measured against what was sent: " +
 			"packets dropped on purpose do not count as lost, and the counter must count duplicates twice")
 	}
-	senders := &trialSenders{out: out}
-	if senders.Player, err = s.load(ctx, out, source, s.plan.Example(), false); err != nil {
+	s.config.WholeSteps = true
+	if s.flags.given("launch") {
+		team, err := s.openTeam(ctx, out, s.launcher, operands, s.plan.Example())
+		if err != nil {
+			return nil, err
+		}
+		return &trialSenders{senders: team, hosts: team.Hosts, out: out, loaded: team.Loaded()}, nil
+	}
+	source, err := s.resolve(ctx, out, operands)
+	if err != nil {
 		return nil, err
 	}
-	if senders.loaded, err = describeLoaded(ctx, senders.Player, operands, out.json || s.report != ""); err != nil {
-		_ = senders.Close() // the first error is the one to tell
+	player, err := s.load(ctx, out, source, s.plan.Example(), false)
+	if err != nil {
 		return nil, err
 	}
-	return senders, nil
+	loaded, err := describeLoaded(ctx, player, operands, out.json || s.report != "")
+	if err != nil {
+		return nil, errors.Join(err, player.Close())
+	}
+	return &trialSenders{senders: player, hosts: func() []launch.Host { return nil }, out: out, loaded: loaded}, nil
 }
 
 func (t *trialSenders) send(ctx context.Context, run replay.Run) (sweep.Sent, error) {
@@ -86,7 +82,7 @@ func (t *trialSenders) send(ctx context.Context, run replay.Run) (sweep.Sent, er
 			t.out.noticef("first trial: %s", description)
 		}
 		t.began = true
-		stopProgress = t.out.showProgress(progressOf(t.Player))
+		stopProgress = t.out.showProgress(progressOf(t.senders))
 		if onStart != nil {
 			onStart(description)
 		}
@@ -98,11 +94,17 @@ func (t *trialSenders) send(ctx context.Context, run replay.Run) (sweep.Sent, er
 	if stats.HardwarePaced {
 		warnOfRate(t.out, stats)
 	}
-	return sweep.Sent{Stats: stats}, err
+	sent := sweep.Sent{Stats: stats}
+	for _, host := range t.hosts() {
+		if host.Behind {
+			sent.Behind = append(sent.Behind, host.String())
+		}
+	}
+	return sent, err
 }
 
 // finish ends an advancing stream.
-func (t *trialSenders) finish(context.Context) error {
+func (t *trialSenders) finish() error {
 	closing, err := t.Finish()
 	t.add(closing)
 	if closing.Packets > 0 {

@@ -39,6 +39,7 @@ func (r *Rig) Measure(ctx context.Context, order Order) (Trial, error) {
 	}
 	trial, warmup, err := r.run(ctx, order, r.plan.Warmup)
 	if err != nil {
+		r.last = Trial{} // what it did send must not count in another try
 		return Trial{}, err
 	}
 	if trial.Sent.Packets == 0 {

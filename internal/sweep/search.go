@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/replay"
 )
 
@@ -222,6 +223,9 @@ func (s *searcher) makeTrial(ctx context.Context, order Order) (Trial, error) {
 		return Trial{}, errTooManyTrials
 	}
 	trial, err := s.measure(ctx, order)
+	for tries := 1; tries < mostTries && errors.Is(err, launch.ErrLate); tries++ { // the next launch leaves more time
+		trial, err = s.measure(ctx, order)
+	}
 	if err != nil {
 		return Trial{}, err
 	}
