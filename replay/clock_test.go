@@ -27,7 +27,8 @@ func inBursts(datagrams []pcap.Datagram, perStep int, step, jitter time.Duration
 		if i%perStep == 0 {
 			late = time.Duration(random.Int64N(int64(jitter) + 1))
 		}
-		datagrams[i].Time = time.Unix(1_700_000_000, 0).Add(time.Duration(i/perStep)*step + time.Duration(i%perStep)*time.Microsecond + late)
+		datagrams[i].Time = time.Unix(1_700_000_000,
+			0).Add(time.Duration(i/perStep)*step + time.Duration(i%perStep)*time.Microsecond + late)
 	}
 	return datagrams
 }
@@ -132,16 +133,21 @@ var liveStreams = []struct {
 	longest    float64 // wait for the first step, in ns
 	named      func(payload []byte) *big.Rat
 }{
-	{"feng", liveSPEAD, streamgen.Instrument{Format: "feng", Parameters: "antennas=4 descriptors=true", Groups: 2}, 12, 1.225e6, meerkatTime},
+	{"feng", liveSPEAD, streamgen.Instrument{Format: "feng", Parameters: "antennas=4 descriptors=true", Groups: 2}, 12, 1.225e6,
+		meerkatTime},
 	{"digitiser", liveSPEAD, streamgen.Instrument{Format: "digitiser", Groups: 8}, 128, 8 * 2393, meerkatTime},
-	{"odd timestamps, items once", liveSPEAD, streamgen.SPEAD{Engines: 2, PacketsPerHeap: 8, DataSize: 8000, ItemsOnce: true, FirstTimestamp: 1<<48 - 12345, TimestampStep: 1 << 21}, 12, 1.225e6, meerkatTime},
+	{"odd timestamps, items once", liveSPEAD, streamgen.SPEAD{Engines: 2, PacketsPerHeap: 8, DataSize: 8000, ItemsOnce: true,
+		FirstTimestamp: 1<<48 - 12345, TimestampStep: 1 << 21}, 12, 1.225e6, meerkatTime},
 	{"older station", "spead:now", streamgen.Instrument{Format: "station", Parameters: "layout=older"}, 20, 2211840, olderStationTime},
-	{"older station with sync", "spead:sync=1799999000", streamgen.Instrument{Format: "station", Parameters: "layout=older"}, 20, 2211840, olderStationTime},
+	{"older station with sync", "spead:sync=1799999000", streamgen.Instrument{Format: "station", Parameters: "layout=older"}, 20, 2211840,
+		olderStationTime},
 	{"newer station", "spead:sync=1799996400.25", streamgen.Instrument{Format: "station"}, 20, 2211840, func(payload []byte) *big.Rat {
 		return new(big.Rat).Add(syncTime, big.NewRat(streamgen.Item(payload, 1)*2048*1080, 1e9))
 	}},
-	{"vdif", "vdif:now", streamgen.VDIF{Threads: 8, FPS: 30, FirstSecond: 5e8, FirstFrame: 20, DataSize: 8000}, 20, 1e9 / 30, func(payload []byte) *big.Rat { return streamgen.VDIFTime(payload, 30) }},
-	{"vtp", "vdif:now", streamgen.Instrument{Format: "vdif", Parameters: "layout=vtp"}, 10, 500e3, func(payload []byte) *big.Rat { return streamgen.VDIFTime(payload[8:], 2000) }},
+	{"vdif", "vdif:now", streamgen.VDIF{Threads: 8, FPS: 30, FirstSecond: 5e8, FirstFrame: 20, DataSize: 8000}, 20, 1e9 / 30,
+		func(payload []byte) *big.Rat { return streamgen.VDIFTime(payload, 30) }},
+	{"vtp", "vdif:now", streamgen.Instrument{Format: "vdif", Parameters: "layout=vtp"}, 10, 500e3,
+		func(payload []byte) *big.Rat { return streamgen.VDIFTime(payload[8:], 2000) }},
 	{"codif", "codif:now", streamgen.CODIF{Threads: 8, FirstSecond: 1001, FirstFrame: 990, DataSize: 8000}, 20, 27e6, streamgen.CODIFTime},
 	{"psr", "psr:now", streamgen.Instrument{Format: "psr"}, 10, 6635520, streamgen.PSRTime},
 }
@@ -163,7 +169,8 @@ func TestEachStepOfALiveStreamLeavesAtTheInstantThatItNames(t *testing.T) {
 					}
 					late := streamgen.NanosecondsAfter(d.Time, instant)
 					if latest == nil || instant.Cmp(latest) > 0 {
-						if latest, steps = instant, steps+1; math.Abs(late) >= 1 {
+						latest, steps = instant, steps+1
+						if math.Abs(late) >= 1 {
 							t.Fatalf("packet %d begins a step %.2f ns late", i, late)
 						}
 					} else if late < -1 || late > c.longest {
@@ -187,7 +194,8 @@ func TestLiveTimestampsAreMultiplesOfTheStepAndKeepTheirGroups(t *testing.T) {
 			t.Fatalf("timestamp %d goes to %v", timestamp, d.Dst)
 		}
 	}
-	if ahead := -streamgen.NanosecondsAfter(played[0].Time, meerkatTime(played[0].Payload)); !played[0].Time.Equal(epoch) || ahead < 0 || ahead > 4*2393 {
+	if ahead := -streamgen.NanosecondsAfter(played[0].Time, meerkatTime(played[0].Payload)); !played[0].Time.Equal(epoch) || ahead < 0 ||
+		ahead > 4*2393 {
 		t.Errorf("the run starts at %v, with a timestamp %.0f ns ahead", played[0].Time, ahead)
 	}
 }
@@ -305,10 +313,13 @@ func TestRTPStreamsGainTheSameTime(t *testing.T) {
 		gains   []uint32
 		period  time.Duration
 	}{
-		"59.94 Hz":        {[][]pcap.Datagram{rtpStream(0, 96, 90000, 1501.5, 60)}, []uint32{90090}, 1001 * time.Millisecond},
-		"two of 90 kHz":   {[][]pcap.Datagram{rtpStream(0, 32, 90000, 3600, 50), rtpStream(1, 14, 90000, 2160, 83)}, []uint32{180000, 180000}, 2 * time.Second},
-		"video and sound": {[][]pcap.Datagram{rtpStream(0, 96, 90000, 3000, 29), rtpStream(1, 97, 48000, 960, 49)}, []uint32{88200, 47040}, 980 * time.Millisecond},
-		"no whole ticks":  {[][]pcap.Datagram{rtpStream(0, 96, 90000, 3003, 30), rtpStream(1, 10, 44100, 441, 99)}, []uint32{90100, 44149}, 1001111111},
+		"59.94 Hz": {[][]pcap.Datagram{rtpStream(0, 96, 90000, 1501.5, 60)}, []uint32{90090}, 1001 * time.Millisecond},
+		"two of 90 kHz": {[][]pcap.Datagram{rtpStream(0, 32, 90000, 3600, 50), rtpStream(1, 14, 90000, 2160, 83)},
+			[]uint32{180000, 180000}, 2 * time.Second},
+		"video and sound": {[][]pcap.Datagram{rtpStream(0, 96, 90000, 3000, 29), rtpStream(1, 97, 48000, 960, 49)},
+			[]uint32{88200, 47040}, 980 * time.Millisecond},
+		"no whole ticks": {[][]pcap.Datagram{rtpStream(0, 96, 90000, 3003, 30), rtpStream(1, 10, 44100, 441, 99)},
+			[]uint32{90100, 44149}, 1001111111},
 	} {
 		t.Run(name, func(t *testing.T) {
 			capture := slices.Concat(c.streams...)
@@ -316,7 +327,8 @@ func TestRTPStreamsGainTheSameTime(t *testing.T) {
 			played, _ := written(t, capture, Config{Advance: []string{"rtp"}}, Run{Speed: 1, Repeat: 2})
 			for i, d := range played[len(capture):] {
 				be := binary.BigEndian
-				if gain, ssrc := be.Uint32(d.Payload[4:])-be.Uint32(capture[i].Payload[4:]), be.Uint32(d.Payload[8:]); gain != c.gains[ssrc] {
+				gain, ssrc := be.Uint32(d.Payload[4:])-be.Uint32(capture[i].Payload[4:]), be.Uint32(d.Payload[8:])
+				if gain != c.gains[ssrc] {
 					t.Fatalf("stream %d gains %d ticks, want %d", ssrc, gain, c.gains[ssrc])
 				}
 			}
@@ -363,7 +375,8 @@ func TestOnlyTheLongestGapsAreCutToFitAPass(t *testing.T) {
 			config.Advance, config.Notify = []string{rule}, func(notice string) { notices += notice }
 			played, _ := written(t, early, config, Run{Speed: 1, Repeat: 2})
 			if period, gap := played[101].Time.Sub(epoch), played[51].Time.Sub(played[50].Time); period != 100*time.Millisecond ||
-				gap < 980*time.Microsecond || !strings.Contains(notices, "longer gaps are cut") || strings.Contains(notices, "not taken at the rate") {
+				gap < 980*time.Microsecond || !strings.Contains(notices, "longer gaps are cut") ||
+				strings.Contains(notices, "not taken at the rate") {
 				t.Errorf("%s: a pass lasts %v and a step %v; %s", rule, period, gap, notices)
 			}
 		})
@@ -395,14 +408,19 @@ func TestTheMeasuredRateIsNotMisled(t *testing.T) {
 		period  time.Duration
 		notice  string
 	}{
-		"bursts of a plain counter": {"u64be@0", inBursts(streamgen.Counter{}.Datagrams(40), 10, 10*time.Millisecond, 0), 40 * time.Millisecond, ""},
-		"an unusual RTP clock":      {"rtp", rtpStream(0, 96, 46875, 750, 100), 1600 * time.Millisecond, ""},
-		"VDIF dealt over a second":  {"vdif", inBursts(streamgen.VDIF{Groups: 3, FirstFrame: 997}.Datagrams(6), 1, time.Millisecond, 0), 6 * time.Millisecond, ""},
-		"a cut first heap":          {"spead:step=4096", streamgen.SPEAD{PacketsPerHeap: 2}.Datagrams(2)[1:], 200 * time.Microsecond, "does not show how fast"},
+		"bursts of a plain counter": {"u64be@0", inBursts(streamgen.Counter{}.Datagrams(40), 10, 10*time.Millisecond, 0),
+			40 * time.Millisecond, ""},
+		"an unusual RTP clock": {"rtp", rtpStream(0, 96, 46875, 750, 100), 1600 * time.Millisecond, ""},
+		"VDIF dealt over a second": {"vdif", inBursts(streamgen.VDIF{Groups: 3, FirstFrame: 997}.Datagrams(6), 1, time.Millisecond, 0),
+			6 * time.Millisecond, ""},
+		"a cut first heap": {"spead:step=4096", streamgen.SPEAD{PacketsPerHeap: 2}.Datagrams(2)[1:], 200 * time.Microsecond,
+			"does not show how fast"},
 	} {
 		var notices string
-		played, _ := written(t, c.capture, Config{Advance: []string{c.rule}, Notify: func(notice string) { notices += notice }}, Run{Speed: 1, Repeat: 2})
-		if period := played[len(played)/2].Time.Sub(epoch); (period-c.period).Abs() > 1 || !strings.Contains(notices, c.notice) || c.notice == "" && notices != "" {
+		played, _ := written(t, c.capture, Config{Advance: []string{c.rule}, Notify: func(notice string) { notices += notice }},
+			Run{Speed: 1, Repeat: 2})
+		if period := played[len(played)/2].Time.Sub(epoch); (period-c.period).Abs() > 1 || !strings.Contains(notices, c.notice) ||
+			c.notice == "" && notices != "" {
 			t.Errorf("%s: a pass lasts %v, want %v; %s", name, period, c.period, notices)
 		}
 	}

@@ -22,7 +22,8 @@ import (
 // inShell runs a script in a folder, with udpreplay on its path.
 func inShell(t *testing.T, folder, script string) testenv.Result {
 	t.Helper()
-	cmd := exec.Command(testenv.Program(t, "bash", "bash"), "-o", "pipefail", "-c", `udpreplay() { "$0" "$@"; }; `+script, testenv.Binary(t))
+	cmd := exec.Command(testenv.Program(t, "bash", "bash"), "-o", "pipefail", "-c", `udpreplay() { "$0" "$@"; }; `+script,
+		testenv.Binary(t))
 	cmd.Dir = folder
 	return testenv.Run(t, cmd)
 }
@@ -64,7 +65,8 @@ func TestEveryGeneratedStreamPlaysLiveByItsPrintedCommand(t *testing.T) {
 			var made genSummary
 			inShell(t, folder, `set -f; udpreplay gen `+c.words+` --json --write "it's.pcap"`).Expect(0).Summary(&made)
 			before := time.Now()
-			inShell(t, folder, strings.Replace(made.Command, "--repeat 0", "--repeat 8 --write live.pcap", 1)).Expect(0, "at the times that the packets name")
+			inShell(t, folder, strings.Replace(made.Command, "--repeat 0", "--repeat 8 --write live.pcap", 1)).
+				Expect(0, "at the times that the packets name")
 			var found inspection
 			inShell(t, folder, "udpreplay info --json live.pcap").Expect(0).Summary(&found)
 			if p := found.Payload; found.Packets != 8*made.Packets || p.Sources != c.sources || p.Missing+p.Duplicated+p.Unchecked > 0 ||
@@ -80,7 +82,8 @@ func TestEveryGeneratedStreamPlaysLiveByItsPrintedCommand(t *testing.T) {
 
 func TestGenWritesTheSameIntoAPipe(t *testing.T) {
 	folder := t.TempDir()
-	inShell(t, folder, "udpreplay gen vdif --write a.pcap 7148 && udpreplay gen vdif 7148 | cmp - a.pcap").Expect(0, "Play it live with: udpreplay ")
+	inShell(t, folder, "udpreplay gen vdif --write a.pcap 7148 && udpreplay gen vdif 7148 | cmp - a.pcap").
+		Expect(0, "Play it live with: udpreplay ")
 	inShell(t, folder, "udpreplay gen vdif --seed 1 --write - 7148 | cmp -s - a.pcap").Expect(1)
 	inShell(t, folder, "udpreplay gen vdif --duration 1h 7148 | head -c 1 >/dev/null").Expect(141)
 	inShell(t, folder, "udpreplay gen vdif --write a.pcap 7148").Expect(1, "--force")
@@ -125,7 +128,8 @@ func TestGenTakesItsLengthFromAFileAndCountsClipping(t *testing.T) {
 	if made.Steps != 3 || made.Clipped != 2 {
 		t.Errorf("gen says %+v", made)
 	}
-	inShell(t, folder, gen+"file=a.npy --antennas 5").Expect(exitUsage, "want real values of shape (5, 2, 48), for antennas, polarisations, time")
+	inShell(t, folder, gen+"file=a.npy --antennas 5").
+		Expect(exitUsage, "want real values of shape (5, 2, 48), for antennas, polarisations, time")
 	inShell(t, folder, gen+"file=a.npy --write a.npy").Expect(exitUsage, "would replace")
 	inShell(t, folder, gen+"file=a.pcap --write b.pcap").Expect(exitUsage, "not an array that numpy.save wrote")
 	inShell(t, folder, gen+"file=none.npy").Expect(1, "no such file")
@@ -196,7 +200,8 @@ Sources   engine=0-2 (3 values)
 		t.Errorf("info prints\n%s", page)
 	}
 	var found inspection
-	testenv.Run(t, testenv.Udpreplay(t, "info", "--json", "--match", "engine=1", "--match", "dst!=:7149", "--clone", "engine=5,7", path)).Expect(0).Summary(&found)
+	testenv.Run(t, testenv.Udpreplay(t, "info", "--json", "--match", "engine=1", "--match", "dst!=:7149", "--clone", "engine=5,7", path)).
+		Expect(0).Summary(&found)
 	if p := found.Payload; !reflect.DeepEqual(p.Identities, map[string][]uint64{"engine": {5, 7}, "channel": {0, 32}}) ||
 		len(p.Items) != 4 || p.MaxHeapSize != 16384 || p.Timestamps.Step != 1<<21 || p.Timestamps.Last != 3<<21 {
 		t.Errorf("info finds %+v", found)
@@ -220,12 +225,15 @@ func TestClonesReachAReceiverThatExpectsThem(t *testing.T) {
 	receiver.Wait().Expect(0)
 
 	// The second run goes on from the first, from the same port as a real sender would.
-	receiver, next := listen("--sequence", "spead", "--count", fmt.Sprint(2*perPass), "--write", filepath.Join(t.TempDir(), "got.pcap")), "0"
+	receiver, next := listen("--sequence", "spead", "--count", fmt.Sprint(2*perPass), "--write",
+		filepath.Join(t.TempDir(), "got.pcap")), "0"
 	for range 2 {
-		sent := testenv.Run(t, testenv.Udpreplay(t, append(clones, "--pps", "5000", "--src-port", "7000", "--advance", "spead:start="+next, capture)...)).Expect(0)
+		sent := testenv.Run(t, testenv.Udpreplay(t, append(clones, "--pps", "5000", "--src-port", "7000", "--advance",
+			"spead:start="+next, capture)...)).Expect(0)
 		next = regexp.MustCompile(`spead:start=(\d+) goes on`).FindStringSubmatch(sent.Stderr)[1]
 	}
-	if receiver.Wait(); next != fmt.Sprint(16<<21) {
+	receiver.Wait()
+	if next != fmt.Sprint(16<<21) {
 		t.Errorf("the next timestamp is %s", next)
 	}
 }

@@ -40,7 +40,8 @@ var codifGenerator = generate.Generator{Name: "codif", Plan: planCODIF, Defaults
 	"antennas": "1", "data-threads": "1", "channels": "14", "sample-rate": "32e6/27", "bits": "16", "data-size": "7168"}}
 
 func planCODIF(d *generate.Description) generate.Plan {
-	stations, threads, channels := d.Number("antennas", 1, 1<<14), d.Number("data-threads", 1, 1<<14), d.Number("channels", 1, math.MaxUint16)
+	stations, threads := d.Number("antennas", 1, 1<<14), d.Number("data-threads", 1, 1<<14)
+	channels := d.Number("channels", 1, math.MaxUint16)
 	width, size, rate := d.Bits("16", "1", "2", "4", "8"), d.Number("data-size", 8, 1<<20), d.SampleRate()
 	coding := generate.Coding{Bits: width, MidRise: width <= 2, Complex: true, Lanes: channels}
 	perFrame := samplesInFrame(d, size, coding)
@@ -48,10 +49,12 @@ func planCODIF(d *generate.Description) generate.Plan {
 	if step.Num().BitLen() <= 16 && step.Denom().BitLen() <= 30 {
 		period, frames = step.Num().Uint64(), step.Denom().Uint64()
 	} else {
-		d.Require(false, "no period of up to 65535 s holds a whole number of those frames, below 2^30: write --sample-rate as a fraction, such as 32e6/27")
+		d.Require(false, "no period of up to 65535 s holds a whole number of those frames, below 2^30: "+
+			"write --sample-rate as a fraction, such as 32e6/27")
 	}
 	epoch, _ := halfYear(usualBaseYear, generate.Start)
-	header := CODIFHeader{Epoch: epoch, Bits: uint8(width), Period: uint16(period), Channels: uint16(channels), DataSize: uint32(size), SamplesPerPeriod: frames * perFrame}
+	header := CODIFHeader{Epoch: epoch, Bits: uint8(width), Period: uint16(period), Channels: uint16(channels), DataSize: uint32(size),
+		SamplesPerPeriod: frames * perFrame}
 	sources, groups := stations*threads, d.Groups
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)
 	return generate.Plan{Step: step, Steps: d.Length(step, 1024, 1), Packets: sources, Sources: sources,
@@ -59,7 +62,8 @@ func planCODIF(d *generate.Description) generate.Plan {
 		Shape: threaded(stations, threads, channels), Rule: "codif:now",
 		Append: func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 			station, thread := source%stations, source/stations
-			header.Seconds, header.Frame, header.Station, header.Thread = uint32(n/frames*period), uint32(n%frames), uint16(station+1), uint16(thread)
+			header.Seconds, header.Frame = uint32(n/frames*period), uint32(n%frames)
+			header.Station, header.Thread = uint16(station+1), uint16(thread)
 			at := generate.Place{Antenna: station, Series: thread * channels, Step: n}
 			return samples.Append(header.Append(buffer), size, at), station, thread * groups / threads
 		}}

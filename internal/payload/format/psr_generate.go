@@ -49,14 +49,16 @@ var psrGenerator = generate.Generator{Name: "psr", Plan: planPSR, Defaults: map[
 
 func planPSR(d *generate.Description) generate.Plan {
 	beams, channels, perPacket := d.Number("beams", 1, 1<<14), d.Number("channels", 1, 1<<20), d.Number("channels-per-group", 1, 1<<14)
-	firstChannel, perStep, width, rate := d.Number("first-channel", 0, 1<<20), d.Number("samples", 1, 1<<14), d.Bits("16", "8"), d.SampleRate()
+	firstChannel, perStep := d.Number("first-channel", 0, 1<<20), d.Number("samples", 1, 1<<14)
+	width, rate := d.Bits("16", "8"), d.SampleRate()
 	d.Require(channels%perPacket == 0, "--channels must be a multiple of --channels-per-group, the %d in a packet", perPacket)
 	sources, groups, step := beams*max(channels/perPacket, 1), d.Groups, generate.SecondsOf(perStep, rate)
 	d.Require(groups <= sources, "%d destinations need as many packets in each step, and there are %d", groups, sources)
 	interval := stream.Ceiling(new(big.Rat).Mul(step, big.NewRat(attosecondsPerSecond, 1)))
 	hertz, _ := rate.Float64()
 	spacing := math.Round(hertz * 1000 * 3 / 4)
-	d.Require(interval.IsUint64() && spacing <= math.MaxUint32, "the header cannot state that sample rate: a packet must last under 18 s, and a channel be under 4.29 MHz wide")
+	d.Require(interval.IsUint64() && spacing <= math.MaxUint32,
+		"the header cannot state that sample rate: a packet must last under 18 s, and a channel be under 4.29 MHz wide")
 	perWeight := min(perStep, math.MaxUint8)
 	for perStep%perWeight != 0 {
 		perWeight--

@@ -40,7 +40,8 @@ func (p *psrPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 
 func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if p.rule.attoseconds && p.notATime {
-		return nil, errors.New("bytes 8 to 15 are not attoseconds, so this is another revision; pass psr, which advances only the sequence number")
+		return nil, errors.New("bytes 8 to 15 are not attoseconds, so this is another revision; " +
+			"pass psr, which advances only the sequence number")
 	}
 	threads, err := p.Threads(meter)
 	if err != nil {
@@ -94,7 +95,8 @@ func (p *psrPlanner) interval(t *stream.Thread) (*big.Rat, error) {
 	elapsed := big.NewInt(stream.Difference(times.High.seconds, times.Low.seconds, 32))
 	elapsed.Mul(elapsed, big.NewInt(attosecondsPerSecond)).Add(elapsed, big.NewInt(int64(times.High.attoseconds-times.Low.attoseconds)))
 	if t.Span() == 0 || elapsed.Sign() <= 0 {
-		return nil, fmt.Errorf("%s: the time does not move in the capture; pass psr:attoseconds,step=N, the attoseconds between packets", p.Table.Name(&t.Series))
+		return nil, fmt.Errorf("%s: the time does not move in the capture; pass psr:attoseconds,step=N, the attoseconds between packets",
+			p.Table.Name(&t.Series))
 	}
 	interval := new(big.Rat).SetFrac(elapsed, new(big.Int).SetUint64(t.Span()))
 	if p.rule.now { // a fraction would be rounded in each of very many units
@@ -120,6 +122,7 @@ func (p *psrPlanner) stampPresent(clock *stream.Clock, threads []*stream.Thread,
 	first.Add(first, stream.Fraction(low.seconds, 1)).Add(first, stream.Fraction(low.attoseconds, attosecondsPerSecond))
 	clock.Stamped, clock.Epoch = true, func(time.Time) *big.Rat { return first }
 	for _, t := range threads {
-		t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: 8, Step: 1}, psrTimeEdit(interval, 1).On(stream.EachUnit))
+		t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: 8, Step: 1},
+			psrTimeEdit(interval, 1).On(stream.EachUnit))
 	}
 }

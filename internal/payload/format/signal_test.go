@@ -53,7 +53,8 @@ var arrays = []array{
 				put(int(p[22])-1, 2*int(p[16])+i/2%2, int(int16(binary.LittleEndian.Uint16(p[64+2*i:]))))
 			}
 		}},
-	{"feng", "antennas=3 channels=16 channels-per-group=2 first-channel=5 data-size=1400 sample-rate=32e6", 64, 8, "3, 4, 2", 1e6, true, 16, 5, 32e6,
+	{"feng", "antennas=3 channels=16 channels-per-group=2 first-channel=5 data-size=1400 sample-rate=32e6", 64, 8, "3, 4, 2", 1e6, true,
+		16, 5, 32e6,
 		func(p []byte, put func(int, int, int)) {
 			for i, b := range p[72:] {
 				at := i + int(streamgen.Item(p, 3))

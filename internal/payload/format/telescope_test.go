@@ -109,7 +109,8 @@ func TestTilePacketsLoopInWholeBursts(t *testing.T) {
 
 func TestTheOlderStationTimestampKeepsItsUnit(t *testing.T) {
 	for _, perPacket := range []uint64{2_211_840, 221_184} {
-		live := streamgen.Instrument{Format: "station", Parameters: "layout=older channels=2", Data: generate.Data{Zeros: true}}.Datagrams(13)
+		live := streamgen.Instrument{Format: "station", Parameters: "layout=older channels=2",
+			Data: generate.Data{Zeros: true}}.Datagrams(13)
 		for i, d := range live {
 			stream.Field{Offset: 34, Width: 6}.Set(d.Payload, uint64(i/2)*perPacket)
 		}

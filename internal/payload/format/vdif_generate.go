@@ -42,7 +42,8 @@ var vdifGenerator = generate.Generator{Name: "vdif", Plan: planVDIF, Defaults: m
 
 func planVDIF(d *generate.Description) generate.Plan {
 	stations, threads, channels := d.Number("antennas", 1, 1<<14), d.Number("data-threads", 1, 1024), d.Number("channels", 1, 1<<16)
-	width, size, layout := d.Bits("2", "1", "4", "8", "16"), d.Number("data-size", 8, 1<<20), d.Choice("layout", "real", "complex", "legacy", "vtp")
+	width, size := d.Bits("2", "1", "4", "8", "16"), d.Number("data-size", 8, 1<<20)
+	layout := d.Choice("layout", "real", "complex", "legacy", "vtp")
 	d.Require(channels&(channels-1) == 0, "--channels must be a power of two")
 	// VLBI decoders take code 8 of 4 bits for zero.
 	coding := generate.Coding{Bits: width, OffsetBinary: true, MidRise: width != 4, Complex: layout == "complex", Lanes: channels}
@@ -51,14 +52,16 @@ func planVDIF(d *generate.Description) generate.Plan {
 	if frames := new(big.Rat).Inv(step); frames.IsInt() && frames.Cmp(big.NewRat(1<<vdifFrameBits, 1)) <= 0 {
 		fps = frames.Num().Uint64()
 	} else {
-		d.Require(false, "that makes %s frames a second, and VDIF needs a whole number up to 2^24: change --data-size or --sample-rate", frames.FloatString(3))
+		d.Require(false, "that makes %s frames a second, and VDIF needs a whole number up to 2^24: change --data-size or --sample-rate",
+			frames.FloatString(3))
 	}
 	epoch, _ := halfYear(usualBaseYear, generate.Start)
-	header := VDIFHeader{Epoch: epoch, Channels: uint32(channels), Bits: uint32(width), DataSize: uint32(size), Legacy: layout == "legacy", Complex: coding.Complex}
+	header := VDIFHeader{Epoch: epoch, Channels: uint32(channels), Bits: uint32(width), DataSize: uint32(size),
+		Legacy: layout == "legacy", Complex: coding.Complex}
 	sources, groups, largest := stations*threads, d.Groups, uint64(len(header.Append(nil)))+size+uint64(flag(layout == "vtp", 3))
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)
-	plan := generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * largest, Largest: largest,
-		Coding: coding, SampleRate: rate, Samples: perFrame,
+	plan := generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * largest,
+		Largest: largest, Coding: coding, SampleRate: rate, Samples: perFrame,
 		Shape: threaded(stations, threads, channels), Rule: fmt.Sprintf("vdif:fps=%d,now", fps)}
 	plan.FirstStep = stream.Excess(fps, plan.Steps/2) // so that a new second begins, and shows the frame rate
 	plan.Append = func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
@@ -80,6 +83,7 @@ func threaded(stations, threads, channels uint64) []generate.Axis {
 // samplesInFrame is how many samples of time fill so many bytes.
 func samplesInFrame(d *generate.Description, size uint64, coding generate.Coding) uint64 {
 	sampleBits := coding.Bits * coding.Lanes << flag(coding.Complex, 0)
-	d.Require(size%8 == 0 && 8*size%sampleBits == 0, "--data-size must be a multiple of 8 that holds whole samples, of %d bits each", sampleBits)
+	d.Require(size%8 == 0 && 8*size%sampleBits == 0, "--data-size must be a multiple of 8 that holds whole samples, of %d bits each",
+		sampleBits)
 	return max(8*size/sampleBits, 1)
 }

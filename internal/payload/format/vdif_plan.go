@@ -58,7 +58,8 @@ func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	for i, threads := range sharing {
 		if p.lostEndOfSecond(threads) {
-			return nil, fmt.Errorf("%s: the frame rate is not known, as the VTP counter shows that the last frames of a second were lost; pass %s",
+			return nil, fmt.Errorf("%s: the frame rate is not known, "+
+				"as the VTP counter shows that the last frames of a second were lost; pass %s",
 				p.Table.Name(&threads[0].Series), p.Table.RateOption)
 		}
 		step := p.vtpStep(&counters[i], threads)

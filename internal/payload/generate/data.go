@@ -150,11 +150,13 @@ func parseDelays(text string) (delays []interval, _ error) {
 	return delays, nil
 }
 
+var timeUnits = map[string]float64{"": 1, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1}
+
 // parseInterval takes times that are finer than a time.Duration.
 func parseInterval(text string) (interval, bool) {
 	text = strings.TrimSpace(text)
 	number := strings.TrimRight(text, "pnuµμms")
-	seconds, known := map[string]float64{"": 1, "ps": 1e-12, "ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1}[text[len(number):]]
+	seconds, known := timeUnits[text[len(number):]]
 	value, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	return interval{value * seconds, number != text}, known && err == nil && math.Abs(value) < 1e12
 }

@@ -22,7 +22,8 @@ import (
 func digitised(t *testing.T, data generate.Data) (samples []byte, _ error) {
 	generators := format.Generators()
 	digitiser := generators[slices.IndexFunc(generators, func(g generate.Generator) bool { return g.Name == "digitiser" })]
-	description := generate.Description{Values: map[string]string{"antennas": "3", "samples": "8", "bits": "8", "sample-rate": "8"}, Steps: 1}
+	description := generate.Description{Values: map[string]string{"antennas": "3", "samples": "8", "bits": "8", "sample-rate": "8"},
+		Steps: 1}
 	stream, err := generate.New(digitiser, description, data, []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:1")})
 	if err != nil {
 		return nil, err

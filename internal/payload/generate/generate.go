@@ -121,7 +121,8 @@ func New(g Generator, description Description, data Data, destinations []netip.A
 		most := uint64(frame.MaxPayload(dst.Addr()))
 		d.Require(s.Largest <= most, "a packet would have %d bytes, and UDP carries at most %d", s.Largest, most)
 	}
-	d.Require(s.Sources <= stream.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: make a part of the array for each run",
+	d.Require(s.Sources <= stream.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: "+
+		"make a part of the array for each run",
 		s.Sources, stream.MaxSubstreams)
 	d.Require(s.TotalBytes() < 1<<60 && s.Seconds() < 1e9, "that is too long for a capture: ask for fewer steps, and loop it")
 	if d.err != nil {

@@ -12,7 +12,8 @@ import (
 var codings = []Coding{
 	{Bits: 1, OffsetBinary: true, MidRise: true}, {Bits: 2, OffsetBinary: true, MidRise: true}, {Bits: 4, OffsetBinary: true},
 	{Bits: 16, OffsetBinary: true, MidRise: true}, {Bits: 1, MidRise: true}, {Bits: 2, MidRise: true},
-	{Bits: 4, BigEndian: true}, {Bits: 8}, {Bits: 10, BigEndian: true}, {Bits: 12, BigEndian: true}, {Bits: 16}, {Bits: 16, BigEndian: true},
+	{Bits: 4, BigEndian: true}, {Bits: 8}, {Bits: 10, BigEndian: true}, {Bits: 12, BigEndian: true}, {Bits: 16},
+	{Bits: 16, BigEndian: true},
 }
 
 // decode reads bit by bit, into quantiser steps.
@@ -121,7 +122,8 @@ func TestAToneHasItsPowerAtItsFrequency(t *testing.T) {
 				power += real(sample * cmplx.Conj(sample))
 			}
 			least := map[uint64]float64{1: 0.8, 2: 0.9, 4: 0.99}[c.Bits]
-			if share := math.Pow(cmplx.Abs(amplitude), 2) / 48000 / power * 4 / float64(stride); tone != hertz || share < least || least == 0 && share < 0.999 {
+			share := math.Pow(cmplx.Abs(amplitude), 2) / 48000 / power * 4 / float64(stride)
+			if tone != hertz || share < least || least == 0 && share < 0.999 {
 				t.Errorf("%+v: the tone of %g Hz has %g of the power at %g Hz", c, tone, share, hertz)
 			}
 		}

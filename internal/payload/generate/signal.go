@@ -26,7 +26,8 @@ type cycle struct {
 func newCycle(plan *Plan, hertz float64, noun string) (cycle, error) {
 	count, length := math.Round(hertz*plan.Seconds()), plan.Steps*plan.Samples
 	if count == 0 {
-		return cycle{}, fmt.Errorf("the capture is too short for one cycle of the %s: give --duration %.3gs or more", noun, 1/math.Abs(hertz))
+		return cycle{}, fmt.Errorf("the capture is too short for one cycle of the %s: give --duration %.3gs or more", noun,
+			1/math.Abs(hertz))
 	}
 	c := cycle{uint64(math.Abs(count)) % length, length, plan.looping(hertz)}
 	if count < 0 {

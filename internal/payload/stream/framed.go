@@ -130,7 +130,8 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 	}
 	plan.Steps, plan.Trimmed = steps.Lines(), trimmed
 	if trimmed > 0 {
-		plan.Steps = append(plan.Steps, "trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
+		plan.Steps = append(plan.Steps,
+			"trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
 	}
 	format := p.Format
 	plan.Place = func(edits []Edit, _ uint64, d *pcap.Datagram) (Role, []Edit) {

@@ -72,7 +72,8 @@ func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 // counterClock is for heaps that have no timestamps.
 func (p *planner) counterClock(kept []*heapSeries, meter *stream.Meter) (*stream.Clock, error) {
 	if p.rule.rate != nil || p.rule.stamps() {
-		return nil, fmt.Errorf("no heap has an immediate item %#x, so there is no time to set; name the timestamp with spead:item=ID", p.rule.item)
+		return nil, fmt.Errorf("no heap has an immediate item %#x, so there is no time to set; name the timestamp with spead:item=ID",
+			p.rule.item)
 	}
 	steps := map[frame.Flow]uint64{}
 	for _, l := range kept {

@@ -42,7 +42,8 @@ func planFEngines(d *generate.Description) generate.Plan {
 	antennas, channels, spectra := d.Number("antennas", 1, 1<<14), d.Number("channels", 1, 1<<20), d.Number("spectra", 1, 1<<16)
 	perGroup, firstChannel := d.Number("channels-per-group", 1, 1<<20), d.Number("first-channel", 0, 1<<20)
 	bits, groups, step := d.Bits("8", "4", "16"), d.Groups, 2*channels*spectra
-	d.Require(firstChannel+groups*perGroup <= channels, "%d groups of %d channels, from channel %d on, need more than the %d channels there are",
+	d.Require(firstChannel+groups*perGroup <= channels,
+		"%d groups of %d channels, from channel %d on, need more than the %d channels there are",
 		groups, perGroup, firstChannel, channels)
 	heap := perGroup * spectra * 4 * bits / 8 // two polarisations, each complex
 	size := min(heap, d.Number("data-size", 8, 1<<20))
@@ -73,7 +74,8 @@ func planFEngines(d *generate.Description) generate.Plan {
 			return descriptorHeap(group*antennas, timestampDescriptor,
 				descriptor{id: engineItem, name: "feng_id", description: "The F-engine that sent the heap", kind: 'u', bits: 48},
 				descriptor{id: channelItem, name: "frequency", description: "The heap's first channel", kind: 'u', bits: 48},
-				descriptor{spectraItem, "feng_raw", "Voltages by channel, spectrum, polarisation and real or imaginary part", 'i', uint16(bits), []uint64{perGroup, spectra, 2, 2}})
+				descriptor{spectraItem, "feng_raw", "Voltages by channel, spectrum, polarisation and real or imaginary part", 'i',
+					uint16(bits), []uint64{perGroup, spectra, 2, 2}})
 		}
 	}
 	return plan
@@ -100,8 +102,10 @@ func planDigitisers(d *generate.Description) generate.Plan {
 	if d.Switch("descriptors") {
 		plan.Opening = func(group uint64) []byte {
 			return descriptorHeap(group*sources, timestampDescriptor,
-				descriptor{id: digitiserItem, name: "digitiser_id", description: "The digitiser, with the polarisation in the lowest bit", kind: 'u', bits: 48},
-				descriptor{id: statusItem, name: "digitiser_status", description: "Status flags, none of which is set", kind: 'u', bits: 48},
+				descriptor{id: digitiserItem, name: "digitiser_id", description: "The digitiser, with the polarisation in the lowest bit",
+					kind: 'u', bits: 48},
+				descriptor{id: statusItem, name: "digitiser_status", description: "Status flags, none of which is set", kind: 'u',
+					bits: 48},
 				descriptor{samplesItem, "adc_samples", "Voltages in order of time", 'i', uint16(bits), []uint64{step}})
 		}
 	}
@@ -135,7 +139,8 @@ func planStations(d *generate.Description) generate.Plan {
 	plan.Append = func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 		station, logical := source%stations, source/stations
 		buffer = StationHeader{Older: older, Counter: firstCounter + n, Sync: sync, Scan: scan, Length: size, Station: uint16(station + 1),
-			LogicalChannel: uint16(logical), Beam: uint16(logical/channels + 1), Channel: uint16(firstChannel + logical%channels)}.Append(buffer)
+			LogicalChannel: uint16(logical), Beam: uint16(logical/channels + 1),
+			Channel: uint16(firstChannel + logical%channels)}.Append(buffer)
 		at := generate.Place{Antenna: station, Series: 2 * logical, Step: n}
 		return samples.Append(buffer, size, at), station, logical * groups / (beams * channels)
 	}

@@ -145,9 +145,11 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	case p.heaps.overflow > 0:
 		return nil, stream.ErrTooManySources
 	case p.recorded == 0:
-		return nil, errors.New("the capture holds no whole heap to repeat; take a longer one, or advance single fields with a rule such as u48be@10+1")
+		return nil, errors.New("the capture holds no whole heap to repeat; " +
+			"take a longer one, or advance single fields with a rule such as u48be@10+1")
 	case p.timeInData && len(p.times.Substreams) == 0:
-		return nil, fmt.Errorf("item %#x is in the heap's data, where it cannot advance; pass spead:item=ID for an immediate item, or spead:item=none", p.rule.item)
+		return nil, fmt.Errorf("item %#x is in the heap's data, where it cannot advance; "+
+			"pass spead:item=ID for an immediate item, or spead:item=none", p.rule.item)
 	case p.rule.named && len(p.times.Substreams) == 0:
 		return nil, fmt.Errorf("no heap has an immediate item %#x; pass spead:item=ID for the timestamp, or spead:item=none", p.rule.item)
 	}
@@ -169,7 +171,8 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			continue
 		}
 		if w := l.window; w != nil && l.hasForgotten && (!w.Keeps(w.tick(l.forgotten.Low)) || !w.Keeps(w.tick(l.forgotten.High))) {
-			return nil, fmt.Errorf("the sources begin or end more than %d heaps apart; pick those that run together with --match", edgeHeaps)
+			return nil, fmt.Errorf("the sources begin or end more than %d heaps apart; pick those that run together with --match",
+				edgeHeaps)
 		}
 		kept = append(kept, l)
 	}

@@ -45,7 +45,8 @@ func Parse(options string) (stream.Format, error) {
 	s := format{item: timestampItem, timing: new(timing)}
 	err := stream.Options{
 		"item": func(value string) error {
-			if s.item, s.named = 0, value != "none"; !s.named {
+			s.item, s.named = 0, value != "none"
+			if !s.named {
 				return nil
 			}
 			if stream.Positive(&s.item, 1<<23-1)(value) != nil || s.item > counterItem && s.item <= controlItem {

@@ -49,7 +49,8 @@ func (h StationHeader) Append(buffer []byte) []byte {
 			Item{ID: frequencyItem, Value: uint64(h.Channel) * stationChannelStep}, beam, station, data)
 	}
 	beam.Value |= logical
-	return Flavour48.AppendItems(buffer, Item{ID: counterItem, Value: h.Counter}, length, Item{ID: scanItem, Value: h.Scan}, beam, station, data)
+	return Flavour48.AppendItems(buffer, Item{ID: counterItem, Value: h.Counter}, length, Item{ID: scanItem, Value: h.Scan}, beam,
+		station, data)
 }
 
 // A stationPacket has the payload offsets of the values that matter here, or 0 for those that are absent.
@@ -66,7 +67,8 @@ func readStation(payload []byte) (p stationPacket, ok bool) {
 	if len(payload) < 8 || binary.BigEndian.Uint32(payload) != 0x53040206 {
 		return p, false
 	}
-	if p.size = 8 + 8*int(binary.BigEndian.Uint16(payload[6:])); p.size > len(payload) {
+	p.size = 8 + 8*int(binary.BigEndian.Uint16(payload[6:]))
+	if p.size > len(payload) {
 		return p, false
 	}
 	const immediate = 0x8000
