@@ -63,7 +63,7 @@ func planVDIF(d *generate.Description) generate.Plan {
 	plan := generate.Plan{Step: step, Steps: d.Length(step, 64, 1), Packets: sources, Sources: sources, Bytes: sources * largest,
 		Largest: largest, Coding: coding, SampleRate: rate, Samples: perFrame,
 		Shape: threaded(stations, threads, channels), Rule: fmt.Sprintf("vdif:fps=%d,now", fps)}
-	plan.FirstStep = stream.Excess(fps, plan.Steps/2) // so that a new second begins, and shows the frame rate
+	plan.FirstStep = stream.SaturatingSub(fps, plan.Steps/2) // so that a new second begins, and shows the frame rate
 	plan.Append = func(buffer []byte, n, source uint64, samples *generate.Samples) ([]byte, uint64, uint64) {
 		station, thread := source%stations, source/stations
 		if layout == "vtp" {

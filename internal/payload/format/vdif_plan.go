@@ -88,7 +88,7 @@ func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 func (p *vdifPlanner) lostEndOfSecond(threads []*stream.Thread) bool {
 	for _, t := range threads {
 		frames, vtp := p.Table.StepsBetween(&t.Series, t.Low, t.High), stream.EndsOf(p.vtpEnds, &t.Series)
-		surplus := stream.Excess(vtp.High-vtp.Low, frames*uint64(len(threads)))
+		surplus := stream.SaturatingSub(vtp.High-vtp.Low, frames*uint64(len(threads)))
 		if t.Substreams[0].Rate.Frames != 0 || !p.Table.CrossesPeriod(t.Sequence) || surplus < uint64(len(threads)) || surplus > frames/2 {
 			return false
 		}

@@ -126,7 +126,7 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 		}
 		plan.HasGaps = plan.HasGaps || t.Window.Brief || t.Ragged > 0
 		steps.Add(p.Table.Name(&t.Series), t.Step)
-		trimmed += Excess(p.Table.StepsBetween(&t.Series, t.Low, t.High)+1, t.Frames())
+		trimmed += SaturatingSub(p.Table.StepsBetween(&t.Series, t.Low, t.High)+1, t.Frames())
 	}
 	plan.Steps, plan.Trimmed = steps.Lines(), trimmed
 	if trimmed > 0 {

@@ -184,7 +184,7 @@ func (p *stationPacket) identity(payload []byte) stream.Identity {
 }
 
 func (stations) Numbering() stream.Numbering {
-	return stream.Numbering{Step: 1, Label: stationLabel, CountName: "packet counter"}
+	return stream.Numbering{Step: 1, SharesClock: true, Label: stationLabel, CountName: "packet counter"}
 }
 
 func stationLabel(id stream.Identity) string {

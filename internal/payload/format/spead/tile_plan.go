@@ -189,7 +189,7 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			plan.HasGaps = true
 		}
 		steps.Add(s.name(), text)
-		plan.Trimmed += stream.Excess(uint64(s.last.high-s.first.low+1), bursts*uint64(s.perBurst))
+		plan.Trimmed += stream.SaturatingSub(uint64(s.last.high-s.first.low+1), bursts*uint64(s.perBurst))
 	}
 	plan.Steps = steps.Lines()
 	if plan.Trimmed > 0 {

@@ -64,7 +64,7 @@ func (l *heapSeries) wholeSteps(low, high int64) (int64, int64) {
 	f := l.substream
 	usual := max(l.endHeaps.Low, l.endHeaps.High)
 	if f.Distinct > 2 {
-		usual = stream.RoundedQuotient(stream.Excess(f.Packets, l.endHeaps.Low+l.endHeaps.High), f.Distinct-2)
+		usual = stream.RoundedQuotient(stream.SaturatingSub(f.Packets, l.endHeaps.Low+l.endHeaps.High), f.Distinct-2)
 	}
 	if low == f.Low && low < high && l.endHeaps.Low < usual {
 		low += int64(f.Stride)
