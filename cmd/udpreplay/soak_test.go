@@ -63,7 +63,7 @@ func TestRecvFindsAFaultWhereAndWhenItWasMade(t *testing.T) {
 	capture := capgen.Write(t, streamgen.SPEAD{Engines: 4}.Datagrams(10))
 	r := startMeteredRecv(t, "--sequence=spead", "--max-silence=300ms", "--interval=50ms")
 	sent := testenv.Run(t, testenv.Udpreplay(t, r.portFlag(), "--json", "--advance=spead", "--pps=400", "--repeat=15", "--catch-up=10",
-		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2", "100 dropped, 0 duplicated, 0 reordered, 0 delayed, 0 corrupted, in 100 heaps")
+		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2", "100 packets dropped, 0 duplicated, 0 reordered, 0 delayed, 0 corrupted, in 100 heaps")
 	ofTheSource := regexp.MustCompile(`source_missing\{rule="spead",source="[^"]* engine 2"\} 100\n`)
 	eventually(t, func() bool { return ofTheSource.MatchString(scrape(t, r.find(`(http://\S+)`))) })
 	eventually(t, func() bool { return strings.Contains(scrape(t, r.find(`(http://\S+)`)), "udpreplay_recv_packets_total 500\n") })
