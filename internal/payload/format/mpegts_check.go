@@ -23,12 +23,14 @@ type tsChecker struct {
 type checkedTS struct {
 	stream.Counts
 	pids                map[uint16]*continuity
+	latest              *continuity
 	cells, missingCells uint64           // with a payload
 	recent              [tsMemory]uint64 // hashes of datagrams
 }
 
 // A continuity follows one PID.
 type continuity struct {
+	pid  uint16
 	next uint8
 	tail [8]byte // of its last cell, which a multiplexer may send twice
 	// The latest gap may yet be filled.
@@ -82,11 +84,7 @@ func (k *tsChecker) Observe(d *pcap.Datagram) bool {
 		if c.pid() == nullPID || !c.hasPayload() {
 			continue
 		}
-		if f.pids[c.pid()] == nil && k.tracks < stream.MaxSubstreams {
-			f.pids[c.pid()] = &continuity{next: c.continuity()}
-			k.tracks++
-		}
-		if t := f.pids[c.pid()]; t != nil {
+		if t := k.trackOf(f, c); t != nil {
 			late = f.follow(t, c) || late
 		}
 	}
@@ -94,6 +92,21 @@ func (k *tsChecker) Observe(d *pcap.Datagram) bool {
 		f.Reordered++
 	}
 	return true
+}
+
+// trackOf is nil if there is no room for the cell's PID.
+func (k *tsChecker) trackOf(f *checkedTS, c *cell) *continuity {
+	pid := c.pid()
+	if f.latest != nil && f.latest.pid == pid {
+		return f.latest
+	}
+	f.latest = f.pids[pid]
+	if f.latest == nil && k.tracks < stream.MaxSubstreams {
+		f.latest = &continuity{pid: pid, next: c.continuity()}
+		f.pids[pid] = f.latest
+		k.tracks++
+	}
+	return f.latest
 }
 
 // continues reports whether the first counted cell is the one that is due.

@@ -26,44 +26,6 @@ func (c *Counts) Add(other Counts) {
 	c.MissingPackets += other.MissingPackets
 }
 
-// A RuleChecker finds the faults that one rule shows.
-type RuleChecker interface {
-	// Observe reports whether the datagram is of the format.
-	Observe(d *pcap.Datagram) bool
-	// Report lists the sources so far, and counts the packets of those that there was no room for.
-	Report() (sources []Source, overflow uint64)
-}
-
-// A Source is what a RuleChecker has found in one series.
-type Source struct {
-	Counts
-	Series *Series
-	Unit   string // of Missing, in the singular
-	Note   string // what could not be checked, if anything
-	// Auxiliary says that it sends no data of its own, and so is not expected to be heard.
-	Auxiliary bool
-	table     *Table
-}
-
-// name is costly, so it is made on demand.
-func (s *Source) name() string { return s.table.Name(s.Series) }
-
-// Sources has one for each of CheckedSeries.
-func (t *Table) Sources() []Source {
-	series := t.CheckedSeries()
-	sources := make([]Source, len(series))
-	for i := range series {
-		s := &series[i]
-		sources[i] = Source{Counts: s.Counts(), Series: s, Unit: "packet", Note: s.doubt, table: t}
-		if t.CountsMessages {
-			perPacket := max(float64(s.Distinct)/float64(s.originals), 1)
-			sources[i].Unit = "message"
-			sources[i].MissingPackets = max(uint64(float64(s.Missing)/perPacket+0.5), min(uint64(len(s.holes)), s.Missing))
-		}
-	}
-	return sources
-}
-
 // A Result is what one rule found in one source.
 type Result struct {
 	Rule string
@@ -125,8 +87,7 @@ func NewChecker(rules []Rule) *Checker {
 // NewFlowChecker returns a Checker that reads no payload, and takes each flow for a source.
 func NewFlowChecker() *Checker {
 	c := new(Checker)
-	read := func([]byte) (Header, bool) { return Header{Anonymous: true}, true }
-	c.rules = []checkedRule{{checker: &countChecker{read, NewCheckTable(Numbering{}, &c.arrivals)}, overlaps: []bool{false}}}
+	c.rules = []checkedRule{{checker: flowChecker{NewCheckTable(Numbering{}, &c.arrivals)}, overlaps: []bool{false}}}
 	return c
 }
 
@@ -214,24 +175,3 @@ func (c *Checker) Summary() Summary {
 	sum.Followed = min(sum.Packets, c.arrivals.packets)
 	return sum
 }
-
-// A countChecker serves every format in which a packet shows its source and its count.
-type countChecker struct {
-	read func(payload []byte) (Header, bool)
-	*Table
-}
-
-// NewCountChecker finds loss by the count in each packet.
-func NewCountChecker(f Format, arrivals *Arrivals) RuleChecker {
-	return &countChecker{f.Read, NewCheckTable(f.Numbering(), arrivals)}
-}
-
-func (c *countChecker) Observe(d *pcap.Datagram) bool {
-	h, ok := c.read(d.Payload)
-	if ok {
-		c.Table.Observe(d, &h)
-	}
-	return ok
-}
-
-func (c *countChecker) Report() ([]Source, uint64) { return c.Sources(), c.Overflow }
