@@ -123,9 +123,11 @@ func (c sequenceCheck) finish(result *Result) []string {
 	case sum.Followed == 0:
 		return []string{"no packet fits --sequence, so nothing was checked " + advice}
 	case sum.Overflow > 0:
-		return []string{fmt.Sprintf("%s came from sources beyond the first %d, and went unchecked", units.Count(sum.Overflow, "packet"), MaxSources)}
+		return []string{fmt.Sprintf("%s came from sources beyond the first %d, and went unchecked",
+			units.Count(sum.Overflow, "packet"), MaxSources)}
 	case 2*sum.Followed < sum.Covered:
-		return []string{fmt.Sprintf("only %d of %s could be checked by --sequence %s", sum.Followed, units.Count(sum.Covered, "packet"), advice)}
+		return []string{fmt.Sprintf("only %d of %s could be checked by --sequence %s",
+			sum.Followed, units.Count(sum.Covered, "packet"), advice)}
 	}
 	return nil
 }

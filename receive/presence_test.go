@@ -19,7 +19,8 @@ func judged(t *testing.T, config Config, leftOut func(engine, step int) bool) Re
 		if streamgen.Item(d.Payload, 0x4101) == 0 {
 			step++
 		}
-		if d.Time = time.Unix(1_800_000_000, int64(max(step, 0))*1e7); !leftOut(int(d.Src.Port()-40000), step) {
+		d.Time = time.Unix(1_800_000_000, int64(max(step, 0))*1e7)
+		if !leftOut(int(d.Src.Port()-40000), step) {
 			kept = append(kept, d)
 		}
 	}
@@ -49,12 +50,17 @@ func TestSilentAndAbsentSourcesFailARun(t *testing.T) {
 		leftOut func(engine, step int) bool
 		verdict string
 	}{
-		"all send":      {Config{Sequence: spead, MaxSilence: 200 * time.Millisecond, MinSources: 4}, func(_, _ int) bool { return false }, ""},
-		"all pause":     {Config{MaxSilence: 200 * time.Millisecond}, func(_, step int) bool { return step >= 20 && step < 80 }, ""},
-		"a short pause": {Config{MaxSilence: 200 * time.Millisecond}, func(engine, step int) bool { return engine == 1 && step >= 20 && step < 38 }, ""},
-		"one dies":      {silence, func(engine, step int) bool { return engine == 2 && step > 5 }, "engine 2 was silent for 940ms from 2027-01-15T08:00:00.05Z"},
-		"one is late":   {silence, func(engine, step int) bool { return engine == 3 && step < 30 }, "engine 3 was silent for 300ms from 2027-01-15T08:00:00Z"},
-		"one returns":   {Config{MaxSilence: 200 * time.Millisecond}, func(engine, step int) bool { return engine == 1 && step/30 == 1 }, ":40001 > 127.0.0.1:7148 was silent for 310ms"},
+		"all send": {Config{Sequence: spead, MaxSilence: 200 * time.Millisecond, MinSources: 4},
+			func(_, _ int) bool { return false }, ""},
+		"all pause": {Config{MaxSilence: 200 * time.Millisecond}, func(_, step int) bool { return step >= 20 && step < 80 }, ""},
+		"a short pause": {Config{MaxSilence: 200 * time.Millisecond},
+			func(engine, step int) bool { return engine == 1 && step >= 20 && step < 38 }, ""},
+		"one dies": {silence, func(engine, step int) bool { return engine == 2 && step > 5 },
+			"engine 2 was silent for 940ms from 2027-01-15T08:00:00.05Z"},
+		"one is late": {silence, func(engine, step int) bool { return engine == 3 && step < 30 },
+			"engine 3 was silent for 300ms from 2027-01-15T08:00:00Z"},
+		"one returns": {Config{MaxSilence: 200 * time.Millisecond}, func(engine, step int) bool { return engine == 1 && step/30 == 1 },
+			":40001 > 127.0.0.1:7148 was silent for 310ms"},
 		"one is absent": {four, func(engine, _ int) bool { return engine == 2 }, "nothing came from engine=2"},
 		"the last is":   {four, func(engine, _ int) bool { return engine == 3 }, "they are engine=0-2"},
 		"no rule":       {Config{MinSources: 5}, func(_, _ int) bool { return false }, "only 4 of 5 sources had appeared by "},
@@ -78,7 +84,8 @@ func TestCorruptedHeadersMakeNoSourceAndNoGreatLoss(t *testing.T) {
 	all[2100].Payload[engineEnd] ^= 128
 	all[901].Payload[timestampEnd] ^= 2
 	got := judgedOn(t, Config{Sequence: []string{"spead"}, MaxSilence: 200 * time.Millisecond, MinSources: 3}, all)
-	if len(got.Silences) != 0 || len(got.Sources) != 2 || got.Missing != 4 || got.Unchecked != 4 || !strings.Contains(got.Verdict.Error(), "only 2 of 3") {
+	if len(got.Silences) != 0 || len(got.Sources) != 2 || got.Missing != 4 || got.Unchecked != 4 ||
+		!strings.Contains(got.Verdict.Error(), "only 2 of 3") {
 		t.Errorf("%+v", got)
 	}
 }

@@ -130,7 +130,8 @@ func (r *Receiver) eachSecond() error {
 func (r *Receiver) explainDrops(counters recv.Counters) {
 	if counters.Bypassed > 0 {
 		r.config.Notify(units.Count(counters.Bypassed, "packet") +
-			" went to the kernel and not to the queue pair, and count as dropped: they came by another port, from this host, or in fragments")
+			" went to the kernel and not to the queue pair, and count as dropped: " +
+			"they came by another port, from this host, or in fragments")
 	}
 	if counters.Dropped > counters.Bypassed && r.input.dropAdvice != "" {
 		r.config.Log(r.input.dropAdvice)

@@ -22,7 +22,8 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // exchange replays datagrams to a receiver, and returns what both ends say.
-func exchange(t *testing.T, datagrams []pcap.Datagram, config replay.Config, run replay.Run, listening receive.Config) (replay.Stats, receive.Result) {
+func exchange(t *testing.T, datagrams []pcap.Datagram, config replay.Config, run replay.Run,
+	listening receive.Config) (replay.Stats, receive.Result) {
 	receiver, err := receive.Open(t.Context(), listening)
 	testenv.Must(t, err)
 	defer func() { testenv.Must(t, errors.Join(receiver.Close(), receiver.Close())) }()
@@ -31,7 +32,8 @@ func exchange(t *testing.T, datagrams []pcap.Datagram, config replay.Config, run
 	results := make(chan receive.Result, 1)
 	go func() {
 		result, err := receiver.Run(ctx, receive.Limits{})
-		if results <- result; err != nil {
+		results <- result
+		if err != nil {
 			t.Error(err)
 		}
 	}()
@@ -42,7 +44,8 @@ func exchange(t *testing.T, datagrams []pcap.Datagram, config replay.Config, run
 	}
 	player := must(replay.Open(t.Context(), must(pcap.Open(pcap.Options{}, capgen.Write(t, datagrams))), config))
 	stats, err := player.Run(t.Context(), run)
-	if testenv.Must(t, errors.Join(err, player.Close())); listening.Mode != receive.ModeRDMA {
+	testenv.Must(t, errors.Join(err, player.Close()))
+	if listening.Mode != receive.ModeRDMA {
 		stop()
 	}
 	result := <-results
@@ -55,7 +58,8 @@ func exchange(t *testing.T, datagrams []pcap.Datagram, config replay.Config, run
 func TestSPEADLossIsCountedInPacketsToo(t *testing.T) {
 	datagrams := streamgen.SPEAD{Engines: 2, PacketsPerHeap: 4, DataSize: 16}.Datagrams(5)
 	recording := filepath.Join(t.TempDir(), "got.pcap.zst")
-	stats, result := exchange(t, datagrams, replay.Config{Advance: []string{"spead"}}, replay.Run{Repeat: 5, Faults: replay.Faults{Drop: 0.3, Seed: 3}},
+	stats, result := exchange(t, datagrams, replay.Config{Advance: []string{"spead"}},
+		replay.Run{Repeat: 5, Faults: replay.Faults{Drop: 0.3, Seed: 3}},
 		receive.Config{Sequence: []string{"spead"}, File: recording})
 	// Loss before a source's first packet or after its last cannot be seen.
 	if unseen := stats.Dropped - result.MissingPackets; unseen > 4 || result.Missing >= result.MissingPackets || len(result.Sources) != 2 ||
@@ -70,12 +74,15 @@ func TestFeaturesCrossedOverRDMA(t *testing.T) {
 	}
 	fakeverbs.Load(t, fakeverbs.Options{})
 	for features := range 8 {
-		config, run := replay.Config{Advance: []string{"u64le@0"}, Memory: int64(features&1) << 21}, replay.Run{Repeat: 3, PPS: float64(features & 2 * 100e3)}
+		config, run := replay.Config{Advance: []string{"u64le@0"}, Memory: int64(features&1) << 21}, replay.Run{Repeat: 3,
+			PPS: float64(features & 2 * 100e3)}
 		if features&4 != 0 {
 			run.Faults = replay.Faults{Drop: 0.05, Duplicate: 0.05, Reorder: 0.1, Seed: 2}
 		}
-		stats, result := exchange(t, capgen.Numbered(500, 5000), config, run, receive.Config{Mode: receive.ModeRDMA, Sequence: config.Advance})
-		if result.Packets != stats.Packets || result.Missing != stats.Dropped || result.Duplicated != stats.Duplicated || result.Reordered != stats.Reordered ||
+		stats, result := exchange(t, capgen.Numbered(500, 5000), config, run,
+			receive.Config{Mode: receive.ModeRDMA, Sequence: config.Advance})
+		if result.Packets != stats.Packets || result.Missing != stats.Dropped ||
+			result.Duplicated != stats.Duplicated || result.Reordered != stats.Reordered ||
 			(result.Verdict == nil) != (features&4 == 0) {
 			t.Errorf("%+v, %+v: sent %+v, received %+v", config, run, stats, result)
 		}
@@ -93,13 +100,15 @@ func TestSilenceFailsOnlyWhereSomethingWasExpected(t *testing.T) {
 		{verdict: "<nil>"},
 		{Limits: receive.Limits{Duration: time.Hour}, verdict: "<nil>"},
 		{Limits: receive.Limits{Duration: time.Millisecond}, verdict: "nothing arrived within 1ms"},
-		{Config: receive.Config{Sequence: []string{"rtp"}, Endpoints: []netip.AddrPort{netip.MustParseAddrPort("[::ffff:127.0.0.1]:0")}}, verdict: "nothing arrived, so"},
+		{Config: receive.Config{Sequence: []string{"rtp"}, Endpoints: []netip.AddrPort{netip.MustParseAddrPort("[::ffff:127.0.0.1]:0")}},
+			verdict: "nothing arrived, so"},
 	} {
 		receiver, ctx := must(receive.Open(t.Context(), c.Config)), ended
 		if c.Duration == time.Millisecond {
 			ctx = t.Context()
 		}
-		if result, err := receiver.Run(ctx, c.Limits); err != nil || !strings.Contains(fmt.Sprint(result.Verdict), c.verdict) || !receiver.Endpoints()[0].Addr().Is4() {
+		if result, err := receiver.Run(ctx, c.Limits); err != nil || !strings.Contains(fmt.Sprint(result.Verdict), c.verdict) ||
+			!receiver.Endpoints()[0].Addr().Is4() {
 			t.Errorf("%+v: the verdict is %v, with %v", c, result.Verdict, err)
 		}
 		testenv.Must(t, receiver.Close())

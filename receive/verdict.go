@@ -59,7 +59,8 @@ func judgeFindings(f Findings) []string {
 // Only a lone socket shows that.
 func (r *Receiver) hadAllItAskedFor(limits Limits) bool {
 	t := r.loop.Totals()
-	return r.input.mode == ModeSocket && len(r.input.endpoints) == 1 && limits.Packets > 0 && t.Packets == limits.Packets && t.AfterDrops == 0
+	return r.input.mode == ModeSocket && len(r.input.endpoints) == 1 && limits.Packets > 0 &&
+		t.Packets == limits.Packets && t.AfterDrops == 0
 }
 
 // judgeDrops lets a plain count pass with drops, since a sweep overloads one on purpose.
@@ -69,7 +70,7 @@ func (r *Receiver) judgeDrops(t *Result, needsAll bool) (failures []string) {
 		failures = append(failures, "this host dropped "+units.Count(t.Dropped, "packet"))
 	}
 	if t.InterfaceDrops > 0 && strict {
-		failures = append(failures, "this host's interfaces dropped "+units.Count(t.InterfaceDrops, "packet")+", of this program or of others")
+		failures = append(failures, "this host's interfaces dropped "+units.Count(t.InterfaceDrops, "packet")+", of any program")
 	}
 	if t.DropsUnknown && strict {
 		failures = append(failures, "this device does not count its drops")

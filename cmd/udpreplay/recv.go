@@ -46,7 +46,8 @@ func recvCommand() *command {
 		operands: "[[SOURCE@]HOST:]PORT...",
 		summary:  "Receive UDP, count it, and check what was lost.",
 		common: []string{
-			"interface", "ibv", "count", "duration", "idle", "expect", "repeat", "sequence", "max-silence", "strict", "write", "metrics", "json",
+			"interface", "ibv", "count", "duration", "idle", "expect", "repeat", "sequence",
+			"max-silence", "strict", "write", "metrics", "json",
 		},
 		examples: []string{
 			"udpreplay recv 8888",

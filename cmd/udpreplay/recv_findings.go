@@ -94,7 +94,8 @@ func (s *sequenceSummary) print(out *console) {
 	for _, source := range sources[:min(len(sources), most)] {
 		line := fmt.Sprintf("  %s: %s, %s", source.Name, units.Count(source.Packets, "packet"), describeFindings(source.findings, false))
 		if source.IncompleteHeaps+source.MissedSteps > 0 {
-			line += fmt.Sprintf("; %s, %s", units.Count(source.IncompleteHeaps, "incomplete heap"), units.Count(source.MissedSteps, "missed step"))
+			line += fmt.Sprintf("; %s, %s", units.Count(source.IncompleteHeaps, "incomplete heap"),
+				units.Count(source.MissedSteps, "missed step"))
 		}
 		if source.Note != "" {
 			line += "; " + source.Note

@@ -17,7 +17,8 @@ import (
 func sendFlatOut(t testing.TB, start func(n int, cmd *exec.Cmd) *testenv.Process, recvFlags, sendFlags []string) (sent, got received) {
 	receiver := start(0, testenv.Udpreplay(t, append([]string{"recv", "--json", "127.0.0.1:0"}, recvFlags...)...))
 	port := recvRun{ready: receiver.Await("ready: ")}.find(`listening on \S+:(\d+)`)
-	start(1, testenv.Udpreplay(t, append([]string{"--json", "--host=127.0.0.1", "--port", port}, sendFlags...)...)).Wait().Expect(0).Summary(&sent)
+	start(1, testenv.Udpreplay(t, append([]string{"--json", "--host=127.0.0.1", "--port", port},
+		sendFlags...)...)).Wait().Expect(0).Summary(&sent)
 	receiver.Signal(syscall.SIGINT)
 	receiver.Wait().Summary(&got)
 	return sent, got
@@ -26,7 +27,8 @@ func sendFlatOut(t testing.TB, start func(n int, cmd *exec.Cmd) *testenv.Process
 func TestRecvIsExactBehindOurGSOSender(t *testing.T) {
 	capture := capgen.Write(t, capgen.Numbered(100, 1400))
 	start := func(_ int, cmd *exec.Cmd) *testenv.Process { return testenv.Start(t, cmd) }
-	sent, got := sendFlatOut(t, start, []string{"--buffer-size=200k", "--expect", capture, "--repeat=500"}, []string{"--repeat=500", capture})
+	sent, got := sendFlatOut(t, start, []string{"--buffer-size=200k", "--expect", capture, "--repeat=500"},
+		[]string{"--repeat=500", capture})
 	if sent.Packets != 50000 || got.Packets+got.Dropped != 50000 || got.Missing != got.Dropped || got.Duplicated+got.Reordered != 0 {
 		t.Errorf("sent %d, received %+v", sent.Packets, got)
 	}
@@ -38,7 +40,8 @@ func TestRecvFindsOurSendersFaults(t *testing.T) {
 		capture, repeat := capgen.Write(t, capgen.Numbered(length, 16)), fmt.Sprint("--repeat=", 2000/length)
 		sent, got := sendFlatOut(t, start, []string{"--expect", capture, repeat},
 			[]string{repeat, "--pps=20k", "--drop=1%", "--duplicate=1%", "--reorder=1%", capture})
-		if sent.Dropped == 0 || got.Dropped == 0 && (got.Missing != sent.Dropped || got.Duplicated != sent.Duplicated || got.Reordered != sent.Reordered) {
+		if sent.Dropped == 0 || got.Dropped == 0 &&
+			(got.Missing != sent.Dropped || got.Duplicated != sent.Duplicated || got.Reordered != sent.Reordered) {
 			t.Errorf("a capture of %d: sent %+v, received %+v", length, sent, got)
 		}
 	}

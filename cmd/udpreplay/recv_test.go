@@ -117,7 +117,8 @@ func TestRecvChecksGroupsDealtInTurn(t *testing.T) {
 	}
 	link := testenv.NewLink(t, 0, 1500)
 	datagrams := dealtToGroups(1600, 8)
-	for _, flags := range [][]string{{"--expect", capgen.Write(t, datagrams), "-i", link.Near.Name}, {"--sequence", "u64le@0", "--bind", link.Near.IPv4}} {
+	for _, flags := range [][]string{{"--expect", capgen.Write(t, datagrams), "-i", link.Near.Name},
+		{"--sequence", "u64le@0", "--bind", link.Near.IPv4}} {
 		r := startRecv(t, recvCmd(t, append(flags, "--count=1600", "239.1.0.0+7:7148")...))
 		r.Signal(syscall.SIGSTOP) // so that every socket has a backlog
 		link.AtFar(func() { r.feed(link.Far.IPv4, datagrams) })
@@ -195,7 +196,8 @@ func TestRecvRecordsAndServesMetrics(t *testing.T) {
 	capture, err := pcap.Open(pcap.Options{}, name)
 	testenv.Must(t, err)
 	_, err = capture.Read(t.Context(), func(d *pcap.Datagram) error {
-		if !slices.Equal(d.Payload, datagrams[0].Payload) || d.Dst.String() != r.find(`listening on (\S+)`) || time.Since(d.Time).Abs() > time.Hour {
+		if !slices.Equal(d.Payload, datagrams[0].Payload) || d.Dst.String() != r.find(`listening on (\S+)`) ||
+			time.Since(d.Time).Abs() > time.Hour {
 			t.Errorf("recorded %v", d)
 		}
 		datagrams = datagrams[1:]
@@ -224,7 +226,8 @@ func TestRecvRefusesBadUsage(t *testing.T) {
 	for _, args := range []string{
 		"", "70000", "--repeat 2 127.0.0.1:0", "--mode xdp 127.0.0.1:0", "--depth 16 127.0.0.1:0", "--ibv --depth=0 127.0.0.1:0",
 		"--rdma 127.0.0.1:0 7148", "--rdma 127.0.0.1:0 --ibv", "--rdma 127.0.0.1:99999", "--sequence nonsense 127.0.0.1:0",
-		"--sequence rtp --expect x 127.0.0.1:0", "--metrics 127.0.0.1+1:0 127.0.0.1:0", "--write - --rotate 1M 127.0.0.1:0", "--write x --keep 2 127.0.0.1:0", "--write x --rotate 100 127.0.0.1:0", "--write= 127.0.0.1:0",
+		"--sequence rtp --expect x 127.0.0.1:0", "--metrics 127.0.0.1+1:0 127.0.0.1:0", "--write - --rotate 1M 127.0.0.1:0",
+		"--write x --keep 2 127.0.0.1:0", "--write x --rotate 100 127.0.0.1:0", "--write= 127.0.0.1:0",
 		"--write /dev/stdout 127.0.0.1:0", "--force 127.0.0.1:0",
 	} {
 		testenv.Run(t, recvCmd(t, strings.Fields(args)...)).Expect(2)

@@ -44,18 +44,22 @@ func TestRecvThroughRawQP(t *testing.T) {
 			clock       string
 		}{
 			{"239.1.0.0+7:7148", link.Far.IPv4, dealtToGroups(200, 8), card.Options{}, "nic"},
-			{"192.0.2.1:7148", link.Far.IPv4, sentTo("192.0.2.1:7148", capgen.Numbered(20, 8972)), card.Options{NoTimestamps: true}, "software"},
-			{"192.0.2.1:7148 --clock software", link.Far.IPv4, sentTo("192.0.2.1:7148", capgen.Numbered(20, 100)), card.Options{}, "software"},
+			{"192.0.2.1:7148", link.Far.IPv4, sentTo("192.0.2.1:7148", capgen.Numbered(20, 8972)),
+				card.Options{NoTimestamps: true}, "software"},
+			{"192.0.2.1:7148 --clock software", link.Far.IPv4, sentTo("192.0.2.1:7148", capgen.Numbered(20, 100)),
+				card.Options{}, "software"},
 			{"192.0.2.255:7148", link.Far.IPv4, sentTo("192.0.2.255:7148", capgen.Numbered(20, 0)), card.Options{MaxDepth: 64}, "nic"},
 			{"[ff05::1]:7148", link.Far.IPv6, sentTo("[ff05::1]:7148", capgen.Numbered(20, 9)), card.Options{}, "nic"},
 			{"7148", link.Far.IPv6, sentTo("[2001:db8::1]:7148", capgen.Numbered(20, 9)), card.Options{}, "nic"},
 		} {
 			count := len(c.datagrams)
-			r := recvOn(t, card.New(t, c.options), flag+" --mode=ibv --depth=256 "+c.flags, "--expect", capgen.Write(t, c.datagrams), "--count", fmt.Sprint(count))
+			r := recvOn(t, card.New(t, c.options), flag+" --mode=ibv --depth=256 "+c.flags, "--expect",
+				capgen.Write(t, c.datagrams), "--count", fmt.Sprint(count))
 			otherPort := c.datagrams[0]
 			otherPort.Dst = netip.AddrPortFrom(otherPort.Dst.Addr(), 7149)
 			link.AtFar(func() { r.feed(c.from, append([]pcap.Datagram{otherPort}, c.datagrams...)) })
-			if got, want := r.end(0, "mlx5_0 port 1 (near0) with "+path), (received{Packets: count, Bytes: count * len(otherPort.Payload), Backend: "ibv", Clock: c.clock}); got != want {
+			if got, want := r.end(0, "mlx5_0 port 1 (near0) with "+path), (received{Packets: count,
+				Bytes: count * len(otherPort.Payload), Backend: "ibv", Clock: c.clock}); got != want {
 				t.Errorf("%s: %+v, want %+v", c.flags, got, want)
 			}
 		}
@@ -103,7 +107,8 @@ func TestRecvRawQPCountsWhatWentToTheKernel(t *testing.T) {
 		r := recvOn(t, nic, flag+" --mode=ibv -i near0 7148")
 		other.AtFar(func() { r.feed(other.Far.IPv4, sentTo("198.51.100.1:7148", capgen.Numbered(30, 100))) })
 		link.AtFar(func() {
-			r.feed(link.Far.IPv4, sentTo("192.0.2.1:7148", slices.Concat(capgen.Numbered(2, 10_000), capgen.Numbered(20, 100)))) // fragments first
+			r.feed(link.Far.IPv4, sentTo("192.0.2.1:7148",
+				slices.Concat(capgen.Numbered(2, 10_000), capgen.Numbered(20, 100)))) // fragments first
 		})
 		awaitArrivals(nic, 20)
 		r.Signal(syscall.SIGINT)
@@ -151,7 +156,8 @@ func TestRecordedTimesFollowTheWallClock(t *testing.T) {
 		before := time.Now()
 		link.AtFar(func() { r.feed(link.Far.IPv4, dealtToGroups(1, 1)) })
 		r.end(0)
-		if last, after := recordedDatagrams(t, path)[1].Time, time.Now(); last.After(after.Add(time.Second)) || last.Before(before.Add(-after.Sub(before)-time.Second)) {
+		if last, after := recordedDatagrams(t, path)[1].Time, time.Now(); last.After(after.Add(time.Second)) ||
+			last.Before(before.Add(-after.Sub(before)-time.Second)) {
 			t.Errorf("a packet of %v is recorded at %v", before, last)
 		}
 	})
@@ -199,7 +205,8 @@ func TestRecvOnACardWithoutIPv6Rules(t *testing.T) {
 		return
 	}
 	host := fakeverbs.New(t, fakeverbs.Options{Devices: []fakeverbs.Device{{RawQPs: true}}})
-	testenv.Run(t, host.Attach(recvCmd(t, "--mode=ibv", "--duration=1ms", "7148"))).Expect(3, "only IPv4 is received", "with libibverbs calls")
+	testenv.Run(t, host.Attach(recvCmd(t, "--mode=ibv", "--duration=1ms", "7148"))).Expect(3,
+		"only IPv4 is received", "with libibverbs calls")
 	if report := host.Report(); report.Flows != 1 {
 		t.Errorf("the card says %+v", report)
 	}
@@ -209,7 +216,8 @@ func TestRDMAReplaySetsItsTrafficClass(t *testing.T) {
 	if isolatedLink(t) == nil {
 		return
 	}
-	r, sender := recvOn(t, fakeverbs.New(t, fakeverbs.Options{}), "--rdma 192.0.2.1:7471 --clock software"), fakeverbs.New(t, fakeverbs.Options{})
+	r, sender := recvOn(t, fakeverbs.New(t, fakeverbs.Options{}),
+		"--rdma 192.0.2.1:7471 --clock software"), fakeverbs.New(t, fakeverbs.Options{})
 	testenv.Run(t, sender.Attach(testenv.Udpreplay(t, "--rdma", "192.0.2.1:7471", "--tos", "106", samplePath))).Expect(0)
 	if got := r.end(0); got.Packets != 150 || got.Clock != "software" || sender.Report().TrafficClass != 106 {
 		t.Errorf("%+v, and the sender's card says %+v", got, sender.Report())

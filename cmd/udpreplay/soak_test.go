@@ -43,7 +43,8 @@ type event struct {
 func eventsOf(t *testing.T, stdout, kind string) (events []event) {
 	for line := range strings.Lines(stdout) {
 		var e event
-		if testenv.Must(t, json.Unmarshal([]byte(line), &e)); e.Type == kind {
+		testenv.Must(t, json.Unmarshal([]byte(line), &e))
+		if e.Type == kind {
 			events = append(events, e)
 		}
 	}
@@ -63,15 +64,19 @@ func TestRecvFindsAFaultWhereAndWhenItWasMade(t *testing.T) {
 	capture := capgen.Write(t, streamgen.SPEAD{Engines: 4}.Datagrams(10))
 	r := startMeteredRecv(t, "--sequence=spead", "--max-silence=300ms", "--interval=50ms")
 	sent := testenv.Run(t, testenv.Udpreplay(t, r.portFlag(), "--json", "--advance=spead", "--pps=400", "--repeat=15", "--catch-up=10",
-		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2", "100 packets dropped, 0 duplicated, 0 reordered, 0 delayed, 0 corrupted, in 100 heaps")
+		"--fault=at=200ms,for=1s,engine=2,silence", capture)).Expect(0, "on engine=2",
+		"100 packets dropped, 0 duplicated, 0 reordered, 0 delayed, 0 corrupted, in 100 heaps")
 	ofTheSource := regexp.MustCompile(`source_missing\{rule="spead",source="[^"]* engine 2"\} 100\n`)
 	eventually(t, func() bool { return ofTheSource.MatchString(scrape(t, r.find(`(http://\S+)`))) })
-	eventually(t, func() bool { return strings.Contains(scrape(t, r.find(`(http://\S+)`)), "udpreplay_recv_packets_total 500\n") })
+	eventually(t, func() bool {
+		return strings.Contains(scrape(t, r.find(`(http://\S+)`)), "udpreplay_recv_packets_total 500\n")
+	})
 	r.Signal(syscall.SIGINT)
 	got := r.Wait().Expect(3, "100 missing heaps (100 packets); ", "engine 2 was silent for").Stdout
 	began, summary := eventsOf(t, sent.Stdout, "fault")[0], eventsOf(t, got, "summary")[0]
 	// A busy host can only make packets late.
-	if s := summary.Silences; began.Target != "engine=2" || len(s) != 1 || !strings.HasSuffix(s[0].Source, "engine 2") || s[0].Time.Before(began.Time.Add(-10*time.Millisecond)) {
+	if s := summary.Silences; began.Target != "engine=2" || len(s) != 1 || !strings.HasSuffix(s[0].Source, "engine 2") ||
+		s[0].Time.Before(began.Time.Add(-10*time.Millisecond)) {
 		t.Errorf("the fault is %+v, and recv finds %+v", began, summary)
 	}
 	for _, interval := range eventsOf(t, got, "interval") {
@@ -94,7 +99,8 @@ func TestRecvFindsEachKindOfFault(t *testing.T) {
 	} {
 		r := startRecv(t, recvCmd(t, "--expect", capture, "127.0.0.1:0"))
 		offerLoad(t, r.portFlag(), "--pps=2000", "--fault=at=25ms,for=5ms,"+rule, capture)
-		if got := r.stop(3); got.Missing != want.Missing || got.Duplicated != want.Duplicated || got.Reordered != want.Reordered || got.Unexpected != want.Unexpected {
+		if got := r.stop(3); got.Missing != want.Missing || got.Duplicated != want.Duplicated ||
+			got.Reordered != want.Reordered || got.Unexpected != want.Unexpected {
 			t.Errorf("%s: %+v", rule, got)
 		}
 	}
@@ -122,7 +128,8 @@ func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
 			}
 			var r recvRun
 			link.AtFar(func() { r = startRecv(t, recvCmd(t, "--sequence=u64be@0+1", "--interval=20ms", "7148")) })
-			cmd := testenv.Udpreplay(t, "--mode", mode, "--host", link.Far.IPv4, "--port=7148", "--keep-going", "--json", "--strict", "--pps=1000", "--catch-up=10",
+			cmd := testenv.Udpreplay(t, "--mode", mode, "--host", link.Far.IPv4, "--port=7148",
+				"--keep-going", "--json", "--strict", "--pps=1000", "--catch-up=10",
 				"--advance=u64be@0+1", "--interval=20ms", "--metrics=0", "64")
 			if mode == "ibv" {
 				card.New(t, card.Options{}).Attach(cmd)
@@ -144,7 +151,8 @@ func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
 			var sent replaySummary
 			sender.Wait().Expect(3, "could not be sent").Summary(&sent)
 			got := r.stop(3)
-			if lost := int(sent.Packets) - got.Packets; lost < 0 || lost > int(sent.Unconfirmed) || got.Missing != int(sent.Unsent)+lost || got.Duplicated+got.Reordered > 0 {
+			if lost := int(sent.Packets) - got.Packets; lost < 0 || lost > int(sent.Unconfirmed) ||
+				got.Missing != int(sent.Unsent)+lost || got.Duplicated+got.Reordered > 0 {
 				t.Errorf("sent %+v, and received %+v", sent, got)
 			}
 		})
@@ -172,7 +180,8 @@ func TestKeepGoingReportsANeighbourThatReturnsLate(t *testing.T) {
 	var r recvRun
 	link.AtFar(func() { r = startRecv(t, recvCmd(t, "--sequence=u64be@0+1", "--interval=20ms", "7148")) })
 	// At this rate hardly any packet waits for the address, so the kernel itself reports nothing.
-	sender := testenv.Start(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port=7148", "--keep-going", "--json", "--pps=5", "--duration=1m", "--advance=u64be@0+1", "64"))
+	sender := testenv.Start(t, testenv.Udpreplay(t, "--host", link.Far.IPv4, "--port=7148", "--keep-going",
+		"--json", "--pps=5", "--duration=1m", "--advance=u64be@0+1", "64"))
 	eventually(t, func() bool { return regexp.MustCompile(`"packets":[1-9]`).MatchString(r.Await("")) })
 	setFar(netlink.LinkSetDown)
 	sender.Await("near0 went down at")
@@ -185,7 +194,8 @@ func TestKeepGoingReportsANeighbourThatReturnsLate(t *testing.T) {
 	eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })
 	sender.Signal(syscall.SIGINT)
 	var sent replaySummary
-	if sender.Wait().Summary(&sent); !sent.NoNeighbour {
+	sender.Wait().Summary(&sent)
+	if !sent.NoNeighbour {
 		t.Errorf("sent %+v", sent)
 	}
 	r.stop(3)
@@ -199,10 +209,12 @@ func TestJSONEventsComeOnlyOnRequest(t *testing.T) {
 		len(failure) != 1 || failure[0].Status != 3 || !strings.Contains(failure[0].Error, "nothing arrived") {
 		t.Errorf("recv prints %s", out)
 	}
-	if out := testenv.Run(t, testenv.Udpreplay(t, "--typo", "--json=events")).Expect(exitUsage).Stdout; len(eventsOf(t, out, "error")) != 1 {
+	if out := testenv.Run(t, testenv.Udpreplay(t, "--typo",
+		"--json=events")).Expect(exitUsage).Stdout; len(eventsOf(t, out, "error")) != 1 {
 		t.Errorf("a wrong flag prints %q", out)
 	}
-	if out := testenv.Run(t, testenv.Udpreplay(t, "recv", "--json", "--duration=20ms", "127.0.0.1:0")).Expect(3).Stdout; strings.Count(out, "\n") != 1 {
+	if out := testenv.Run(t, testenv.Udpreplay(t, "recv", "--json", "--duration=20ms",
+		"127.0.0.1:0")).Expect(3).Stdout; strings.Count(out, "\n") != 1 {
 		t.Errorf("plain --json prints %s", out)
 	}
 }
@@ -219,7 +231,8 @@ func TestRecvStrictFailsOnDrops(t *testing.T) {
 
 func TestARecordedRingOrPipePlaysBackAsItIs(t *testing.T) {
 	folder := t.TempDir()
-	r := startRecv(t, recvCmd(t, "--write", filepath.Join(folder, "got.pcap"), "--rotate=64KiB", "--keep=11", "--cpu=0,0", "--count=100", "127.0.0.1:0"))
+	r := startRecv(t, recvCmd(t, "--write", filepath.Join(folder, "got.pcap"), "--rotate=64KiB",
+		"--keep=11", "--cpu=0,0", "--count=100", "127.0.0.1:0"))
 	offerLoad(t, r.portFlag(), "--pps=500", "--advance=u64be@0+1", "--repeat=100", "8000")
 	if got := r.end(0); got.Written != 100 {
 		t.Fatalf("%+v", got)
@@ -227,7 +240,8 @@ func TestARecordedRingOrPipePlaysBackAsItIs(t *testing.T) {
 	inShell(t, folder, "udpreplay --write ring.pcap got.*.pcap").Expect(0, "wrote 84 packets")
 	expectLiveStream(t, payloadsInFile(t, filepath.Join(folder, "ring.pcap")), zeroCounters(16, 100, 8000))
 
-	cmd := exec.Command("sh", "-c", `"$0" recv --count=5 --write - 127.0.0.1:0 | cat >"$1"`, testenv.Binary(t), filepath.Join(folder, "piped.pcap"))
+	cmd := exec.Command("sh", "-c", `"$0" recv --count=5 --write - 127.0.0.1:0 | cat >"$1"`,
+		testenv.Binary(t), filepath.Join(folder, "piped.pcap"))
 	r = startRecv(t, cmd)
 	offerLoad(t, r.portFlag(), "--advance=u64be@0+1", "--repeat=5", "100")
 	r.Wait().Expect(0, "Recorded 5 packets")
@@ -237,7 +251,8 @@ func TestARecordedRingOrPipePlaysBackAsItIs(t *testing.T) {
 // zeroCounters are generated payloads of that size, numbered by --advance u64be@0+1.
 func zeroCounters(from, to, size int) (datagrams []pcap.Datagram) {
 	for n := from; n < to; n++ {
-		datagrams = append(datagrams, pcap.Datagram{Payload: append(binary.BigEndian.AppendUint64(nil, uint64(n)), make([]byte, size-8)...)})
+		datagrams = append(datagrams, pcap.Datagram{Payload: append(binary.BigEndian.AppendUint64(nil, uint64(n)),
+			make([]byte, size-8)...)})
 	}
 	return datagrams
 }

@@ -27,7 +27,8 @@ func newCompressor(name string) (c *compressor, err error) {
 	c = new(compressor)
 	switch filepath.Ext(name) {
 	case ".zst":
-		c.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(bufferSize))
+		c.encoder, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(bufferSize))
 	case ".gz":
 		c.encoder, err = gzip.NewWriterLevel(nil, gzip.BestSpeed)
 	case ".lz4":

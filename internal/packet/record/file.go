@@ -75,7 +75,8 @@ func (w *Writer) write(data []byte) (written int, err error) {
 		_ = w.file.SetWriteDeadline(time.Now().Add(lookAgain)) // a regular file has none
 		n, err := w.file.Write(data[written:])
 		patience := time.Duration(w.patience.Load())
-		switch written += n; {
+		written += n
+		switch {
 		case err == nil || !errors.Is(err, os.ErrDeadlineExceeded):
 			return written, err
 		case n > 0 || patience == 0:

@@ -133,11 +133,13 @@ func TestNamesChooseACompression(t *testing.T) {
 		testenv.Must(t, err)
 		read := 0
 		report, err := capture.Read(t.Context(), func(*pcap.Datagram) error { read++; return nil })
-		if !strings.HasPrefix(string(content), magic) || len(content) > count*800 || read != count || w.Count() != count || err != nil || len(report.Warnings) > 0 {
+		if !strings.HasPrefix(string(content), magic) || len(content) > count*800 || read != count ||
+			w.Count() != count || err != nil || len(report.Warnings) > 0 {
 			t.Errorf("%s: %d bytes hold %d records, with %v, %v", ext, len(content), read, report.Warnings, err)
 		}
 		testenv.Must(t, w.Close())
-		if lines := testenv.Run(t, exec.Command(testenv.Program(t, "tshark", "tshark"), "-r", name)).Expect(0).Stdout; strings.Count(lines, "\n") != count {
+		if lines := testenv.Run(t, exec.Command(testenv.Program(t, "tshark", "tshark"), "-r",
+			name)).Expect(0).Stdout; strings.Count(lines, "\n") != count {
 			t.Errorf("%s: tshark reads %d records", ext, strings.Count(lines, "\n"))
 		}
 	}

@@ -39,7 +39,8 @@ type Recorder struct {
 // thread first calls prepare.
 func NewRecorder(files *Files, bytes int64, prepare func() error) (*Recorder, error) {
 	buffers := max(int(bytes/bufferSize), 2)
-	memory, err := unix.Mmap(-1, 0, buffers*bufferSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	memory, err := unix.Mmap(-1, 0, buffers*bufferSize, unix.PROT_READ|unix.PROT_WRITE,
+		unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
 	if err != nil {
 		_ = files.close()
 		return nil, fmt.Errorf("record: map the buffers: %w", err)

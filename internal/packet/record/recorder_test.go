@@ -46,7 +46,8 @@ func unpinned() error { return nil }
 func TestARingKeepsItsLatestFilesAndDeletesNoOthers(t *testing.T) {
 	for _, extension := range []string{".pcap", ".pcap.lz4", ""} {
 		folder := t.TempDir()
-		name, others := filepath.Join(folder, "got"+extension), []string{"got" + extension, "got.notes" + extension, "got.00000002" + extension}
+		name, others := filepath.Join(folder, "got"+extension), []string{"got" + extension,
+			"got.notes" + extension, "got.00000002" + extension}
 		for _, other := range others {
 			testenv.Must(t, os.WriteFile(filepath.Join(folder, other), []byte("mine"), 0o644))
 		}
@@ -104,7 +105,8 @@ func TestARingLeavesAnotherFileThatHasTheInodeOfItsOwn(t *testing.T) {
 	record, err := encoder.append(make([]byte, 0, bufferSize), time.Unix(1e9, 0), anyEnd, anyEnd, nil)
 	testenv.Must(t, err)
 	for n := range 5 {
-		if testenv.Must(t, files.store(record)); n == 1 {
+		testenv.Must(t, files.store(record))
+		if n == 1 {
 			testenv.Must(t, os.WriteFile(first, []byte("mine"), 0o644))
 		}
 	}

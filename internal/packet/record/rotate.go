@@ -90,7 +90,8 @@ func (f *Files) begin() error {
 		return nil
 	}
 	oldest := f.kept[0]
-	if f.kept = f.kept[1:]; !oldest.unchanged() {
+	f.kept = f.kept[1:]
+	if !oldest.unchanged() {
 		return nil
 	}
 	if err := os.Remove(oldest.name); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -103,7 +104,8 @@ func (f *Files) begin() error {
 func (f *Files) store(records []byte) error {
 	for f.Size > 0 && f.size+int64(len(records)) > f.Size {
 		fitting := 0
-		for fitting < len(records) && (f.size+int64(fitting+recordLength(records[fitting:])) <= f.Size || f.size+int64(fitting) == fileHeader) {
+		for fitting < len(records) && (f.size+int64(fitting+recordLength(records[fitting:])) <= f.Size ||
+			f.size+int64(fitting) == fileHeader) {
 			fitting += recordLength(records[fitting:])
 		}
 		if fitting == len(records) { // one record that is larger than a file

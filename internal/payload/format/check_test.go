@@ -48,9 +48,10 @@ func TestFaults(t *testing.T) {
 		"one group of four":             {"u64be@0", toPort(7148, dealt), counts{}},
 		"two groups of four":            {"u64be@0", mixed(toPort(7148, dealt), toPort(7149, dealt)), counts{}},
 		"loss in a dealt counter":       {"u64be@0", without(dealt, 50, 51, 99), counts{Missing: 3}},
-		"sockets read one by one":       {"u64be@0", slices.Concat(toPort(7150, dealt), toPort(7148, dealt)[:40], toPort(7149, dealt), toPort(7151, dealt)), counts{}},
-		"batches from two threads":      {"u64be@0", slices.Concat(threadB, threadA), counts{Missing: 1}},
-		"senders in lockstep":           {"u64be@0", mixed(strided, fromPort(9, without(strided, 7))), counts{Missing: 1}},
+		"sockets read one by one": {"u64be@0",
+			slices.Concat(toPort(7150, dealt), toPort(7148, dealt)[:40], toPort(7149, dealt), toPort(7151, dealt)), counts{}},
+		"batches from two threads": {"u64be@0", slices.Concat(threadB, threadA), counts{Missing: 1}},
+		"senders in lockstep":      {"u64be@0", mixed(strided, fromPort(9, without(strided, 7))), counts{Missing: 1}},
 
 		"loss across a second":       {"vdif", without(frames, 9, 10), counts{Missing: 2}},
 		"a swap across a second":     {"vdif", swapped(frames, 9, 10), counts{Reordered: 1}},
@@ -69,7 +70,8 @@ func TestFaults(t *testing.T) {
 		"a packet twice":          {"spead", append(heaps[:80:80], heaps[9]), counts{Duplicated: 1}},
 		"a heap over two sockets": {"spead", mixed(oddPackets, evenPackets), counts{}},
 		"one engine sent twice":   {"spead", mixed(heaps, fromPort(9, heaps)), counts{Duplicated: 80}},
-		"counted by heap counter": {"spead:item=1", without(streamgen.SPEAD{TimestampItem: 9}.Datagrams(9), 4), counts{Missing: 1, MissedSteps: 1}},
+		"counted by heap counter": {"spead:item=1", without(streamgen.SPEAD{TimestampItem: 9}.Datagrams(9), 4),
+			counts{Missing: 1, MissedSteps: 1}},
 	} {
 		t.Run(name, func(t *testing.T) { expectFaults(t, c.rule, c.received, c.want) })
 	}
@@ -112,7 +114,8 @@ func TestWhatIsNotCheckedIsCounted(t *testing.T) {
 func TestLossIsExactBeyondTheMemoryOfHoles(t *testing.T) {
 	checker, d := stream.NewChecker(parse(t, "u32be@0")), datagram{Payload: make([]byte, 4)}
 	for n := range uint32(300_000) {
-		if binary.BigEndian.PutUint32(d.Payload, n); n%3 != 1 {
+		binary.BigEndian.PutUint32(d.Payload, n)
+		if n%3 != 1 {
 			checker.Observe(&d)
 		}
 	}

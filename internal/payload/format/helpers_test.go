@@ -72,7 +72,8 @@ func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent da
 			d.Payload = slices.Clone(before)
 			p.Advance(recipe, d.Payload, nil, pass)
 			summed, checksum := slices.Clone(before), binary.BigEndian.AppendUint16(nil, ^frame.Sum(before))
-			if p.Advance(recipe, summed, (*[2]byte)(checksum), pass); !bytes.Equal(summed, d.Payload) || frame.Sum(append(checksum, summed...)) != 0xffff {
+			p.Advance(recipe, summed, (*[2]byte)(checksum), pass)
+			if !bytes.Equal(summed, d.Payload) || frame.Sum(append(checksum, summed...)) != 0xffff {
 				t.Fatalf("datagram %d has the checksum %x, and is %.64x for %.64x", i, checksum, summed, d.Payload)
 			}
 			sent = append(sent, d)
@@ -100,7 +101,8 @@ func check(t rapid.TB, rules string, received datagrams) *stream.Checker {
 type counts struct{ Missing, Duplicated, Reordered, IncompleteHeaps, MissedSteps, lostPackets uint64 }
 
 func (c counts) of(packets int) stream.Counts {
-	return stream.Counts{Packets: uint64(packets), Counts: loss.Counts{Missing: c.Missing, Duplicated: c.Duplicated, Reordered: c.Reordered},
+	return stream.Counts{Packets: uint64(packets),
+		Counts:          loss.Counts{Missing: c.Missing, Duplicated: c.Duplicated, Reordered: c.Reordered},
 		IncompleteHeaps: c.IncompleteHeaps, MissedSteps: c.MissedSteps, MissingPackets: cmp.Or(c.lostPackets, c.Missing)}
 }
 

@@ -28,8 +28,10 @@ type psr struct {
 
 func parsePSR(options string) (stream.Format, error) {
 	var p psr
-	err := stream.Options{"attoseconds": stream.Switch(&p.attoseconds), "now": stream.Switch(&p.now), "step": stream.Positive(&p.step, math.MaxUint64)}.Parse(options)
-	if p.attoseconds = p.attoseconds || p.now; err == nil && p.step != 0 && !p.attoseconds {
+	err := stream.Options{"attoseconds": stream.Switch(&p.attoseconds), "now": stream.Switch(&p.now),
+		"step": stream.Positive(&p.step, math.MaxUint64)}.Parse(options)
+	p.attoseconds = p.attoseconds || p.now
+	if err == nil && p.step != 0 && !p.attoseconds {
 		err = errors.New("step is for the time fields: write psr:attoseconds,step=N")
 	}
 	return p, err

@@ -13,7 +13,9 @@ const rtpHeaderSize = 12
 
 // The fields of RTP, and of the RTCP sender report that begins a compound packet.
 var (
-	rtpNumber, rtpTimestamp, rtpSSRC = stream.Field{Offset: 2, Width: 2}, stream.Field{Offset: 4, Width: 4}, stream.Field{Offset: 8, Width: 4}
+	rtpNumber    = stream.Field{Offset: 2, Width: 2}
+	rtpTimestamp = stream.Field{Offset: 4, Width: 4}
+	rtpSSRC      = stream.Field{Offset: 8, Width: 4}
 
 	rtcpSSRC                    = stream.Field{Offset: 4, Width: 4}
 	reportTime, reportTimestamp = stream.Field{Offset: 8, Width: 8}, stream.Field{Offset: 16, Width: 4}
@@ -28,7 +30,8 @@ type rtp struct {
 
 func parseRTP(options string) (stream.Format, error) {
 	var r rtp
-	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32), "rate": stream.WholeFrequency(&r.rate, math.MaxInt32)}.Parse(options)
+	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32),
+		"rate": stream.WholeFrequency(&r.rate, math.MaxInt32)}.Parse(options)
 	return r, err
 }
 

@@ -206,7 +206,8 @@ func (m *model) send(r trial, skipFrom, skipped int) (events []event) {
 				for group := range r.Groups {
 					if r.Copies || group == step%r.Groups {
 						at := time.Duration(step+shard*r.Lag) * stepTime
-						events = append(events, event{at: at, source: source, step: step, packet: packet, src: src, dst: address(0, 7000+group)})
+						events = append(events,
+							event{at: at, source: source, step: step, packet: packet, src: src, dst: address(0, 7000+group)})
 					}
 				}
 			}

@@ -27,7 +27,8 @@ func split(t testing.TB, value string, merged datagrams) (pieces datagrams) {
 	}
 	for _, d := range merged {
 		for rest := d.Payload; len(rest) > 0; rest = rest[len(d.Payload):] {
-			if d.Payload = rest[:firstLength(rest)]; len(d.Payload) == 0 {
+			d.Payload = rest[:firstLength(rest)]
+			if len(d.Payload) == 0 {
 				t.Fatalf("%s makes no headway in %x", value, rest)
 			}
 			pieces = append(pieces, d)
@@ -54,7 +55,8 @@ func TestSurveyNamesFormatsAndGaps(t *testing.T) {
 			t.Errorf("%+v: found %+v", c.sender, found)
 		}
 		merged := streamgen.Merge(capture, 7)
-		if found = survey(merged); found.Split != c.split || found.Rule == c.rule && found.Totals.Missing != 1 {
+		found = survey(merged)
+		if found.Split != c.split || found.Rule == c.rule && found.Totals.Missing != 1 {
 			t.Errorf("%+v, merged: found %+v", c.sender, found)
 		}
 		expectPayloads(t, split(t, c.split, merged), capture)

@@ -185,7 +185,8 @@ var vdifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes u
 	binary.LittleEndian.PutUint32(field[4:], second&^frameMask|uint32(frame))
 }}
 
-var vdifLayout = timeLayout{vdifTime, stream.Field{Width: 4, LittleEndian: true, Bits: vdifSecondBits}, stream.Field{Offset: 7, Width: 1, Bits: 6}}
+var vdifLayout = timeLayout{vdifTime, stream.Field{Width: 4, LittleEndian: true, Bits: vdifSecondBits},
+	stream.Field{Offset: 7, Width: 1, Bits: 6}}
 
 func (v vdif) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
 	return stream.NewCountChecker(v, arrivals)

@@ -71,7 +71,8 @@ func (f *Substream) extentIn(s *Sequence) (low, high int64) {
 }
 
 func (t *Table) family(key familyKey) (k *family, isNew bool) {
-	if k = t.families[key]; k != nil {
+	k = t.families[key]
+	if k != nil {
 		return k, false
 	}
 	k = &family{certain: key.to.IsValid()}

@@ -110,7 +110,8 @@ func (t *Table) SubstreamOf(d *pcap.Datagram, h *Header) *Substream {
 	key := keyOf(d, h)
 	f := t.byKey[key]
 	if f == nil {
-		if f = t.open(key, h); f == nil {
+		f = t.open(key, h)
+		if f == nil {
 			return nil
 		}
 		f.Size = len(d.Payload)

@@ -109,7 +109,8 @@ func (c *Checker) Add(batch []recv.Packet) error {
 		p := &batch[i]
 		t := c.tracks[0]
 		if c.byDestination != nil {
-			if t = c.byDestination[p.Dst]; t == nil {
+			t = c.byDestination[p.Dst]
+			if t == nil {
 				c.unexpected++
 				continue
 			}

@@ -151,7 +151,8 @@ func TestFindsTheSendersNumbers(t *testing.T) {
 			}
 		}
 		if got := check(capture, passes, addressed, sent); got != want {
-			return fmt.Errorf("%d passes of %d x %d, share %v, addressed %v: %+v, want %+v", passes, destinations, each, share, addressed, got, want)
+			return fmt.Errorf("%d passes of %d x %d, share %v, addressed %v: %+v, want %+v",
+				passes, destinations, each, share, addressed, got, want)
 		}
 		return nil
 	})
@@ -210,7 +211,8 @@ func TestShardsInAnyOrderAreClean(t *testing.T) {
 		}
 		for _, asked := range []int{passes, 0} {
 			if got := check(capture, asked, false, sent); got != (found{}) {
-				return fmt.Errorf("%d of %d passes of %d (%d kinds), %d shards, scheme %d: %+v", asked, passes, length, kinds, len(shards), scheme, got)
+				return fmt.Errorf("%d of %d passes of %d (%d kinds), %d shards, scheme %d: %+v",
+					asked, passes, length, kinds, len(shards), scheme, got)
 			}
 		}
 		return nil

@@ -74,7 +74,8 @@ func (t *track) newFollower(flow frame.Flow) *follower {
 
 func (l *follower) add(a arrival) {
 	l.queue[l.waiting] = a
-	if l.waiting++; l.waiting == lookahead {
+	l.waiting++
+	if l.waiting == lookahead {
 		l.settle()
 	}
 }
@@ -164,7 +165,8 @@ func (l *follower) learn(step int64) {
 	if step != l.step {
 		l.step, l.streak = step, 0
 	}
-	if l.streak++; l.streak == lookahead-1 {
+	l.streak++
+	if l.streak == lookahead-1 {
 		l.stride = step
 	}
 	if step == l.stride {

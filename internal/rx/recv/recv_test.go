@@ -16,7 +16,8 @@ type script struct {
 func (s *script) Stop() error        { return nil }
 func (s *script) Counters() Counters { return Counters{} }
 func (s *script) Receive() ([]Packet, error) {
-	if s.left--; s.left < 0 {
+	s.left--
+	if s.left < 0 {
 		return nil, io.EOF
 	}
 	return s.batch, nil

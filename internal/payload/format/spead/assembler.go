@@ -196,7 +196,8 @@ func (a *assembler) heapFor(index uint64, flow *sender, p *packet) *heap {
 	}
 	if h == nil {
 		shared := heapKey{p.counter, flow.hostFlow, 0}
-		if h = a.find(shared); h != nil && h.flow != flow && (h.has(p.data) && !a.isCopy(h, p) || h.differs(p)) {
+		h = a.find(shared)
+		if h != nil && h.flow != flow && (h.has(p.data) && !a.isCopy(h, p) || h.differs(p)) {
 			h = nil
 		} else {
 			key = shared

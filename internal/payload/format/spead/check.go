@@ -66,7 +66,8 @@ func tally(bySender *[]heapTally, h *heap) {
 	counts.perHeap = max(counts.perHeap, h.packets-h.duplicated+lost.MissingPackets)
 	if atStart || atEnd {
 		beyond := func(more stream.Counts) stream.Counts {
-			return stream.Counts{IncompleteHeaps: more.IncompleteHeaps - lost.IncompleteHeaps, MissingPackets: more.MissingPackets - lost.MissingPackets}
+			return stream.Counts{IncompleteHeaps: more.IncompleteHeaps - lost.IncompleteHeaps,
+				MissingPackets: more.MissingPackets - lost.MissingPackets}
 		}
 		counts.cutAtStart.Add(beyond(h.loss(false, atEnd)))
 		counts.cutAtEnd.Add(beyond(h.loss(atStart, false)))

@@ -133,7 +133,8 @@ func join(fd int, group netip.Addr, sources []netip.Addr, index int) (err error)
 	} else if group.Is4() {
 		err = unix.SetsockoptIPMreqn(fd, unix.SOL_IP, unix.IP_ADD_MEMBERSHIP, &unix.IPMreqn{Multiaddr: group.As4(), Ifindex: int32(index)})
 	} else {
-		err = unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP, &unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(index)})
+		err = unix.SetsockoptIPv6Mreq(fd, unix.SOL_IPV6, unix.IPV6_JOIN_GROUP,
+			&unix.IPv6Mreq{Multiaddr: group.As16(), Interface: uint32(index)})
 	}
 	if errors.Is(err, unix.ENODEV) {
 		return fmt.Errorf("join the group: %w (no route leads to it: name --interface or --bind)", err)

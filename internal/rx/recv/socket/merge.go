@@ -32,7 +32,8 @@ func (b *Backend) watchAll() (err error) {
 	}
 	b.events = make([]unix.EpollEvent, len(b.queues))
 	for i, q := range b.queues {
-		if err := unix.EpollCtl(b.epoll, unix.EPOLL_CTL_ADD, q.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(i)}); err != nil {
+		event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(i)}
+		if err := unix.EpollCtl(b.epoll, unix.EPOLL_CTL_ADD, q.fd, &event); err != nil {
 			return fmt.Errorf("watch the sockets: %w", err)
 		}
 	}
@@ -101,7 +102,8 @@ func (b *Backend) merge() {
 			continue
 		}
 		heap.Pop(&b.holding)
-		if drainedIn = min(drainedIn, b.round); q.unread {
+		drainedIn = min(drainedIn, b.round)
+		if q.unread {
 			drainedIn, b.toRead = min(drainedIn, q.drainedIn), append(b.toRead, q)
 		}
 	}

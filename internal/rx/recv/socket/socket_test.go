@@ -112,7 +112,8 @@ func TestGROBuffersAreCutApart(t *testing.T) {
 	conn, buffer := sender(t, "127.0.0.1", 4), []byte{}
 	const each, buffers = 61, 40
 	for n := range each * buffers {
-		if buffer = binary.LittleEndian.AppendUint32(buffer, uint32(n)); len(buffer) == 4*each {
+		buffer = binary.LittleEndian.AppendUint32(buffer, uint32(n))
+		if len(buffer) == 4*each {
 			send(t, conn, s.Endpoints()[0], buffer[:len(buffer)-2])
 			buffer = buffer[:0]
 		}

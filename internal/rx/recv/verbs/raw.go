@@ -62,11 +62,13 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 	var notices []string // for when all else has worked
 	if !config.NoDirect {
 		var notice string
-		if format, notice = mlx5.Choose(port.Device, port.Number); notice != "" {
+		format, notice = mlx5.Choose(port.Device, port.Number)
+		if notice != "" {
 			notices = append(notices, notice)
 		}
 	}
-	r := &Raw{ring: ring{raw: true}, sources: map[netip.AddrPort][]netip.Addr{}, description: port.String() + " with " + mlx5.PathName(format)}
+	r := &Raw{ring: ring{raw: true}, sources: map[netip.AddrPort][]netip.Addr{},
+		description: port.String() + " with " + mlx5.PathName(format)}
 	defer func() {
 		if err != nil {
 			_ = r.Close()
@@ -107,7 +109,7 @@ func OpenRaw(config RawConfig) (_ *Raw, err error) {
 		return nil, err
 	}
 	if withoutIPv6 {
-		notices = append(notices, fmt.Sprintf("%s has no flow rules for IPv6, so only IPv4 is received; IPv6 packets count as dropped", port))
+		notices = append(notices, port.String()+" has no flow rules for IPv6, so only IPv4 is received; IPv6 packets count as dropped")
 	}
 	if r.drops, err = watchDrops(r.device, port.Number, r.sockets); err != nil {
 		return nil, err

@@ -41,7 +41,8 @@ func NewReliable(listener *rc.Listener, depth int, timestamps bool, connected fu
 	r := &Reliable{listener: listener, cancel: cancel, accepted: make(chan struct{})}
 	go func() {
 		defer close(r.accepted)
-		if r.end, r.acceptErr = r.accept(ctx, depth, timestamps); r.acceptErr == nil {
+		r.end, r.acceptErr = r.accept(ctx, depth, timestamps)
+		if r.acceptErr == nil {
 			connected(r.end.Peer + " through " + r.end.String())
 		}
 	}()

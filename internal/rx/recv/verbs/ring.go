@@ -154,14 +154,16 @@ func (r *ring) await() ([]ibv.Completion, error) {
 	completions, err := r.cq.Poll()
 	if len(completions) == 0 && err == nil && !r.draining {
 		for start := time.Now(); !r.asleep && time.Since(start) < spinTime; {
-			if completions, err = r.cq.Poll(); len(completions) > 0 || err != nil {
+			completions, err = r.cq.Poll()
+			if len(completions) > 0 || err != nil {
 				return completions, err
 			}
 		}
 		if !r.asleep {
 			r.counters.Sleeps++
 		}
-		if completions, err = r.cq.Wait(recv.Patience); len(completions) == 0 && err == nil {
+		completions, err = r.cq.Wait(recv.Patience)
+		if len(completions) == 0 && err == nil {
 			err = r.fatalEvent()
 		}
 	}

@@ -48,7 +48,8 @@ func choosePort(endpoints []netip.AddrPort, via *route.Interface) (*route.RDMAPo
 	case len(carriers) == 0:
 		return nil, nil, fmt.Errorf("raw-packet QPs are on %s: choose with --interface or --bind", route.PortNames(ports))
 	case len(carriers) > 1:
-		return nil, nil, fmt.Errorf("packets to %s may come by any of %s, as on a bond, and a queue pair receives from only one port: use sockets", via.Name, route.PortNames(carriers))
+		return nil, nil, fmt.Errorf("packets to %s may come by any of %s, as on a bond, "+
+			"and a queue pair receives from only one port: use sockets", via.Name, route.PortNames(carriers))
 	case len(via.Tags) > 1:
 		return nil, nil, errors.New("a flow rule cannot match the stacked VLANs of " + via.Name)
 	case len(via.Tags) == 1 && via.Tags[0].Protocol != unix.ETH_P_8021Q: // the card would take the rule, and match nothing

@@ -29,14 +29,16 @@ func TestClockKeepsToTheWallClockAndToTheGaps(t *testing.T) {
 		for now = start; now < start+int64(10*time.Minute); now += gap {
 			c.follow(now, ticks())
 			got, settled := c.time(ticks(), now), now > start+int64(time.Minute)
-			if off, stretched := got-now, got-last-gap; settled && (max(off, -off) > 3000 || max(stretched, -stretched) > 20) || last != 0 && max(stretched, -stretched) > 200 {
+			if off, stretched := got-now, got-last-gap; settled && (max(off, -off) > 3000 || max(stretched, -stretched) > 20) ||
+				last != 0 && max(stretched, -stretched) > 200 {
 				t.Fatalf("%s, after %v: %d ns from the wall clock, and a gap is off by %d", name, time.Duration(now-start), off, stretched)
 			}
 			last = got
 		}
 		now += int64(time.Hour)
 		c.follow(now, ticks())
-		if first, second := c.time(ticks(), now), c.time(ticks()-5, now); first-now < 0 || first-now > 2000 || first-second < 31 || first-second > 32 {
+		if first, second := c.time(ticks(), now), c.time(ticks()-5, now); first-now < 0 ||
+			first-now > 2000 || first-second < 31 || first-second > 32 {
 			t.Errorf("%s, after a silence: %d and %d ns", name, first-now, second-now)
 		}
 	}
@@ -72,7 +74,8 @@ func testRaw(t *testing.T, noDirect bool) {
 			got, received, silent = got+len(batch), received+len(batch), len(batch) == 0
 		}
 	})
-	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 || sleeps != 20 || !raw.DropsUnknown() || host.Report().Wakeups < 2 {
+	if sleeps := raw.Counters().Sleeps; allocations != 0 && !testenv.VerbsAllocate() || received != 20 ||
+		sleeps != 20 || !raw.DropsUnknown() || host.Report().Wakeups < 2 {
 		t.Errorf("%v allocations, %d packets, %d sleeps", allocations, received, sleeps)
 	}
 }
