@@ -92,7 +92,7 @@ func NewFlowChecker() *Checker {
 }
 
 // Observe takes the next datagram. It allocates only for a new source, and
-// while a source's bounded list of holes grows.
+// while its bounded memory of holes and heaps fills.
 func (c *Checker) Observe(d *pcap.Datagram) {
 	before := c.arrivals.arrivalTimes
 	c.arrivals.tick(d.Time.UnixNano())

@@ -15,6 +15,7 @@ import (
 const (
 	heapMemoryBits = 14
 	heapMemory     = 1 << heapMemoryBits
+	heapsInPage    = 128
 )
 
 const (
@@ -45,7 +46,7 @@ type assembler struct {
 	latest *heap       // that of the latest packet, or nil if there was no room for its flow
 	retire func(*heap) // is given each heap as it is forgotten, oldest first
 
-	heaps  [heapMemory]heap // a ring
+	pages  [heapMemory / heapsInPage]*[heapsInPage]heap // a ring of heaps, made as it is first used
 	opened uint64
 	// The hash table lies apart from the heaps, so that it stays in the cache. It
 	// names a heap by its place in the ring plus 1.
@@ -61,14 +62,20 @@ type assembler struct {
 }
 
 func newAssembler(retire func(*heap)) *assembler {
-	a := &assembler{
+	return &assembler{
 		retire: retire, hostFlows: map[frame.Flow]uint32{},
 		flows: map[stream.Key]*sender{}, timed: map[stream.Key]*sender{}, named: map[stream.Key]*sender{},
 	}
-	for i := range a.heaps {
-		a.heaps[i].pieces = a.heaps[i].room[:0]
+}
+
+func (a *assembler) heapAt(place uint16) *heap { return &a.pages[place/heapsInPage][place%heapsInPage] }
+
+func newPage() *[heapsInPage]heap {
+	page := new([heapsInPage]heap)
+	for i := range page {
+		page[i].pieces = page[i].room[:0]
 	}
-	return a
+	return page
 }
 
 // withoutSourcePort leaves out the sender's port.
@@ -245,21 +252,24 @@ func (a *assembler) seek(key heapKey) *uint16 {
 
 func (a *assembler) find(key heapKey) *heap {
 	if at := a.seek(key); *at != 0 {
-		return &a.heaps[*at-1]
+		return a.heapAt(*at - 1)
 	}
 	return nil
 }
 
 func (a *assembler) unlink(key heapKey) {
 	if at := a.seek(key); *at != 0 {
-		a.heaps[*at-1].linked = false
+		a.heapAt(*at - 1).linked = false
 		*at = a.chains[*at-1].next
 	}
 }
 
 func (a *assembler) open(key heapKey) *heap {
-	place := a.opened % heapMemory
-	h := &a.heaps[place]
+	place := uint16(a.opened % heapMemory)
+	if page := &a.pages[place/heapsInPage]; *page == nil {
+		*page = newPage()
+	}
+	h := a.heapAt(place)
 	if a.opened >= heapMemory {
 		a.retire(h)
 		if h.linked {
@@ -270,7 +280,7 @@ func (a *assembler) open(key heapKey) *heap {
 	a.opened++
 	bucket := a.bucket(key)
 	*h = heap{key: key, linked: true, pieces: h.pieces[:0]}
-	a.chains[place], *bucket = heapLink{key.counter, key.hostFlow, key.socket, *bucket}, uint16(place+1)
+	a.chains[place], *bucket = heapLink{key.counter, key.hostFlow, key.socket, *bucket}, place+1
 	a.socketKeys = a.socketKeys || key.socket != 0
 	return h
 }
@@ -279,7 +289,7 @@ func (a *assembler) open(key heapKey) *heap {
 func (a *assembler) remembered() iter.Seq[*heap] {
 	return func(yield func(*heap) bool) {
 		for i := stream.SaturatingSub(a.opened, heapMemory); i < a.opened; i++ {
-			if !yield(&a.heaps[i%heapMemory]) {
+			if !yield(a.heapAt(uint16(i % heapMemory))) {
 				return
 			}
 		}
