@@ -29,13 +29,15 @@ type seam struct {
 
 // newSeam takes the capture's length in datagrams, and a meter that has seen them.
 func newSeam(rule Rule, plan *RulePlan, length uint64, meter *Meter) *seam {
-	const leastReach, shareChecked = 32, 256
-	var step uint64 // what all sources send for one count of time
+	const leastReach, shareChecked, longestHeap = 32, 256, 64
+	var step uint64 // enough datagrams for a count of every source
 	for _, t := range meter.tracks {
-		step += uint64(max(t.firstPackets, t.lastPackets))
+		step += uint64(min(max(t.firstPackets, t.lastPackets), longestHeap))
 	}
-	reach := max(leastReach, min(2*step, length/8), length/shareChecked)
-	return &seam{rule: rule, plan: plan, reach: reach, endFrom: SaturatingSub(length, plan.Trimmed+2*reach)}
+	// A datagram at the end costs less, as it is not read again.
+	least := max(leastReach, length/shareChecked)
+	start, end := max(least, min(step, length/32)), max(2*least, min(2*step, length/4))
+	return &seam{rule: rule, plan: plan, reach: start, endFrom: SaturatingSub(length, plan.Trimmed+end)}
 }
 
 func (s *seam) newChecker() *Checker { return NewChecker([]Rule{s.rule}) }
