@@ -191,3 +191,45 @@ func TestRepairPacketsThatCannotFollowAreLeftOut(t *testing.T) {
 		expectSteps(t, p, "left out: 10 datagrams of "+c.kind)
 	}
 }
+
+func TestSoundInPacketsOfSeveralLengthsIsTrimmedToTheVideo(t *testing.T) {
+	video, sound := streamgen.ST2110{PacketsPerPicture: 10}.Datagrams(30), streamgen.RTP{}.Datagrams(90)
+	for i, d := range sound {
+		binary.BigEndian.PutUint32(d.Payload[4:], uint32(i/3*3003+i%3*1100))
+	}
+	capture := inTimeOrder(onLeg(0, video[:95]), onLeg(1, sound[:31]))
+	sent := loop(t, plan(t, "rtp:rate=90000", capture), capture, 3)
+	expectPayloads(t, ofLeg(0, sent), video[:270])
+	expectPayloads(t, ofLeg(1, sent), sound[:81])
+}
+
+// FuzzDamagedMedia changes bytes of two copies of a stream. Each five bytes of damage name a
+// datagram, an offset in two, a value, and a length to cut it to, unless that is even.
+func FuzzDamagedMedia(f *testing.F) {
+	senders := []sample{
+		{rule: "rtp", sender: streamgen.ST2110{Interlaced: true, PacketsPerPicture: 2}},
+		{rule: "rtp", sender: streamgen.ST2110{Essence: streamgen.JPEGXS, PacketsPerPicture: 2, Extension: true}},
+		{rule: "rtp", sender: streamgen.ST2110{Essence: streamgen.Ancillary}},
+		{rule: "mpegts", sender: streamgen.MPEGTS{InRTP: true, FrameTicks: 8000}},
+		{rule: "mpegts", sender: streamgen.MPEGTS{FrameTicks: 8000}},
+		{rule: "u16be@0", sender: streamgen.Counter{Width: 2, Stride: 100}},
+		{rule: messageRule, sender: streamgen.Messages{Counts: []uint16{0, 3}}},
+	}
+	for i := range senders {
+		f.Add(uint8(i), []byte{1, 0, 3, 200, 0, 9, 0, 11, 1, 0, 4, 0, 0, 0xb0, 15})
+	}
+	f.Fuzz(func(t *testing.T, kind uint8, damage []byte) {
+		s := senders[int(kind)%len(senders)]
+		capture := inTimeOrder(onLeg(0, s.sender.Datagrams(6)), onLeg(1, s.sender.Datagrams(7)[1:]))
+		for ; len(damage) >= 5; damage = damage[5:] {
+			d := &capture[int(damage[0])%len(capture)]
+			d.Payload[(int(damage[1])*188+int(damage[2]))%len(d.Payload)] = damage[3]
+			if damage[4]%2 == 1 {
+				d.Payload = d.Payload[:min(int(damage[4]), len(d.Payload))]
+			}
+		}
+		if p, err := tryPlan(t, s.rule, capture); err == nil {
+			loop(t, p, capture, 2) // it checks the checksums
+		}
+	})
+}
