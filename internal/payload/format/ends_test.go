@@ -181,3 +181,15 @@ func TestRunsOfMessagesAgreeWithASet(t *testing.T) {
 		}
 	}
 }
+
+func TestAShiftedClockIsNamedAndIsNoLoss(t *testing.T) {
+	for shift, note := range map[int]string{2: "its clock is 2 steps ahead of the others", -20: "its clock is 20 steps behind the others", 1: ""} {
+		thread := func(n, firstFrame int) datagrams {
+			return keeping(streamgen.VDIF{Threads: 3, FPS: 25, FirstFrame: firstFrame}.Datagrams(80), func(i int) bool { return i%3 == n })
+		}
+		got := check(t, "vdif", mixed(thread(0, 100+shift), thread(1, 100), thread(2, 100))).Results()
+		if got[0].Note != note || got[1].Note+got[2].Note != "" || got[0].Missing+got[1].Missing != 0 || note != "" && got[1].Ragged != 0 {
+			t.Errorf("shifted by %d: found %+v", shift, got)
+		}
+	}
+}

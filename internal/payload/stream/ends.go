@@ -2,6 +2,7 @@ package stream
 
 import (
 	"cmp"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -125,7 +126,7 @@ func (t *Table) compareWithPeers(sources []Series) {
 		t.shareStep(group)
 	}
 	for _, group := range peerGroups(sources, byStep) {
-		t.compareEnds(group)
+		t.compareEnds(t.withoutShifted(group))
 	}
 }
 
@@ -143,6 +144,30 @@ func (t *Table) shareStep(group []peer) {
 			t.countMissing(p.Series)
 		}
 	}
+}
+
+// withoutShifted leaves out, and marks, each source that lies equally far from most others at both ends.
+func (t *Table) withoutShifted(group []peer) []peer {
+	middle := group[len(group)/2]
+	return slices.DeleteFunc(group, func(p peer) bool {
+		steps := func(from, to int64) int64 {
+			if from > to {
+				return -int64(t.StepsBetween(p.Series, p.Low+to-p.low, p.Low+from-p.low))
+			}
+			return int64(t.StepsBetween(p.Series, p.Low+from-p.low, p.Low+to-p.low))
+		}
+		ahead := steps(middle.low, p.low)
+		// A run that begins and ends within a round shifts some sources by one step.
+		if Magnitude(ahead) < 2 || Magnitude(steps(middle.high, p.high)-ahead) > 1 {
+			return false
+		}
+		side := "ahead of"
+		if ahead < 0 {
+			side = "behind"
+		}
+		p.doubt = fmt.Sprintf("its clock is %d steps %s the others", Magnitude(ahead), side)
+		return true
+	})
 }
 
 // compareEnds finds the sources that began late or stopped early.

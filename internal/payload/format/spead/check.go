@@ -20,19 +20,11 @@ type checker struct {
 func (s format) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
 	c := &checker{
 		rule: s, times: stream.NewCheckTable(s.Numbering(), arrivals), untimed: stream.NewCheckTable(s.numbering(), arrivals),
-		stations: stream.NewCountChecker(stationsOnOneClock{stations{s}}, arrivals),
+		stations: stream.NewCountChecker(stations{s}, arrivals),
 	}
 	c.heaps = newAssembler(func(h *heap) { tally(&c.retired, h) })
 	c.heaps.checks = true
 	return c
-}
-
-type stationsOnOneClock struct{ stations }
-
-func (s stationsOnOneClock) Numbering() stream.Numbering {
-	numbering := s.stations.Numbering()
-	numbering.SharesClock = true
-	return numbering
 }
 
 type heapTally struct {
