@@ -20,9 +20,10 @@ type Reply struct {
 	Time time.Time
 	// Packet is that packet's place in the run's schedule, from 0, before shards and faults.
 	Packet uint64
-	// Timestamp is the one in that packet, if the stream has timestamps that advance.
-	Timestamp    uint64
-	HasTimestamp bool
+	// Timestamp is the one in that packet, before any clock fault, if it has one that advances.
+	// Where a format counts it within Seconds, as VDIF does its frame number, HasSeconds is set.
+	Timestamp, Seconds       uint64
+	HasTimestamp, HasSeconds bool
 	// SoFar is what [Player.SoFar] gave then, and Paused says that the run waits for resume or start.
 	SoFar  Stats
 	Paused bool
@@ -110,7 +111,7 @@ func (c *commander) carryOut(line string) (Reply, error) {
 	if len(words) == 0 {
 		return Reply{}, errors.New("the line is empty")
 	}
-	name, value := words[0], strings.Join(words[1:], "")
+	name, value := words[0], strings.Join(words[1:], " ")
 	if change, isPlain := plainCommands[name]; isPlain {
 		if value != "" {
 			return Reply{}, fmt.Errorf("%s takes no value", name)
@@ -172,6 +173,8 @@ func (c *commander) addFault(_, text string) (Reply, error) {
 		return Reply{}, fmt.Errorf("there may be at most %d faults: clear them first", fault.MaxRules)
 	case rule.NeedsRate() && !c.run.paced():
 		return Reply{}, errors.New("a fault with a time or a delay needs a rate")
+	case rule.Action == fault.Skew && !c.player.feed.CanSkew():
+		return Reply{}, errNoClock
 	}
 	if err := rule.AimAt(c.player.feed.Samples()); err != nil {
 		return Reply{}, err
@@ -199,7 +202,9 @@ func (c *commander) amend(change engine.Change) (Reply, error) {
 		c.faults = 0
 	}
 	c.paused = change.Suspend || c.paused && !change.Resume
-	reply := Reply{Time: c.start.Add(adoption.Time), Packet: adoption.Packet, SoFar: c.player.SoFar(), Paused: c.paused}
-	reply.Timestamp, reply.HasTimestamp = c.player.feed.TimestampAt(adoption.Place, adoption.Stamp)
-	return reply, nil
+	stamp := adoption.Timestamp
+	return Reply{
+		Time: c.start.Add(adoption.Time), Packet: adoption.Packet, SoFar: c.player.SoFar(), Paused: c.paused,
+		Timestamp: stamp.Ticks, Seconds: stamp.Seconds, HasTimestamp: adoption.HasTimestamp, HasSeconds: stamp.HasSeconds,
+	}, nil
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -173,7 +175,8 @@ func TestAWrongCommandChangesNothing(t *testing.T) {
 	log := queued(player)
 	stats, _ := commanded(t, player, Run{AwaitStart: true}, func(func(string) Reply) {
 		for line, cause := range map[string]string{
-			"": "empty", "faster": "no command", "pps": "want", "pps 0": "above 0", "mbps 100M": "mbps:", "clear all": "no value",
+			"": "empty", "faster": "no command", "pps": "want", "pps 0": "above 0", "pps 2 3": "want", "fault clock=1": "--advance",
+			"mbps 100M": "mbps:", "clear all": "no value",
 			"fault engine=9,silence": "matches no packet", "fault u8@0=1,silence": "--fault", "fault delay=1s": "needs a rate",
 			"fault engine=1": "no action",
 		} {
@@ -187,6 +190,76 @@ func TestAWrongCommandChangesNothing(t *testing.T) {
 	}
 	if _, err := open(t, Zeros{}, Config{}).Command(t.Context(), "stop"); !errors.Is(err, ErrInvalid) {
 		t.Errorf("without Control, a command gives %v", err)
+	}
+}
+
+func TestAControlledRunAllocatesNothingBetweenCommands(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	config := Config{Control: true, UseDestination: true, Advance: []string{"spead"}, Threads: 2}
+	player := open(t, &list{datagrams: array.Datagrams(4)}, config)
+	replaceSenders(player, func(send.Sender) send.Sender { return new(discarder) })
+	commanded(t, player, Run{}, func(command func(string) Reply) {
+		for _, line := range []string{"status", "pps 1M", "fault engine=1,clock=-2", "fault share=10%,delay=1ms",
+			"fault reorder=10%", "clear"} {
+			from := command(line).SoFar.Packets
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			eventually(func() bool { return player.SoFar().Packets > from+60_000 })
+			runtime.ReadMemStats(&after)
+			// The runtime makes a few for each thread that it has to start.
+			if made, sent := after.Mallocs-before.Mallocs, player.SoFar().Packets-from; made > 40 || sent < 60_000 {
+				t.Errorf("after %s, %d packets take %d allocations", line, sent, made)
+			}
+		}
+	})
+}
+
+// A steppedClock is virtual, and moves only while it is not held.
+type steppedClock struct {
+	slowedClock
+	held sync.Mutex
+}
+
+func (c *steppedClock) WaitUntil(at int64) int64 {
+	c.held.Lock()
+	defer c.held.Unlock()
+	return c.slowedClock.WaitUntil(at)
+}
+
+func TestACommandTakesEffectWithin10MillisecondsOrAStep(t *testing.T) {
+	t.Parallel()
+	const perStep = 8
+	for _, pps := range []float64{100, 10e3, 1e6} {
+		capture := streamgen.SPEAD{Engines: 4, PacketsPerHeap: 2}.Datagrams(50)
+		player, clock := open(t, &list{datagrams: capture}, Config{Control: true, Advance: []string{"spead"}}), new(steppedClock)
+		player.testClock = clock
+		replaceSenders(player, func(send.Sender) send.Sender { return new(discarder) })
+		var given []time.Duration
+		var replies []Reply
+		stats, _ := commanded(t, player, Run{PPS: pps}, func(command func(string) Reply) {
+			for range 10 {
+				afterMore(command, command("status"), 20)
+				clock.held.Lock()
+				// The time stands still while the command is on its way.
+				var waiting sync.WaitGroup
+				waiting.Go(func() { replies = append(replies, command("fault share=0,silence")) })
+				time.Sleep(20 * ms)
+				given = append(given, time.Duration(clock.Now()))
+				clock.held.Unlock()
+				waiting.Wait()
+			}
+		})
+		var delays []time.Duration
+		for i, reply := range replies {
+			delays = append(delays, reply.Time.Sub(stats.Start)-given[i])
+		}
+		// On a busy host, a command may take longer than that to get there.
+		slices.Sort(delays)
+		if median := delays[len(delays)/2]; median > max(10*ms, 2*ms+time.Duration(perStep/pps*1e9)) {
+			t.Errorf("at %v pps, commands take effect after %v", pps, delays)
+		}
 	}
 }
 

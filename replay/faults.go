@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -29,8 +30,15 @@ type FaultEnd struct {
 	Cut bool
 }
 
+var errNoClock = errors.New("clock= needs --advance with a format that has a time: `udpreplay info` suggests a rule")
+
 // checkTargets refuses a fault that aims at no packet, which is surely a mistake.
 func (p *Player) checkTargets() error {
+	for _, rule := range p.faults {
+		if rule.Action == fault.Skew && !p.feed.CanSkew() {
+			return fmt.Errorf("the fault %s: %w", rule.Text, errNoClock)
+		}
+	}
 	for i := 0; i < len(p.faults) && p.feed.Kind.KnowsTotals(); i++ {
 		if p.feed.Targeted(i) == 0 {
 			return fmt.Errorf("the fault %s matches no packet: `udpreplay info` lists the flows and sources", p.faults[i].Text)

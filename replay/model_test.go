@@ -2,15 +2,21 @@ package replay
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/packet/loss"
 	"github.com/udpreplay/udpreplay/internal/testing/card"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -22,6 +28,7 @@ type scenario struct {
 	flows     []int // of each datagram, numbered in order of appearance
 	config    Config
 	runs      []Run
+	commands  []string // for the first run
 }
 
 const modelGroups = 6
@@ -35,7 +42,8 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 	oneOf := func(choices ...int) int { return choices[random.IntN(len(choices))] }
 	share := func() float64 { return float64(oneOf(0, 0, 3, 30)) / 100 }
 	count, size, flows, seen := oneOf(1, 5, 300, 900), oneOf(8, 100, 1400, 4300), oneOf(1, 2, modelGroups), 0
-	s.config = Config{UseDestination: true, ThreadsBy: DivideFlows, Threads: 1 + random.IntN(mostThreads), Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
+	s.config = Config{UseDestination: true, ThreadsBy: DivideFlows, Threads: 1 + random.IntN(mostThreads),
+		Regroup: oneOf(0, 1) == 1, Memory: int64(oneOf(0, 1<<20))}
 	if oneOf(0, 1) == 1 {
 		s.config.Advance = []string{fmt.Sprint("u64le@0+", count)}
 		s.config.Memory *= 2 // it has one more slab
@@ -54,15 +62,32 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 		}
 		s.runs = append(s.runs, run)
 	}
+	lines := []string{"fault drop=30%", "fault duplicate=30%", "fault reorder=30%", "fault dst=239.1.0.0,silence", "clear",
+		"pps 100k", "mbps 1k", "pause", "resume", "status", "stop"}
+	for range oneOf(0, 3, 8) {
+		s.commands = append(s.commands, lines[random.IntN(len(lines))])
+	}
+	if s.commands != nil {
+		s.commands = append(slices.Insert(s.commands, random.IntN(2), "start"), "resume")
+	}
 	return s
 }
 
 // model is what a run from the place start should send, in an order that holds for each flow.
-func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults loss.Counts) {
+// It is told which commands were given, by the packet that their replies name.
+func (s *scenario) model(run Run, start uint64, commands map[uint64][]string) (sent []pcap.Datagram, faults loss.Counts) {
 	count, held := uint64(len(s.datagrams)), map[int]pcap.Datagram{}
 	texts, _ := fault.ExclusiveRules(run.Faults.Drop, run.Faults.Duplicate, run.Faults.Reorder)
 	chooser := chooserOf(texts, run.Faults.Seed)
 	for n := range run.Packets {
+		for _, line := range commands[n] {
+			if rule, adds := strings.CutPrefix(line, "fault "); adds {
+				texts = append(texts, rule)
+			} else if line == "clear" {
+				texts = nil
+			}
+			chooser = chooserOf(texts, run.Faults.Seed)
+		}
 		i := (start + n) % count
 		d, flow := s.datagrams[i], s.flows[i]
 		if shard := run.Shard; shard.Count > 0 && (shard.ByFlow && flow%shard.Count != shard.Index || !shard.ByFlow && int(n)%shard.Count != shard.Index) {
@@ -72,7 +97,7 @@ func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults lo
 			d.Payload = append(binary.LittleEndian.AppendUint64(nil, start+n), d.Payload[8:]...)
 		}
 		late, overtakes := held[flow]
-		switch action := chooser.Choose(n, 0, 0, 0).Action; {
+		switch action := chooser.Choose(n, 0, 0, uint32(min(flow, 1))).Action; {
 		case action == fault.Drop:
 			faults.Missing++
 			continue
@@ -96,14 +121,46 @@ func (s *scenario) model(run Run, start uint64) (sent []pcap.Datagram, faults lo
 	return sent, faults
 }
 
+// playWithCommands gives commands for as long as the run lasts. It shortens a run that they stop.
+func playWithCommands(t *testing.T, player *Player, run *Run, lines []string) (_ Stats, given map[uint64][]string, _ error) {
+	ctx, cancel := context.WithCancel(t.Context())
+	given, run.AwaitStart = map[uint64][]string{}, len(lines) > 0
+	planned := *run
+	var commanding sync.WaitGroup
+	commanding.Go(func() {
+		for _, line := range lines {
+			reply, err := player.Command(ctx, line)
+			if err != nil {
+				if ctx.Err() == nil && !errors.Is(err, engine.ErrEnded) {
+					t.Errorf("%s: %v", line, err)
+				}
+				return
+			}
+			given[reply.Packet] = append(given[reply.Packet], line)
+			if line == "stop" {
+				run.Packets = min(run.Packets, reply.Packet)
+				return
+			}
+		}
+	})
+	stats, err := player.Run(t.Context(), planned)
+	cancel()
+	commanding.Wait()
+	return stats, given, err
+}
+
 // check plays the scenario's runs. take returns the packets that have arrived.
 func (s *scenario) check(t *testing.T, player *Player, take func(count int) []pcap.Datagram) {
 	start := uint64(0)
-	for _, run := range s.runs {
-		want, faults := s.model(run, start)
-		stats, err := player.Run(t.Context(), run)
+	for i, run := range s.runs {
+		var lines []string
+		if i == 0 {
+			lines = s.commands
+		}
+		stats, commands, err := playWithCommands(t, player, &run, lines)
+		want, faults := s.model(run, start, commands)
 		if err != nil || stats.Packets != uint64(len(want)) || faultsOf(stats) != faults {
-			t.Fatalf("%+v, %+v: the stats are %+v, want %d packets with %+v: %v", s.config, run, stats, len(want), faults, err)
+			t.Fatalf("%+v, %+v, %v: the stats are %+v, want %d packets with %+v: %v", s.config, run, commands, stats, len(want), faults, err)
 		}
 		sameForEachDestination(t, take(len(want)), want)
 		if s.config.Advance != nil {
@@ -120,7 +177,7 @@ func TestFeaturesCrossedOnASlowQueue(t *testing.T) {
 	for seed := range uint64(100) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := newScenario(seed, 4)
-			s.config.Interface = link.Near.Name
+			s.config.Interface, s.config.Control = link.Near.Name, s.commands != nil
 			player := open(t, &list{datagrams: s.datagrams}, s.config)
 			log := queued(player)
 			s.check(t, player, func(int) (sent []pcap.Datagram) {
@@ -134,7 +191,7 @@ func TestFeaturesCrossedOnASlowQueue(t *testing.T) {
 func TestFeaturesCrossedIntoAFile(t *testing.T) {
 	for seed := range uint64(40) {
 		s := newScenario(seed, 1)
-		want, faults := s.model(s.runs[0], 0)
+		want, faults := s.model(s.runs[0], 0, nil)
 		played, stats := written(t, s.datagrams, s.config, s.runs[0])
 		if sameForEachDestination(t, played, want); faultsOf(stats) != faults {
 			t.Errorf("seed %d: the stats are %+v, want %+v", seed, stats, faults)
@@ -166,6 +223,7 @@ func TestFeaturesCrossedOnTheWire(t *testing.T) {
 			for seed := range uint64(24) {
 				s := newScenario(1000+seed, 2)
 				s.config.Mode, s.config.NoDirect, s.config.Interface = backend.Mode, backend.NoDirect, link.Near.Name
+				s.config.Control = s.commands != nil
 				player := open(t, &list{datagrams: s.datagrams}, s.config)
 				s.check(t, player, func(count int) (arrived []pcap.Datagram) {
 					for _, a := range sink.Take(count) {
@@ -183,6 +241,9 @@ func chooserOf(texts []string, seed uint64) fault.Chooser {
 	var rules []*fault.Rule
 	for _, text := range texts {
 		rule, _ := fault.Parse(text)
+		if rule.Target != "" {
+			rule.Samples = []bool{true, false} // the first flow, and the others
+		}
 		rules = append(rules, &rule)
 	}
 	return fault.NewChooser(rules, seed)

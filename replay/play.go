@@ -75,6 +75,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	}
 	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
 	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
+	stats.Skewed = result.Faults.Skewed
 	stats.PeakPPS = float64(result.PeakPackets) / min(engine.PeakWindow, max(result.Elapsed, 1)).Seconds()
 	stats.PeakSpeed = 1 + float64(result.PeakGain)/float64(engine.PeakWindow)
 	stats.Unsent += result.Abandoned

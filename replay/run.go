@@ -128,6 +128,8 @@ type Stats struct {
 	// These count the faults made on purpose.
 	Dropped, Duplicated, Reordered uint64
 	Delayed, Corrupted             uint64
+	// Skewed packets had their time changed by a clock fault.
+	Skewed uint64
 	// FaultyHeaps are the SPEAD heaps in which any packet had one. They are counted only
 	// if there are Config.FaultRules.
 	FaultyHeaps uint64

@@ -19,7 +19,7 @@ func (s *senderFlags) defineFaults(flags *flagSet) {
 		_, err := fault.Parse(text)
 		return text, err
 	}), "fault", "inject a `FAULT`, such as at=60s,for=5s,engine=3,silence; "+
-		"the actions are silence, drop=, duplicate=, reorder=, delay=, jitter= and corrupt=; repeatable")
+		"the actions are silence, drop=, duplicate=, reorder=, delay=, jitter=, clock= and corrupt=; repeatable")
 	faults.Var(shareValue(&s.shorthands.Drop), "drop", "drop this `SHARE` of the packets, such as 0.1%")
 	faults.Var(shareValue(&s.shorthands.Duplicate), "duplicate", "send this `SHARE` twice")
 	faults.Var(shareValue(&s.shorthands.Reorder), "reorder", "send this `SHARE` after the next packet of its flow")
@@ -70,6 +70,9 @@ func describeFaults(stats replay.Stats, all bool) string {
 	text := fmt.Sprintf("%s dropped, %d duplicated, %d reordered", units.Count(stats.Dropped, "packet"), stats.Duplicated, stats.Reordered)
 	if all {
 		text += fmt.Sprintf(", %d delayed, %d corrupted", stats.Delayed, stats.Corrupted)
+	}
+	if stats.Skewed > 0 {
+		text += fmt.Sprintf(", %d with a wrong clock", stats.Skewed)
 	}
 	if stats.FaultyHeaps > 0 {
 		text += ", in " + units.Count(stats.FaultyHeaps, "heap")

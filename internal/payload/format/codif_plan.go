@@ -49,7 +49,7 @@ func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span)}
+		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span), t.TimeEdit(codifTime, t.Window.Stride).On(stream.EachStep)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.Frames(), "frame"), t.Rate.Frames, t.Rate.Seconds)
 	}
 	plan, err := p.Finish(threads, meter)

@@ -158,6 +158,9 @@ func (s *tsStream) advance(e *stream.Edit, cells []byte, passes uint64) {
 		if !known {
 			continue
 		}
+		if e.When == stream.EachStep { // only the times move
+			step = 0
+		}
 		c.advance(step*uint8(passes), e.Step*passes)
 		if parity := s.starter.parity; parity != nil && stride == longCellSize {
 			parity.set(cells)

@@ -3,6 +3,7 @@ package format
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -162,8 +163,9 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 		measured := meter.Time(func(stream.Key, bool) uint64 { return ticks })
 		clock = &stream.Clock{Ticks: ticks, Tick: big.NewRat(1, mpegRate), Measured: measured}
 	}
+	step := clockStep(streams, frame, ticks)
 	for _, s := range inRTP {
-		s.ticks = ticks
+		s.ticks, s.givenStep = ticks, max(step, 1)
 	}
 	plan, err := p.rtp.finish(inRTP, clock)
 	if err != nil {
@@ -179,8 +181,25 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 			plan.Trimmed += stream.SaturatingSub(uint64(f.high), f.stream.Span())
 		}
 	}
-	plan.Steps, plan.Place = append(steps.Lines(), plan.Steps...), p.placeWithin(plan.Place, ticks)
+	plan.Steps, plan.Place = append(steps.Lines(), plan.Steps...), p.placeWithin(plan.Place, ticks, step)
 	return plan, nil
+}
+
+// clockStep is a frame of video, or else the mean time of a datagram, in a pass of so many ticks.
+func clockStep(streams []*tsStream, frame tsFrame, ticks uint64) uint64 {
+	if frame > 0 || len(streams) == 0 {
+		return uint64(math.Round(float64(frame)))
+	}
+	return stream.RoundedQuotient(ticks, streams[0].Span()+1)
+}
+
+func hasTimes(cells []byte) bool {
+	for stride := cellStride(cells); stride != 0 && len(cells) > 0; cells = cells[stride:] {
+		if c := (*cell)(cells); c.pcr() != nil || c.pesHeader().pts != nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *tsStream) describe(ticks uint64) string {
@@ -198,7 +217,7 @@ func (s *tsStream) describe(ticks uint64) string {
 }
 
 // placeWithin is given the placing of the RTP around the cells.
-func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks uint64) stream.Placer {
+func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks, step uint64) stream.Placer {
 	return func(edits []stream.Edit, index uint64, d *pcap.Datagram) (role stream.Role, _ []stream.Edit) {
 		start, end, ok := findCells(d.Payload)
 		if start > 0 || !ok {
@@ -211,6 +230,12 @@ func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks uint64) stream.Pla
 		case !f.inRTP && !f.leg.Keeps(f.leg.PlaceNext(index)):
 			return stream.Trimmed, edits
 		}
-		return role, append(edits, stream.Edit{Encoding: f.stream.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks})
+		cells := stream.Edit{Encoding: f.stream.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks}
+		edits = append(edits, cells)
+		if step != 0 && hasTimes(d.Payload[start:end]) {
+			cells.When, cells.Step = stream.EachStep, step
+			edits = append(edits, cells)
+		}
+		return role, edits
 	}
 }

@@ -54,7 +54,8 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		}
 	}
 	for _, t := range threads {
-		t.Edits = []stream.Edit{{Encoding: stream.LittleEndian, Width: 8, Step: t.Frames()}}
+		number := stream.Field{Width: 8, LittleEndian: true}
+		t.Edits = []stream.Edit{number.Edit(t.Frames()), number.Edit(1).On(stream.EachStep)}
 		t.Step = fmt.Sprintf("each pass adds %d to the sequence number", t.Frames())
 		if !p.rule.attoseconds {
 			t.Step += "; the time stays (see psr:attoseconds)"
@@ -65,7 +66,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			return nil, err
 		}
 		e := psrTimeEdit(interval, t.Frames())
-		t.Edits = append(t.Edits, e)
+		t.Edits = append(t.Edits, e, psrTimeEdit(interval, 1).On(stream.EachStep))
 		t.Step += fmt.Sprintf(" and %d.%018d s to the time", e.Step, e.Fraction)
 	}
 	plan, err := p.Finish(threads, meter)

@@ -30,6 +30,7 @@ func (p *rtpPlanner) finish(streams []*rtpStream, clock *stream.Clock) (*stream.
 		packets := s.Span() + 1
 		reports[s.starter.ssrc()] = []stream.Edit{
 			reportTime.Edit(uint64(math.Round(seconds * (1 << 32)))), reportTimestamp.Edit(s.ticks),
+			reportTimestamp.Edit(s.clockStep()).On(stream.EachStep),
 			reportPackets.Edit(packets), reportOctets.Edit(stream.RoundedQuotient(octets*packets, s.starter.Counts().Packets)),
 		}
 	}
@@ -62,9 +63,13 @@ func (s *rtpStream) describe(source *rtpSource) string {
 	return step
 }
 
+// clockStep is in ticks.
+func (s *rtpStream) clockStep() uint64 { return uint64(math.Round(s.meanStep())) }
+
 func (s *rtpStream) editor() stream.Editor {
 	packets := s.Span() + 1
 	number, timestamp := rtpNumber.Edit(packets), rtpTimestamp.Edit(s.ticks)
+	skew := rtpTimestamp.Edit(s.clockStep()).On(stream.EachStep)
 	extends := s.starter.track.pictures.extendsNumbers()
 	var frames uint64
 	if s.essence == jpegXS && s.starter.track.pictures.countsFrames() {
@@ -75,10 +80,10 @@ func (s *rtpStream) editor() stream.Editor {
 		case end-start < 4:
 		case extends:
 			both := stream.Edit{Encoding: extendedNumber, Offset: number.Offset, Width: int32(start+2) - number.Offset, Step: packets}
-			return append(edits, both, timestamp)
+			return append(edits, both, timestamp, skew)
 		case frames != 0:
 			edits = append(edits, stream.Edit{Encoding: xsCounter, Offset: int32(start), Width: 4, Step: frames})
 		}
-		return append(edits, number, timestamp)
+		return append(edits, number, timestamp, skew)
 	}
 }

@@ -49,7 +49,7 @@ func (p *vdifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	sharing := make([][]*stream.Thread, len(counters))
 	for _, t := range threads {
-		t.Edits = []stream.Edit{t.TimeEdit(vdifTime, t.Window.Span)}
+		t.Edits = []stream.Edit{t.TimeEdit(vdifTime, t.Window.Span), t.TimeEdit(vdifTime, t.Window.Stride).On(stream.EachStep)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d a second", units.Count(t.Frames(), "frame"), t.Rate.Frames)
 		if f := t.Substreams[0]; f.Start == vtpSize {
 			i := counterOf[stream.Key{Flow: f.Key.Flow}]

@@ -237,7 +237,11 @@ func (s *vitaStream) appendEdits(edits []stream.Edit, h *vitaHeader) []stream.Ed
 	if s.pass == 0 {
 		return edits
 	}
-	return append(edits, s.timeEdit(h, uint64(s.pass)))
+	edits = append(edits, s.timeEdit(h, uint64(s.pass)))
+	if !h.isData() {
+		return edits
+	}
+	return append(edits, s.timeEdit(h, uint64(max(math.Round(s.step), 1))).On(stream.EachStep))
 }
 
 func (s *vitaStream) timeEdit(h *vitaHeader, ticks uint64) stream.Edit {

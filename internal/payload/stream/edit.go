@@ -34,6 +34,7 @@ const (
 	EachPass Occasion = iota
 	Once              // when the stream is first stamped
 	EachUnit          // for each Clock.Unit by which stamping moves the stream
+	EachStep          // for each step by which a fault sets its source's clock wrong
 )
 
 // An Edit is what is added to one field on each occasion.

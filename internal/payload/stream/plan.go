@@ -53,7 +53,9 @@ type recipe struct {
 	words  []wordEdit
 	others []Edit
 	stamps []Edit // those that are not made in each pass
-	end    int    // of the last field
+	// These move its time by a step.
+	forward, backward []Edit
+	end               int // of the last field
 }
 
 // A wordEdit is the quick form of the usual edit: one load and one store, of the
@@ -115,6 +117,8 @@ func (p *Plan) extend(base Recipe, e Edit) Recipe {
 	r := recipes[base]
 	r.end = max(r.end, e.End())
 	switch {
+	case e.When == EachStep:
+		r.forward, r.backward = append(slices.Clip(r.forward), e), append(slices.Clip(r.backward), e.reversed())
 	case e.When != EachPass:
 		r.stamps = append(slices.Clip(r.stamps), e)
 	case e.Encoding == BigEndian && e.End() >= 8:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
@@ -206,7 +207,8 @@ func (w *worker) adoptFirst(a *amendment) {
 	if a.Schedule != nil && now-a.due > pace.Slack { // a new rate does not make up for the old one
 		a.due, a.forgiven = now, now-a.due
 	}
-	a.adoption = Adoption{Place: a.place, Packet: a.place - r.start, Time: time.Duration(max(a.due, now) + r.frozen()), Stamp: w.advancer.stamp}
+	a.adoption = Adoption{Packet: a.place - r.start, Time: time.Duration(max(a.due, now) + r.frozen())}
+	a.adoption.Timestamp, a.adoption.HasTimestamp = w.timestampAt(a.place)
 	if a.ClearRules {
 		r.FaultLog.Clear(now + r.frozen())
 	}
@@ -214,6 +216,28 @@ func (w *worker) adoptFirst(a *amendment) {
 		a.AddRule.At += time.Duration(a.due)
 		r.FaultLog.Add(a.AddRule)
 	}
+}
+
+// timestampAt is given the cursor's place, which no worker has passed.
+func (w *worker) timestampAt(place uint64) (stream.Reading, bool) {
+	f, c := w.options.Feed, &w.cursor
+	// The index of steps also serves where a step begins with a packet that has no time.
+	if ticks, known := f.TimestampAt(place, w.advancer.stamp); known || f.Counters == nil {
+		return stream.Reading{Ticks: ticks}, known
+	}
+	segment := c.segment
+	if !c.inSegment() && c.playlist.Segment(c.entered, &segment) != feed.Ready {
+		return stream.Reading{}, false
+	}
+	index := place - segment.Base.Packets
+	if index >= uint64(segment.Slab.Len()) {
+		return stream.Reading{}, false
+	}
+	for _, other := range w.run.workers { // one that is a pass behind may be advancing that packet
+		other.steering.mu.Lock()
+		defer other.steering.mu.Unlock()
+	}
+	return f.Counters.TimeOf(segment.Slab.At(int(index)), segment.Passes, w.advancer.stamp)
 }
 
 // changeSchedule makes the cursor's place the origin of a new timeline.

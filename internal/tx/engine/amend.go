@@ -28,9 +28,11 @@ type Change struct {
 
 // An Adoption says where and when a change took effect.
 type Adoption struct {
-	Place, Packet uint64        // in the stream, and in the run
-	Time          time.Duration // after the run's start, with any suspensions
-	Stamp         stream.Stamp
+	Packet uint64        // its place in the run
+	Time   time.Duration // after the run's start, with any suspensions
+	// Timestamp is the true time in the packet at that place, if it has one.
+	Timestamp    stream.Reading
+	HasTimestamp bool
 }
 
 // An amendment is a change on its way to the workers.

@@ -21,6 +21,7 @@ type faultStage struct {
 	copier   copier
 	held     heldPackets // nil unless packets are reordered
 	delays   *delayQueue // nil unless packets are delayed
+	skews    *heapSkews  // nil unless times can be skewed
 	tally    faultTally
 	// abandoned counts the packets that a stopped run had begun, and had no time for.
 	abandoned uint64
@@ -31,6 +32,7 @@ type origin struct {
 	place  uint64
 	heap   uint64 // 0 if it is in none
 	header uint16 // bytes
+	skewed bool
 }
 
 // deal fills the batch with what is due by the horizon: the worker's own packets before the
@@ -71,11 +73,17 @@ func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fit
 		from.heap, _ = f.feed.After(&marks, passes)
 	}
 	choice := f.chooser.Choose(number, due, marks.Targets, marks.Sample)
-	overtaken := f.held.of(packet.Flow)
-	switch {
-	case choice.Action == fault.Drop:
+	if choice.Action == fault.Drop {
 		b.drops += oneDrop + f.tally.noteHeap(from)
 		return true, nil
+	}
+	if f.skews != nil {
+		if from.skewed, err = f.skew(packet, passes, f.skews.agree(from.heap, choice.Steps)); err != nil {
+			return false, err
+		}
+	}
+	overtaken := f.held.of(packet.Flow)
+	switch {
 	case choice.Delay > 0:
 		if err := f.advancer.advanceToCopy(packet, passes); err != nil {
 			return false, err
@@ -100,15 +108,16 @@ func (f *faultStage) addNext(b *batch, c *cursor, number uint64, due int64) (fit
 		if err := f.advancer.advanceToCopy(packet, passes); err != nil {
 			return false, err
 		}
-		b.add(f.copier.corrupt(packet, packet.Front(), packet.Body(), passes, from, choice), c.next, due, corrupted+f.tally.noteHeap(from))
+		own := corrupted + f.skewOf(from) + f.tally.noteHeap(from)
+		b.add(f.copier.corrupt(packet, packet.Front(), packet.Body(), passes, from, choice), c.next, due, own)
 	} else {
-		b.add(packet, c.next, due, 0)
+		b.add(packet, c.next, due, f.skewOf(from))
 	}
 	if choice.Action == fault.Duplicate {
 		b.add(packet, c.next, due, duplicated+f.tally.noteHeap(from))
 	}
 	if overtaken != nil {
-		b.add(f.release(overtaken, passes), c.next, due, reordered+f.tally.noteHeap(overtaken.origin))
+		b.add(f.release(overtaken, passes), c.next, due, reordered+f.skewOf(overtaken.origin)+f.tally.noteHeap(overtaken.origin))
 	}
 	return true, nil
 }
@@ -125,7 +134,7 @@ func (f *faultStage) addDelayed(b *batch, c *cursor) (fits bool, err error) {
 	if fits, err := f.copier.makeRoom(copyRoom(&kept.entry)); !fits {
 		return false, err
 	}
-	own, passes := delayed+f.tally.noteHeap(kept.origin), c.segment.Passes
+	own, passes := delayed+f.skewOf(kept.origin)+f.tally.noteHeap(kept.origin), c.segment.Passes
 	if kept.choice.Corrupts(int(kept.entry.Size), int(kept.origin.header)) {
 		b.add(f.copier.corrupt(&kept.entry, frame, nil, passes, kept.origin, kept.choice), c.next, due, own+corrupted)
 	} else {
@@ -154,7 +163,7 @@ func (f *faultStage) dealHeld(b *batch, c *cursor, held *heldPacket) error {
 	if _, err := f.copier.makeRoom(copyRoom(&held.entry)); err != nil {
 		return err
 	}
-	b.add(f.release(held, c.segment.Passes), c.next, 0, 0)
+	b.add(f.release(held, c.segment.Passes), c.next, 0, f.skewOf(held.origin))
 	return f.copier.attach(b.length)
 }
 
@@ -183,6 +192,9 @@ func newFaultStage(w *worker, plan *Plan, workers int) (_ *faultStage, err error
 	}
 	if mayHave(fault.Reorder) {
 		f.held = newHeldPackets(o.Feed, workers)
+	}
+	if mayHave(fault.Skew) && o.Feed.CanSkew() {
+		f.skews = new(heapSkews)
 	}
 	if mayHave(fault.Delay) {
 		if f.delays, err = newDelayQueue(o.Feed, plan.DelayMemory/int64(workers)); err != nil {

@@ -48,7 +48,7 @@ func (w *worker) join(r *run, workers int) (err error) {
 	w.batch.reset(0)
 	w.faults = nil
 	w.faultStage, err = newFaultStage(w, &r.Plan, workers)
-	if len(r.Rules) > 0 {
+	if len(r.Rules) > 0 || f.Counters != nil && f.Counters.Skewed() {
 		w.faults = w.faultStage
 	}
 	return err

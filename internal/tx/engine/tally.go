@@ -18,6 +18,7 @@ const (
 	reordered
 	corrupted
 	delayed
+	skewed
 	oneDrop
 	oneHeap = oneDrop << 30 // that had no fault before
 )
@@ -25,7 +26,7 @@ const (
 // FaultCounts are in packets, but for Heaps: those in which any packet had a fault.
 type FaultCounts struct {
 	loss.Counts
-	Delayed, Corrupted, Heaps uint64
+	Delayed, Corrupted, Skewed, Heaps uint64
 }
 
 // add takes a sign of 1, or of -1 as it wraps.
@@ -35,11 +36,13 @@ func (c *FaultCounts) add(e effect, sign uint64) {
 	c.Reordered += sign * uint64(e/reordered&1)
 	c.Corrupted += sign * uint64(e/corrupted&1)
 	c.Delayed += sign * uint64(e/delayed&1)
+	c.Skewed += sign * uint64(e/skewed&1)
 	c.Heaps += sign * uint64(e/oneHeap)
 }
 
 func (c FaultCounts) plus(other FaultCounts) FaultCounts {
-	return FaultCounts{c.Plus(other.Counts), c.Delayed + other.Delayed, c.Corrupted + other.Corrupted, c.Heaps + other.Heaps}
+	return FaultCounts{c.Plus(other.Counts), c.Delayed + other.Delayed, c.Corrupted + other.Corrupted,
+		c.Skewed + other.Skewed, c.Heaps + other.Heaps}
 }
 
 // A faultTally counts one worker's faults.

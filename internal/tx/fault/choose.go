@@ -29,7 +29,8 @@ func NewChooser(rules []*Rule, seed uint64) (chooser Chooser) {
 
 // A Choice is what is done to one packet.
 type Choice struct {
-	Action Action // never Delay
+	Action Action // never Delay or Skew
+	Steps  int32  // of skew
 	Delay  int64  // in ns
 	random uint64 // picks the bit or the length of a corruption
 }
@@ -47,6 +48,8 @@ func (c Chooser) Choose(number uint64, due int64, targets, sample uint32) Choice
 		case draw>>11 >= r.threshold:
 		case r.Action == Delay:
 			choice.Delay += int64(r.Delay) + int64(splitmix.Mix(draw)%uint64(r.Jitter+1))
+		case r.Action == Skew:
+			choice.Steps += r.Steps
 		case r.Action < choice.Action:
 			choice.Action, choice.random = r.Action, splitmix.Mix(draw)
 		}

@@ -24,10 +24,12 @@ const (
 	longestTime = 10 * 365 * 24 * time.Hour
 	// shortestEvery lets the log keep up.
 	shortestEvery = time.Millisecond
+	// mostSteps keeps the sum of all skews within 32 bits.
+	mostSteps = 10_000_000
 )
 
 // An Action is what a rule does to a packet. Where several rules choose one packet, the
-// action that comes first here wins; but a delay goes with any other.
+// action that comes first here wins; but a delay and a skew go with any other.
 type Action uint8
 
 // The actions.
@@ -39,6 +41,7 @@ const (
 	Duplicate
 	Reorder
 	Delay
+	Skew
 	None
 )
 
@@ -53,6 +56,8 @@ type Rule struct {
 	At, For, Every time.Duration
 	// A delayed packet is late by Delay, and by a random part of Jitter.
 	Delay, Jitter time.Duration
+	// A skewed packet has the time that its source reaches so many Steps later.
+	Steps int32
 
 	// Samples, if AimAt has set them, say which of a feed's samples stand for the packets that it aims at.
 	Samples []bool
@@ -103,7 +108,7 @@ func Parse(text string) (Rule, error) {
 	switch {
 	case r.Action == None:
 		return Rule{}, errors.New("it has no action: add silence, drop=SHARE, duplicate=SHARE, reorder=SHARE, " +
-			"delay=TIME, jitter=TIME or corrupt=header, payload or truncate")
+			"delay=TIME, jitter=TIME, clock=STEPS or corrupt=header, payload or truncate")
 	case slices.Contains(given, "for") && r.For == 0:
 		return Rule{}, errors.New("for= takes a time above 0")
 	case slices.Contains(given, "every") && (r.For == 0 || r.Every <= r.For):
@@ -117,6 +122,7 @@ func Parse(text string) (Rule, error) {
 // splitParts cuts at commas, but for those within a list of numbers.
 func splitParts(text string) (parts []string) {
 	for part := range strings.SplitSeq(text, ",") {
+		part = strings.TrimSpace(part)
 		if len(parts) > 0 && part != "" && part[0] >= '0' && part[0] <= '9' {
 			parts[len(parts)-1] += "," + part
 		} else {
@@ -170,13 +176,20 @@ func (r *Rule) set(name, value string, hasValue bool) (err error) {
 		return r.act(Drop)
 	case name == "truncate" && !hasValue:
 		return r.act(Truncate)
+	case name == "clock":
+		steps, err := strconv.ParseInt(value, 10, 32)
+		if err != nil || steps == 0 || max(steps, -steps) > mostSteps {
+			return errors.New("want a whole number of steps up to ten million, such as +2 or -1")
+		}
+		r.Steps = int32(steps)
+		return r.act(Skew)
 	case name == "corrupt" && known:
 		return r.act(corruption)
 	case name == "corrupt":
 		return errors.New("want header, payload or truncate")
 	}
 	return errors.New("want at=, for=, every=, share=, a target as for --match, " +
-		"or an action: silence, drop, duplicate, reorder, delay=, jitter= or corrupt=")
+		"or an action: silence, drop, duplicate, reorder, delay=, jitter=, clock= or corrupt=")
 }
 
 func (r *Rule) act(action Action) error {

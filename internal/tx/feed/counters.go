@@ -3,6 +3,7 @@ package feed
 import (
 	"errors"
 	"slices"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -18,6 +19,7 @@ type PacketState struct {
 	Ticket uint64
 	Stamp  stream.Stamp // how far it has moved the payload's time
 	recipe stream.Recipe
+	Skew   int32 // by how many steps a fault has set that time wrong
 }
 
 const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
@@ -30,6 +32,7 @@ type Counters struct {
 	// These packets are sent once, before the first pass and after the last.
 	Opening, Closing []*slab.Packet
 
+	skewed atomic.Bool
 	slab   *slab.Slab // holds those
 	offset int        // of the PacketState in a packet's opaque bytes
 }

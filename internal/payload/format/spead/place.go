@@ -102,6 +102,7 @@ func (p *plan) place(edits []stream.Edit, index uint64, d *pcap.Datagram) (strea
 	}
 	if w != nil {
 		edits = appendEdit(edits, pkt.timeAt, pkt.bits, w.Span, stream.EachPass)
+		edits = appendEdit(edits, pkt.timeAt, pkt.bits, w.Stride, stream.EachStep)
 		if s := p.stamping; s != nil {
 			edits = s.appendEdits(edits, pkt.timeAt, pkt.bits, s.once, s.clock.Unit)
 		}

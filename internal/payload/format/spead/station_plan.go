@@ -97,6 +97,7 @@ func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		packet, _ := readStation(d.Payload)
 		packets := placed[len(edits)].Step
 		edits = packet.appendEdits(edits, packets, packets*packetTicks, stream.EachPass)
+		edits = packet.appendEdits(edits, 1, packetTicks, stream.EachStep)
 		if clock.Stamped {
 			edits = packet.appendEdits(edits, clock.First-captured, clock.First*packetTicks-capturedTime, stream.Once)
 		}

@@ -205,6 +205,7 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		}
 		perBurst := uint64(s.perBurst)
 		edits = packet.appendEdits(edits, s.window.Span/step*perBurst, s.window.Span, stream.EachPass)
+		edits = packet.appendEdits(edits, perBurst, step, stream.EachStep)
 		if clock.Stamped {
 			edits = packet.appendEdits(edits, clock.First/step*perBurst, clock.First-captured, stream.Once)
 		}
