@@ -40,6 +40,8 @@ type replayFlags struct {
 	senderFlags
 	timestamps, pause, strict, version bool
 	metrics, shardBy, launcher, order  string
+	control                            string
+	controlSocket                      net.Listener // nil unless --control names one
 	interval                           time.Duration
 	totals                             sendTotals
 	keyboard                           keyboard
@@ -61,6 +63,8 @@ func (r *replayFlags) define(flags *flagSet) {
 	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "wait `TIME` between passes")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
 	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "keep going while the link is down or a host does not answer, and count the unsent packets (socket, ibv)")
+	length.StringVar(&r.control, "control", "", "take commands, such as pps 2k or stop, on a Unix socket at `PATH`; "+
+		"- reads standard input, and implies --json=events")
 
 	r.senderFlags.define(flags)
 	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send packets from a pipe as they arrive")
@@ -71,7 +75,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	flags.all.Lookup(launch.Flag).Hidden = true
 	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only shard `I/N`, counted from 0; auto asks Slurm or MPI")
 	hosts.Var(parsed(&r.shardBy, parseShardBy), "shard-by", shardByUsage)
-	hosts.Var(parsed(&run.StartAt, parseStart), "start-at", "start at `TIME`: 2027-01-01T00:00:00Z or @1798761600.5")
+	hosts.Var(&value{set: r.setStart}, "start-at", "start at `TIME`: 2027-01-01T00:00:00Z, @1798761600.5, or command (see --control)")
 
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
@@ -141,6 +145,7 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		return serveOrder(ctx, out, r.order)
 	}
 	if err := cmp.Or(
+		r.resolveControl(out, operands),
 		f.exclusive("unbuffered", "clone", "pause", "hw-pacing"),
 		f.exclusive("pause", "start-at", "write"),
 		f.exclusive("write", "ibv", "mode", "rdma"),
@@ -155,6 +160,11 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 		}
 		defer metrics.Close()
 	}
+	removeControl, err := r.openControl(ctx)
+	if err != nil {
+		return err
+	}
+	defer removeControl()
 	player, err := r.open(ctx, out, operands)
 	if err != nil {
 		return err
@@ -168,7 +178,7 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	if metrics != nil {
 		defer serveMetrics(out, metrics, r.totals.collect)()
 	}
-	out.printReady(nil, metricsURL(metrics))
+	out.printReady(r.announceControl(out), metricsURL(metrics))
 	if r.pause {
 		return r.playRounds(ctx, out, player)
 	}
@@ -234,17 +244,25 @@ func (r *replayFlags) play(ctx context.Context, out *console, player senders, fi
 		if first {
 			out.noticef("%s", description)
 		}
-		if first && player.Mode() != replay.ModeFile {
+		if first && player.Mode() != replay.ModeFile && !run.AwaitStart {
 			out.printf("Packets loaded, starting transmission\n")
 		}
 		r.totals.begin()
-		stopProgress, stopIntervals = out.showProgress(progressOf(player)), reportIntervals(out, player, r.interval)
+		stopIntervals = reportIntervals(out, player, r.interval)
+		if r.control != "-" { // or it would erase what is being typed
+			stopProgress = out.showProgress(progressOf(player))
+		}
 	}
 	stopKeys := func() {}
-	if player.Mode() != replay.ModeFile && !r.flags.given("launch") {
+	if player.Mode() != replay.ModeFile && !r.flags.given("launch") && r.control != "-" {
 		run.Pause, stopKeys = r.keyboard.pauseAtSpace(ctx, out)
 	}
-	stats, err := player.Run(ctx, run)
+	controlled, stopCommands := r.takeCommands(ctx, out, player)
+	stats, err := player.Run(controlled, run)
+	if errors.Is(context.Cause(controlled), errStopped) && interrupted(controlled, err) {
+		err = nil
+	}
+	stopCommands()
 	stopKeys()
 	stopProgress()
 	stopIntervals()

@@ -37,6 +37,7 @@ type troubleSummary struct {
 	Reordered         uint64  `json:"reordered"`
 	Delayed           uint64  `json:"delayed"`
 	Corrupted         uint64  `json:"corrupted"`
+	Skewed            uint64  `json:"skewed"`
 	FaultyHeaps       uint64  `json:"faulty_heaps"`
 	Unsent            uint64  `json:"unsent"`
 	Unconfirmed       uint64  `json:"unconfirmed"`
@@ -50,7 +51,7 @@ type troubleSummary struct {
 
 func summarizeTrouble(s replay.Stats) troubleSummary {
 	return troubleSummary{s.FellShort(), s.OutOfReach, s.RanFast(),
-		s.Dropped, s.Duplicated, s.Reordered, s.Delayed, s.Corrupted, s.FaultyHeaps,
+		s.Dropped, s.Duplicated, s.Reordered, s.Delayed, s.Corrupted, s.Skewed, s.FaultyHeaps,
 		s.Unsent, s.Unconfirmed, s.LongestLag.Seconds(), s.Underruns, s.InterfaceDrops, s.OwnDrops, s.NoNeighbour, s.NothingListens}
 }
 
@@ -67,7 +68,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	}
 	if stats.HardwarePaced {
 		summary.Pacing = "hardware"
-	} else if r.run.PPS+r.run.Mbps+r.run.Speed > 0 {
+	} else if r.run.PPS+r.run.Mbps+r.run.Speed > 0 || stats.Scheduled > 0 {
 		summary.Pacing = "software"
 	}
 	out.printJSON(summary)
@@ -88,8 +89,9 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	if !r.run.StartAt.IsZero() {
 		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))
 	}
-	if r.flags.given("drop", "duplicate", "reorder", "fault") {
-		out.warnf("on purpose: %s", describeFaults(stats, r.flags.given("fault")))
+	faulted := stats.Dropped+stats.Duplicated+stats.Reordered+stats.Delayed+stats.Corrupted+stats.Skewed > 0 // perhaps on command
+	if faulted || r.flags.given("drop", "duplicate", "reorder", "fault") {
+		out.warnf("on purpose: %s", describeFaults(stats, r.flags.given("fault", "control")))
 	}
 	if stats.Unsent > 0 {
 		out.warnf("%s could not be sent: the link was down, or a fault still held them when the run ended",

@@ -29,6 +29,7 @@ type part struct {
 var parts = []part{
 	{"array", measureArray},
 	{"advance", measureAdvance},
+	{"control", measureControl},
 	{"rate", measureRate},
 	{"jumbo", measureJumbo},
 	{"destinations", measureDestinations},
