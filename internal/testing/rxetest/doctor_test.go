@@ -25,5 +25,6 @@ func TestDoctorOnSoftRoCE(t *testing.T) {
 	if p.Device != os.Getenv(deviceVariable) || p.Interface != via || !p.Active || !p.Reliable || p.RawQP || p.Pacing {
 		t.Errorf("%+v", p)
 	}
-	testenv.Run(t, testenv.Udpreplay(t, "--ibv", "-i", via, "--repeat", "1", "100")).Expect(0, "falling back to kernel sockets")
+	replay := testenv.Udpreplay(t, "--ibv", "-i", via, "--repeat", "1", "100")
+	testenv.Run(t, replay).Expect(1, "falling back to kernel sockets", "no packet would leave by "+via)
 }
