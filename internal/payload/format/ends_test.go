@@ -137,6 +137,14 @@ func TestEachSourceCountsOnceUnderAnyRules(t *testing.T) {
 			descriptorsApart[i] = fromPort(9, datagrams{d})[0]
 		}
 	}
+	rareContext := streamgen.VITA49{ContextEvery: 50}.Datagrams(100)
+	for _, i := range []int{0, 51} {
+		rareContext[i].Payload = rareContext[i].Payload[:32]
+		rareContext[i].Payload[3] = 32 / 4
+	}
+	corrupted := streamgen.RTP{}.Datagrams(30)
+	corrupted[3].Payload, corrupted[9].Payload = corrupted[3].Payload[:20], corrupted[9].Payload[:30]
+	corrupted[9].Payload[8] ^= 1
 	for _, c := range []struct {
 		rules    string
 		received datagrams
@@ -146,6 +154,8 @@ func TestEachSourceCountsOnceUnderAnyRules(t *testing.T) {
 		{"u64le@0 vdif", threads, 4},
 		{"vdif vdif", threads, 4},
 		{"vdif rtp", mixed(threads, streamgen.RTP{Sources: 2}.Datagrams(40)), 6},
+		{"vita49", rareContext, 2},
+		{"rtp", corrupted, 1},
 		{"spead", engines, 4},
 		{"spead:item=none", engines, 4},
 		{"spead", descriptorsApart, 4},

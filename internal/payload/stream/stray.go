@@ -9,15 +9,22 @@ import (
 
 // A corrupted header can name a source that does not exist. Such a stray shares its flow
 // with a real source, has far fewer packets than that, and never sends steadily.
-// These say how many times as many packets the real one has, at least: beside a stray
-// of one or two counts, and beside any other.
+// These say how many times as many packets the real one has, at least: beside a stray of
+// one or two counts whose size could be one of its own, and beside any other.
 const loneStrayRatio, strayRatio = 8, 256
 
-func (s *Series) isStray(mostOnFlow uint64) bool {
-	if cmp.Or(s.originals+s.Duplicated, s.heard) < 3 {
-		return s.heard*loneStrayRatio <= mostOnFlow
+// A busiest is the source with most packets on some flow.
+type busiest struct {
+	heard  uint64
+	onFlow *Substream
+}
+
+func (s *Series) isStrayBeside(b busiest) bool {
+	lone := cmp.Or(s.originals+s.Duplicated, s.heard) < 3
+	if lone && (b.onFlow.sizesVary || b.onFlow.Size == s.Substreams[0].Size) {
+		return s.heard*loneStrayRatio <= b.heard
 	}
-	return s.heard*strayRatio <= mostOnFlow && (s.originals < 3 || !s.Steady())
+	return s.heard*strayRatio <= b.heard && (s.originals < 3 || !s.Steady())
 }
 
 // isRepair reports whether a substream only sends some of another's packets again.
@@ -38,14 +45,16 @@ func (t *Table) isRepair(f *Substream) bool {
 
 // CheckedSeries lists the sources that a check reports on. It leaves out strays and repairs.
 func (t *Table) CheckedSeries() []Series {
-	sources, most := t.Series(JoinIfNoWorse), map[frame.Flow]uint64{}
+	sources, most := t.Series(JoinIfNoWorse), map[frame.Flow]busiest{}
 	for _, s := range sources {
 		for _, f := range s.Substreams {
-			most[f.Key.Flow] = max(most[f.Key.Flow], s.heard)
+			if s.heard >= most[f.Key.Flow].heard {
+				most[f.Key.Flow] = busiest{s.heard, f}
+			}
 		}
 	}
 	sources = slices.DeleteFunc(sources, func(s Series) bool {
-		isReal := func(f *Substream) bool { return !s.isStray(most[f.Key.Flow]) && !t.isRepair(f) }
+		isReal := func(f *Substream) bool { return !s.isStrayBeside(most[f.Key.Flow]) && !t.isRepair(f) }
 		return !slices.ContainsFunc(s.Substreams, isReal)
 	})
 	if t.SharesClock && len(sources) > 1 {

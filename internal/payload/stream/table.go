@@ -38,6 +38,7 @@ type Substream struct {
 	Size    int       // of the first payload, or heap
 
 	anonymous bool
+	sizesVary bool
 	topFrame  uint64
 	shares    []share    // in the families that have other members
 	next      *Substream // the last that followed it, since sources mostly take turns
@@ -90,6 +91,9 @@ func (t *Table) Observe(d *pcap.Datagram, h *Header) *Substream {
 		return nil
 	}
 	t.Hear(f)
+	if len(d.Payload) != f.Size {
+		f.sizesVary = true
+	}
 	if h.Bits != 0 {
 		t.add(f, h)
 	}
