@@ -15,6 +15,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Options choose among a capture's datagrams. The zero value takes each of them once.
@@ -50,6 +51,13 @@ type Options struct {
 	// the size of each datagram but the last, and otherwise 0. Until it has found one, it is asked
 	// only about the first few payloads of each length, and a sample of the rest.
 	SegmentSize func(payload []byte) int
+	// NewFramer, if set, reads each file that is no capture as a raw recording. Its datagrams go from
+	// 127.0.0.1:40000 to 127.0.0.1:8888. If their times are no dates, the Framer makes them begin
+	// at start, or gives none if that is the zero Time.
+	NewFramer func(start time.Time) Framer
+	// Identify, if set, names the frames with which a file begins beyond doubt, or returns "". That is
+	// for an error's advice, and for a recording whose first bytes look like another kind of file.
+	Identify func(start []byte) string
 }
 
 // A Capture is a list of inputs that are read one after another, as if they

@@ -67,6 +67,9 @@ func (c *decoder) take(r *record) error {
 
 // takeAny is the general path.
 func (c *decoder) takeAny(r *record) error {
+	if r.isRaw {
+		return c.takeRaw(r)
+	}
 	o := origin{record: r, packets: 1, short: malformed}
 	if r.snapped || r.link == linkERF && erfIsSnapped(r.frame) {
 		o.short = cutBySnaplen

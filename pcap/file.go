@@ -68,11 +68,20 @@ func (r *fileReader) readStream(stream io.Reader, readPlain func(io.Reader) erro
 	source := &watchedReader{Reader: stream}
 	buffered := bufio.NewReaderSize(source, 64<<10)
 	codec := findCodec(buffered)
-	if codec == nil {
+	if codec == nil || r.beginsWithFrames(buffered) {
 		return readPlain(buffered)
 	}
 	r.file.Compression = codec.name
 	return r.readBuffered(&decompressor{codec: codec, source: source, compressed: buffered})
+}
+
+// beginsWithFrames is for a file whose first bytes are a codec's, as those of a counter can be.
+func (r *fileReader) beginsWithFrames(buffered *bufio.Reader) bool {
+	if r.raw.newFramer == nil || r.raw.identify == nil {
+		return false
+	}
+	start, _ := buffered.Peek(buffered.Size()) // an error is met again when the file is read
+	return r.raw.identify(start) != ""
 }
 
 func (r *fileReader) readBuffered(stream io.Reader) error {
@@ -82,8 +91,11 @@ func (r *fileReader) readBuffered(stream io.Reader) error {
 }
 
 func (r *fileReader) readContainer() error {
-	if !r.need(4) {
+	if !r.need(4) && (len(r.rest) == 0 || r.raw.newFramer == nil) {
 		return r.endedInHeader()
+	}
+	if len(r.rest) < 4 {
+		return r.readRaw()
 	}
 	_, _, isPcap := dialectOf(r.rest)
 	switch {
@@ -94,14 +106,19 @@ func (r *fileReader) readContainer() error {
 	case r.need(len(snoopMagic)) && string(r.rest[:len(snoopMagic)]) == snoopMagic:
 		return r.readSnoop()
 	}
-	if foreign := r.findForeignFormat(); foreign != nil {
+	foreign := r.findForeignFormat()
+	likeERF := foreign == nil && r.beginsLikeERF()
+	switch {
+	case r.ctx.Err() != nil:
+		return r.ctx.Err()
+	case foreign != nil && r.identified() == "":
 		return inputError{foreign}
-	} else if r.beginsLikeERF() {
+	case likeERF && r.identified() == "":
 		return r.readERF()
-	} else if err := r.ctx.Err(); err != nil {
-		return err
+	case r.raw.newFramer != nil:
+		return r.readRaw()
 	}
-	return inputError{errNoCapture}
+	return r.refuse(errNoCapture)
 }
 
 // ended explains why need failed. It returns nil at a clean end.

@@ -6,8 +6,9 @@ import (
 )
 
 var (
-	errNoCapture = errors.New("it is not a capture: want pcap, pcapng, ERF or snoop, plain or compressed with gzip, zstd, xz, lz4 or bzip2")
-	errEmpty     = errors.New("it is empty, so it is not a capture")
+	errNoCapture = errors.New("it is not a capture: want pcap, pcapng, ERF or snoop, plain or compressed with gzip, zstd, xz, lz4 or bzip2; " +
+		"for frames laid end to end, give --split their size")
+	errEmpty = errors.New("it is empty, so it is not a capture")
 )
 
 // A foreignFormat is one that is known by its first bytes, and is not read.

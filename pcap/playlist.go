@@ -3,15 +3,10 @@ package pcap
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
-
-	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 // A playlist is the files of a capture, in the order in which they are read.
@@ -25,6 +20,7 @@ type playlist struct {
 type listedFile struct {
 	input
 	index      int // in the playlist
+	format     string
 	hasRecords bool
 	first      time.Time // of its first record
 	problem    error     // why that cannot be read
@@ -38,13 +34,13 @@ func newPlaylist(ctx context.Context, inputs []input, options *Options) (*playli
 		count, isRotation := findRotation(inputs)
 		switch in := inputs[0]; {
 		case in.members != nil:
-			if err := list.addFolder(in, probe(ctx, in.members), options.Salvage); err != nil {
+			if err := list.addFolder(in, probe(ctx, options, in.members), options.Salvage); err != nil {
 				return nil, cmp.Or(ctx.Err(), err)
 			}
 		case options.Merge && !in.isPipe:
-			list.addInTurn(probe(ctx, inputs[:count])...)
+			list.addInTurn(probe(ctx, options, inputs[:count])...)
 		case isRotation:
-			list.addRotation(probe(ctx, inputs[:count]))
+			list.addRotation(probe(ctx, options, inputs[:count]))
 		default:
 			for _, in := range inputs[:count] {
 				list.addInTurn(listedFile{input: in})
@@ -62,13 +58,13 @@ func newPlaylist(ctx context.Context, inputs []input, options *Options) (*playli
 }
 
 // probe reads the first record of each file.
-func probe(ctx context.Context, inputs []input) []listedFile {
+func probe(ctx context.Context, options *Options, inputs []input) []listedFile {
 	files, shared := make([]listedFile, len(inputs)), new(buffer)
 	for i, in := range inputs {
 		r := newFileReader(ctx, in, new(tally))
-		r.buffer, r.unmapped = shared, true
+		r.buffer, r.unmapped, r.raw = shared, true, newRawFiles(options, time.Time{})
 		err := r.read(sinkFunc(func(*record) error { return errLimit }))
-		files[i] = listedFile{input: in, hasRecords: r.file.Records > 0, first: r.start}
+		files[i] = listedFile{input: in, format: r.file.Format, hasRecords: r.file.Records > 0, first: r.start}
 		if !files[i].hasRecords {
 			files[i].problem = err
 		}
@@ -87,43 +83,6 @@ func (l *playlist) addInTurn(files ...listedFile) {
 	for _, file := range files {
 		l.addGroup(file)
 	}
-}
-
-func (l *playlist) addFolder(folder input, files []listedFile, salvage bool) error {
-	var captures []listedFile
-	var others []string
-	for _, file := range files {
-		foreign, isForeign := errors.AsType[*foreignFormat](file.problem)
-		name := filepath.Base(file.path)
-		unreadable := isForeign || errors.Is(file.problem, errNoCapture) || errors.Is(file.problem, fs.ErrNotExist)
-		// A hidden file is never the capture itself: macOS and editors keep their notes in those.
-		mayBeCapture := name[0] != '.' && (isForeign && foreign.mayHoldPackets || captureName.MatchString(name))
-		switch {
-		case unreadable && mayBeCapture && !salvage:
-			return fmt.Errorf("%w; --salvage leaves it out", file.problem)
-		case unreadable && mayBeCapture:
-			l.warnings = append(l.warnings, fmt.Sprintf("%s is left out: %v", file.path, errors.Unwrap(file.problem)))
-		case unreadable || errors.Is(file.problem, errEmpty):
-			others = append(others, name)
-		default:
-			captures = append(captures, file)
-		}
-	}
-	if len(captures) == 0 {
-		return fmt.Errorf("read %s: it is a directory with no captures in it", folder.path)
-	}
-	sortByTime(captures)
-	if slices.ContainsFunc(captures, listedFile.lacksTimes) {
-		l.addInTurn(captures...)
-	} else {
-		l.addGroup(captures...)
-	}
-	notice := fmt.Sprintf("%s holds %s, taken in time order", folder.path, units.Count(len(captures), "capture"))
-	if len(others) > 0 {
-		notice += fmt.Sprintf(", and %s, such as %s", units.Count(len(others), "other file"), others[0])
-	}
-	l.notices = append(l.notices, notice)
-	return nil
 }
 
 func (l *playlist) addRotation(files []listedFile) {

@@ -24,6 +24,7 @@ type reading struct {
 	list    *playlist
 	tally   tally
 	decoder *decoder
+	raw     *rawFiles
 	buffer  buffer        // lent to one file after another
 	files   map[int]*File // those that were begun, by their place in the playlist
 }
@@ -31,6 +32,7 @@ type reading struct {
 func newReading(ctx context.Context, options Options, list *playlist, yield func(*Datagram) error) *reading {
 	r := &reading{ctx: ctx, options: options, list: list, files: map[int]*File{}}
 	r.tally.warnings, r.tally.notices = slices.Clone(list.warnings), slices.Clone(list.notices)
+	r.raw = newRawFiles(&r.options, time.Unix(0, 0))
 	r.decoder = newDecoder(&r.options, &r.tally, yield)
 	return r
 }
@@ -65,7 +67,7 @@ func (r *reading) read() error {
 func (r *reading) open(file listedFile) *fileReader {
 	f := newFileReader(r.ctx, file.input, &r.tally)
 	f.salvage, f.severalFiles = r.options.Salvage, r.list.count > 1
-	f.record.file = uint32(file.index)
+	f.record.file, f.raw = uint32(file.index), r.raw
 	r.files[file.index] = f.file
 	return f
 }

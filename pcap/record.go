@@ -20,6 +20,7 @@ type record struct {
 	frame   []byte
 	link    linkType
 	snapped bool // the frame was longer on the wire
+	isRaw   bool // the frame is a datagram's payload, and has no link
 
 	file           uint32 // its place in the playlist
 	follows        bool   // it is read beside another file
@@ -34,8 +35,8 @@ type sinkFunc func(*record) error
 
 func (f sinkFunc) take(r *record) error { return f(r) }
 
-// A fileReader walks through the container of one input (classic.go, pcapng.go, erf.go
-// or snoop.go), and gives each record to its sink.
+// A fileReader walks through the container of one input (classic.go, pcapng.go, erf.go,
+// snoop.go or raw.go), and gives each record to its sink.
 type fileReader struct {
 	cursor
 	ctx   context.Context
@@ -43,6 +44,7 @@ type fileReader struct {
 	file  *File
 	tally *tally
 	sink  recordSink
+	raw   *rawFiles
 	// buffer holds a part of the input, unless that is mapped.
 	buffer *buffer
 
@@ -56,7 +58,7 @@ type fileReader struct {
 }
 
 func newFileReader(ctx context.Context, in input, tally *tally) *fileReader {
-	return &fileReader{ctx: ctx, input: in, file: &File{Name: in.name()}, tally: tally, buffer: new(buffer)}
+	return &fileReader{ctx: ctx, input: in, file: &File{Name: in.name()}, tally: tally, buffer: new(buffer), raw: new(rawFiles)}
 }
 
 func (r *fileReader) declareLink(link linkType) {

@@ -27,7 +27,7 @@ type Report struct {
 type File struct {
 	// Name is its path, or "standard input".
 	Name string
-	// Format is "pcap", "modified pcap", "pcapng", "ERF" or "snoop".
+	// Format is "pcap", "modified pcap", "pcapng", "ERF", "snoop", or "raw" and the name of the frames.
 	Format string
 	// Compression is "gzip", "zstd", "xz", "lz4", "bzip2" or empty.
 	Compression string

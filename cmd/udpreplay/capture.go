@@ -11,6 +11,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -18,13 +19,14 @@ import (
 type captureFlags struct {
 	flags   *flagSet
 	options source.Options
+	split   string // the value of --split, unless that is off
 }
 
 // captureFlagNames lists them, for the commands that can also run without a capture.
 var captureFlagNames = []string{"match", "from", "until", "merge", "dedup", "decap", "pad", "skip", "limit", "salvage", "split", "clone"}
 
 func (c *captureFlags) define(flags *flagSet) {
-	c.flags, c.options.SegmentSize = flags, format.SegmentSize
+	c.flags, c.options.SegmentSize, c.options.Identify = flags, format.SegmentSize, format.IdentifyFrames
 	input := flags.group("Input")
 	input.Var(&value{set: c.addMatch}, "match",
 		"take only packets that match `FILTER`; such as dst=:7148, src!=10.0.0.0/8 or engine=3; repeatable")
@@ -40,7 +42,8 @@ func (c *captureFlags) define(flags *flagSet) {
 	input.Var(countValue(&c.options.Limit), "limit", "take at most `N` datagrams (0: all)")
 	input.BoolVar(&c.options.Salvage, "salvage", false, "take what can be read of a damaged or incomplete capture")
 	input.Var(&value{set: c.setSplit}, "split",
-		"split merged datagrams by `RULE`: "+strings.Join(format.SplitNames(), ", ")+", a size, or off (default: where headers prove it)")
+		"cut raw recordings and merged datagrams by `RULE`: "+strings.Join(format.SplitNames(), ", ")+
+			", a size, or off (default: merged ones, where headers prove it)")
 	input.Var(repeated(&c.options.Clones, source.ParseClone), "clone",
 		"turn one source into many by `FIELD=RANGE`; such as engine=0-63 or channel=0-240/16,to=239.9.0.0+15; "+
 			fieldChoices()+"; repeatable")
@@ -64,12 +67,33 @@ func (v dedupValue) Set(text string) (err error) {
 	return nil
 }
 
-func (c *captureFlags) setSplit(text string) (err error) {
-	c.options.Split, c.options.SegmentSize = nil, nil
-	if text != "off" {
-		c.options.Split, err = format.ParseSplit(text)
+func (c *captureFlags) setSplit(text string) error {
+	c.split, c.options.SegmentSize = "", nil
+	if text == "off" {
+		return nil
 	}
+	c.split = text
+	_, err := format.ParseSplit(text)
 	return err
+}
+
+// payloadRules are those of --advance, if the command has that. A wrong one is reported where it is used.
+func (c *captureFlags) payloadRules() (rules []stream.Rule) {
+	texts, _ := c.flags.all.GetStringArray("advance")
+	for _, text := range texts {
+		if rule, err := format.ParseRule(text); err == nil {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
+}
+
+// knownRules are those that a payload of unknown format is tried against.
+func (c *captureFlags) knownRules() []stream.Rule {
+	if split, err := format.ParseSplit(c.split); err == nil && split.Rule.Format != nil {
+		return append([]stream.Rule{split.Rule}, format.All()...)
+	}
+	return format.All()
 }
 
 func (c *captureFlags) addMatch(text string) error {
@@ -114,7 +138,15 @@ func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
 	if c.windowIsEmpty() {
 		return nil, usagef("--until must be later than both --from and the capture's start")
 	}
-	return source.Open(c.options, paths...)
+	options := c.options
+	if c.split != "" {
+		split, err := format.ParseSplit(c.split, c.payloadRules()...)
+		if err != nil {
+			return nil, usagef("--split: %w", err)
+		}
+		split.Apply(&options.Options)
+	}
+	return source.Open(options, paths...)
 }
 
 // reportInput prints the reader's warnings and the packets that it skipped. Under --quiet it

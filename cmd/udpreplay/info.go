@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -80,7 +79,7 @@ func examine(ctx context.Context, out *console, input captureFlags, paths []stri
 		return findings{}, false, err
 	}
 	var traffic survey.Survey
-	payloads := stream.NewSurvey(format.All())
+	payloads := stream.NewSurvey(input.knownRules())
 	var bytes atomic.Int64
 	defer out.showProgress(func() string { return fmt.Sprintf("Reading: %s of payload", units.Size(bytes.Load())) })()
 	report, err := capture.Read(ctx, func(d *pcap.Datagram) error {

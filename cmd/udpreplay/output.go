@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -44,7 +45,7 @@ func isCapture(file os.FileInfo, path string) bool {
 	for _, entry := range entries {
 		name := path + "/" + entry.Name()
 		if member, _ := os.Stat(name); os.SameFile(file, member) {
-			capture, err := pcap.Open(pcap.Options{Limit: 1}, name)
+			capture, err := pcap.Open(pcap.Options{Limit: 1, Identify: format.IdentifyFrames}, name)
 			if err != nil {
 				return false
 			}

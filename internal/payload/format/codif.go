@@ -74,7 +74,7 @@ func (c codif) Traits() stream.Traits {
 			{Name: "station", NamesHost: true, Find: fixedField(c, stream.Field{Offset: 22, Width: 2, LittleEndian: true})},
 			{Name: "thread", Find: fixedField(c, stream.Field{Offset: 16, Width: 2, LittleEndian: true})},
 		},
-		HasMagic:   true,
+		HasMagic: true, FrameLength: c.frameLength, TimeOf: c.timeOf,
 		HeaderSize: fixedHeader(c, codifHeaderSize),
 		Describe: func(payload []byte, details *stream.Details) {
 			details.SamplesPerCount = float64(codifSamples(payload))

@@ -49,9 +49,9 @@ func (mpegTS) Read(payload []byte) (stream.Header, bool) {
 
 func (mpegTS) Numbering() stream.Numbering { return rtp{}.Numbering() }
 
-func (mpegTS) Traits() stream.Traits {
+func (m mpegTS) Traits() stream.Traits {
 	inRTP := rtp{}.Traits()
-	return stream.Traits{SourceFields: inRTP.SourceFields, Describe: inRTP.Describe, HasMagic: true}
+	return stream.Traits{SourceFields: inRTP.SourceFields, Describe: inRTP.Describe, HasMagic: true, FramesPerDatagram: 7, TimeOf: m.timeOf}
 }
 
 func (mpegTS) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {

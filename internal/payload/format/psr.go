@@ -66,7 +66,7 @@ func (p psr) Traits() stream.Traits {
 			{Name: "beam", Find: fixedField(p, stream.Field{Offset: 58, Width: 2, LittleEndian: true})},
 			{Name: "channel", Find: fixedField(p, stream.Field{Offset: 48, Width: 4, LittleEndian: true}), Follow: p.followChannel},
 		},
-		HasMagic:   true,
+		HasMagic: true, TimeOf: p.timeOf,
 		HeaderSize: fixedHeader(p, psrHeaderSize),
 		Describe: func(payload []byte, details *stream.Details) {
 			details.SamplesPerCount = float64(binary.LittleEndian.Uint16(payload[56:]))

@@ -9,6 +9,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 func survey(capture datagrams) stream.Findings {
@@ -21,13 +22,15 @@ func survey(capture datagrams) stream.Findings {
 
 func split(t testing.TB, value string, merged datagrams) (pieces datagrams) {
 	t.Helper()
-	firstLength, err := format.ParseSplit(value)
+	by, err := format.ParseSplit(value)
 	if err != nil {
 		t.Fatal(err)
 	}
+	var options pcap.Options
+	by.Apply(&options)
 	for _, d := range merged {
 		for rest := d.Payload; len(rest) > 0; rest = rest[len(d.Payload):] {
-			d.Payload = rest[:firstLength(rest)]
+			d.Payload = rest[:options.Split(rest)]
 			if len(d.Payload) == 0 {
 				t.Fatalf("%s makes no headway in %x", value, rest)
 			}
@@ -87,7 +90,7 @@ func TestNoFalseAlarms(t *testing.T) {
 }
 
 func TestSplit(t *testing.T) {
-	for _, value := range []string{"", "0", "65528", "rtp", "-1"} {
+	for _, value := range []string{"", "0", "65528", "u32le@0", "vdif:fps=0", "-1"} {
 		if _, err := format.ParseSplit(value); err == nil {
 			t.Errorf("%q is taken", value)
 		}

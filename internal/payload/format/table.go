@@ -102,29 +102,3 @@ func parseFormat(name, options string) (stream.Format, error) {
 	}
 	return nil, fmt.Errorf("want %s, or a counter such as u64be@0 or u32le@12+100", strings.Join(Names(), ", "))
 }
-
-// SplitNames lists the formats that ParseSplit takes by name.
-func SplitNames() (names []string) {
-	for _, t := range traits() {
-		if t.SplitName != "" {
-			names = append(names, t.SplitName)
-		}
-	}
-	return names
-}
-
-// ParseSplit reads a format's name, or a size in bytes. The function that it returns
-// gives the length of the first datagram in a merged payload: all of it if it does
-// not parse, and never 0 unless the payload is empty.
-func ParseSplit(text string) (func(payload []byte) int, error) {
-	for _, rule := range allRules {
-		if f, splits := rule.Format.(stream.Splitter); splits && text != "" && f.Traits().SplitName == text {
-			return f.FirstLength, nil
-		}
-	}
-	var size uint64
-	if stream.Positive(&size, maxPayload)(text) != nil {
-		return nil, fmt.Errorf("want %s or a size from 1 to %d bytes", strings.Join(SplitNames(), ", "), maxPayload)
-	}
-	return func(payload []byte) int { return min(len(payload), int(size)) }, nil
-}

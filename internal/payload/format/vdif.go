@@ -116,7 +116,7 @@ func (v vdif) Traits() stream.Traits {
 			{Name: "thread", Find: at(stream.Field{Offset: 14, Width: 2, LittleEndian: true, Bits: 10})},
 		},
 		HeaderSize: v.headerSize, SerialField: findVTP, Describe: v.describe,
-		SplitName: "vdif", Follows: v.follows,
+		SplitName: "vdif", Follows: v.follows, TimeOf: v.timeOf,
 	}
 }
 

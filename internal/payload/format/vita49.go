@@ -152,7 +152,7 @@ func (vita49) Numbering() stream.Numbering {
 	return stream.Numbering{CountName: "packet count", Step: 1, Label: vitaLabel}
 }
 
-func (vita49) Traits() stream.Traits {
+func (v vita49) Traits() stream.Traits {
 	findStream := func(payload []byte) (stream.Field, bool) {
 		h, ok := readVITA(payload)
 		return stream.Field{Offset: 4, Width: 4}, ok && h.hasStreamID()
@@ -163,5 +163,8 @@ func (vita49) Traits() stream.Traits {
 		}
 		return 0
 	}
-	return stream.Traits{SourceFields: []stream.SourceField{{Name: "stream", NamesHost: true, Find: findStream}}, HeaderSize: headerSize}
+	return stream.Traits{
+		SourceFields: []stream.SourceField{{Name: "stream", NamesHost: true, Find: findStream}},
+		HeaderSize:   headerSize, FrameLength: vitaLength, TimeOf: v.timeOf,
+	}
 }

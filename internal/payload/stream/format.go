@@ -51,9 +51,6 @@ type Format interface {
 	NewChecker(*Arrivals) RuleChecker
 }
 
-// NumberedFormat is Format.
-type NumberedFormat = Format
-
 // Traits are what only some formats have. Any of them may be zero. Unless it says
 // otherwise, a function takes a payload of any format.
 type Traits struct {
@@ -77,6 +74,14 @@ type Traits struct {
 	// SearchFirstLength is like a Splitter's FirstLength, but reads the whole payload, which
 	// is too slow for every datagram.
 	SearchFirstLength func(payload []byte) int
+
+	// FrameLength gives the length of the frame with which data begins, which may be more than data holds. It is 0
+	// if data begins with none, or is too short to tell. Without it, a recording's frames are taken to be of one size.
+	FrameLength func(data []byte) int
+	// FramesPerDatagram is set if a datagram holds several frames of one size.
+	FramesPerDatagram int
+	// TimeOf gives the time that a payload states. Under Numbering.FrameBits, that is the start of its period.
+	TimeOf func(payload []byte) (Instant, bool)
 }
 
 // A SourceField is a named field that tells a format's sources apart.

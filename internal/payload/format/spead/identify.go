@@ -41,7 +41,7 @@ func (s format) Traits() stream.Traits {
 			field("substation", false), field("beam", false), channel,
 		},
 		HeaderSize: s.headerSize, HeapOf: s.heapOf, Describe: s.describe,
-		HasMagic: true, SplitName: s.SplitName(),
+		HasMagic: true, SplitName: s.SplitName(), FrameLength: s.size, TimeOf: s.timeOf(),
 	}
 }
 
