@@ -138,6 +138,21 @@ func TestANewRateBeginsWhereTheReplySays(t *testing.T) {
 	}
 }
 
+func TestANewRateDoesNotWaitOutTheOldOnesGap(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(100, 125, 1)}, Config{Control: true})
+	player.testClock = new(slowedClock)
+	queued(player)
+	var faster Reply
+	stats, _ := commanded(t, player, Run{PPS: 1e-6}, func(command func(string) Reply) {
+		afterMore(command, Reply{}, 1)
+		faster = command("pps 1k")
+		afterMore(command, faster, 10)
+	})
+	if at := faster.Time.Sub(stats.Start); faster.Packet != 1 || at > 24*time.Hour || stats.FellShort() {
+		t.Errorf("the new rate begins with packet %d, after %v; the stats are %+v", faster.Packet, at, stats)
+	}
+}
+
 func TestLiveTimestampsReturnToTheWallClockAfterAPause(t *testing.T) {
 	const rate = 4096e3
 	synced := time.Now().Add(-time.Hour).Truncate(time.Second)

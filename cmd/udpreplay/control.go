@@ -20,8 +20,8 @@ import (
 const (
 	// longestCommand is in bytes, with the end of the line.
 	longestCommand = 64 << 10
-	// controlPatience is how long the end of a run waits for a whole step once its
-	// standard input has ended, and for a client to take its last replies.
+	// controlPatience is how long the end of a run waits for a whole step or for delayed
+	// packets once its standard input has ended, and for a client to take its last replies.
 	controlPatience = time.Second
 )
 
@@ -159,8 +159,7 @@ func (c *controller) serveStdin(out *console) {
 		out.printJSON(reply)
 		return nil
 	})
-	impatient := time.AfterFunc(controlPatience, func() { c.cutOff(errStopped) })
-	defer impatient.Stop()
+	time.AfterFunc(controlPatience, func() { c.cutOff(errStopped) })
 	_, _ = c.carryOut("stop") // it fails only if the run has ended
 }
 

@@ -91,6 +91,9 @@ func TestTheEndOfStandardInputStopsARun(t *testing.T) {
 	runWithInput(t, "start\n", "--start-at=command", "--pps=1", "--port", sink.Port(), long).Summary(&summary)
 	sink.Take(int(summary.Packets))
 
+	// So would these delayed packets.
+	runWithInput(t, "status\n", "--fault=delay=10m", "--pps=100", "--port", sink.Port(), "100")
+
 	later := fmt.Sprint("--start-at=@", time.Now().Add(time.Hour).Unix())
 	runWithInput(t, "", later, "--port", sink.Port(), "100")
 	answers := answersIn(t, runWithInput(t, "clear\nstop\n", later, "--port", sink.Port(), "100").Stdout)

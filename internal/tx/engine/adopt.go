@@ -17,7 +17,9 @@ const (
 	lookahead = int64(2 * time.Millisecond)
 	// longestDoze is how long it may wait without looking for a change.
 	longestDoze = int64(5 * time.Millisecond)
-	// suspendedNap is the same while it is suspended.
+	// longestSwitch is how long a rate in packets or bits waits for the next packet of the old one.
+	longestSwitch = int64(10 * time.Millisecond)
+	// suspendedNap is how often a suspended run looks for a change.
 	suspendedNap = int64(time.Millisecond)
 )
 
@@ -203,6 +205,9 @@ func (w *worker) adoptFirst(a *amendment) {
 		a.due = w.timeline.evenDue(&c.segment, c.next)
 	default:
 		a.due = max(w.outcome.scheduleEnd, w.timeline.start)
+	}
+	if a.Schedule != nil && a.Schedule.Basis != ByTime {
+		a.due = min(a.due, now+longestSwitch)
 	}
 	if a.Schedule != nil && now-a.due > pace.Slack { // a new rate does not make up for the old one
 		a.due, a.forgiven = now, now-a.due
