@@ -181,7 +181,8 @@ func (c *commander) addFault(_, text string) (Reply, error) {
 	}
 	share := 1.0
 	if len(rule.Samples) > 0 {
-		share = float64(len(slices.DeleteFunc(slices.Clone(rule.Samples), func(hit bool) bool { return !hit }))) / float64(len(rule.Samples))
+		hits := slices.DeleteFunc(slices.Clone(rule.Samples), func(hit bool) bool { return !hit })
+		share = float64(len(hits)) / float64(len(rule.Samples))
 	}
 	if err := c.player.checkDelays(c.player.waitingPackets(&rule, share, &c.run, c.rate)); err != nil {
 		return Reply{}, err

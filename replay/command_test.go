@@ -76,7 +76,8 @@ func TestCommandsTakeEffectOnWholeStepsOnAllThreads(t *testing.T) {
 			})
 			whole := sender.Datagrams(int(stopped.Packet/perStep) + 1)
 			for _, reply := range []Reply{silenced, faster, cleared, stopped} {
-				if want := streamgen.Item(whole[reply.Packet].Payload, 0x1600); reply.Packet%perStep != 0 || !reply.HasTimestamp || reply.Timestamp != uint64(want) {
+				want := streamgen.Item(whole[reply.Packet].Payload, 0x1600)
+				if reply.Packet%perStep != 0 || !reply.HasTimestamp || reply.Timestamp != uint64(want) {
 					t.Errorf("the reply is %+v, and that packet has the timestamp %d", reply, want)
 				}
 			}
@@ -157,7 +158,8 @@ func TestLiveTimestampsReturnToTheWallClockAfterAPause(t *testing.T) {
 	const rate = 4096e3
 	synced := time.Now().Add(-time.Hour).Truncate(time.Second)
 	rule := fmt.Sprint("spead:rate=4096e3,sync=", synced.Unix())
-	player := open(t, &list{datagrams: streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2}.Datagrams(20)}, Config{Control: true, Advance: []string{rule}, Threads: 2})
+	capture := streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2}.Datagrams(20)
+	player := open(t, &list{datagrams: capture}, Config{Control: true, Advance: []string{rule}, Threads: 2})
 	log := queued(player)
 	var replies []Reply
 	commanded(t, player, Run{Speed: 1, AwaitStart: true}, func(command func(string) Reply) {
@@ -171,7 +173,9 @@ func TestLiveTimestampsReturnToTheWallClockAfterAPause(t *testing.T) {
 	for _, reply := range replies {
 		// The reply's time includes any lag, and so is never early.
 		named := synced.Add(time.Duration(float64(reply.Timestamp) / rate * 1e9))
-		sent := slices.IndexFunc(log.sent, func(d pcap.Datagram) bool { return uint64(streamgen.Item(d.Payload, 0x1600)) == reply.Timestamp })
+		sent := slices.IndexFunc(log.sent, func(d pcap.Datagram) bool {
+			return uint64(streamgen.Item(d.Payload, 0x1600)) == reply.Timestamp
+		})
 		if late := reply.Time.Sub(named); late < -ms || late > reply.SoFar.LongestLag+250*ms || sent != int(reply.Packet) {
 			t.Errorf("the reply %+v is %v after its timestamp, which packet %d has", reply, late, sent)
 		}
@@ -281,7 +285,8 @@ func TestACommandTakesEffectWithin10MillisecondsOrAStep(t *testing.T) {
 func TestTheHighestRateIsThatOfAny20Milliseconds(t *testing.T) {
 	stall := func(before uint64, _ int) time.Duration { return map[uint64]time.Duration{5000: 50 * ms}[before] }
 	for catchUp, want := range map[float64]float64{1: 1, 0: 1.04, 3: 3} {
-		_, stats := playSlowly(t, open(t, &list{datagrams: dealt(10, 10, 1)}, Config{}), Run{PPS: 10_000, Packets: 30_000, CatchUp: catchUp}, 1, stall)
+		player := open(t, &list{datagrams: dealt(10, 10, 1)}, Config{})
+		_, stats := playSlowly(t, player, Run{PPS: 10_000, Packets: 30_000, CatchUp: catchUp}, 1, stall)
 		if math.Abs(stats.PeakPPS/10_000/want-1) > 0.015 || math.Abs(stats.PeakSpeed/want-1) > 0.015 {
 			t.Errorf("with a catch-up of %v, the peak is %v pps, at a speed of %v", catchUp, stats.PeakPPS, stats.PeakSpeed)
 		}

@@ -70,7 +70,8 @@ func (p *Player) waitingPackets(r *fault.Rule, share float64, run *Run, rate rat
 // checkDelays refuses delays that could not fit.
 func (p *Player) checkDelays(waitingPackets float64) error {
 	if needed := waitingPackets * float64(engine.DelayBytes(p.feed)); needed > 0 && needed > float64(p.spareForDelays()) {
-		return fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: shorten the delay, or apply it to fewer packets",
+		return fmt.Errorf("at this rate the delayed packets need %s, and only %s can be spared: "+
+			"shorten the delay, or apply it to fewer packets",
 			units.Size(int64(min(needed, 1<<62))), units.Size(p.spareForDelays()))
 	}
 	return nil

@@ -52,11 +52,13 @@ func newScenario(seed uint64, mostThreads int) (s scenario) {
 		flow := min(random.IntN(flows), seen)
 		payload := binary.LittleEndian.AppendUint64(nil, uint64(i))
 		payload = append(payload, bytes.Repeat([]byte{byte(i)}, size-8+oneOf(0, 0, 0, 1))...)
-		s.datagrams = append(s.datagrams, pcap.Datagram{Src: netip.MustParseAddrPort("192.0.2.9:1"), Dst: modelGroup(flow), Payload: payload})
+		d := pcap.Datagram{Src: netip.MustParseAddrPort("192.0.2.9:1"), Dst: modelGroup(flow), Payload: payload}
+		s.datagrams = append(s.datagrams, d)
 		s.flows, seen = append(s.flows, flow), max(seen, flow+1)
 	}
 	for range 2 {
-		run := Run{Packets: uint64(1 + random.IntN(2500)), PPS: float64(oneOf(0, 300e3)), Faults: Faults{share(), share(), share(), random.Uint64()}}
+		run := Run{Packets: uint64(1 + random.IntN(2500)), PPS: float64(oneOf(0, 300e3)),
+			Faults: Faults{share(), share(), share(), random.Uint64()}}
 		if shards := oneOf(1, 1, 2, 3); shards > 1 {
 			run.Shard = Shard{Count: shards, Index: random.IntN(min(shards, seen)), ByFlow: oneOf(0, 1) == 1}
 		}
@@ -90,7 +92,8 @@ func (s *scenario) model(run Run, start uint64, commands map[uint64][]string) (s
 		}
 		i := (start + n) % count
 		d, flow := s.datagrams[i], s.flows[i]
-		if shard := run.Shard; shard.Count > 0 && (shard.ByFlow && flow%shard.Count != shard.Index || !shard.ByFlow && int(n)%shard.Count != shard.Index) {
+		if shard := run.Shard; shard.Count > 0 && (shard.ByFlow && flow%shard.Count != shard.Index ||
+			!shard.ByFlow && int(n)%shard.Count != shard.Index) {
 			continue
 		}
 		if s.config.Advance != nil {
@@ -160,7 +163,8 @@ func (s *scenario) check(t *testing.T, player *Player, take func(count int) []pc
 		stats, commands, err := playWithCommands(t, player, &run, lines)
 		want, faults := s.model(run, start, commands)
 		if err != nil || stats.Packets != uint64(len(want)) || faultsOf(stats) != faults {
-			t.Fatalf("%+v, %+v, %v: the stats are %+v, want %d packets with %+v: %v", s.config, run, commands, stats, len(want), faults, err)
+			t.Fatalf("%+v, %+v, %v: the stats are %+v, want %d packets with %+v: %v",
+				s.config, run, commands, stats, len(want), faults, err)
 		}
 		sameForEachDestination(t, take(len(want)), want)
 		if s.config.Advance != nil {

@@ -156,7 +156,8 @@ func TestAControlSocketServesSeveralClients(t *testing.T) {
 
 	arrivals := sink.Take(stopped.Packet)
 	for thread, a := range arrivals[skewed.Packet:][:2] {
-		if second, frame := int64(a.Payload[0]), int64(a.Payload[4]); second != *skewed.Seconds+int64(thread) || frame != *skewed.Timestamp {
+		second, frame := int64(a.Payload[0]), int64(a.Payload[4])
+		if second != *skewed.Seconds+int64(thread) || frame != *skewed.Timestamp {
 			t.Errorf("thread %d has second %d, frame %d, and the reply %d, %d", thread, second, frame, *skewed.Seconds, *skewed.Timestamp)
 		}
 	}
@@ -184,7 +185,8 @@ func TestAControlSocketReplacesOnlyAStaleOne(t *testing.T) {
 		}
 	}
 	testenv.Must(t, os.WriteFile(filepath.Join(folder, "notes"), nil, 0o600))
-	for name, cause := range map[string]string{"notes": "is no socket", "no/such": "no such file", strings.Repeat("s", 108): "at most 107"} {
+	for name, cause := range map[string]string{"notes": "is no socket", "no/such": "no such file",
+		strings.Repeat("s", 108): "at most 107"} {
 		start(name).Wait().Expect(1, "make the control socket", cause)
 	}
 	sink.Take(0)
@@ -195,7 +197,8 @@ func TestControlIsRefusedWhereItCannotWork(t *testing.T) {
 	for args, cause := range map[string]string{
 		"--start-at=command 100": "needs --control", "--control= 100": "takes the path", "--control=- -": "cannot come from there",
 		"--control=- /dev/stdin": "cannot come from there", "--control=- --pause 100": "with --pause",
-		"--control=- --write=x 100": "with --write", "--control=- --launch=env 100": "with --launch", "--start-at=comand 100": "the word command",
+		"--control=- --write=x 100": "with --write", "--control=- --launch=env 100": "with --launch",
+		"--start-at=comand 100": "the word command",
 	} {
 		testenv.Run(t, testenv.Udpreplay(t, strings.Fields(args)...)).Expect(2, cause)
 	}
