@@ -122,8 +122,8 @@ func TestTheCheckNamesTheHostAtFault(t *testing.T) {
 	}{
 		"tx1 (shard 1) has udpreplay v2":   {func(r *recording) { r.Version = "v2" }, ":"},
 		"capture on tx1 (shard 1) differs": {func(r *recording) { r.hash = "abd" }, ":"},
-		"clock of tx1 (shard 1) is 59m":    {func(r *recording) { r.ahead = time.Hour - time.Second }, ":"},
-		"clock of tx1 (shard 1) is 1h0m":   {func(r *recording) { r.ahead = -time.Hour }, ":"},
+		"clock of tx1 (shard 1) seems 59m":    {func(r *recording) { r.ahead = time.Hour - time.Second }, ":"},
+		"clock of tx1 (shard 1) seems 1h0m":   {func(r *recording) { r.ahead = -time.Hour }, ":"},
 		"tx1 calls itself shard 1 of 1":    {func(r *recording) { r.Shards = 1 }, ":"},
 		"tx1 (shard 1) died, so":           {func(r *recording) { r.stuck = true }, ":"},
 		"tx1 (shard 1) died or hangs":      {func(r *recording) { r.stuck = true }, "sleep 60"},

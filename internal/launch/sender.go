@@ -17,7 +17,7 @@ import (
 const (
 	heartbeat = 250 * time.Millisecond
 	// A sender shows its clock so often, since the quickest of those messages tells the most.
-	clockSamples, clockSampleGap = 10, 10 * time.Millisecond
+	clockSamples = 10
 )
 
 // A Sender is the launched side.
@@ -113,8 +113,10 @@ func (s *Sender) carryOut(ctx context.Context, order order) (result outcome, err
 func (s *Sender) describe(ctx context.Context, player *replay.Player) (*Loaded, error) {
 	s.tell(message{Ready: new("")})
 	loaded, err := s.Describe(ctx, player)
+	// A launcher is slow to forward while it starts the others, and more so the more there are.
+	gap := min(10*time.Millisecond+time.Duration(s.Shard.Count)*3*time.Millisecond, heartbeat)
 	for range clockSamples {
-		time.Sleep(clockSampleGap)
+		time.Sleep(gap)
 		s.tell(message{})
 	}
 	return &loaded, err

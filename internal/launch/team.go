@@ -65,7 +65,11 @@ type Team struct {
 func Open(ctx context.Context, options Options, run replay.Run) (*Team, error) {
 	t := &Team{options: options, relayed: map[string]bool{}}
 	t.soFar.Store(new(replay.Stats))
-	s, err := t.launch(ctx, order{Job: options.Job, Task: describe, Run: run})
+	check := order{Job: options.Job, Task: describe, Run: run}
+	s, err := t.launch(ctx, check)
+	if err == nil && slices.ContainsFunc(s.members, func(m *member) bool { return m.ahead < -MostClockError }) {
+		s, err = t.launch(ctx, check) // late messages look like a slow clock
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +81,7 @@ func Open(ctx context.Context, options Options, run replay.Run) (*Team, error) {
 		case !slices.Equal(m.Loaded.Captures, first.Loaded.Captures) || m.Loaded.Contents.Packets != first.Loaded.Contents.Packets:
 			return nil, fmt.Errorf("the capture on %s differs from that on %s: copy it again", m, first)
 		case m.ahead.Abs() > MostClockError:
-			return nil, fmt.Errorf("the clock of %s is %v from this host's, and may be only %v: synchronise them, as with chrony",
+			return nil, fmt.Errorf("the clock of %s seems %v from this host's, and may be only %v: synchronise them, as with chrony",
 				m, m.ahead.Abs().Round(time.Millisecond), MostClockError)
 		}
 		t.hosts = append(t.hosts, Host{Name: m.Host, Shard: m.shard, Mode: m.Loaded.Mode, ClockAhead: m.ahead})

@@ -101,17 +101,23 @@ func (e *evidence) confirmed() float64 {
 	return 0
 }
 
+// overloaded reports whether a failure says something of the limit. A little loss in a trial that fell short is likelier an accident.
+func (e *evidence) overloaded(t Trial) bool {
+	return t.failed() && (!t.Sent.FellShort() || t.Loss() > e.Precision)
+}
+
 // ceilingHolds reports whether the lowest standing setback is no accident. It takes two full
 // trials or four brief ones, and more of a receiver that has failed by accident before. A setback
 // at a higher load counts too if the receiver then carried what it does between floor and ceiling.
 func (e *evidence) ceilingHolds(floor float64) bool {
 	standing := e.standing()
 	ceiling, needed, votes := standing[0], 2+e.accidents(), 0
-	if !e.isFull(ceiling.Trial) {
+	// A setback that is no failure took several trials already.
+	if ceiling.failed() && (!e.isFull(ceiling.Trial) || !e.overloaded(ceiling.Trial)) {
 		needed += 2
 	}
 	for _, s := range standing {
-		agrees := s.failed() && ceiling.failed() && s.carried >= floor/(1+e.Precision) && s.carried <= ceiling.Asked && floor > 0
+		agrees := e.overloaded(s.Trial) && ceiling.failed() && s.carried >= floor/(1+e.Precision) && s.carried <= ceiling.Asked && floor > 0
 		if s.Asked == ceiling.Asked || agrees {
 			votes++
 		}

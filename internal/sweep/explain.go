@@ -52,11 +52,11 @@ func (r Result) Headline() string {
 func (r Result) Explanation() string {
 	sentences := []string{r.interval()}
 	add := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }
-	if r.Limit != ByReceiver && r.Lossy.PPS > 0 {
-		add("The receiver fails at %s.", r.format(r.Lossy))
-	}
 	if r.Limit == BySender {
 		add("%s", r.senderProblem())
+	}
+	if r.Limit != ByReceiver && r.Lossy.PPS > 0 {
+		add("The receiver is known to fail at %s.", r.format(r.Lossy))
 	}
 	if len(r.Lapses) > 0 {
 		add("The receiver fails now and then: it did so in %s at or below the answer, as low as %s.",
@@ -88,11 +88,11 @@ func (r Result) interval() string {
 	case r.Limit == "":
 		return "The sweep did not finish. " + r.progress()
 	case r.Finding() == LimitFound:
-		return fmt.Sprintf("Confirmed. The receiver was the limit, which lies between %s and %s.", r.format(r.Lossless), r.format(r.Lossy))
+		return fmt.Sprintf("Repeated trials confirm it. The receiver was the limit, which lies between %s and %s.", r.format(r.Lossless), r.format(r.Lossy))
 	case r.Confirmed && r.Limit == ByMax:
-		return "Confirmed. It is the top of the range, so the receiver may take more."
+		return "Repeated trials confirm it. It is the top of the range, so the receiver may take more."
 	case r.Confirmed:
-		return "Confirmed. The sender was the limit, so the receiver may take more."
+		return "Repeated trials confirm it. The sender was the limit, so the receiver may take more."
 	case r.Limit == BySender:
 		return "The sender was the limit: it could not test even " + r.Plan.Unit.Format(r.Trials[len(r.Trials)-1].Asked) + "."
 	case r.counterProblem() != "":
@@ -117,7 +117,7 @@ func (r Result) progress() string {
 	if best == 0 {
 		return "No trial had passed yet."
 	}
-	return "Trials had passed at up to " + r.Plan.Unit.Format(best) + ", but none of them counts as an answer."
+	return "Trials had passed at up to " + r.Plan.Unit.Format(best) + ", but too briefly or unsteadily to count."
 }
 
 func (r Result) senderProblem() string {
@@ -131,7 +131,7 @@ func (r Result) senderProblem() string {
 	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Short && t.Sent.InterfaceDrops > 0 }):
 		return "The sending interface dropped packets, so loss in those trials is not held against the receiver."
 	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Uneven && t.Asked > r.Lossless.In(r.Plan.Unit) }):
-		return "Above that it stalled and caught up in bursts, as on a busy host, so the loss there proves nothing: try --cpu or --realtime."
+		return "It stalled and caught up in bursts, as on a busy host, so loss in those trials proves nothing: try --cpu or --realtime."
 	case len(behind) > 0:
 		return "These hosts fell short: " + strings.Join(behind, ", ") + "."
 	}

@@ -82,8 +82,11 @@ const (
 	unproven weight = "unproven"
 )
 
-func (p *Plan) weigh(t Trial) weight {
+func (r Result) weigh(t Trial) weight {
+	p := &r.Plan
 	switch {
+	case !p.isFull(t) && r.Limit != "" && p.left(t, t.Proves).In(p.Unit) > r.Lossless.In(p.Unit)*(1+p.Precision):
+		return unproven // it may have fitted in a buffer
 	case t.Proves > 0:
 		return taken
 	case t.failed() && !p.tooBrief(t):

@@ -68,7 +68,7 @@ func (p Page) HTML(visible func(text string) string) ([]byte, error) {
 		view.Plot = template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString(p.plot("Delivery and loss", "", p.Subject)))
 	}
 	for i, trial := range p.Trials {
-		view.Rows = append(view.Rows, row{p.Plan.TrialCells(i+1, trial), p.Plan.weigh(trial)})
+		view.Rows = append(view.Rows, row{p.Plan.TrialCells(i+1, trial), p.weigh(trial)})
 	}
 	// A long metric's name may break after each underscore.
 	words := func(head string) []string { return strings.SplitAfter(visible(head), "_") }

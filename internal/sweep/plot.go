@@ -52,7 +52,7 @@ func (r Result) plot(title, explanation, subject string) []byte {
 func (r Result) plotSeries(trials []Trial, x, y func(Trial) float64) []chart.Series {
 	points := map[weight][]chart.Point{}
 	for _, trial := range trials {
-		points[r.Plan.weigh(trial)] = append(points[r.Plan.weigh(trial)], chart.Point{X: x(trial), Y: y(trial)})
+		points[r.weigh(trial)] = append(points[r.weigh(trial)], chart.Point{X: x(trial), Y: y(trial)})
 	}
 	return []chart.Series{
 		{Name: "taken", Style: chart.Dots, Points: points[taken]},

@@ -63,7 +63,7 @@ func (e *evidence) soFar() Result {
 
 // upperBound is the second lowest failure that stands, since one may be an accident. It may be the zero Trial.
 func (e *evidence) upperBound() Trial {
-	if failed := slices.DeleteFunc(e.standing(), func(s setback) bool { return !s.failed() }); len(failed) > 1 {
+	if failed := slices.DeleteFunc(e.standing(), func(s setback) bool { return !e.overloaded(s.Trial) }); len(failed) > 1 {
 		return failed[1].Trial
 	}
 	return Trial{}

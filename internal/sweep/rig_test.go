@@ -173,6 +173,10 @@ func TestLearnsOnlyAUnitThatTheCaptureExplains(t *testing.T) {
 			}
 		}
 	}
+	overloaded := (&bench{limit: 5e3, perPacket: 1.0 / packetsPerHeap}).expect(t, warmedUp, withLoss, 4.7e3, 5e3).Trials[0]
+	if math.Abs(overloaded.Loss()-0.5) > 0.01 {
+		t.Errorf("before the unit is known, half of the packets lost count as %v", overloaded.Loss())
+	}
 	(&bench{limit: 2e4, perPacket: 0.5}).expectError(t, warmedUp, withLoss, "or give --counter-unit")
 	stated, _ := counter.ParseUnit("2")
 	(&bench{limit: 2e4, perPacket: 0.5}).expect(t, warmedUp, Receiver{HasLossCounters: true, Unit: stated}, 1.98e4, 2e4)

@@ -6,9 +6,6 @@ import (
 	"errors"
 	"math"
 	"slices"
-
-	"github.com/udpreplay/udpreplay/internal/launch"
-	"github.com/udpreplay/udpreplay/replay"
 )
 
 const (
@@ -20,6 +17,8 @@ const (
 	mostGuesses = 4
 	// A load is given up after so many trials that prove nothing, or half as many with loss.
 	mostTries = 4
+	// busyPrecision is the finest that a search aims for while its senders stall all the time.
+	busyPrecision = 0.02
 	// fastestCatchUp is the most that a search allows of itself.
 	fastestCatchUp = 16
 )
@@ -34,9 +33,10 @@ type searcher struct {
 	measure Measure
 	onTrial func(number int, trial Trial)
 
-	catchUp float64      // with which the senders last kept their rate
-	busy    bool         // without catching up, they fall far short
-	guesses map[bool]int // made in brief trials, and in full ones
+	catchUp float64 // with which the senders last kept their rate
+	// These count in brief trials and in full ones apart.
+	guesses     map[bool]int
+	shortChecks map[bool]int // the latest trials without catching up that all fell far short
 }
 
 // Search narrows the range between a load that passed and one that did not with brief trials,
@@ -45,7 +45,7 @@ type searcher struct {
 //
 // If the context ends, the result has the best load so far. After any other error it has only the trials.
 func Search(ctx context.Context, plan Plan, measure Measure, onTrial func(number int, trial Trial)) (Result, error) {
-	s := &searcher{evidence: evidence{Plan: &plan}, measure: measure, onTrial: onTrial, guesses: map[bool]int{}}
+	s := &searcher{evidence: evidence{Plan: &plan}, measure: measure, onTrial: onTrial, guesses: map[bool]int{}, shortChecks: map[bool]int{}}
 	s.catchUp = s.usualCatchUp()
 	var err error
 	for order, more := s.order(s.first, false), true; more && err == nil; {
@@ -62,13 +62,6 @@ func Search(ctx context.Context, plan Plan, measure Measure, onTrial func(number
 		return s.soFar(), err
 	}
 	return Result{Plan: plan, Trials: s.trials}, err
-}
-
-func (s *searcher) usualCatchUp() float64 {
-	if s.FindsBurst {
-		return 1
-	}
-	return cmp.Or(s.Run.CatchUp, replay.DefaultCatchUp)
 }
 
 func (s *searcher) order(load float64, full bool) Order {
@@ -92,13 +85,16 @@ func (s *searcher) next() (_ Order, more bool) {
 	ceiling := standing[0]
 	// Where a full trial has failed, brief ones that passed may only have fitted in a buffer.
 	full := s.isFull(ceiling.Trial)
-	floor := s.floor(full)
+	floor, precision := s.floor(full), s.Precision
+	if ceiling.Verdict == Uneven && s.busy(full) { // chance decides such trials near the limit
+		precision = max(precision, busyPrecision)
+	}
 	switch {
 	case ceiling.lossless: // full trials at the senders' best are the answer
 		return s.order(ceiling.Asked, true), !full
 	case floor == 0 && ceiling.Asked > s.Min:
 		return s.order(s.retreat(standing), full), true
-	case floor > 0 && ceiling.Asked > floor*(1+s.Precision) && (!s.FindsBurst || ceiling.Asked-floor > 1):
+	case floor > 0 && ceiling.Asked > floor*(1+precision) && (!s.FindsBurst || ceiling.Asked-floor > 1):
 		return s.order(s.between(floor, ceiling), full), true
 	case floor > 0 && floor < s.goal && s.goal < ceiling.Asked:
 		return s.order(s.goal, full), true
@@ -111,7 +107,7 @@ func (s *searcher) next() (_ Order, more bool) {
 	bound := s.order(s.tidy(floor*s.widest()), full)
 	bound.CatchUp = 1
 	tried := slices.DeleteFunc(standing, func(b setback) bool { return b.Asked > bound.Asked || b.Asked < bound.Asked && !b.failed() })
-	if ceiling.Verdict == Uneven && !s.busy && floor > 0 && bound.Asked <= cmp.Or(s.Max, bound.Asked) && len(tried) < 2 {
+	if ceiling.Verdict == Uneven && !s.busy(full) && floor > 0 && bound.Asked <= cmp.Or(s.Max, bound.Asked) && len(tried) < 2 {
 		return bound, true
 	}
 	return s.confirm(floor)
@@ -164,76 +160,4 @@ func (s *searcher) confirm(load float64) (_ Order, more bool) {
 		load = s.below(load, load/step)
 	}
 	return s.order(load, true), s.confirmed() < load
-}
-
-// try makes trials at one load until one decides it, or the senders plainly cannot.
-//
-// Senders that stall and lose nothing may catch up faster. Loss after catching up is checked
-// by a trial in which they never do.
-func (s *searcher) try(ctx context.Context, order Order) error {
-	outcome := setback{lossless: true}
-	catchUp, checked := s.catchUp, order.CatchUp == 1
-	for tries := 0; tries < mostTries; {
-		trial, err := s.makeTrial(ctx, order)
-		if err != nil {
-			return err
-		}
-		isCheck := order.CatchUp == 1 && catchUp > 1
-		if isCheck {
-			s.busy = s.reached(trial)*s.widest() < trial.Asked
-		}
-		outcome.Trial, outcome.carried = trial, max(outcome.carried, s.reached(trial)*(1-trial.Loss()))
-		switch {
-		case trial.Verdict == Passed:
-			s.catchUp = max(order.CatchUp, s.usualCatchUp())
-			return nil
-		case s.tooBrief(trial):
-			order.Length, outcome.carried = s.Length, 0
-			continue
-		case trial.failed():
-			s.setbacks = append(s.setbacks, setback{Trial: trial, carried: s.reached(trial) * (1 - trial.Loss())})
-			return nil
-		case trial.Loss() > s.MaxLoss:
-			outcome.lossless = false
-			tries += 2
-		case isCheck:
-			outcome.lossless = false
-		default:
-			catchUp = s.fasterCatchUp(trial)
-			tries++
-		}
-		order.CatchUp = catchUp
-		if trial.Verdict == Uneven && !checked && (!s.busy || !s.isFull(trial)) {
-			order.CatchUp, checked, tries = 1, true, min(tries, mostTries-1)
-		}
-	}
-	s.setbacks = append(s.setbacks, outcome)
-	return nil
-}
-
-func (s *searcher) fasterCatchUp(short Trial) float64 {
-	if s.Run.CatchUp > 0 || s.FindsBurst {
-		return short.CatchUp
-	}
-	return min(math.Ceil(2*short.CatchUp*short.Asked/s.reached(short)), fastestCatchUp)
-}
-
-func (s *searcher) makeTrial(ctx context.Context, order Order) (Trial, error) {
-	if len(s.trials) == MaxTrials {
-		return Trial{}, errTooManyTrials
-	}
-	trial, err := s.measure(ctx, order)
-	for tries := 1; tries < mostTries && errors.Is(err, launch.ErrLate); tries++ { // the next launch leaves more time
-		trial, err = s.measure(ctx, order)
-	}
-	if err != nil {
-		return Trial{}, err
-	}
-	if err := s.judge(&trial); err != nil {
-		return Trial{}, err
-	}
-	trial.Confirms = slices.ContainsFunc(s.trials, func(t Trial) bool { return t.Proves == order.Asked && t.Length == order.Length })
-	s.add(trial)
-	s.onTrial(len(s.trials), trial)
-	return trial, nil
 }

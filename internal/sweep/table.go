@@ -46,7 +46,7 @@ func (p *Plan) describeVerdict(t Trial) string {
 			parts = append(parts, fmt.Sprintf(format, args...))
 		}
 	}
-	add(t.Verdict == Uneven, "sender stalled for %v", t.Sent.LongestLag.Round(1e5))
+	add(t.Verdict == Uneven, "sender up to %v behind", t.Sent.LongestLag.Round(1e5))
 	add(t.Sent.FellShort() && !p.FindsBurst, "sender %s under", Percent(1-p.reached(t)/t.Asked))
 	add(t.Sent.FellShort() && t.Sent.Underruns > 0, "waiting for the capture")
 	add(len(t.Sent.Behind) > 0, "behind: %s", strings.Join(t.Sent.Behind, ", "))

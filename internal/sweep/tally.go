@@ -15,6 +15,9 @@ const (
 	mostShare  = 1.5
 )
 
+// explained are the units that can be told from what was sent.
+var explained = []counter.Unit{counter.Packets, counter.Heaps, counter.Bytes}
+
 // A tally turns the counters' rise into packets received.
 type tally struct {
 	unit counter.Unit
@@ -29,7 +32,7 @@ func (y *tally) learn(t Trial) error {
 	if y.unit != (counter.Unit{}) || t.AllLost() > 0 || t.Counted == 0 {
 		return nil
 	}
-	for _, unit := range []counter.Unit{counter.Packets, counter.Heaps, counter.Bytes} {
+	for _, unit := range explained {
 		if math.Abs(float64(t.Counted)/unit.Expected(t.Sent.Stats)-1) <= 1-leastShare {
 			y.unit = unit
 			return nil
@@ -66,6 +69,12 @@ func (y *tally) count(t *Trial) {
 		t.Share = counted / expected
 	}
 	switch {
+	case y.unit == counter.Unit{}: // it cannot pass yet, and its loss is the least that any unit gives
+		for _, unit := range explained {
+			if counted <= unit.Expected(t.Sent.Stats)*(2-leastShare) {
+				t.Received = max(t.Received, min(unit.InPackets(counted, t.Sent.Stats), t.Sent.Packets-1))
+			}
+		}
 	case !t.ByLossCounter():
 		t.Foreign = max(t.Foreign, t.Received-min(t.Received, t.Sent.Packets))
 	case t.AllLost() > 0 || len(t.Idle) > 0:
