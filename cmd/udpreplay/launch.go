@@ -35,7 +35,9 @@ type senders interface {
 }
 
 // openTeam checks the launcher's hosts for runs like that one.
-func (s *senderFlags) openTeam(ctx context.Context, out *console, launcher string, operands []string, run replay.Run) (*launch.Team, error) {
+func (s *senderFlags) openTeam(ctx context.Context, out *console, launcher string, operands []string,
+	run replay.Run,
+) (*launch.Team, error) {
 	for _, name := range []string{"shard", "pause", "write", "unbuffered", "interval", "hw-pacing", "rdma"} {
 		if err := s.flags.exclusive("launch", name); err != nil {
 			return nil, err
@@ -153,7 +155,8 @@ func printHosts(out *console, hosts []launch.Host) {
 		printRow(out, table[0], row)
 	}
 	for _, h := range hosts {
-		out.printJSON(hostSummary{"host", h.Name, h.Shard, backendNames[h.Mode], h.Packets, h.Bytes, h.ClockAhead.Seconds(), h.Runs, h.RunsBehind, h.Silent})
+		out.printJSON(hostSummary{"host", h.Name, h.Shard, backendNames[h.Mode], h.Packets, h.Bytes, h.ClockAhead.Seconds(), h.Runs,
+			h.RunsBehind, h.Silent})
 	}
 }
 

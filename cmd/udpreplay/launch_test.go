@@ -108,7 +108,8 @@ func launchSuite(t *testing.T, launcher string) {
 		capture := filepath.Join(t.TempDir(), "a : b'\"$(c)\n\xff.pcap")
 		testenv.Must(t, os.Rename(capgen.Write(t, capgen.Numbered(30, 16)), capture))
 		r := startRecv(t, recvCmd(t, "--expect", capture, "--repeat=2", "127.0.0.1:0"))
-		result := testenv.Run(t, testenv.Udpreplay(t, "--launch", launcher, "--json", r.portFlag(), "--pps=100", "--repeat=2", capture)).Expect(0)
+		result := testenv.Run(t,
+			testenv.Udpreplay(t, "--launch", launcher, "--json", r.portFlag(), "--pps=100", "--repeat=2", capture)).Expect(0)
 		result.Summary(&sent)
 		if got := r.stop(0); got.Packets != 60 || sent.Packets != 60 || strings.Count(result.Stdout, `"packets":20,`) != 3 {
 			t.Errorf("%+v, after\n%s", got, result.Stdout)
@@ -128,7 +129,8 @@ func launchSuite(t *testing.T, launcher string) {
 			}
 		}
 		if got.Packets != sent.Packets || len(distinct) != sent.Packets || controls != 2 {
-			t.Errorf("of %d packets, %d arrived, %d differ, and %d start or stop the stream", sent.Packets, got.Packets, len(distinct), controls)
+			t.Errorf("of %d packets, %d arrived, %d differ, and %d start or stop the stream", sent.Packets, got.Packets, len(distinct),
+				controls)
 		}
 		expectInFile(t, report, "<h2>Senders", "<td>2</td><td>socket")
 	})

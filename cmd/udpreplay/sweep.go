@@ -23,7 +23,7 @@ func sweepCommand() *command {
 		examples: []string{
 			"udpreplay sweep --counter-url http://localhost:9100/metrics --metric udpreplay_recv_packets_total 1400",
 			"udpreplay sweep --host rx --port 7148 --max-mbps 40k --counter-cmd 'ssh rx cat /run/packets' capture.pcap",
-			"udpreplay sweep --use-destination --advance spead --max-speed 2 --counter-cmd ./heaps --loss-cmd ./missing --report sweep.html capture.pcap",
+			"udpreplay sweep --use-destination --advance spead --counter-cmd ./heaps --loss-cmd ./missing --report sweep.html capture.pcap",
 		},
 		define: func(flags *flagSet) action {
 			s := &sweepFlags{

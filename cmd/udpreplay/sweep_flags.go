@@ -37,9 +37,11 @@ func (s *sweepFlags) define(flags *flagSet) {
 	search.Var(positive(&plan.Max, units.ParseMbps), "max-mbps", "highest `RATE`, in Mb/s of payload")
 	search.Var(positive(&plan.Min, units.ParseRate), "min-speed", "lowest rate, as a `FACTOR` of the stream's own")
 	search.Var(positive(&plan.Max, units.ParseRate), "max-speed", "highest rate, as a `FACTOR` of the stream's own")
-	search.Var(parsed(&plan.FindsBurst, parseFind), "find", "`WHAT` to find: rate (default), or burst, the most packets that are taken back to back")
+	search.Var(parsed(&plan.FindsBurst, parseFind), "find",
+		"`WHAT` to find: rate (default), or burst, the most packets that are taken back to back")
 	search.Var(durationValue(&plan.Length), "trial", "send for `TIME` to confirm a rate (default 5s)")
-	search.Var(durationValue(&plan.Warmup), "warmup", "send for `TIME` before loss counts (default 0; with a loss counter, a fifth of a trial)")
+	search.Var(durationValue(&plan.Warmup), "warmup",
+		"send for `TIME` before loss counts (default 0; with a loss counter, a fifth of a trial)")
 	search.Var(shareValue(&plan.Precision), "precision", "find the rate to within this `SHARE` (default 1%)")
 	search.Var(shareValue(&plan.MaxLoss), "max-loss", "let a trial lose this `SHARE` of its packets (default 0)")
 	search.StringVar(&s.beforeTrial, "before-trial", "", "run the shell command `CMD` before each trial; it may restart the receiver")

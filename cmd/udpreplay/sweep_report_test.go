@@ -54,12 +54,14 @@ func TestSweepReportHasTheSetupAndNoSecret(t *testing.T) {
 	}
 	result.Summary(&summary)
 	last := summary.Trials[len(summary.Trials)-1]
-	if !summary.Passed || summary.Speed == 0 || summary.OwnPPS != 10000 || last.Packets%4 != 0 || last.Pace < 0.95 || len(last.LossCounters) != 3 ||
+	if !summary.Passed || summary.Speed == 0 || summary.OwnPPS != 10000 || last.Packets%4 != 0 || last.Pace < 0.95 ||
+		len(last.LossCounters) != 3 ||
 		summary.Captures[0].SHA256 != hash || fmt.Sprint(summary.Interfaces) != "[lo]" || summary.Notes["operator"] != "<i>Ann" {
 		t.Errorf("the summary is %+v", summary)
 	}
 	page := expectInFile(t, report, `verdict green`, "Passed: the receiver takes the required 100 kb/s", hash, summary.Date, summary.Host,
-		"&lt;b&gt;&amp;\\u202e.pcap", "--counter-url "+url+" --metric", "<td>&lt;i&gt;Ann", "loss command 2</th>", "<td>bytes", "data:image/svg")
+		"&lt;b&gt;&amp;\\u202e.pcap", "--counter-url "+url+" --metric", "<td>&lt;i&gt;Ann", "loss command 2</th>", "<td>bytes",
+		"data:image/svg")
 	if strings.Contains(page+result.Stdout+result.Stderr, secret) || strings.Contains(page, "<b>&") {
 		t.Error("a secret or markup got through")
 	}
@@ -75,7 +77,8 @@ func TestInterruptedSweepReportsWhatItHadShown(t *testing.T) {
 	running.Await(`"trial":1`)
 	running.Signal(syscall.SIGINT)
 	running.Wait().Expect(130)
-	if page := expectInFile(t, report, "verdict amber", "It was interrupted after", "Trials had passed at up to"); strings.Contains(page, "canceled") {
+	if page := expectInFile(t, report, "verdict amber", "It was interrupted after", "Trials had passed at up to"); strings.Contains(page,
+		"canceled") {
 		t.Error(page)
 	}
 }
@@ -94,7 +97,8 @@ func TestSweepLetsTheCounterStartAgainBeforeEachTrial(t *testing.T) {
 	cmd.Dir = folder
 	var got swept
 	testenv.Run(t, cmd).Expect(0).Summary(&got)
-	if rates := expectInFile(t, filepath.Join(folder, "rates")); rates != strings.Repeat("200\n", len(got.Trials)) || got.Verdict != "at_least" {
+	if rates := expectInFile(t, filepath.Join(folder, "rates")); rates != strings.Repeat("200\n", len(got.Trials)) ||
+		got.Verdict != "at_least" {
 		t.Errorf("%q for %+v", rates, got)
 	}
 }

@@ -93,7 +93,8 @@ func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
 	nft := testenv.Program(t, "nft", "nftables")
 	for name, flags := range map[string][]string{
 		"metrics": {"--min-pps=1500", "--max-pps=2500"},
-		"command": {"--min-mbps=3", "--max-mbps=5", "--counter-cmd", nft + ` list counter inet rig taken | awk '$1 == "packets" { print $2 }'`},
+		"command": {"--min-mbps=3", "--max-mbps=5", "--counter-cmd",
+			nft + ` list counter inet rig taken | awk '$1 == "packets" { print $2 }'`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -103,7 +104,8 @@ func TestSweepStaysUnderAFirewallsRateLimit(t *testing.T) {
 			limitAtFirewall(t, nft, capacity, 100)
 			// The limit's bucket adds 5% over a trial. A stall can only lower the answer.
 			var got swept
-			testenv.Run(t, startMeteredRecv(t).sweepCmd(append(flags, "--json", "--no-gso", "--trial=1s", "--precision=15%", "--settle=50ms", fmt.Sprint(size))...)).Summary(&got)
+			testenv.Run(t, startMeteredRecv(t).sweepCmd(append(flags, "--json", "--no-gso", "--trial=1s", "--precision=15%",
+				"--settle=50ms", fmt.Sprint(size))...)).Summary(&got)
 			if got.PPS > 1.07*capacity || math.Abs(got.Mbps-got.PPS*size*8/1e6) > 1e-9 || got.PPS == 0 && got.LimitedBy != "sender" {
 				t.Errorf("the limit is %d pps, and the sweep gives %+v", capacity, got)
 			}
@@ -120,7 +122,8 @@ func TestSweepJudgesLossByWhatLeft(t *testing.T) {
 	t.Parallel()
 	r, plot := startMeteredRecv(t), filepath.Join(t.TempDir(), "plot.svg")
 	var got swept
-	result := testenv.Run(t, r.sweepCmd("--json", "--max-pps=100", "--trial=1s", "--drop=30%", "--duplicate=5%", "--require-pps=90", "--plot", plot, "64"))
+	result := testenv.Run(t,
+		r.sweepCmd("--json", "--max-pps=100", "--trial=1s", "--drop=30%", "--duplicate=5%", "--require-pps=90", "--plot", plot, "64"))
 	result.Expect(3, "on purpose").Summary(&got) // since the rate that left is lower
 	for _, trial := range got.Trials {
 		// A stall may make a trial short, but nothing makes it lose.
@@ -132,7 +135,8 @@ func TestSweepJudgesLossByWhatLeft(t *testing.T) {
 	if left := float64(last.Packets); got.PPS > 1.05*left || got.PPS < left/2 {
 		t.Errorf("%+v", got)
 	}
-	if svg, err := os.ReadFile(plot); err != nil || got.PPS > 0 && !bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
+	if svg, err := os.ReadFile(plot); err != nil || got.PPS > 0 &&
+		!bytes.Contains(svg, fmt.Appendf(nil, "<title>Highest rate without loss: %.4g pps", got.PPS)) {
 		t.Errorf("%v\n%s", err, svg)
 	}
 }
@@ -232,7 +236,8 @@ func TestSweepRefusesBadUsageBeforeSending(t *testing.T) {
 	for _, args := range []string{
 		"", "--pps 5 64", "--shard 0/2 64", "--max-pps 0 64", "--min-pps 2 --max-pps 1 64", "--min-pps 1 --max-mbps 5 64",
 		"--trial 0 64", "--precision 0 64", "--precision 1 64", "--max-loss 100% 64", "--drop 1 64", "--drop 60% --reorder 60% 64",
-		"--counter-timeout 0 64", "--counter-cmd=true --counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64", "--max-pps 5 --require-pps 6 64",
+		"--counter-timeout 0 64", "--counter-cmd=true --counter-cmd=true 64", "--counter-url rx:9100 64", "--metric a{ 64",
+		"--max-pps 5 --require-pps 6 64",
 		"--ibv --hw-pacing 64", "--max-mbps 1 0", "70000", "--plot " + folder + "/a.pcap 64", "--plot " + folder + "/none/a.svg 64",
 		"--plot " + folder + "/a.svg --advance nonsense 64",
 		"--find all 64", "--find burst --require-pps 5 64", "--note operator 64", "--note a=1 --note a=2 64",

@@ -13,8 +13,10 @@ func TestSweepPacesInSoftwareUnlessAsked(t *testing.T) {
 	if link == nil {
 		return
 	}
-	cmd, nic := onCard(t, card.Options{}, "sweep --mode=ibv --max-mbps=2 --min-mbps=2 --trial=50ms --settle=10ms", "--host", link.Far.IPv4, "--counter-cmd", "echo 0", "1000")
-	if result := testenv.Run(t, cmd); !strings.Contains(result.Stderr, "paced in software") || nic.Report().Frames == 0 || nic.Report().RateKbps != 0 {
+	cmd, nic := onCard(t, card.Options{}, "sweep --mode=ibv --max-mbps=2 --min-mbps=2 --trial=50ms --settle=10ms", "--host", link.Far.IPv4,
+		"--counter-cmd", "echo 0", "1000")
+	if result := testenv.Run(t, cmd); !strings.Contains(result.Stderr, "paced in software") || nic.Report().Frames == 0 ||
+		nic.Report().RateKbps != 0 {
 		t.Errorf("the card says %+v of\n%s", nic.Report(), result.Stderr)
 	}
 }
@@ -26,7 +28,8 @@ func TestSweepChangesTheCardsRateBetweenTrials(t *testing.T) {
 	}
 	// It counts the frames on the link, and misses 20 of the first trial's.
 	const counter = `awk '$1 == "near0:" { print ($11 > 40 ? $11 - 20 : $11 > 20 ? 20 : $11) }' /proc/net/dev`
-	cmd, nic := onCard(t, card.Options{}, "sweep --json --mode=ibv --hw-pacing --max-mbps=8 --min-mbps=2 --precision=30% --max-loss=1% --trial=300ms --settle=50ms",
+	cmd, nic := onCard(t, card.Options{},
+		"sweep --json --mode=ibv --hw-pacing --max-mbps=8 --min-mbps=2 --precision=30% --max-loss=1% --trial=300ms --settle=50ms",
 		"--host", link.Far.IPv4, "--counter-cmd", counter, "1000")
 	var got struct {
 		Backend string

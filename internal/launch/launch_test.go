@@ -19,7 +19,8 @@ import (
 )
 
 func TestOrdersKeepAnyTextInOnePlainWord(t *testing.T) {
-	want := order{Job: Job{Args: []string{":", "", "a b'\"$(c)\n\xff"}}, Task: play, Run: replay.Run{PPS: 1.0 / 3}, From: replay.Position{Place: 7}}
+	want := order{Job: Job{Args: []string{":", "", "a b'\"$(c)\n\xff"}}, Task: play, Run: replay.Run{PPS: 1.0 / 3},
+		From: replay.Position{Place: 7}}
 	word, err := want.word()
 	testenv.Must(t, err)
 	got, err := parseOrder(word)
@@ -41,7 +42,8 @@ func TestMessagesSurviveLabelsAndInterleaving(t *testing.T) {
 	for i := range 2 * len(lines[0]) {
 		line := lines[i%2][i/2]
 		shard, got, err := parts.add("[1,0]<stdout>: " + line + "\r\n")
-		if last := i/2 == len(lines[0])-1; err != nil || len(line) > 900 || shard != i%2 || last != (got != nil) || last && !cmp.Equal(*got, sent[shard]) {
+		if last := i/2 == len(lines[0])-1; err != nil || len(line) > 900 || shard != i%2 || last != (got != nil) || last &&
+			!cmp.Equal(*got, sent[shard]) {
 			t.Fatalf("line %d gives %d, %+v, %v", i, shard, got, err)
 		}
 	}
@@ -110,7 +112,8 @@ func openRecorded(t *testing.T, change func(*recording), then string) error {
 	}
 	file := filepath.Join(t.TempDir(), "output")
 	testenv.Must(t, os.WriteFile(file, out.Bytes(), 0o600))
-	options := Options{Launcher: fmt.Sprintf("cat %q; %s; :", file, then), Version: "v1", Patience: 300 * time.Millisecond, Relay: func(string) {}}
+	options := Options{Launcher: fmt.Sprintf("cat %q; %s; :", file, then), Version: "v1", Patience: 300 * time.Millisecond,
+		Relay: func(string) {}}
 	_, err := Open(t.Context(), options, replay.Run{})
 	return err
 }
@@ -120,19 +123,20 @@ func TestTheCheckNamesTheHostAtFault(t *testing.T) {
 		change func(*recording)
 		then   string
 	}{
-		"tx1 (shard 1) has udpreplay v2":   {func(r *recording) { r.Version = "v2" }, ":"},
-		"capture on tx1 (shard 1) differs": {func(r *recording) { r.hash = "abd" }, ":"},
-		"clock of tx1 (shard 1) seems 59m":    {func(r *recording) { r.ahead = time.Hour - time.Second }, ":"},
-		"clock of tx1 (shard 1) seems 1h0m":   {func(r *recording) { r.ahead = -time.Hour }, ":"},
-		"tx1 calls itself shard 1 of 1":    {func(r *recording) { r.Shards = 1 }, ":"},
-		"tx1 (shard 1) died, so":           {func(r *recording) { r.stuck = true }, ":"},
-		"tx1 (shard 1) died or hangs":      {func(r *recording) { r.stuck = true }, "sleep 60"},
-		"shard 1 never started":            {func(r *recording) { r.mute = true }, "(trap '' USR1; sleep 60)"},
+		"tx1 (shard 1) has udpreplay v2":    {func(r *recording) { r.Version = "v2" }, ":"},
+		"capture on tx1 (shard 1) differs":  {func(r *recording) { r.hash = "abd" }, ":"},
+		"clock of tx1 (shard 1) seems 59m":  {func(r *recording) { r.ahead = time.Hour - time.Second }, ":"},
+		"clock of tx1 (shard 1) seems 1h0m": {func(r *recording) { r.ahead = -time.Hour }, ":"},
+		"tx1 calls itself shard 1 of 1":     {func(r *recording) { r.Shards = 1 }, ":"},
+		"tx1 (shard 1) died, so":            {func(r *recording) { r.stuck = true }, ":"},
+		"tx1 (shard 1) died or hangs":       {func(r *recording) { r.stuck = true }, "sleep 60"},
+		"shard 1 never started":             {func(r *recording) { r.mute = true }, "(trap '' USR1; sleep 60)"},
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
 			began := time.Now()
-			if err := openRecorded(t, c.change, c.then); err == nil || !strings.Contains(err.Error(), want) || time.Since(began) > 50*time.Second {
+			if err := openRecorded(t, c.change, c.then); err == nil || !strings.Contains(err.Error(), want) ||
+				time.Since(began) > 50*time.Second {
 				t.Errorf("%v, after %v", err, time.Since(began))
 			}
 		})

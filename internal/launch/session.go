@@ -143,7 +143,8 @@ func (s *session) admit(shard int, h hello) error {
 		s.members = append(s.members, &member{shard: len(s.members), ahead: math.MinInt64})
 	}
 	if h.Shards != len(s.members) || shard < 0 || shard >= h.Shards || !s.members[shard].heard.IsZero() {
-		return fmt.Errorf("%s calls itself shard %d of %d, which does not fit the others: the launcher must start one job", h.Host, shard, h.Shards)
+		return fmt.Errorf("%s calls itself shard %d of %d, which does not fit the others: the launcher must start one job", h.Host, shard,
+			h.Shards)
 	}
 	m := s.members[shard]
 	m.hello, s.lastHello = h, time.Now()
@@ -152,7 +153,7 @@ func (s *session) admit(shard int, h hello) error {
 	case h.Version != s.options.Version:
 		return fmt.Errorf("%s has udpreplay %s, and this host %s: install the same version everywhere", m, h.Version, s.options.Version)
 	case len(s.hosts) > 0 && (len(s.hosts) != h.Shards || s.hosts[shard].Name != h.Host):
-		return fmt.Errorf("%s is not among the senders that were checked: the launcher must use the same hosts each time, as in one allocation", m)
+		return fmt.Errorf("%s was not checked: the launcher must use the same hosts each time, as in one allocation", m)
 	}
 	return nil
 }
@@ -197,7 +198,8 @@ func (s *session) verdict(ctx context.Context, exit error) error {
 	case s.failed != nil:
 		return s.failed
 	case ctx.Err() != nil:
-		return cmp.Or(s.blame("did not report after the stop, so the totals may be too low", func(m *member) bool { return m.ready && !m.done }), ctx.Err())
+		return cmp.Or(s.blame("did not report after the stop, so the totals may be too low",
+			func(m *member) bool { return m.ready && !m.done }), ctx.Err())
 	case len(s.members) == 0 && exit != nil:
 		return fmt.Errorf("the launcher started no sender: %w", exit)
 	case len(s.members) == 0:

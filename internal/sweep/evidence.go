@@ -85,7 +85,8 @@ func (e *evidence) accidents() (count int) {
 // confirming lists the full trials that confirm the highest load, which is that of the last.
 // It takes two, at loads that never failed, and one more for each accident.
 func (e *evidence) confirming() []Trial {
-	clean := slices.DeleteFunc(slices.Clone(e.trials), func(t Trial) bool { return t.Proves < e.Min || !e.isFull(t) || e.failedAt(t.Asked) })
+	clean := slices.DeleteFunc(slices.Clone(e.trials),
+		func(t Trial) bool { return t.Proves < e.Min || !e.isFull(t) || e.failedAt(t.Asked) })
 	slices.SortStableFunc(clean, func(a, b Trial) int { return cmp.Compare(b.Proves, a.Proves) })
 	if needed := min(2+e.accidents(), mostRepeats); len(clean) >= needed {
 		return clean[:needed]

@@ -88,7 +88,8 @@ func (r Result) interval() string {
 	case r.Limit == "":
 		return "The sweep did not finish. " + r.progress()
 	case r.Finding() == LimitFound:
-		return fmt.Sprintf("Repeated trials confirm it. The receiver was the limit, which lies between %s and %s.", r.format(r.Lossless), r.format(r.Lossy))
+		return fmt.Sprintf("Repeated trials confirm it. The receiver was the limit, which lies between %s and %s.", r.format(r.Lossless),
+			r.format(r.Lossy))
 	case r.Confirmed && r.Limit == ByMax:
 		return "Repeated trials confirm it. It is the top of the range, so the receiver may take more."
 	case r.Confirmed:
@@ -100,7 +101,8 @@ func (r Result) interval() string {
 	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Passed && r.Plan.isFull(t) }):
 		return "The receiver both passed and failed, down to the bottom of the range."
 	case r.Trials[len(r.Trials)-1].Verdict == Stalled:
-		return "The counter fell behind even at " + r.format(r.Lossy) + ". If it rises only in large steps, raise --trial or the lowest rate."
+		return "The counter fell behind even at " + r.format(r.Lossy) +
+			". If it rises only in large steps, raise --trial or the lowest rate."
 	}
 	return "The receiver lost packets even at " + r.format(r.Lossy) + ", the bottom of the range."
 }

@@ -65,7 +65,8 @@ func (p Page) HTML(visible func(text string) string) ([]byte, error) {
 	}{Page: p, Heads: TrialHeads(p.LossNames), Facts: p.facts()}
 	view.Grade, view.Verdict = p.Grade()
 	if len(p.Trials) > 0 {
-		view.Plot = template.URL("data:image/svg+xml;base64," + base64.StdEncoding.EncodeToString(p.plot("Delivery and loss", "", p.Subject)))
+		view.Plot = template.URL("data:image/svg+xml;base64," +
+			base64.StdEncoding.EncodeToString(p.plot("Delivery and loss", "", p.Subject)))
 	}
 	for i, trial := range p.Trials {
 		view.Rows = append(view.Rows, row{p.Plan.TrialCells(i+1, trial), p.weigh(trial)})
@@ -92,7 +93,8 @@ func (p Page) facts() []Fact {
 	for _, capture := range p.Captures {
 		facts = append(facts, Fact{"Capture", capture.Name}, Fact{"SHA-256", cmp.Or(capture.SHA256, "not known: it came through a pipe")})
 	}
-	facts = append(facts, Fact{"One pass", fmt.Sprintf("%s, with %s of payload", units.Count(p.Contents.Packets, "packet"), units.Size(int64(p.Contents.Bytes)))})
+	facts = append(facts, Fact{"One pass",
+		fmt.Sprintf("%s, with %s of payload", units.Count(p.Contents.Packets, "packet"), units.Size(int64(p.Contents.Bytes)))})
 	if p.Plan.Warmup > 0 {
 		facts = append(facts, Fact{"Warm-up", fmt.Sprint(p.Plan.Warmup, " before each trial, without a pause")})
 	}

@@ -40,7 +40,8 @@ func (r Result) plot(title, explanation, subject string) []byte {
 		Title: title, Subtitle: subtitle + ".",
 		X: chart.Axis{Label: "Offered " + r.noun(), Format: unit.Format},
 		Panels: []chart.Panel{
-			{Y: chart.Axis{Label: "Delivered", Format: unit.Format}, Height: 200, Series: append(r.plotSeries(trials, offered, delivered), guide)},
+			{Y: chart.Axis{Label: "Delivered", Format: unit.Format}, Height: 200,
+				Series: append(r.plotSeries(trials, offered, delivered), guide)},
 			{Y: chart.Axis{Label: "Loss", Format: Percent}, Height: 110, Series: r.plotSeries(trials, offered, Trial.Loss)},
 		},
 		Marks: []chart.Mark{{X: cmp.Or(answer, math.NaN()), Label: unit.Format(answer)}},

@@ -104,7 +104,8 @@ func (r *Rig) checkDigits(ctx context.Context, order Order) error {
 		return err
 	}
 	if name := r.watch.last.MayBeRounded; name != "" {
-		return fmt.Errorf(`%s leaves out the last digits of its total, which would hide loss: print them all, as awk does with printf "%%.0f"`, name)
+		return fmt.Errorf(`%s leaves out the last digits of its total, which would hide loss: `+
+			`print them all, as awk does with printf "%%.0f"`, name)
 	}
 	return nil
 }

@@ -65,7 +65,8 @@ func (b *bench) send(_ context.Context, run replay.Run) (Sent, error) {
 		b.advance(more)
 	}
 	sent := uint64(packets)
-	return Sent{Stats: replay.Stats{Packets: sent, Bytes: sent * modelSize, Heaps: sent / packetsPerHeap, Elapsed: now, Scheduled: now}}, nil
+	return Sent{Stats: replay.Stats{Packets: sent, Bytes: sent * modelSize, Heaps: sent / packetsPerHeap, Elapsed: now,
+		Scheduled: now}}, nil
 }
 
 func (b *bench) rig(plan *Plan, receiver Receiver) *Rig {
@@ -117,7 +118,8 @@ func (b *bench) expectError(t *testing.T, plan Plan, receiver Receiver, want str
 
 func expectTrial(t *testing.T, rig *Rig, rate float64, received, foreign uint64) {
 	t.Helper()
-	if got, err := rig.Measure(t.Context(), Order{Asked: rate, Length: time.Second}); err != nil || got.Received != received || got.Foreign != foreign {
+	if got, err := rig.Measure(t.Context(), Order{Asked: rate, Length: time.Second}); err != nil || got.Received != received ||
+		got.Foreign != foreign {
 		t.Errorf("at %v: %+v, %v; want %d received and %d foreign", rate, got, err, received, foreign)
 	}
 }
@@ -165,7 +167,8 @@ func TestABadReadingEndsTheSweep(t *testing.T) {
 }
 
 func TestLearnsOnlyAUnitThatTheCaptureExplains(t *testing.T) {
-	for unit, perPacket := range map[counter.Unit]float64{counter.Packets: 1, counter.Heaps: 1.0 / packetsPerHeap, counter.Bytes: modelSize} {
+	for unit, perPacket := range map[counter.Unit]float64{counter.Packets: 1, counter.Heaps: 1.0 / packetsPerHeap,
+		counter.Bytes: modelSize} {
 		for _, chunk := range []float64{1, 32, 900} {
 			r := (&bench{limit: 2e4, perPacket: perPacket, chunk: chunk}).expect(t, warmedUp, withLoss, 1.95e4, 2e4)
 			if got := r.Trials[len(r.Trials)-1].CounterUnit; got != unit {
@@ -180,7 +183,8 @@ func TestLearnsOnlyAUnitThatTheCaptureExplains(t *testing.T) {
 	(&bench{limit: 2e4, perPacket: 0.5}).expectError(t, warmedUp, withLoss, "or give --counter-unit")
 	stated, _ := counter.ParseUnit("2")
 	(&bench{limit: 2e4, perPacket: 0.5}).expect(t, warmedUp, Receiver{HasLossCounters: true, Unit: stated}, 1.98e4, 2e4)
-	(&bench{limit: 2e4, perPacket: 4}).expectError(t, warmedUp, Receiver{HasLossCounters: true, Unit: counter.Packets}, "would hide a stall")
+	(&bench{limit: 2e4, perPacket: 4}).expectError(t, warmedUp, Receiver{HasLossCounters: true, Unit: counter.Packets},
+		"would hide a stall")
 }
 
 func TestWithoutALossCounterTheUnitMustBeStated(t *testing.T) {
@@ -227,7 +231,8 @@ func TestLossThatIsCountedLateIsNotOverlooked(t *testing.T) {
 			}
 			rig, order := b.rig(&Plan{Warmup: 200 * time.Millisecond}, withLoss), Order{Asked: 1000, Length: time.Second}
 			first, _ := rig.Measure(t.Context(), order)
-			if _, err := rig.Measure(t.Context(), order); err != nil || first.AllLost() != want.lost || !strings.Contains(b.warnings, want.warning) {
+			if _, err := rig.Measure(t.Context(), order); err != nil || first.AllLost() != want.lost ||
+				!strings.Contains(b.warnings, want.warning) {
 				t.Errorf("%v: %v, %+v, %q", shows, err, first, b.warnings)
 			}
 		})

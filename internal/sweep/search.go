@@ -45,7 +45,8 @@ type searcher struct {
 //
 // If the context ends, the result has the best load so far. After any other error it has only the trials.
 func Search(ctx context.Context, plan Plan, measure Measure, onTrial func(number int, trial Trial)) (Result, error) {
-	s := &searcher{evidence: evidence{Plan: &plan}, measure: measure, onTrial: onTrial, guesses: map[bool]int{}, shortChecks: map[bool]int{}}
+	s := &searcher{evidence: evidence{Plan: &plan}, measure: measure, onTrial: onTrial, guesses: map[bool]int{},
+		shortChecks: map[bool]int{}}
 	s.catchUp = s.usualCatchUp()
 	var err error
 	for order, more := s.order(s.first, false), true; more && err == nil; {

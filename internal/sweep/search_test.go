@@ -49,8 +49,10 @@ func TestNoiseNeverRaisesTheAnswer(t *testing.T) {
 	for seed := range uint64(sweeps) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		// A queue this short adds less than the precision to a trial.
-		m := model{sender: 1e8, receiver: 1e4 * math.Pow(300, random.Float64()), queue: time.Duration(20+random.IntN(25)) * time.Millisecond,
-			stalls: 0.3 * math.Pow(random.Float64(), 4), longestStall: 1 + random.IntN(4), accidents: 0.04 * random.Float64(), random: random}
+		m := model{sender: 1e8, receiver: 1e4 * math.Pow(300, random.Float64()),
+			queue:  time.Duration(20+random.IntN(25)) * time.Millisecond,
+			stalls: 0.3 * math.Pow(random.Float64(), 4), longestStall: 1 +
+				random.IntN(4), accidents: 0.04 * random.Float64(), random: random}
 		r := m.search(t, Plan{})
 		if r.Lossless.PPS > 1.01*m.receiver {
 			t.Fatalf("seed %d: the limit is %v:\n%s", seed, m.receiver, table(r))
@@ -75,7 +77,8 @@ func TestNoiseNeverRaisesTheAnswer(t *testing.T) {
 func TestABusySenderComesNearTheLimit(t *testing.T) {
 	for seed := range uint64(20) {
 		// It runs for less than half of the time.
-		m := model{sender: 1e7, receiver: 1e5, queue: 45 * time.Millisecond, stalls: 0.45, longestStall: 2, random: rand.New(rand.NewPCG(seed, 1))}
+		m := model{sender: 1e7, receiver: 1e5, queue: 45 * time.Millisecond, stalls: 0.45, longestStall: 2,
+			random: rand.New(rand.NewPCG(seed, 1))}
 		if r := m.search(t, Plan{}); r.Lossless.PPS < 0.95e5 || r.Lossless.PPS > 1.01e5 || r.Lossy.PPS > 0 && r.Lossy.PPS < 1e5 {
 			t.Fatalf("seed %d:\n%s", seed, table(r))
 		}
@@ -258,7 +261,8 @@ func TestOnlyAnInterruptionKeepsTheBestRate(t *testing.T) {
 }
 
 func TestTheReportShowsOnlyProofAsProof(t *testing.T) {
-	m := model{sender: 1e7, receiver: 1e5, queue: 100 * time.Millisecond, stalls: 0.01, longestStall: 1, random: rand.New(rand.NewPCG(1, 2))}
+	m := model{sender: 1e7, receiver: 1e5, queue: 100 * time.Millisecond, stalls: 0.01, longestStall: 1,
+		random: rand.New(rand.NewPCG(1, 2))}
 	r := m.search(t, Plan{})
 	html, err := Page{Result: r}.HTML(strings.Clone)
 	rows := strings.Split(string(html), `<tr class="`)[1:]

@@ -21,7 +21,8 @@ func (p *Plan) TrialCells(number int, t Trial) []string {
 	if p.FindsBurst {
 		length = t.Sent.Elapsed.Round(1e3)
 	}
-	cells := []string{fmt.Sprint(number), length.String(), p.Unit.Format(t.Asked), p.Unit.Format(p.Offered(t).In(p.Unit)), fmt.Sprint(t.Sent.Packets)}
+	cells := []string{fmt.Sprint(number), length.String(), p.Unit.Format(t.Asked), p.Unit.Format(p.Offered(t).In(p.Unit)),
+		fmt.Sprint(t.Sent.Packets)}
 	if !t.ByLossCounter() {
 		return append(cells, fmt.Sprint(t.Received), fmt.Sprint(t.Missing()), Percent(t.Loss()), p.describeVerdict(t))
 	}

@@ -84,7 +84,8 @@ func (w *watch) awaitStillness(ctx context.Context) (allLost uint64, _ error) {
 			return allLost, err
 		}
 	}
-	return allLost, fmt.Errorf("the receiver's counters have gone on rising for %v with nothing sent: they must count only this stream", longestDrain)
+	return allLost, fmt.Errorf("the receiver's counters have gone on rising for %v with nothing sent: they must count only this stream",
+		longestDrain)
 }
 
 // awaitRest takes the reading before a run, once the counter stands still: what is left of the
@@ -117,7 +118,8 @@ func (w *watch) awaitRest(ctx context.Context, before Trial) (foreignRate float6
 		}
 	}
 	if late > 0 {
-		w.tellLate(units.Count(w.Unit.InPackets(late, before.Sent.Stats), "packet") + " reached the counter after --settle, and so count as lost")
+		w.tellLate(units.Count(w.Unit.InPackets(late, before.Sent.Stats), "packet") +
+			" reached the counter after --settle, and so count as lost")
 	}
 	return 0, nil
 }

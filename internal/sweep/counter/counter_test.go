@@ -95,7 +95,8 @@ func selectors(t *testing.T, texts ...string) (all []Selector) {
 
 func TestPagesAsServersWriteThem(t *testing.T) {
 	for _, page := range []string{
-		"n 12 1700000000000\n", "# TYPE n counter\r\nn 12\r\n", "\ufeff# TYPE n counter\nn 12", "  n\t12 \n", "\xff\xfen\x00 \x001\x002\x00",
+		"n 12 1700000000000\n", "# TYPE n counter\r\nn 12\r\n", "\ufeff# TYPE n counter\nn 12", "  n\t12 \n",
+		"\xff\xfen\x00 \x001\x002\x00",
 		"n 12 # {id=\"a\"} 1\n# EOF\n", "n 12.0 1700000000.5\n# EOF\n", "# TYPE b info\nb_info{v=\"1\"} 1\n# TYPE n unknown\nn 12\n",
 		`n {a="# } \" \\"} 12 1.5 # {b="}"} 3`, `{"n",a="b"} 12`, "# HELP n a lone \"\nn 12",
 	} {
@@ -123,8 +124,10 @@ func TestEveryCounterIsUsed(t *testing.T) {
 }
 
 func TestAPageOrAMetricThatCountsNothingIsRefused(t *testing.T) {
-	expectRise(t, newSet(t, Settings{URLs: []string{servePages(t, "a 1"), servePages(t, "b 1")}, Metrics: selectors(t, "a")}), Reading{}, "read page 2")
-	expectRise(t, newSet(t, Settings{URLs: []string{servePages(t, "a 1")}, Metrics: selectors(t, "a", "b")}), Reading{}, "no series matches b")
+	expectRise(t, newSet(t, Settings{URLs: []string{servePages(t, "a 1"), servePages(t, "b 1")}, Metrics: selectors(t, "a")}), Reading{},
+		"read page 2")
+	expectRise(t, newSet(t, Settings{URLs: []string{servePages(t, "a 1")}, Metrics: selectors(t, "a", "b")}), Reading{},
+		"no series matches b")
 }
 
 func TestAnswersThatRepeatTheRequestLeakNothing(t *testing.T) {
@@ -193,7 +196,8 @@ func TestPrometheusCounterFollowsEachSeries(t *testing.T) {
 	var notices []string
 	url := servePages(t, "n{q=\"0\"} 5\n", "n{q=\"0\"} 5\nn{q=\"1\"} 2\n", "n{q=\"0\"} 6\nn{q=\"1\"} 2\n",
 		"n{q=\"0\"} 90\nn{q=\"1\"} 0\n", "n{q=\"0\"} 90\n", "<html>")
-	set := newSet(t, Settings{URLs: []string{url}, Metrics: selectors(t, "n"), Notify: func(notice string) { notices = append(notices, notice) }})
+	set := newSet(t,
+		Settings{URLs: []string{url}, Metrics: selectors(t, "n"), Notify: func(notice string) { notices = append(notices, notice) }})
 	var last Reading
 	for _, want := range []string{"5", "2", "1"} {
 		last = expectRise(t, set, last, want)
@@ -217,7 +221,8 @@ func TestBadSelectorsAreRefused(t *testing.T) {
 func FuzzParseSelector(f *testing.F) {
 	f.Add(`a{b="c\"",d=~'e',f!=g}`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if s, err := ParseSelector(text); err == nil && (s.name == "" || len(s.matchers) > strings.Count(text, "=")+strings.Count(text, "~")) {
+		if s, err := ParseSelector(text); err == nil &&
+			(s.name == "" || len(s.matchers) > strings.Count(text, "=")+strings.Count(text, "~")) {
 			t.Errorf("%q gives %+v", text, s)
 		}
 	})

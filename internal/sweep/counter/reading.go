@@ -50,7 +50,8 @@ func (r Reading) Since(before Reading) (rise Rise, _ error) {
 		case !found:
 			return rise, fmt.Errorf("%s has gone", series)
 		case now < old:
-			return rise, fmt.Errorf("%s ran backwards, from %d to %d: it must be a running total, and only --before-trial may restart the receiver",
+			return rise, fmt.Errorf("%s ran backwards, from %d to %d: it must be a running total, "+
+				"and only --before-trial may restart the receiver",
 				series, old, now)
 		}
 	}
