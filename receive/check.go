@@ -8,14 +8,14 @@ import (
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/rx/expect"
 	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
-// A check judges what arrives. Nothing else may call it while Add runs.
-type check interface {
+// A payloadCheck judges what arrives. Nothing else may call it while Add runs.
+type payloadCheck interface {
 	Add(batch []recv.Packet) error
 	soFar() Findings
 	// finish gives the result its findings, and says what the check could not cover.
@@ -26,17 +26,17 @@ type check interface {
 func (r *Receiver) openChecks(ctx context.Context) (consumers []recv.Consumer, err error) {
 	c := &r.config
 	watches := c.MaxSilence > 0 || c.MinSources > 0
-	var counters *stream.Checker
+	var counters *check.Checker
 	switch {
 	case len(c.Sequence) > 0:
 		rules, err := format.ParseRules(c.Sequence)
 		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 		}
-		counters = stream.NewChecker(rules)
+		counters = check.NewChecker(rules)
 		r.check = sequenceCheck{counters}
 	case watches:
-		counters = stream.NewFlowChecker()
+		counters = check.NewFlowChecker()
 	}
 	if counters != nil {
 		counters.WatchSilence(c.MaxSilence)
@@ -56,7 +56,7 @@ func (r *Receiver) openChecks(ctx context.Context) (consumers []recv.Consumer, e
 
 type expectCheck struct{ *expect.Checker }
 
-func newExpectCheck(ctx context.Context, config *Config) (check, error) {
+func newExpectCheck(ctx context.Context, config *Config) (payloadCheck, error) {
 	var capture expect.Capture
 	if _, err := config.Expect.Read(ctx, capture.Add); err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (c expectCheck) finish(result *Result) []string {
 	return nil
 }
 
-type sequenceCheck struct{ *stream.Checker }
+type sequenceCheck struct{ *check.Checker }
 
 func (c sequenceCheck) Add(batch []recv.Packet) error {
 	for i := range batch {
@@ -100,14 +100,14 @@ func (c sequenceCheck) Add(batch []recv.Packet) error {
 	return nil
 }
 
-func followed(c stream.Counts, unit string, ragged uint64) Findings {
+func followed(c check.Counts, unit string, ragged uint64) Findings {
 	return Findings{
 		Missing: c.Missing, Unit: unit, Duplicated: c.Duplicated, Reordered: c.Reordered, Ragged: ragged,
 		Checked: c.Packets, IncompleteHeaps: c.IncompleteHeaps, MissedSteps: c.MissedSteps, MissingPackets: c.MissingPackets,
 	}
 }
 
-func summed(sum stream.Summary) Findings {
+func summed(sum check.Summary) Findings {
 	findings := followed(sum.Counts, sum.Unit, sum.Ragged)
 	findings.Foreign, findings.Unchecked = sum.Foreign, sum.Unchecked
 	return findings

@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
 // MaxSources is how many a Receiver can follow under each rule.
-const MaxSources = stream.MaxSubstreams
+const MaxSources = check.MaxSubstreams
 
 // namedSources is how many a message names.
 const namedSources = 4
@@ -29,7 +30,7 @@ func (s Silence) describe() string {
 }
 
 func (r *Receiver) announceSilences() {
-	var silences []stream.Silence
+	var silences []check.Silence
 	r.loop.Between(func() { silences = r.presence.NewSilences() })
 	for i, s := range silences {
 		if i == namedSources {
@@ -42,7 +43,7 @@ func (r *Receiver) announceSilences() {
 
 // judgePresence also gives the result its silences. It returns what has failed.
 func (r *Receiver) judgePresence(result *Result) (failures []string) {
-	var roll stream.Roll
+	var roll check.Roll
 	r.loop.Between(func() { roll = r.presence.Roll() })
 	for _, s := range roll.Silences {
 		result.Silences = append(result.Silences, Silence(s))

@@ -17,7 +17,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/thread"
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/record"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/rx/recv"
 )
 
@@ -26,8 +26,8 @@ import (
 type Receiver struct {
 	config    Config
 	input     input
-	check     check            // nil if none was asked for
-	presence  *stream.Checker  // likewise
+	check     payloadCheck     // nil if none was asked for
+	presence  *check.Checker   // likewise
 	recording *record.Recorder // likewise
 	loop      *recv.Loop
 	used      bool

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -37,11 +37,11 @@ func expectNoFaults(t *testing.T, rule string, datagrams []pcap.Datagram) {
 	t.Helper()
 	rules, err := format.ParseRules([]string{rule})
 	testenv.Must(t, err)
-	checker := stream.NewChecker(rules)
+	checker := check.NewChecker(rules)
 	for i := range datagrams {
 		checker.Observe(&datagrams[i])
 	}
-	if got := checker.Totals(); got != (stream.Totals{Counts: stream.Counts{Packets: uint64(len(datagrams))}}) {
+	if got := checker.Totals(); got != (check.Totals{Counts: check.Counts{Packets: uint64(len(datagrams))}}) {
 		t.Fatalf("a receiver finds %+v in %d packets", got, len(datagrams))
 	}
 }

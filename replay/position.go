@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 )
 
 // A Position says how far a stream whose counters advance has come, so that another
@@ -38,7 +38,7 @@ func (p *Player) Seek(to Position) error {
 			return err
 		}
 	}
-	p.feed.Counters.Stamp = stream.Stamp(to.Stamp)
+	p.feed.Counters.Stamp = loop.Stamp(to.Stamp)
 	p.engine.Seek(to.Place)
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
@@ -33,7 +33,7 @@ func (r *Run) rate(pass *feed.Feed) rate {
 	shaped, highest := r.levelRate(pass), 1.0
 	if r.Burst > 0 && shaped.meanPPS > 0 {
 		if r.Mbps > 0 { // packets count as if all had the mean size
-			each := new(big.Rat).Mul(stream.Fraction(pass.Bytes, pass.Packets), big.NewRat(8e3, 1))
+			each := new(big.Rat).Mul(loop.Fraction(pass.Bytes, pass.Packets), big.NewRat(8e3, 1))
 			shaped.schedule = engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewExactSchedule(each.Quo(each, new(big.Rat).SetFloat64(r.Mbps)))}
 		}
 		shaped.schedule.Burst, shaped.text = r.Burst, fmt.Sprintf("%s, in bursts of %d", shaped.text, r.Burst)

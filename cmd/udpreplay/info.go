@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -35,7 +36,7 @@ func infoCommand() *command {
 type findings struct {
 	survey.Result
 	input    pcap.Report
-	payloads stream.Findings
+	payloads identify.Findings
 	// withPad is the traffic with --pad, if the snaplen cut datagrams that this would fill.
 	withPad *survey.Result
 }
@@ -79,7 +80,7 @@ func examine(ctx context.Context, out *console, input captureFlags, paths []stri
 		return findings{}, false, err
 	}
 	var traffic survey.Survey
-	payloads := stream.NewSurvey(input.knownRules())
+	payloads := identify.NewSurvey(input.knownRules())
 	var bytes atomic.Int64
 	defer out.showProgress(func() string { return fmt.Sprintf("Reading: %s of payload", units.Size(bytes.Load())) })()
 	report, err := capture.Read(ctx, func(d *pcap.Datagram) error {

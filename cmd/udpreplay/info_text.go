@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -129,7 +129,7 @@ func (p *infoPage) addPayloads(f *findings) {
 		return
 	}
 	sources := units.Count(len(found.Sources), "source")
-	if len(found.Sources) >= stream.MaxSubstreams {
+	if len(found.Sources) >= check.MaxSubstreams {
 		sources = "at least " + sources
 	}
 	p.factf("Payload", "%s, from %s; loop it with --advance %s", found.Format, sources, f.advanceRule())
@@ -155,7 +155,7 @@ func (p *infoPage) addPayloads(f *findings) {
 	}
 }
 
-func describeGaps(c stream.Counts) string {
+func describeGaps(c check.Counts) string {
 	var faults []string
 	add := func(count uint64, noun, state string) {
 		if count > 0 {

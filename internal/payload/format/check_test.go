@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
@@ -79,7 +79,7 @@ func TestFaults(t *testing.T) {
 
 func TestOldTimestampsUnderNewCountersAreCaught(t *testing.T) {
 	capture := streamgen.SPEAD{}.Datagrams(3)
-	expectFaults(t, "spead", loop(t, plan(t, "spead:item=none", capture), capture, 4), counts{Duplicated: 9})
+	expectFaults(t, "spead", looped(t, plan(t, "spead:item=none", capture), capture, 4), counts{Duplicated: 9})
 }
 
 func TestALoopLongerThanTheHeapMemoryIsCaught(t *testing.T) {
@@ -88,7 +88,7 @@ func TestALoopLongerThanTheHeapMemoryIsCaught(t *testing.T) {
 }
 
 func TestHeapsWithoutATimestampSayWhatGoesUnseen(t *testing.T) {
-	results := check(t, "spead", streamgen.SPEAD{TimestampItem: 0x1601}.Datagrams(5)).Results()
+	results := checked(t, "spead", streamgen.SPEAD{TimestampItem: 0x1601}.Datagrams(5)).Results()
 	if len(results) != 1 || results[0].Packets != 5 || !strings.Contains(results[0].Note, "spead:item=ID") {
 		t.Errorf("found %+v", results)
 	}
@@ -97,8 +97,8 @@ func TestHeapsWithoutATimestampSayWhatGoesUnseen(t *testing.T) {
 func TestWhatIsNotCheckedIsCounted(t *testing.T) {
 	received := streamgen.Counter{}.Datagrams(100)
 	received[50].Payload[1] ^= 0x10
-	want := stream.Totals{Counts: counts{Missing: 1}.of(99), Foreign: 2, Unchecked: 1}
-	if got := check(t, "u64be@0", append(received, zeros(2, 7)...)).Totals(); got != want {
+	want := check.Totals{Counts: counts{Missing: 1}.of(99), Foreign: 2, Unchecked: 1}
+	if got := checked(t, "u64be@0", append(received, zeros(2, 7)...)).Totals(); got != want {
 		t.Errorf("found %+v, want %+v", got, want)
 	}
 
@@ -106,13 +106,13 @@ func TestWhatIsNotCheckedIsCounted(t *testing.T) {
 	for i := range crowd {
 		crowd[i].Src = netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, byte(i >> 8), byte(i)}), 1)
 	}
-	if got := check(t, "u64be@0", crowd).Totals(); got.Packets != 16384 || got.Unchecked != 20_000-16384 {
+	if got := checked(t, "u64be@0", crowd).Totals(); got.Packets != 16384 || got.Unchecked != 20_000-16384 {
 		t.Errorf("found %+v", got)
 	}
 }
 
 func TestLossIsExactBeyondTheMemoryOfHoles(t *testing.T) {
-	checker, d := stream.NewChecker(parse(t, "u32be@0")), datagram{Payload: make([]byte, 4)}
+	checker, d := check.NewChecker(parse(t, "u32be@0")), datagram{Payload: make([]byte, 4)}
 	for n := range uint32(300_000) {
 		binary.BigEndian.PutUint32(d.Payload, n)
 		if n%3 != 1 {

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"math"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -17,7 +19,7 @@ type codif struct {
 	now            bool   // stamp it with the present
 }
 
-func parseCODIF(options string) (stream.Format, error) {
+func parseCODIF(options string) (loop.Loopable, error) {
 	var c codif
 	err := stream.Options{"frames": stream.Positive(&c.frames, 1<<30), "period": stream.Positive(&c.period, math.MaxUint16),
 		"now": stream.Switch(&c.now)}.Parse(options)
@@ -102,14 +104,14 @@ func (codif) Numbering() stream.Numbering {
 	}
 }
 
-var codifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+var codifTime = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 	frame, seconds := e.Carry(uint64(binary.LittleEndian.Uint32(field)), passes)
 	binary.LittleEndian.PutUint32(field, uint32(frame))
-	stream.AddLittleEndian(field[4:], seconds)
+	loop.AddLittleEndian(field[4:], seconds)
 }}
 
 var codifLayout = timeLayout{codifTime, stream.Field{Offset: 4, Width: 4, LittleEndian: true}, stream.Field{Offset: 8, Width: 1}}
 
-func (c codif) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(c, arrivals)
+func (c codif) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(c, arrivals)
 }

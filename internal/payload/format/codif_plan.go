@@ -5,16 +5,16 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-func (c codif) NewPlanner() stream.RulePlanner {
-	return &codifPlanner{FramePlanner: stream.NewFramePlanner(c), now: c.now}
+func (c codif) NewPlanner() loop.RulePlanner {
+	return &codifPlanner{FramePlanner: loop.NewFramePlanner(c), now: c.now}
 }
 
 type codifPlanner struct {
-	stream.FramePlanner
+	loop.FramePlanner
 	now      bool
 	baseYear int // 0 before the first frame
 }
@@ -43,13 +43,13 @@ func codifBaseYear(d *pcap.Datagram) int {
 	return usualBaseYear
 }
 
-func (p *codifPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *codifPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	threads, err := p.Threads(meter)
 	if err != nil {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = []stream.Edit{t.TimeEdit(codifTime, t.Window.Span), t.TimeEdit(codifTime, t.Window.Stride).On(stream.EachStep)}
+		t.Edits = []loop.Edit{t.TimeEdit(codifTime, t.Window.Span), t.TimeEdit(codifTime, t.Window.Stride).On(loop.EachStep)}
 		t.Step = fmt.Sprintf("each pass adds %s, at %d in %d s", units.Count(t.Frames(), "frame"), t.Rate.Frames, t.Rate.Seconds)
 	}
 	plan, err := p.Finish(threads, meter)

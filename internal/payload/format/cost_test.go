@@ -5,22 +5,24 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 )
 
 // endless is a sender's stream, made as a replay makes it.
 type endless struct {
-	plan    *stream.Plan
+	plan    *loop.Plan
 	body    datagrams
-	recipes []stream.Recipe
+	recipes []loop.Recipe
 	sent    int
 }
 
 func newEndless(t testing.TB, rule string, capture datagrams) *endless {
 	e := &endless{plan: plan(t, rule, capture)}
 	for i, d := range capture {
-		if role, recipe := e.plan.Place(uint64(i), &d); role == stream.Body {
+		if role, recipe := e.plan.Place(uint64(i), &d); role == loop.Body {
 			e.body, e.recipes = append(e.body, d), append(e.recipes, recipe)
 		}
 	}
@@ -36,8 +38,8 @@ func (e *endless) next() *datagram {
 
 func TestAdvancingAndCheckingAllocateNothing(t *testing.T) {
 	for _, s := range senders {
-		live, checker := newEndless(t, s.rule, s.Datagrams(12)), stream.NewChecker(parse(t, s.rule))
-		merges := stream.NewMergeDetector(format.All())
+		live, checker := newEndless(t, s.rule, s.Datagrams(12)), check.NewChecker(parse(t, s.rule))
+		merges := identify.NewMergeDetector(format.All())
 		// The count is the whole process's, and the runtime has allocations of its own now and
 		// then. One for each packet, heap or lost packet would show in every round.
 		allocations := math.Inf(1)
@@ -59,7 +61,7 @@ func TestAdvancingAndCheckingAllocateNothing(t *testing.T) {
 
 func TestThePlannerDoesNotGrowWithTheCapture(t *testing.T) {
 	for _, s := range senders {
-		live, planner := newEndless(t, s.rule, s.Datagrams(12)), stream.NewPlanner(parse(t, s.rule))
+		live, planner := newEndless(t, s.rule, s.Datagrams(12)), loop.NewPlanner(parse(t, s.rule))
 		var before, after runtime.MemStats
 		for i := range 400_000 {
 			if planner.Observe(live.next()); i == 320_000 {
@@ -82,7 +84,7 @@ func BenchmarkPerPacket(b *testing.B) {
 				}
 			})
 		}
-		checker, merges := stream.NewChecker(parse(b, s.rule)), stream.NewMergeDetector(format.All())
+		checker, merges := check.NewChecker(parse(b, s.rule)), identify.NewMergeDetector(format.All())
 		run("advance", func(*endless, *datagram) {})
 		run("place", func(live *endless, d *datagram) { live.plan.Place(0, d) })
 		run("check", func(_ *endless, d *datagram) { checker.Observe(d) })

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -35,7 +37,7 @@ func parseField(text string) (stream.Field, error) {
 	return stream.Field{Offset: int(offset), Width: bits / 8, LittleEndian: parts[2] == "le"}, nil
 }
 
-func parseCounter(text, options string) (_ stream.Format, err error) {
+func parseCounter(text, options string) (_ loop.Loopable, err error) {
 	place, step, hasStep := strings.Cut(text, "+")
 	c := counter{place: place}
 	if c.field, err = parseField(place); err != nil {
@@ -104,6 +106,6 @@ func (c counter) Numbering() stream.Numbering {
 	return numbering
 }
 
-func (c counter) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(c, arrivals)
+func (c counter) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(c, arrivals)
 }

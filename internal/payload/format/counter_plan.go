@@ -5,15 +5,17 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-func (c counter) NewPlanner() stream.RulePlanner {
+func (c counter) NewPlanner() loop.RulePlanner {
 	if c.step != 0 {
 		return givenStep{c}
 	}
-	return &counterPlanner{rule: c, series: stream.NewSeriesPlanner(c)}
+	return &counterPlanner{rule: c, series: loop.NewSeriesPlanner(c)}
 }
 
 // givenStep plans a counter whose rule says what a pass adds.
@@ -21,30 +23,30 @@ type givenStep struct{ counter }
 
 func (c givenStep) Observe(_ uint64, d *pcap.Datagram) bool { return c.Recognises(d.Payload) }
 
-func (c givenStep) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
-	return &stream.RulePlan{
+func (c givenStep) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
+	return &loop.RulePlan{
 		Steps:       []string{fmt.Sprintf("each pass adds %d", c.step)},
-		Clock:       &stream.Clock{Ordinal: true, Measured: meter.Time(func(stream.Key, bool) uint64 { return c.step })},
+		Clock:       &loop.Clock{Ordinal: true, Measured: meter.Time(func(check.Key, bool) uint64 { return c.step })},
 		StepIsGiven: true,
-		Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+		Place: func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 			if c.Recognises(d.Payload) {
-				edits = append(edits, c.field.Edit(c.step))
+				edits = append(edits, loop.EditOf(c.field, c.step))
 			}
-			return stream.Body, edits
+			return loop.Body, edits
 		},
 	}, nil
 }
 
 type counterPlanner struct {
 	rule   counter
-	series *stream.SeriesPlanner
+	series *loop.SeriesPlanner
 	moves  []counterMoves // by substream
 }
 
 // A counterSource is a series that counts up.
 type counterSource struct {
-	stream.Series
-	leg    *stream.Leg
+	check.Series
+	leg    *loop.Leg
 	stride uint64 // from its last count to the first of the next pass
 }
 
@@ -64,7 +66,7 @@ func (p *counterPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	return true
 }
 
-func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *counterPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	var (
 		sources         []counterSource
 		packets, strays uint64
@@ -95,33 +97,33 @@ func (p *counterPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 }
 
 // isDealt gives one step to flows that are dealt one counter, even if one lost an end.
-func isDealt(joined stream.Series, apart uint64) bool {
+func isDealt(joined check.Series, apart uint64) bool {
 	return joined.Missing+joined.Ragged <= apart+uint64(len(joined.Substreams))
 }
 
 // advanceAll gives each source its step, which is told with that unit.
-func (c counter) advanceAll(series *stream.SeriesPlanner, sources []counterSource, unit string, meter *stream.Meter) *stream.Clock {
-	var legs []*stream.Leg
-	strides, steps := map[*stream.Leg]uint64{}, map[stream.Key]uint64{}
+func (c counter) advanceAll(series *loop.SeriesPlanner, sources []counterSource, unit string, meter *loop.Meter) *loop.Clock {
+	var legs []*loop.Leg
+	strides, steps := map[*loop.Leg]uint64{}, map[check.Key]uint64{}
 	for _, s := range sources {
 		legs, strides[s.leg] = append(legs, s.leg), s.stride
 	}
-	stream.GroupLegs(legs)
+	loop.GroupLegs(legs)
 	for _, s := range sources {
 		step := s.leg.Copies.Span() + strides[s.leg.Copies.First]
-		edit := c.field.Edit(step)
-		series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d%s", step, unit), func(edits []stream.Edit, _ []byte) []stream.Edit {
+		edit := loop.EditOf(c.field, step)
+		series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d%s", step, unit), func(edits []loop.Edit, _ []byte) []loop.Edit {
 			return append(edits, edit)
 		})
 		for _, f := range s.Substreams {
 			steps[f.Key] = step
 		}
 	}
-	return &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key] })}
+	return &loop.Clock{Ordinal: true, Measured: meter.Time(func(key check.Key, _ bool) uint64 { return steps[key] })}
 }
 
 // strideOf gives a series' usual step, or says why it is no counter.
-func (p *counterPlanner) strideOf(s *stream.Series, wild uint64) (uint64, error) {
+func (p *counterPlanner) strideOf(s *check.Series, wild uint64) (uint64, error) {
 	refuse := func(fault, cure string) (uint64, error) {
 		return 0, fmt.Errorf("the number there %s; check the offset and byte order, or say what a pass adds: %s+STEP%s",
 			fault, p.rule.place, cure)

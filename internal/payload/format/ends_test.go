@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
 
@@ -38,7 +38,7 @@ func TestRaggedEndsAreNotLossButALongAbsenceIs(t *testing.T) {
 		"a thread is very late":   {"vdif", keeping(array, func(i int) bool { return i%2 == 0 || i > 500 }), 250, 0},
 		"a thread stops":          {"vdif", keeping(array, func(i int) bool { return i%2 == 0 || i < 500 }), 250, 0},
 	} {
-		if got := check(t, c.rule, c.received).Summary(); got.Missing != c.missing || got.Ragged != c.ragged {
+		if got := checked(t, c.rule, c.received).Summary(); got.Missing != c.missing || got.Ragged != c.ragged {
 			t.Errorf("%s: found %+v", name, got)
 		}
 	}
@@ -79,7 +79,7 @@ func TestShardsFurtherApartThanTheMemoryOfHoles(t *testing.T) {
 }
 
 func TestRTPTellsAnOutageFromAPause(t *testing.T) {
-	jumping := func(numbers uint16, ticks uint32, wait time.Duration) stream.Result {
+	jumping := func(numbers uint16, ticks uint32, wait time.Duration) check.Result {
 		all := streamgen.RTP{TimestampStep: 6}.Datagrams(600)
 		for i := range all[300:] {
 			d := &all[300+i]
@@ -87,11 +87,11 @@ func TestRTPTellsAnOutageFromAPause(t *testing.T) {
 			binary.BigEndian.PutUint32(d.Payload[4:], binary.BigEndian.Uint32(d.Payload[4:])+ticks)
 			d.Time = d.Time.Add(wait)
 		}
-		return check(t, "rtp", all).Results()[0]
+		return checked(t, "rtp", all).Results()[0]
 	}
 	const packetTime = 100 * time.Microsecond
 	for name, c := range map[string]struct {
-		got     stream.Result
+		got     check.Result
 		missing uint64
 		doubted bool
 	}{
@@ -119,11 +119,11 @@ func TestRetransmissionsAreNoSource(t *testing.T) {
 			received = append(received, again)
 		}
 	}
-	if got := check(t, "rtp", received).Totals(); got.Missing != 0 || got.Packets != 200 || got.Unchecked != 10 {
+	if got := checked(t, "rtp", received).Totals(); got.Missing != 0 || got.Packets != 200 || got.Unchecked != 10 {
 		t.Errorf("found %+v", got)
 	}
 	lossy := keeping(streamgen.RTP{Sources: 2}.Datagrams(200), func(i int) bool { return i%2 == 0 || i%20 == 1 })
-	if got := check(t, "rtp", lossy).Totals(); got.Missing != 171 {
+	if got := checked(t, "rtp", lossy).Totals(); got.Missing != 171 {
 		t.Errorf("beside its neighbour, a source that loses nine in ten has %+v", got)
 	}
 }
@@ -160,7 +160,7 @@ func TestEachSourceCountsOnceUnderAnyRules(t *testing.T) {
 		{"spead:item=none", engines, 4},
 		{"spead", descriptorsApart, 4},
 	} {
-		if names := check(t, c.rules, c.received).Roll().Names; len(names) != c.want {
+		if names := checked(t, c.rules, c.received).Roll().Names; len(names) != c.want {
 			t.Errorf("%s finds\n%s", c.rules, strings.Join(names, "\n"))
 		}
 	}
@@ -186,7 +186,7 @@ func TestRunsOfMessagesAgreeWithASet(t *testing.T) {
 		"and the rest follows":                 {append(without(sent, 2, 4), run(10, 8), run(8, 12)), 0},
 		"from before the first":                {datagrams{sent[3], sent[0], run(6, 8)}, 2},
 	} {
-		if got := check(t, messageRule, c.received).Totals(); got.Missing != c.missing || got.Duplicated != 0 {
+		if got := checked(t, messageRule, c.received).Totals(); got.Missing != c.missing || got.Duplicated != 0 {
 			t.Errorf("%s: found %+v", name, got)
 		}
 	}
@@ -197,7 +197,7 @@ func TestAShiftedClockIsNamedAndIsNoLoss(t *testing.T) {
 		thread := func(n, firstFrame int) datagrams {
 			return keeping(streamgen.VDIF{Threads: 3, FPS: 25, FirstFrame: firstFrame}.Datagrams(80), func(i int) bool { return i%3 == n })
 		}
-		got := check(t, "vdif", mixed(thread(0, 100+shift), thread(1, 100), thread(2, 100))).Results()
+		got := checked(t, "vdif", mixed(thread(0, 100+shift), thread(1, 100), thread(2, 100))).Results()
 		if got[0].Note != note || got[1].Note+got[2].Note != "" || got[0].Missing+got[1].Missing != 0 || note != "" && got[1].Ragged != 0 {
 			t.Errorf("shifted by %d: found %+v", shift, got)
 		}

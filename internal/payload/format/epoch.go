@@ -4,6 +4,7 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -23,13 +24,13 @@ func halfYear(baseYear int, at time.Time) (epoch uint8, began time.Time) {
 
 // A timeLayout says where a header has its time.
 type timeLayout struct {
-	frames         *stream.Encoding // adds to the frame number, and carries into the seconds
-	seconds, epoch stream.Field     // from the start of the header
+	frames         *loop.Encoding // adds to the frame number, and carries into the seconds
+	seconds, epoch stream.Field   // from the start of the header
 }
 
 // stampPresent makes a plan stamp its threads with the present, counted from the latest
 // epoch. No leap second can lie between the two.
-func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Thread, clock *stream.Clock, baseYear int) error {
+func (l timeLayout) stampPresent(p *loop.FramePlanner, threads []*loop.Thread, clock *loop.Clock, baseYear int) error {
 	seconds, ticks, err := p.FirstPeriod(threads)
 	if err != nil {
 		return err
@@ -41,13 +42,13 @@ func (l timeLayout) stampPresent(p *stream.FramePlanner, threads []*stream.Threa
 		epoch, began = halfYear(baseYear, start)
 		return big.NewRat(began.Unix(), 1)
 	}
-	restart := &stream.Encoding{Add: func(_ *stream.Edit, header []byte, _ uint64) {
+	restart := &loop.Encoding{Add: func(_ *loop.Edit, header []byte, _ uint64) {
 		l.seconds.Add(header, -seconds)
 		l.epoch.Set(header, uint64(epoch))
 	}}
 	for _, t := range threads {
-		t.Edits = append(t.Edits, t.TimeEdit(l.frames, clock.Unit).On(stream.EachUnit),
-			stream.Edit{When: stream.Once, Encoding: restart, Offset: int32(t.Substreams[0].Start), Width: int32(l.epoch.End())})
+		t.Edits = append(t.Edits, t.TimeEdit(l.frames, clock.Unit).On(loop.EachUnit),
+			loop.Edit{When: loop.Once, Encoding: restart, Offset: int32(t.Substreams[0].Start), Width: int32(l.epoch.End())})
 	}
 	return nil
 }

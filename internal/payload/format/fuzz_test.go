@@ -53,7 +53,7 @@ func FuzzCapture(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, pick uint8, data []byte) {
 		rule, capture := senders[int(pick)%len(senders)].rule, decode(data)
-		checker := check(t, rule, capture)
+		checker := checked(t, rule, capture)
 		checker.Results()
 		if got := checker.Totals(); got.Packets+got.Foreign > uint64(len(capture)) {
 			t.Fatalf("%d datagrams give %+v", len(capture), got)
@@ -62,7 +62,7 @@ func FuzzCapture(f *testing.F) {
 			split(t, found.Split, capture)
 		}
 		if p, err := tryPlan(t, rule, capture); err == nil {
-			loop(t, p, capture, 3)
+			looped(t, p, capture, 3)
 		}
 	})
 }
@@ -78,7 +78,7 @@ func FuzzParseRule(f *testing.F) {
 			return
 		}
 		if p, err := tryPlan(t, rule.String(), capture); err == nil {
-			loop(t, p, capture, 2)
+			looped(t, p, capture, 2)
 		}
 	})
 }

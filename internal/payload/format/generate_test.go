@@ -51,7 +51,7 @@ func TestALoopedInstrumentEqualsALongerOne(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			sender := streamgen.Instrument{Format: c.format, Parameters: c.parameters, Groups: 2, Data: generate.Data{Zeros: true}}
 			capture := sender.Datagrams(4)
-			expectPayloads(t, loop(t, plan(t, c.rule, capture), capture, 3), sender.Datagrams(12))
+			expectPayloads(t, looped(t, plan(t, c.rule, capture), capture, 3), sender.Datagrams(12))
 		})
 	}
 }
@@ -80,9 +80,9 @@ func TestARuleKeepsToItsFlows(t *testing.T) {
 		"spead:dst=:7148 u64be@0:dst!=:7148":  append(mix(0, 60)[20:], heaps.Datagrams(4)[2:]...),
 		"u64be@0+30:dst=:7149,dst=:7150-7151": append(mix(0, 60)[20:], heaps.Datagrams(2)...),
 	} {
-		expectPayloads(t, loop(t, plan(t, rules, capture), capture, 2)[len(capture):], want)
+		expectPayloads(t, looped(t, plan(t, rules, capture), capture, 2)[len(capture):], want)
 	}
-	if got := check(t, "u64be@0:dst=:7149", capture).Totals(); got.Packets != 10 || got.Foreign != 12 || got.Any() {
+	if got := checked(t, "u64be@0:dst=:7149", capture).Totals(); got.Packets != 10 || got.Foreign != 12 || got.Any() {
 		t.Errorf("the check finds %+v", got)
 	}
 }

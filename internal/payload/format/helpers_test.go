@@ -15,7 +15,9 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/packet/loss"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -44,13 +46,13 @@ func parse(t rapid.TB, texts string) (rules []stream.Rule) {
 	return rules
 }
 
-func tryPlan(t rapid.TB, rules string, capture datagrams) (*stream.Plan, error) {
+func tryPlan(t rapid.TB, rules string, capture datagrams) (*loop.Plan, error) {
 	t.Helper()
 	p, _, err := proveSeam(parse(t, rules), capture)
 	return p, err
 }
 
-func plan(t rapid.TB, rules string, capture datagrams) *stream.Plan {
+func plan(t rapid.TB, rules string, capture datagrams) *loop.Plan {
 	t.Helper()
 	p, err := tryPlan(t, rules, capture)
 	if err != nil {
@@ -59,10 +61,10 @@ func plan(t rapid.TB, rules string, capture datagrams) *stream.Plan {
 	return p
 }
 
-// loop is what a replay sends. It also holds an amended checksum against a whole new checksum.
-func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent datagrams) {
+// looped is what a replay sends. It also holds an amended checksum against a whole new checksum.
+func looped(t rapid.TB, p *loop.Plan, capture datagrams, passes uint64) (sent datagrams) {
 	t.Helper()
-	send := func(wanted stream.Role, pass uint64) {
+	send := func(wanted loop.Role, pass uint64) {
 		for i, d := range capture {
 			role, recipe := p.Place(uint64(i), &d)
 			if role != wanted {
@@ -79,17 +81,17 @@ func loop(t rapid.TB, p *stream.Plan, capture datagrams, passes uint64) (sent da
 			sent = append(sent, d)
 		}
 	}
-	send(stream.Opening, 0)
+	send(loop.Opening, 0)
 	for pass := range passes {
-		send(stream.Body, pass)
+		send(loop.Body, pass)
 	}
-	send(stream.Closing, passes-1)
+	send(loop.Closing, passes-1)
 	return sent
 }
 
-func check(t rapid.TB, rules string, received datagrams) *stream.Checker {
+func checked(t rapid.TB, rules string, received datagrams) *check.Checker {
 	t.Helper()
-	checker := stream.NewChecker(parse(t, rules))
+	checker := check.NewChecker(parse(t, rules))
 	for i := range received {
 		checker.Observe(&received[i])
 	}
@@ -100,16 +102,16 @@ func check(t rapid.TB, rules string, received datagrams) *stream.Checker {
 // counts are what a check should find. lostPackets is Missing unless it is set.
 type counts struct{ Missing, Duplicated, Reordered, IncompleteHeaps, MissedSteps, lostPackets uint64 }
 
-func (c counts) of(packets int) stream.Counts {
-	return stream.Counts{Packets: uint64(packets),
+func (c counts) of(packets int) check.Counts {
+	return check.Counts{Packets: uint64(packets),
 		Counts:          loss.Counts{Missing: c.Missing, Duplicated: c.Duplicated, Reordered: c.Reordered},
 		IncompleteHeaps: c.IncompleteHeaps, MissedSteps: c.MissedSteps, MissingPackets: cmp.Or(c.lostPackets, c.Missing)}
 }
 
 func expectFaults(t rapid.TB, rules string, received datagrams, want counts) {
 	t.Helper()
-	checker := check(t, rules, received)
-	if got := checker.Totals(); got != (stream.Totals{Counts: want.of(len(received))}) {
+	checker := checked(t, rules, received)
+	if got := checker.Totals(); got != (check.Totals{Counts: want.of(len(received))}) {
 		t.Fatalf("found %+v, want %+v in %+v", got, want, checker.Results())
 	}
 }

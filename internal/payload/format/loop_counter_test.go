@@ -23,7 +23,7 @@ func TestACounterUnderOtherBitsNeedsItsWidth(t *testing.T) {
 		live := numbered(600, order, func(i int) int { return 0x9000 | (3000+32*i)%4096 })
 		for _, packets := range []int{50, 200} { // less than a round, and more
 			expectRefusal(t, place, live[:packets], "wraps at 12 bits, from 40952 to 36888; pass "+place+":bits=12")
-			expectPayloads(t, loop(t, plan(t, place+":bits=12", live[:packets]), live[:packets], 3), live[:3*packets])
+			expectPayloads(t, looped(t, plan(t, place+":bits=12", live[:packets]), live[:packets], 3), live[:3*packets])
 		}
 	}
 }
@@ -45,7 +45,7 @@ func TestStepsThatAreRoundedCountAsEqual(t *testing.T) {
 	for _, hundredths := range []int{55296, 132760, 132710} {
 		live := numbered(600, binary.LittleEndian, func(i int) int { return 1e8 + i*hundredths/100 })
 		capture := without(live[:200], 50)
-		sent := loop(t, plan(t, "u32le@0", capture), capture, 2)
+		sent := looped(t, plan(t, "u32le@0", capture), capture, 2)
 		step := int(binary.LittleEndian.Uint32(sent[199].Payload) - binary.LittleEndian.Uint32(sent[198].Payload))
 		if step != (hundredths+50)/100 {
 			t.Errorf("steps of %d hundredths give %d at the seam", hundredths, step)

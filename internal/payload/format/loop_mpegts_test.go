@@ -52,7 +52,7 @@ func TestCellsOf204BytesLoopWithTheirParity(t *testing.T) {
 	for _, paritySize := range []int{0, 8, 16} {
 		for _, inRTP := range []bool{false, true} {
 			live := withTrailers(streamgen.MPEGTS{InRTP: inRTP}.Datagrams(15), paritySize)
-			sent := loop(t, plan(t, "mpegts", live[:5]), live[:5], 3)
+			sent := looped(t, plan(t, "mpegts", live[:5]), live[:5], 3)
 			expectPayloads(t, sent, live)
 			expectFaults(t, "mpegts", sent, counts{})
 		}
@@ -72,7 +72,7 @@ func TestTrimmingClosesAHoleInThePCR(t *testing.T) {
 		for _, inRTP := range []bool{false, true} {
 			capture := streamgen.MPEGTS{FirstTime: 1e6, InRTP: inRTP, Early: c.early}.Datagrams(50)
 			p := plan(t, "mpegts", capture)
-			sent := loop(t, p, capture, 3)
+			sent := looped(t, p, capture, 3)
 			if steps := strings.Join(p.Steps(), ""); len(sent) != 3*c.kept || strings.Contains(steps, "the PCR steps by") {
 				t.Errorf("%s: a pass keeps %d datagrams: %s", name, len(sent)/3, steps)
 			}

@@ -51,7 +51,7 @@ func TestRedundantCopiesAdvanceAlike(t *testing.T) {
 		t.Run(rule, rapid.MakeCheck(func(t *rapid.T) {
 			part := func(leg int) datagrams { return onLeg(leg, live[upTo(t, 9, "from")-1:n+1-upTo(t, 9, "to")]) }
 			capture := inTimeOrder(part(0), part(1))
-			sent := loop(t, plan(t, rule, capture), capture, 3)
+			sent := looped(t, plan(t, rule, capture), capture, 3)
 			first := ofLeg(0, sent)
 			expectPayloads(t, ofLeg(1, sent), first)
 			from := slices.IndexFunc(live, func(d datagram) bool { return d.Time.Equal(first[0].Time) })
@@ -67,7 +67,7 @@ func TestACopyThatFailsKeepsTheStepOfTheOther(t *testing.T) {
 	live := streamgen.RTP{}.Datagrams(200)
 	capture := inTimeOrder(onLeg(0, live[:100]), onLeg(1, live[:30]))
 	p := plan(t, "rtp", capture)
-	sent := loop(t, p, capture, 2)
+	sent := looped(t, p, capture, 2)
 	expectPayloads(t, ofLeg(0, sent), live)
 	expectPayloads(t, ofLeg(1, sent), slices.Concat(live[:30], live[100:130]))
 	expectSteps(t, p, "has a gap in each pass")
@@ -80,7 +80,7 @@ func TestASlowerCounterWithTheSamePayloadsIsNoCopy(t *testing.T) {
 		slow[i].Time = live[2*i].Time
 	}
 	capture := inTimeOrder(onLeg(0, live[:100]), slow)
-	sent := loop(t, plan(t, "u64be@0", capture), capture, 2)
+	sent := looped(t, plan(t, "u64be@0", capture), capture, 2)
 	expectPayloads(t, ofLeg(0, sent), live)
 	expectPayloads(t, ofLeg(1, sent), live[:100])
 }
@@ -88,7 +88,7 @@ func TestASlowerCounterWithTheSamePayloadsIsNoCopy(t *testing.T) {
 func TestFeedsThatPackTheirMessagesDifferentlyGetOneStep(t *testing.T) {
 	a, b := streamgen.Messages{Counts: []uint16{4, 2, 2}}, streamgen.Messages{Counts: []uint16{4, 1, 3}}
 	capture := inTimeOrder(onLeg(0, a.Datagrams(20)), onLeg(1, b.Datagrams(20)[:59]))
-	sent := loop(t, plan(t, messageRule, capture), capture, 2)
+	sent := looped(t, plan(t, messageRule, capture), capture, 2)
 	expectPayloads(t, ofLeg(0, sent), a.Datagrams(40))
 	expectPayloads(t, ofLeg(1, sent), without(b.Datagrams(40), 59, 119))
 }
@@ -103,7 +103,7 @@ func TestAPassOfST2110HoldsWholeFrames(t *testing.T) {
 		live := v.Datagrams(4 * frames)
 		first, end := (from+frame-1)/frame*frame, to/frame*frame
 		capture := live[from:to]
-		expectPayloads(t, loop(t, plan(t, "rtp", capture), capture, 3), live[first:first+3*(end-first)])
+		expectPayloads(t, looped(t, plan(t, "rtp", capture), capture, 3), live[first:first+3*(end-first)])
 	})
 }
 
@@ -117,12 +117,12 @@ func TestUpperHalvesThatTheSenderLeavesAreLeft(t *testing.T) {
 	for _, d := range live {
 		clear(d.Payload[12:14])
 	}
-	expectPayloads(t, loop(t, plan(t, "rtp", live[:4000]), live[:4000], 20), live)
+	expectPayloads(t, looped(t, plan(t, "rtp", live[:4000]), live[:4000], 20), live)
 }
 
 func TestOtherRTPPayloadsAreNotTrimmed(t *testing.T) {
 	capture := streamgen.RTP{PacketsPerFrame: 5}.Datagrams(10)[2:47]
-	sent := loop(t, plan(t, "rtp", capture), capture, 2)
+	sent := looped(t, plan(t, "rtp", capture), capture, 2)
 	if len(sent) != 2*len(capture) || !slices.Equal(sent[len(capture)].Payload[8:], capture[0].Payload[8:]) {
 		t.Errorf("%d datagrams were sent, and the second pass begins %x", len(sent), sent[len(sent)/2].Payload)
 	}
@@ -133,7 +133,7 @@ func TestStreamsBesideVideoAreTrimmedToItsFrames(t *testing.T) {
 	data := streamgen.ST2110{Essence: streamgen.Ancillary, SSRC: 2}.Datagrams(30)
 	sound := streamgen.RTP{TimestampStep: 1001}.Datagrams(90)
 	capture := inTimeOrder(onLeg(0, video[:95]), onLeg(1, data[:10]), onLeg(2, sound[:29]))
-	sent := loop(t, plan(t, "rtp:rate=90000", capture), capture, 3)
+	sent := looped(t, plan(t, "rtp:rate=90000", capture), capture, 3)
 	expectPayloads(t, ofLeg(0, sent), video[:270])
 	expectPayloads(t, ofLeg(1, sent), data[:27])
 	expectPayloads(t, ofLeg(2, sent), sound[:81])
@@ -155,7 +155,7 @@ func TestRetransmissionsFollowTheirStream(t *testing.T) {
 		}
 		// The first repeats a packet from before the capture.
 		capture := slices.Concat(again(0), pass(0))
-		expectPayloads(t, loop(t, plan(t, rule, capture), capture, 2), slices.Concat(pass(0), pass(100)))
+		expectPayloads(t, looped(t, plan(t, rule, capture), capture, 2), slices.Concat(pass(0), pass(100)))
 	}
 }
 
@@ -187,7 +187,7 @@ func TestRepairPacketsThatCannotFollowAreLeftOut(t *testing.T) {
 			capture = append(append(capture, live[4*row:4*row+4]...), c.repair(row, live[4*row]))
 		}
 		p := plan(t, c.rule, capture)
-		expectPayloads(t, loop(t, p, capture, 2), live)
+		expectPayloads(t, looped(t, p, capture, 2), live)
 		expectSteps(t, p, "left out: 10 datagrams of "+c.kind)
 	}
 }
@@ -198,7 +198,7 @@ func TestSoundInPacketsOfSeveralLengthsIsTrimmedToTheVideo(t *testing.T) {
 		binary.BigEndian.PutUint32(d.Payload[4:], uint32(i/3*3003+i%3*1100))
 	}
 	capture := inTimeOrder(onLeg(0, video[:95]), onLeg(1, sound[:31]))
-	sent := loop(t, plan(t, "rtp:rate=90000", capture), capture, 3)
+	sent := looped(t, plan(t, "rtp:rate=90000", capture), capture, 3)
 	expectPayloads(t, ofLeg(0, sent), video[:270])
 	expectPayloads(t, ofLeg(1, sent), sound[:81])
 }
@@ -229,7 +229,7 @@ func FuzzDamagedMedia(f *testing.F) {
 			}
 		}
 		if p, err := tryPlan(t, s.rule, capture); err == nil {
-			loop(t, p, capture, 2) // it checks the checksums
+			looped(t, p, capture, 2) // it checks the checksums
 		}
 	})
 }

@@ -7,14 +7,15 @@ import (
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // proveSeam does what loading does after planning. It also says how many datagrams the proof read.
-func proveSeam(rules []stream.Rule, capture datagrams) (_ *stream.Plan, read int, _ error) {
-	planner := stream.NewPlanner(rules)
+func proveSeam(rules []stream.Rule, capture datagrams) (_ *loop.Plan, read int, _ error) {
+	planner := loop.NewPlanner(rules)
 	for _, d := range capture {
 		planner.Observe(&d)
 	}
@@ -46,14 +47,14 @@ func expectRefusal(t *testing.T, rule string, capture datagrams, text string) {
 
 // A misledFormat plans by another capture than the one that is played.
 type misledFormat struct {
-	stream.Format
-	planner stream.RulePlanner
+	loop.Loopable
+	planner loop.RulePlanner
 }
 
-type deafPlanner struct{ stream.RulePlanner }
+type deafPlanner struct{ loop.RulePlanner }
 
-func (m misledFormat) NewPlanner() stream.RulePlanner { return deafPlanner{m.planner} }
-func (deafPlanner) Observe(uint64, *datagram) bool    { return true }
+func (m misledFormat) NewPlanner() loop.RulePlanner { return deafPlanner{m.planner} }
+func (deafPlanner) Observe(uint64, *datagram) bool  { return true }
 
 var seamSenders = []sample{
 	{rule: "spead", sender: streamgen.SPEAD{Engines: 2, PacketsPerHeap: 2}},
@@ -70,7 +71,7 @@ var seamSenders = []sample{
 func TestAWrongStepIsRefusedInEveryFormat(t *testing.T) {
 	for _, s := range seamSenders {
 		rules := parse(t, s.rule)
-		format := rules[0].Format
+		format := rules[0].Format.(loop.Loopable)
 		planner := format.NewPlanner()
 		for i, d := range s.sender.Datagrams(203) {
 			planner.Observe(uint64(i), &d)
@@ -120,8 +121,8 @@ func TestRestampingKeepsTheChecksumRight(t *testing.T) {
 		for i, d := range capture {
 			_, recipe := p.Place(uint64(i), &d)
 			payload, checksum := slices.Clone(d.Payload), binary.BigEndian.AppendUint16(nil, ^frame.Sum(d.Payload))
-			from := stream.Stamp(0)
-			for _, to := range []stream.Stamp{stream.StampOf(3), stream.StampOf(70_001)} {
+			from := loop.Stamp(0)
+			for _, to := range []loop.Stamp{loop.StampOf(3), loop.StampOf(70_001)} {
 				p.Restamp(recipe, payload, (*[2]byte)(checksum), from, to)
 				if slices.Equal(payload, d.Payload) || frame.Sum(slices.Concat(checksum, payload)) != 0xffff {
 					t.Fatalf("%s: datagram %d became %.48x, with the checksum %x", rule, i, payload, checksum)

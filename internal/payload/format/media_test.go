@@ -44,13 +44,13 @@ func TestALoopOfMediaEqualsTheLiveStream(t *testing.T) {
 			s := draw(t)
 			steps, passes := s.round*(1+upTo(t, 20, "rounds")), upTo(t, 6, "passes")
 			capture := s.sender.Datagrams(steps)
-			sent := loop(t, plan(t, s.rule, capture), capture, uint64(passes))
+			sent := looped(t, plan(t, s.rule, capture), capture, uint64(passes))
 			expectPayloads(t, sent, s.sender.Datagrams(steps*passes))
 			expectFaults(t, s.rule, sent, counts{})
 
 			all := s.sender.Datagrams(s.round * 12)
 			capture = all[upTo(t, len(all)/12, "from") : len(all)-upTo(t, len(all)/12, "to")]
-			expectFaults(t, s.rule, loop(t, plan(t, s.rule, capture), capture, 4), counts{})
+			expectFaults(t, s.rule, looped(t, plan(t, s.rule, capture), capture, 4), counts{})
 		}))
 	}
 }
@@ -74,7 +74,7 @@ func TestFaultsInMedia(t *testing.T) {
 				counts{Missing: uint64(c.longGap) * c.perPacket, lostPackets: uint64(c.longGap)})
 			expectFaults(t, c.rule, swapped(sent, 30, 31), counts{Reordered: 1})
 			expectFaults(t, c.rule, slices.Concat(sent[:41], sent[40:]), counts{Duplicated: 1})
-			if !check(t, c.rule, slices.Concat(sent[:41], sent[:41])).Totals().Any() {
+			if !checked(t, c.rule, slices.Concat(sent[:41], sent[:41])).Totals().Any() {
 				t.Error("a loop that does not advance passes")
 			}
 			if found := survey(sent); found.Format != c.format {
@@ -123,7 +123,7 @@ func TestCountsThatAreDealtOverPortsOrKeptForEach(t *testing.T) {
 			return all
 		}
 		dealt := toPorts(sender.Datagrams(20))
-		sent := loop(t, plan(t, rule, dealt), dealt, 3)
+		sent := looped(t, plan(t, rule, dealt), dealt, 3)
 		expectPayloads(t, sent, sender.Datagrams(60))
 		expectFaults(t, rule, sent, counts{})
 
@@ -131,7 +131,7 @@ func TestCountsThatAreDealtOverPortsOrKeptForEach(t *testing.T) {
 		for _, d := range sender.Datagrams(20) {
 			twice = append(twice, d, d)
 		}
-		expectFaults(t, rule, loop(t, plan(t, rule, toPorts(twice)), twice, 3), counts{})
+		expectFaults(t, rule, looped(t, plan(t, rule, toPorts(twice)), twice, 3), counts{})
 	}
 }
 

@@ -1,6 +1,7 @@
 package format
 
 import (
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -28,6 +29,6 @@ func (m messageCounter) Numbering() stream.Numbering {
 	return numbering
 }
 
-func (m messageCounter) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(m, arrivals)
+func (m messageCounter) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(m, arrivals)
 }

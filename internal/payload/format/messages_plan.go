@@ -3,20 +3,20 @@ package format
 import (
 	"fmt"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-func (m messageCounter) NewPlanner() stream.RulePlanner {
+func (m messageCounter) NewPlanner() loop.RulePlanner {
 	if m.step != 0 {
 		return m.counter.NewPlanner()
 	}
-	return &messagePlanner{m, stream.NewSeriesPlanner(m)}
+	return &messagePlanner{m, loop.NewSeriesPlanner(m)}
 }
 
 type messagePlanner struct {
 	rule   messageCounter
-	series *stream.SeriesPlanner
+	series *loop.SeriesPlanner
 }
 
 func (p *messagePlanner) Observe(index uint64, d *pcap.Datagram) bool {
@@ -27,7 +27,7 @@ func (p *messagePlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	return ok
 }
 
-func (p *messagePlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *messagePlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	var (
 		sources             []counterSource
 		continuing, packets uint64

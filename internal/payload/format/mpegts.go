@@ -3,6 +3,7 @@ package format
 import (
 	"encoding/binary"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -18,7 +19,7 @@ const (
 // mpegTS is that stream, bare or inside RTP.
 type mpegTS struct{}
 
-func parseMPEGTS(options string) (stream.Format, error) {
+func parseMPEGTS(options string) (loop.Loopable, error) {
 	return mpegTS{}, stream.Options{}.Parse(options)
 }
 

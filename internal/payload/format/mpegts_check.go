@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -13,15 +14,15 @@ const tsMemory = 4
 
 // A tsChecker goes by RTP's sequence numbers where there are any, and else by the continuity counters.
 type tsChecker struct {
-	rtp    stream.RuleChecker
-	bare   *stream.Table
+	rtp    check.RuleChecker
+	bare   *check.Table
 	flows  []*checkedTS // for each of its substreams
 	seed   maphash.Seed
 	tracks int
 }
 
 type checkedTS struct {
-	stream.Counts
+	check.Counts
 	pids                map[uint16]*continuity
 	latest              *continuity
 	cells, missingCells uint64           // with a payload
@@ -54,8 +55,8 @@ func (m mpegTS) Traits() stream.Traits {
 	return stream.Traits{SourceFields: inRTP.SourceFields, Describe: inRTP.Describe, HasMagic: true, FramesPerDatagram: 7, TimeOf: m.timeOf}
 }
 
-func (mpegTS) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return &tsChecker{rtp: rtp{}.NewChecker(arrivals), bare: stream.NewCheckTable(stream.Numbering{}, arrivals), seed: maphash.MakeSeed()}
+func (mpegTS) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return &tsChecker{rtp: rtp{}.NewChecker(arrivals), bare: check.NewCheckTable(stream.Numbering{}, arrivals), seed: maphash.MakeSeed()}
 }
 
 func (k *tsChecker) Observe(d *pcap.Datagram) bool {
@@ -101,7 +102,7 @@ func (k *tsChecker) trackOf(f *checkedTS, c *cell) *continuity {
 		return f.latest
 	}
 	f.latest = f.pids[pid]
-	if f.latest == nil && k.tracks < stream.MaxSubstreams {
+	if f.latest == nil && k.tracks < check.MaxSubstreams {
 		f.latest = &continuity{pid: pid, next: c.continuity()}
 		f.pids[pid] = f.latest
 		k.tracks++
@@ -136,7 +137,7 @@ func (f *checkedTS) follow(t *continuity, c *cell) (late bool) {
 	return false
 }
 
-func (k *tsChecker) Report() ([]stream.Source, uint64) {
+func (k *tsChecker) Report() ([]check.Source, uint64) {
 	sources, overflow := k.rtp.Report()
 	for _, source := range k.bare.Sources() {
 		f := k.flows[source.Series.Substreams[0].Index]

@@ -7,7 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 )
 
 var errCutPESHeader = errors.New("a PES header lies in two cells, so its times cannot be advanced; " +
@@ -16,7 +17,7 @@ var errCutPESHeader = errors.New("a PES header lies in two cells, so its times c
 // A tsFlow is a transport stream as one flow carries it. Its positions are those of RTP's
 // sequence numbers, or else count its datagrams.
 type tsFlow struct {
-	key              stream.Key
+	key              check.Key
 	inRTP            bool
 	high             int64
 	earliest, latest time.Time // captured
@@ -29,7 +30,7 @@ type tsFlow struct {
 	cuts      []*tsCut // the first, and then a ring of the latest
 	cutsNoted int
 
-	leg    *stream.Leg
+	leg    *loop.Leg
 	stream *tsStream // nil if it is not advanced
 }
 
@@ -84,14 +85,14 @@ func bareCount(cells []byte) (count uint64) {
 
 // A tsStream is a flow and its redundant copies.
 type tsStream struct {
-	*stream.Copies
+	*loop.Copies
 	starter *tsFlow // it begins where the stream does, and the cuts are its own
 	// The first start and the first end trim nothing. The others trim more and more.
 	starts, ends []*tsCut
 	window       tsWindow // of a pass
 
 	continuitySteps map[uint16]uint8 // by PID
-	encoding        *stream.Encoding
+	encoding        *loop.Encoding
 }
 
 // listCuts is given the flow that ends where the stream does.
@@ -139,7 +140,7 @@ func (s *tsStream) settle() {
 	if s.isTrimmed() {
 		s.Low, s.High = s.starter.leg.Shared(start.after+1), s.starter.leg.Shared(end.after)
 	}
-	s.continuitySteps, s.encoding = map[uint16]uint8{}, &stream.Encoding{Add: s.advance}
+	s.continuitySteps, s.encoding = map[uint16]uint8{}, &loop.Encoding{Add: s.advance}
 	for i, reached := range end.tracks {
 		t := s.starter.tracks[i]
 		s.continuitySteps[t.pid] = reached.next - t.first
@@ -150,7 +151,7 @@ func (s *tsStream) settle() {
 }
 
 // advance is the Encoding of the stream's cells.
-func (s *tsStream) advance(e *stream.Edit, cells []byte, passes uint64) {
+func (s *tsStream) advance(e *loop.Edit, cells []byte, passes uint64) {
 	stride := cellStride(cells)
 	for ; stride != 0 && len(cells) > 0; cells = cells[stride:] {
 		c := (*cell)(cells)
@@ -158,7 +159,7 @@ func (s *tsStream) advance(e *stream.Edit, cells []byte, passes uint64) {
 		if !known {
 			continue
 		}
-		if e.When == stream.EachStep { // only the times move
+		if e.When == loop.EachStep { // only the times move
 			step = 0
 		}
 		c.advance(step*uint8(passes), e.Step*passes)

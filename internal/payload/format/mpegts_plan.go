@@ -8,6 +8,8 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -17,21 +19,21 @@ const longestTimeStep = 10 * mpegRate
 
 type tsPlanner struct {
 	rtp    *rtpPlanner // for the datagrams inside RTP
-	flows  map[stream.Key]*tsFlow
+	flows  map[check.Key]*tsFlow
 	order  []*tsFlow
 	tracks int
 	err    error
 }
 
-func (mpegTS) NewPlanner() stream.RulePlanner {
+func (mpegTS) NewPlanner() loop.RulePlanner {
 	around := rtp{step: 1, rate: mpegRate}.newPlanner()
 	around.opaque = true
-	return &tsPlanner{rtp: around, flows: map[stream.Key]*tsFlow{}}
+	return &tsPlanner{rtp: around, flows: map[check.Key]*tsFlow{}}
 }
 
 // tsKey takes the offset of the first cell.
-func tsKey(d *pcap.Datagram, start int) stream.Key {
-	key := stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}}
+func tsKey(d *pcap.Datagram, start int) check.Key {
+	key := check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}}
 	if start > 0 {
 		key.ID = stream.Identity{rtpSSRC.Get(d.Payload), 1}
 	}
@@ -45,8 +47,8 @@ func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	if !ok {
 		return isSenderReport(d.Payload) || isFECPacket(d.Payload) && p.rtp.Observe(index, d)
 	}
-	if p.tracks+len(p.flows) > stream.MaxSubstreams {
-		p.err = stream.ErrTooManySources
+	if p.tracks+len(p.flows) > check.MaxSubstreams {
+		p.err = check.ErrTooManySources
 	}
 	if p.err != nil {
 		return true
@@ -54,7 +56,7 @@ func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 	key, cells := tsKey(d, start), d.Payload[start:end]
 	f := p.flows[key]
 	if f == nil {
-		f = &tsFlow{key: key, inRTP: start > 0, high: -1, earliest: d.Time, pids: map[uint16]*tsTrack{}, leg: &stream.Leg{}}
+		f = &tsFlow{key: key, inRTP: start > 0, high: -1, earliest: d.Time, pids: map[uint16]*tsTrack{}, leg: &loop.Leg{}}
 		p.flows[key], p.order = f, append(p.order, f)
 	}
 	f.latest = d.Time
@@ -75,12 +77,12 @@ func (p *tsPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 // streams groups the flows. Those in RTP are as its planner found them.
 func (p *tsPlanner) streams(inRTP []*rtpStream) (streams []*tsStream) {
 	var (
-		groups []*stream.Copies
-		bare   []*stream.Leg
+		groups []*loop.Copies
+		bare   []*loop.Leg
 	)
-	byLeg := map[*stream.Leg]*tsFlow{}
-	flowOf := func(f *stream.Substream) *tsFlow {
-		return p.flows[stream.Key{Flow: f.Key.Flow, ID: stream.Identity{f.Key.ID[0], 1}}]
+	byLeg := map[*loop.Leg]*tsFlow{}
+	flowOf := func(f *check.Substream) *tsFlow {
+		return p.flows[check.Key{Flow: f.Key.Flow, ID: stream.Identity{f.Key.ID[0], 1}}]
 	}
 	for _, f := range p.order {
 		if !f.inRTP {
@@ -98,8 +100,8 @@ func (p *tsPlanner) streams(inRTP []*rtpStream) (streams []*tsStream) {
 			groups = append(groups, s.Copies)
 		}
 	}
-	byCopies := map[*stream.Copies]*tsStream{}
-	for _, copies := range append(stream.GroupLegs(bare), groups...) {
+	byCopies := map[*loop.Copies]*tsStream{}
+	for _, copies := range append(loop.GroupLegs(bare), groups...) {
 		s := &tsStream{Copies: copies, starter: byLeg[copies.First]}
 		s.listCuts(byLeg[copies.Last])
 		streams, byCopies[copies] = append(streams, s), s
@@ -125,7 +127,7 @@ func longestFrame(streams []*tsStream) (ticks tsFrame, _ error) {
 		for _, t := range s.starter.tracks {
 			if t.jumps() {
 				return 0, fmt.Errorf("%s: its times jump by more than %d s; take the part on one side, with --from or --until",
-					stream.FlowName(s.starter.key.Flow), longestTimeStep/mpegRate)
+					check.FlowName(s.starter.key.Flow), longestTimeStep/mpegRate)
 			}
 			if t.isVideo() {
 				ticks = max(ticks, tsFrame(t.decoded.meanStep()))
@@ -135,7 +137,7 @@ func longestFrame(streams []*tsStream) (ticks tsFrame, _ error) {
 	return ticks, nil
 }
 
-func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
+func (p *tsPlanner) Plan(meter *loop.Meter) (_ *loop.RulePlan, err error) {
 	switch {
 	case p.err != nil:
 		return nil, p.err
@@ -158,10 +160,10 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 	for _, s := range streams {
 		s.settle()
 	}
-	clock := &stream.Clock{Ordinal: true}
+	clock := &loop.Clock{Ordinal: true}
 	if ticks > 0 {
-		measured := meter.Time(func(stream.Key, bool) uint64 { return ticks })
-		clock = &stream.Clock{Ticks: ticks, Tick: big.NewRat(1, mpegRate), Measured: measured}
+		measured := meter.Time(func(check.Key, bool) uint64 { return ticks })
+		clock = &loop.Clock{Ticks: ticks, Tick: big.NewRat(1, mpegRate), Measured: measured}
 	}
 	step := clockStep(streams, frame, ticks)
 	for _, s := range inRTP {
@@ -171,10 +173,10 @@ func (p *tsPlanner) Plan(meter *stream.Meter) (_ *stream.RulePlan, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var steps stream.StepList
+	var steps loop.StepList
 	for _, f := range p.order {
 		if f.stream != nil && f.leg.Copies != nil {
-			steps.Add(stream.FlowName(f.key.Flow), f.stream.describe(ticks))
+			steps.Add(check.FlowName(f.key.Flow), f.stream.describe(ticks))
 			plan.HasGaps = plan.HasGaps || f.stream.HasGaps
 		}
 		if !f.inRTP {
@@ -217,8 +219,8 @@ func (s *tsStream) describe(ticks uint64) string {
 }
 
 // placeWithin is given the placing of the RTP around the cells.
-func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks, step uint64) stream.Placer {
-	return func(edits []stream.Edit, index uint64, d *pcap.Datagram) (role stream.Role, _ []stream.Edit) {
+func (p *tsPlanner) placeWithin(placeRTP loop.Placer, ticks, step uint64) loop.Placer {
+	return func(edits []loop.Edit, index uint64, d *pcap.Datagram) (role loop.Role, _ []loop.Edit) {
 		start, end, ok := findCells(d.Payload)
 		if start > 0 || !ok {
 			role, edits = placeRTP(edits, index, d)
@@ -228,12 +230,12 @@ func (p *tsPlanner) placeWithin(placeRTP stream.Placer, ticks, step uint64) stre
 		case !ok || f == nil || f.stream == nil:
 			return role, edits
 		case !f.inRTP && !f.leg.Keeps(f.leg.PlaceNext(index)):
-			return stream.Trimmed, edits
+			return loop.Trimmed, edits
 		}
-		cells := stream.Edit{Encoding: f.stream.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks}
+		cells := loop.Edit{Encoding: f.stream.encoding, Offset: int32(start), Width: int32(end - start), Step: ticks}
 		edits = append(edits, cells)
 		if step != 0 && hasTimes(d.Payload[start:end]) {
-			cells.When, cells.Step = stream.EachStep, step
+			cells.When, cells.Step = loop.EachStep, step
 			edits = append(edits, cells)
 		}
 		return role, edits

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -40,7 +41,7 @@ func zeros(count, size int) datagrams {
 	return slices.Repeat(datagrams{{Payload: make([]byte, size)}}, count)
 }
 
-func expectSteps(t *testing.T, p *stream.Plan, texts ...string) {
+func expectSteps(t *testing.T, p *loop.Plan, texts ...string) {
 	t.Helper()
 	for _, text := range texts {
 		if steps := strings.Join(p.Steps(), "\n"); !strings.Contains(steps, text) {
@@ -132,7 +133,7 @@ func TestLoopsThatEqualALiveStream(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			capture := c.sender.Datagrams(c.steps)
-			expectPayloads(t, loop(t, plan(t, c.rule, capture), capture, uint64(c.passes)), c.sender.Datagrams(c.kept*c.passes))
+			expectPayloads(t, looped(t, plan(t, c.rule, capture), capture, uint64(c.passes)), c.sender.Datagrams(c.kept*c.passes))
 		})
 	}
 }
@@ -148,7 +149,7 @@ func TestLossInACaptureComesRoundInEachPass(t *testing.T) {
 	} {
 		whole := sender.Datagrams(10)
 		capture, n := without(whole, 4), len(whole)
-		expectPayloads(t, loop(t, plan(t, rule, capture), capture, 3), without(sender.Datagrams(30), 4, n+4, 2*n+4))
+		expectPayloads(t, looped(t, plan(t, rule, capture), capture, 3), without(sender.Datagrams(30), 4, n+4, 2*n+4))
 	}
 }
 
@@ -159,7 +160,7 @@ func TestCountersOfTheirOwnGetStepsOfTheirOwn(t *testing.T) {
 		both := func(steps int) datagrams {
 			return mixed(pair[0].Datagrams(steps), fromPort(9, pair[1].Datagrams(steps)))
 		}
-		expectPayloads(t, loop(t, plan(t, "u64be@0", both(10)), both(10), 3), both(30))
+		expectPayloads(t, looped(t, plan(t, "u64be@0", both(10)), both(10), 3), both(30))
 	}
 }
 
@@ -168,7 +169,7 @@ func TestVTPCountsThreadsThatWereNotCaptured(t *testing.T) {
 	oneGroup := func(steps int) datagrams {
 		return slices.DeleteFunc(sender.Datagrams(steps), func(d datagram) bool { return d.Dst.Port() != 7148 })
 	}
-	expectPayloads(t, loop(t, plan(t, "vdif:fps=1000", oneGroup(10)), oneGroup(10), 3), oneGroup(30))
+	expectPayloads(t, looped(t, plan(t, "vdif:fps=1000", oneGroup(10)), oneGroup(10), 3), oneGroup(30))
 }
 
 func TestSourcesOfDifferentPaceAdvanceByTheSameTime(t *testing.T) {
@@ -185,7 +186,7 @@ func TestSourcesOfDifferentPaceAdvanceByTheSameTime(t *testing.T) {
 
 func TestSourcesWhoseClocksDisagreeKeepTheirHeaps(t *testing.T) {
 	capture := mixed(streamgen.SPEAD{}.Datagrams(10), fromPort(9, streamgen.SPEAD{FirstTimestamp: 1 << 30}.Datagrams(11)))
-	sent := loop(t, plan(t, "spead", capture), capture, 3)
+	sent := looped(t, plan(t, "spead", capture), capture, 3)
 	expectFaults(t, "spead", sent, counts{})
 	if len(sent) != 60 {
 		t.Errorf("%d datagrams, want 60", len(sent))
@@ -200,7 +201,7 @@ func TestABriefSourceDoesNotTrimTheRest(t *testing.T) {
 func TestHeapsOutOfOrderAtTheEndsLeaveNoGap(t *testing.T) {
 	live := swapped(swapped(streamgen.SPEAD{}.Datagrams(20), 8, 9), 18, 19)
 	capture := live[:19] // it has heap 19, but not 18
-	expectFaults(t, "spead", loop(t, plan(t, "spead", capture), capture, 3), counts{Reordered: 3})
+	expectFaults(t, "spead", looped(t, plan(t, "spead", capture), capture, 3), counts{Reordered: 3})
 }
 
 func TestFramesOutOfOrderAcrossASecondLeaveNoGap(t *testing.T) {
@@ -210,7 +211,7 @@ func TestFramesOutOfOrderAcrossASecondLeaveNoGap(t *testing.T) {
 	} {
 		live := swapped(swapped(sender.Datagrams(20), 8, 9), 18, 19) // frame 9 begins a second
 		capture := live[:19]
-		expectFaults(t, rule, loop(t, plan(t, rule, capture), capture, 3), counts{Reordered: 3})
+		expectFaults(t, rule, looped(t, plan(t, rule, capture), capture, 3), counts{Reordered: 3})
 	}
 }
 
@@ -221,7 +222,7 @@ func TestACutHeapIsTrimmedThoughItStatesNoLength(t *testing.T) {
 	}
 	for _, packets := range []int{36, 38} {
 		capture := live[:packets]
-		expectPayloads(t, loop(t, plan(t, "spead", capture), capture, 3), live)
+		expectPayloads(t, looped(t, plan(t, "spead", capture), capture, 3), live)
 	}
 }
 
@@ -233,7 +234,7 @@ func TestHeapCountersStayUnique(t *testing.T) {
 		"a stop after trimmed heaps":    without(streamgen.SPEAD{Engines: 2, Start: true, Stop: true}.Datagrams(10), 1, 20),
 	} {
 		seen := map[uint64]bool{}
-		for _, d := range loop(t, plan(t, "spead", capture), capture, 50) {
+		for _, d := range looped(t, plan(t, "spead", capture), capture, 50) {
 			counter := binary.BigEndian.Uint64(d.Payload[8:])
 			if seen[counter] {
 				t.Fatalf("%s: counter %#x comes twice", name, counter)
@@ -245,7 +246,7 @@ func TestHeapCountersStayUnique(t *testing.T) {
 
 func TestAGivenStepCountsPassesInAnyPayload(t *testing.T) {
 	capture := zeros(1, 16)
-	for pass, d := range loop(t, plan(t, "u64be@0+1 u16le@9+300", capture), capture, 300) {
+	for pass, d := range looped(t, plan(t, "u64be@0+1 u16le@9+300", capture), capture, 300) {
 		a, b := binary.BigEndian.Uint64(d.Payload), binary.LittleEndian.Uint16(d.Payload[9:])
 		if a != uint64(pass) || b != uint16(300*pass) {
 			t.Fatalf("pass %d is %x", pass, d.Payload)
@@ -255,7 +256,7 @@ func TestAGivenStepCountsPassesInAnyPayload(t *testing.T) {
 
 func TestPSRTimeStaysUnlessTheRevisionIsNamed(t *testing.T) {
 	capture := streamgen.PSR{}.Datagrams(3)
-	last := loop(t, plan(t, "psr", capture), capture, 2)[5].Payload
+	last := looped(t, plan(t, "psr", capture), capture, 2)[5].Payload
 	if binary.LittleEndian.Uint64(last) != 5 || !slices.Equal(last[8:], capture[2].Payload[8:]) {
 		t.Errorf("the last packet is %x", last)
 	}
@@ -269,7 +270,7 @@ func TestStraysAreSentUnchanged(t *testing.T) {
 	} {
 		capture, live := append(sender.Datagrams(10), strays...), sender.Datagrams(20)
 		p := plan(t, rule, capture)
-		expectPayloads(t, loop(t, p, capture, 2), slices.Concat(live[:10], strays, live[10:], strays))
+		expectPayloads(t, looped(t, p, capture, 2), slices.Concat(live[:10], strays, live[10:], strays))
 		expectSteps(t, p, "sent unchanged")
 	}
 }
@@ -283,29 +284,29 @@ func TestACountersStepIsInferredThroughSomeLoss(t *testing.T) {
 }
 
 // manyCounters is a format whose payloads are all one-byte counters. Byte i counts in steps of i.
-type manyCounters struct{ stream.Format }
+type manyCounters struct{ loop.Loopable }
 
 func (manyCounters) Numbering() stream.Numbering           { return stream.Numbering{} }
-func (manyCounters) NewPlanner() stream.RulePlanner        { return manyCounters{} }
+func (manyCounters) NewPlanner() loop.RulePlanner          { return manyCounters{} }
 func (manyCounters) Observe(uint64, *pcap.Datagram) bool   { return true }
 func (manyCounters) ReadTime([]byte) (stream.Header, bool) { return stream.Header{}, false }
 
-func (manyCounters) Plan(*stream.Meter) (*stream.RulePlan, error) {
-	return &stream.RulePlan{Place: func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+func (manyCounters) Plan(*loop.Meter) (*loop.RulePlan, error) {
+	return &loop.RulePlan{Place: func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		for i := range d.Payload {
-			edits = append(edits, stream.Edit{Encoding: stream.BigEndian, Offset: int32(i), Width: 1, Step: uint64(i)})
+			edits = append(edits, loop.Edit{Encoding: loop.BigEndian, Offset: int32(i), Width: 1, Step: uint64(i)})
 		}
-		return stream.Body, edits
+		return loop.Body, edits
 	}}, nil
 }
 
 func TestAFormatMayAdvanceAnyNumberOfFields(t *testing.T) {
 	capture := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40))
-	planner := stream.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
+	planner := loop.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
 	planner.Observe(&capture[0])
 	p, err := planner.Plan()
 	testenv.Must(t, err)
-	for n, d := range loop(t, p, capture, 3) {
+	for n, d := range looped(t, p, capture, 3) {
 		for i, got := range d.Payload {
 			if want := byte(i * (n / 3)); got != want {
 				t.Fatalf("byte %d of datagram %d is %d, want %d", i, n, got, want)

@@ -14,7 +14,7 @@ func TestALoopEqualsTheLiveStream(t *testing.T) {
 	forSamples(t, func(t *rapid.T, s sample) {
 		steps, passes := s.round*(1+upTo(t, 20, "rounds")), upTo(t, 6, "passes")
 		capture := s.sender.Datagrams(steps)
-		expectPayloads(t, loop(t, plan(t, s.rule, capture), capture, uint64(passes)), s.sender.Datagrams(steps*passes))
+		expectPayloads(t, looped(t, plan(t, s.rule, capture), capture, uint64(passes)), s.sender.Datagrams(steps*passes))
 	})
 }
 
@@ -34,7 +34,7 @@ func TestACutCaptureLoopsWithoutASeam(t *testing.T) {
 		}
 		capture := cut(t, s)
 		p := plan(t, s.rule, capture)
-		sent := loop(t, p, capture, 4)
+		sent := looped(t, p, capture, 4)
 		if len(sent) < 4*len(capture)/2 {
 			t.Fatalf("a pass keeps %d of %d datagrams: %q", len(sent)/4, len(capture), p.Steps())
 		}
@@ -137,7 +137,7 @@ func TestAnyLostSPEADPacketIsOneFault(t *testing.T) {
 		sender.DescriptorEvery = 0
 		sent := sender.Datagrams(12 * s.round)
 		lost := len(sent)/4 + upTo(t, len(sent)/2, "lost")
-		checker := check(t, s.rule, without(sent, lost))
+		checker := checked(t, s.rule, without(sent, lost))
 		if got := checker.Totals(); got.Missing != 1 || got.MissingPackets != 1 || got.Duplicated != 0 || got.Reordered != 0 {
 			t.Fatalf("found %+v", checker.Results())
 		}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -26,7 +28,7 @@ type psr struct {
 	step        uint64 // attoseconds from one packet to the next; 0 to infer it
 }
 
-func parsePSR(options string) (stream.Format, error) {
+func parsePSR(options string) (loop.Loopable, error) {
 	var p psr
 	err := stream.Options{"attoseconds": stream.Switch(&p.attoseconds), "now": stream.Switch(&p.now),
 		"step": stream.Positive(&p.step, math.MaxUint64)}.Parse(options)
@@ -78,7 +80,7 @@ func (p psr) Traits() stream.Traits {
 func (p psr) followChannel(payload []byte, change uint64) {
 	if p.Recognises(payload) {
 		spacing := uint64(binary.LittleEndian.Uint32(payload[20:]))
-		stream.AddLittleEndian(payload[24:32], change*spacing)
+		loop.AddLittleEndian(payload[24:32], change*spacing)
 	}
 }
 
@@ -109,12 +111,12 @@ func (psr) Numbering() stream.Numbering {
 	}
 }
 
-var psrTimeFields = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+var psrTimeFields = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 	attoseconds, seconds := e.Carry(binary.LittleEndian.Uint64(field), passes)
 	binary.LittleEndian.PutUint64(field, attoseconds)
-	stream.AddLittleEndian(field[8:], seconds)
+	loop.AddLittleEndian(field[8:], seconds)
 }}
 
-func (p psr) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(p, arrivals)
+func (p psr) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(p, arrivals)
 }

@@ -8,7 +8,7 @@ import (
 	"math/bits"
 
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 )
 
 // A PSRHeader is the start of a CBF-to-PSR packet for SKA-Low's pulsar timing, in the
@@ -54,7 +54,7 @@ func planPSR(d *generate.Description) generate.Plan {
 	d.Require(channels%perPacket == 0, "--channels must be a multiple of --channels-per-group, the %d in a packet", perPacket)
 	sources, groups, step := beams*max(channels/perPacket, 1), d.Groups, generate.SecondsOf(perStep, rate)
 	d.Require(groups <= sources, "%d destinations need as many packets in each step, and there are %d", groups, sources)
-	interval := stream.Ceiling(new(big.Rat).Mul(step, big.NewRat(attosecondsPerSecond, 1)))
+	interval := loop.Ceiling(new(big.Rat).Mul(step, big.NewRat(attosecondsPerSecond, 1)))
 	hertz, _ := rate.Float64()
 	spacing := math.Round(hertz * 1000 * 3 / 4)
 	d.Require(interval.IsUint64() && spacing <= math.MaxUint32,

@@ -7,20 +7,21 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-func (p psr) NewPlanner() stream.RulePlanner {
-	return &psrPlanner{FramePlanner: stream.NewFramePlanner(p), rule: p}
+func (p psr) NewPlanner() loop.RulePlanner {
+	return &psrPlanner{FramePlanner: loop.NewFramePlanner(p), rule: p}
 }
 
 type psrTime struct{ seconds, attoseconds uint64 }
 
 type psrPlanner struct {
-	stream.FramePlanner
+	loop.FramePlanner
 	rule     psr
-	times    []stream.Ends[psrTime]
+	times    []loop.Ends[psrTime]
 	notATime bool
 }
 
@@ -32,13 +33,13 @@ func (p *psrPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	if f := p.Table.Observe(d, &h); f != nil {
 		field := d.Payload[psrTimeOffset:]
 		at := psrTime{uint64(binary.LittleEndian.Uint32(field[8:])), binary.LittleEndian.Uint64(field)}
-		p.times = stream.NoteEnds(p.times, f, h.Count, at)
+		p.times = loop.NoteEnds(p.times, f, h.Count, at)
 		p.notATime = p.notATime || at.attoseconds >= attosecondsPerSecond
 	}
 	return true
 }
 
-func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *psrPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	if p.rule.attoseconds && p.notATime {
 		return nil, errors.New("bytes 8 to 15 are not attoseconds, so this is another revision; " +
 			"pass psr, which advances only the sequence number")
@@ -47,7 +48,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	longest := map[uint64]*stream.Thread{} // by clock: it measures the packet interval best
+	longest := map[uint64]*loop.Thread{} // by clock: it measures the packet interval best
 	for _, t := range threads {
 		if best := longest[t.Window.Clock]; best == nil || t.Span() > best.Span() {
 			longest[t.Window.Clock] = t
@@ -55,7 +56,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	for _, t := range threads {
 		number := stream.Field{Width: 8, LittleEndian: true}
-		t.Edits = []stream.Edit{number.Edit(t.Frames()), number.Edit(1).On(stream.EachStep)}
+		t.Edits = []loop.Edit{loop.EditOf(number, t.Frames()), loop.EditOf(number, 1).On(loop.EachStep)}
 		t.Step = fmt.Sprintf("each pass adds %d to the sequence number", t.Frames())
 		if !p.rule.attoseconds {
 			t.Step += "; the time stays (see psr:attoseconds)"
@@ -66,7 +67,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			return nil, err
 		}
 		e := psrTimeEdit(interval, t.Frames())
-		t.Edits = append(t.Edits, e, psrTimeEdit(interval, 1).On(stream.EachStep))
+		t.Edits = append(t.Edits, e, psrTimeEdit(interval, 1).On(loop.EachStep))
 		t.Step += fmt.Sprintf(" and %d.%018d s to the time", e.Step, e.Fraction)
 	}
 	plan, err := p.Finish(threads, meter)
@@ -75,7 +76,7 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	switch {
 	case p.rule.now && (len(longest) > 1 || !p.Shared.Together):
-		return nil, stream.ErrClocksDiffer
+		return nil, loop.ErrClocksDiffer
 	case p.rule.attoseconds && len(longest) == 1:
 		lead := longest[threads[0].Window.Clock]
 		interval, _ := p.interval(lead) // it has passed above
@@ -88,11 +89,11 @@ func (p *psrPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 }
 
 // interval is the attoseconds from one of the thread's packets to the next.
-func (p *psrPlanner) interval(t *stream.Thread) (*big.Rat, error) {
+func (p *psrPlanner) interval(t *loop.Thread) (*big.Rat, error) {
 	if p.rule.step != 0 {
-		return stream.Fraction(p.rule.step, 1), nil
+		return loop.Fraction(p.rule.step, 1), nil
 	}
-	times := stream.EndsOf(p.times, &t.Series)
+	times := loop.EndsOf(p.times, &t.Series)
 	elapsed := big.NewInt(stream.Difference(times.High.seconds, times.Low.seconds, 32))
 	elapsed.Mul(elapsed, big.NewInt(attosecondsPerSecond)).Add(elapsed, big.NewInt(int64(times.High.attoseconds-times.Low.attoseconds)))
 	if t.Span() == 0 || elapsed.Sign() <= 0 {
@@ -101,29 +102,29 @@ func (p *psrPlanner) interval(t *stream.Thread) (*big.Rat, error) {
 	}
 	interval := new(big.Rat).SetFrac(elapsed, new(big.Int).SetUint64(t.Span()))
 	if p.rule.now { // a fraction would be rounded in each of very many units
-		interval.SetInt(stream.Ceiling(interval))
+		interval.SetInt(loop.Ceiling(interval))
 	}
 	return interval, nil
 }
 
 // psrTimeEdit adds the time that so many packets take.
-func psrTimeEdit(interval *big.Rat, packets uint64) stream.Edit {
-	exact := new(big.Rat).Mul(interval, stream.Fraction(packets, 1))
+func psrTimeEdit(interval *big.Rat, packets uint64) loop.Edit {
+	exact := new(big.Rat).Mul(interval, loop.Fraction(packets, 1))
 	exact.Add(exact, big.NewRat(1, 2))
 	seconds, fraction := new(big.Int).DivMod(new(big.Int).Div(exact.Num(), exact.Denom()), big.NewInt(attosecondsPerSecond), new(big.Int))
-	return stream.Edit{Encoding: psrTimeFields, Offset: psrTimeOffset, Width: 12, Period: 1,
+	return loop.Edit{Encoding: psrTimeFields, Offset: psrTimeOffset, Width: 12, Period: 1,
 		Step: seconds.Uint64(), Fraction: fraction.Uint64(), Modulus: attosecondsPerSecond}
 }
 
 // stampPresent moves the stream on by whole packets, as if its scan had lasted until now.
 // The seconds are taken to be Unix time.
-func (p *psrPlanner) stampPresent(clock *stream.Clock, threads []*stream.Thread, lead *stream.Thread, interval *big.Rat) {
-	low, packets := stream.EndsOf(p.times, &lead.Series).Low, stream.Difference(lead.CountAt(p.Shared.First), lead.Count(lead.Low), 64)
+func (p *psrPlanner) stampPresent(clock *loop.Clock, threads []*loop.Thread, lead *loop.Thread, interval *big.Rat) {
+	low, packets := loop.EndsOf(p.times, &lead.Series).Low, stream.Difference(lead.CountAt(p.Shared.First), lead.Count(lead.Low), 64)
 	first := new(big.Rat).Mul(clock.Tick, big.NewRat(packets, 1))
-	first.Add(first, stream.Fraction(low.seconds, 1)).Add(first, stream.Fraction(low.attoseconds, attosecondsPerSecond))
+	first.Add(first, loop.Fraction(low.seconds, 1)).Add(first, loop.Fraction(low.attoseconds, attosecondsPerSecond))
 	clock.Stamped, clock.Epoch = true, func(time.Time) *big.Rat { return first }
 	for _, t := range threads {
-		t.Edits = append(t.Edits, stream.Edit{When: stream.EachUnit, Encoding: stream.LittleEndian, Width: 8, Step: 1},
-			psrTimeEdit(interval, 1).On(stream.EachUnit))
+		t.Edits = append(t.Edits, loop.Edit{When: loop.EachUnit, Encoding: loop.LittleEndian, Width: 8, Step: 1},
+			psrTimeEdit(interval, 1).On(loop.EachUnit))
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -28,7 +30,7 @@ type rtp struct {
 	rate uint64 // of the timestamps' clock, in Hz; 0 to infer it
 }
 
-func parseRTP(options string) (stream.Format, error) {
+func parseRTP(options string) (loop.Loopable, error) {
 	var r rtp
 	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32),
 		"rate": stream.WholeFrequency(&r.rate, math.MaxInt32)}.Parse(options)
@@ -153,6 +155,6 @@ func (rtp) Numbering() stream.Numbering {
 	}
 }
 
-func (r rtp) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(r, arrivals)
+func (r rtp) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(r, arrivals)
 }

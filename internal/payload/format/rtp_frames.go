@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -49,13 +50,13 @@ func beginsJPEGXS(body []byte) bool {
 const xsCounterShift, xsCounterMask = 22, 31
 
 var (
-	xsCounter = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+	xsCounter = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 		const mask = xsCounterMask << xsCounterShift
 		word := binary.BigEndian.Uint32(field)
 		binary.BigEndian.PutUint32(field, word&^mask|(word+uint32(e.Step*passes)<<xsCounterShift)&mask)
 	}}
 	// extendedNumber has its lower half in the field's first two bytes, and its upper half in the last two.
-	extendedNumber = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+	extendedNumber = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 		upper := field[len(field)-2:]
 		number := uint32(binary.BigEndian.Uint16(upper))<<16 | uint32(binary.BigEndian.Uint16(field))
 		number += uint32(e.Step * passes)

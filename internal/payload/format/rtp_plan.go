@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -12,8 +14,8 @@ import (
 // An rtpPlanner has the same substreams in both its tables.
 type rtpPlanner struct {
 	rule        rtp
-	numbers     *stream.SeriesPlanner
-	times       *stream.Table
+	numbers     *loop.SeriesPlanner
+	times       *check.Table
 	tracks      []*rtpTrack                  // by substream
 	firstTo     map[netip.AddrPort]*rtpTrack // by destination
 	first, last int64                        // captured times, in Unix ns
@@ -24,7 +26,7 @@ type rtpPlanner struct {
 
 // An rtpTrack is what one substream's packets show besides their counts.
 type rtpTrack struct {
-	numbers     *stream.Substream
+	numbers     *check.Substream
 	payloadType byte
 	octets      uint64 // as a sender report counts them
 	pictures    rtpPictures
@@ -35,10 +37,10 @@ type rtpTrack struct {
 
 // An rtpSource is one SSRC from one sender.
 type rtpSource struct {
-	stream.Series
+	check.Series
 	track *rtpTrack
-	times *stream.Sequence
-	leg   *stream.Leg
+	times *check.Sequence
+	leg   *loop.Leg
 	// These are of the first and last packets that the leg gives. The pictures are nil unless it has frames.
 	firstTime, lastTime       uint32
 	firstPicture, lastPicture *picture
@@ -49,7 +51,7 @@ func (s *rtpSource) ssrc() uint64 { return s.Substreams[0].Key.ID[0] }
 
 // An rtpStream is a source and its redundant copies, and what a pass adds to them.
 type rtpStream struct {
-	*stream.Copies
+	*loop.Copies
 	sources []*rtpSource
 	essence essence
 	// The stream begins as its starter does, and ends as its ender does or earlier.
@@ -57,17 +59,17 @@ type rtpStream struct {
 	firstTime, lastTime uint32
 	lastPicture         *picture
 
-	times     *stream.Sequence
+	times     *check.Sequence
 	givenStep uint64
 	ticks     uint64
 	rate      uint64  // of its clock, in Hz; 0 if it is not known
 	measured  float64 // ns a tick, by the captured times; 0 if they do not show it
 }
 
-func (r rtp) NewPlanner() stream.RulePlanner { return r.newPlanner() }
+func (r rtp) NewPlanner() loop.RulePlanner { return r.newPlanner() }
 
 func (r rtp) newPlanner() *rtpPlanner {
-	return &rtpPlanner{rule: r, numbers: stream.NewSeriesPlanner(r), times: stream.NewTable(stream.Numbering{}),
+	return &rtpPlanner{rule: r, numbers: loop.NewSeriesPlanner(r), times: check.NewTable(stream.Numbering{}),
 		firstTo: map[netip.AddrPort]*rtpTrack{}}
 }
 
@@ -80,7 +82,7 @@ func (p *rtpPlanner) Observe(index uint64, d *pcap.Datagram) bool {
 }
 
 // observe takes a packet of RTP, and gives its position in its substream. That is nil if there is no room for it.
-func (p *rtpPlanner) observe(index uint64, d *pcap.Datagram) (*stream.Substream, int64) {
+func (p *rtpPlanner) observe(index uint64, d *pcap.Datagram) (*check.Substream, int64) {
 	p.last = d.Time.UnixNano()
 	if len(p.tracks) == 0 {
 		p.first = p.last
@@ -120,7 +122,7 @@ func bodyOfRTP(payload []byte) []byte {
 	return nil
 }
 
-func (p *rtpPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *rtpPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	streams, err := p.streams(meter)
 	if err != nil {
 		return nil, err
@@ -129,13 +131,13 @@ func (p *rtpPlanner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 }
 
 // streams gives each all that its legs share.
-func (p *rtpPlanner) streams(meter *stream.Meter) (streams []*rtpStream, _ error) {
+func (p *rtpPlanner) streams(meter *loop.Meter) (streams []*rtpStream, _ error) {
 	sources, err := p.sources()
 	if err != nil {
 		return nil, err
 	}
-	var legs []*stream.Leg
-	byLeg := map[*stream.Leg]*rtpSource{}
+	var legs []*loop.Leg
+	byLeg := map[*loop.Leg]*rtpSource{}
 	for _, s := range sources {
 		if s.times.Distinct == 1 && p.rule.step == 0 {
 			return nil, fmt.Errorf("%s: all packets have one timestamp; pass rtp:step=N, the ticks from one to the next",
@@ -147,7 +149,7 @@ func (p *rtpPlanner) streams(meter *stream.Meter) (streams []*rtpStream, _ error
 		}
 		legs, byLeg[s.leg] = append(legs, s.leg), s
 	}
-	for _, copies := range stream.GroupLegs(legs) {
+	for _, copies := range loop.GroupLegs(legs) {
 		first, last := byLeg[copies.First], byLeg[copies.Last]
 		s := &rtpStream{Copies: copies, starter: first, ender: last, firstTime: first.firstTime, lastTime: last.lastTime,
 			lastPicture: last.lastPicture, times: first.times, givenStep: p.rule.step}
@@ -171,7 +173,7 @@ func (p *rtpPlanner) sources() (sources []*rtpSource, _ error) {
 		packets uint64
 	)
 	bySSRC := map[uint64][]*rtpSource{}
-	for _, series := range p.numbers.Series(stream.JoinIfNoWorse) {
+	for _, series := range p.numbers.Series(check.JoinIfNoWorse) {
 		first := series.Substreams[0].Index
 		s := &rtpSource{Series: series, track: p.tracks[first], times: &p.times.Substreams[first].Sequence}
 		if len(s.Substreams) > 1 {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/big"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -43,7 +45,7 @@ func (p *rtpPlanner) clockRate(s *rtpSource, measured, spread float64) uint64 {
 // ticksOfSteps is how long so many steps between timestamps last. A step need not be a whole
 // number of ticks: at 59.94 Hz a frame has 1501.5. So it is taken to be the simplest fraction
 // that the span allows. There must be two timestamps.
-func ticksOfSteps(times *stream.Sequence, count uint64) uint64 {
+func ticksOfSteps(times *check.Sequence, count uint64) uint64 {
 	span, steps := times.Span(), times.Distinct-1
 	if times.Even() {
 		return count * times.Stride
@@ -142,7 +144,7 @@ func alignFrames(streams []*rtpStream) (shortest *rtpStream) {
 }
 
 // shareTime gives all streams the time of the longest, as a whole number of frames, and of every clock's ticks.
-func (p *rtpPlanner) shareTime(streams []*rtpStream) *stream.Clock {
+func (p *rtpPlanner) shareTime(streams []*rtpStream) *loop.Clock {
 	var (
 		common   uint64  // divides every known rate
 		longest  float64 // in seconds
@@ -164,7 +166,7 @@ func (p *rtpPlanner) shareTime(streams []*rtpStream) *stream.Clock {
 		frame := framed.seconds(framed.ticks) / float64(framed.steps(framed.lastTime)) * framed.stepsInFrame()
 		lengthen(math.Ceil(longest/frame-0.01) * frame)
 	}
-	clock := &stream.Clock{Measured: measured}
+	clock := &loop.Clock{Measured: measured}
 	if common != 0 {
 		clock.Tick, clock.Ticks = big.NewRat(1, int64(common)), uint64(math.Ceil(longest*float64(common)-1e-6))
 		longest = float64(clock.Ticks) / float64(common)

@@ -10,7 +10,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 )
@@ -47,7 +49,7 @@ func specimens() []specimen {
 // A model makes any packet of any source, by looping a specimen.
 type model struct {
 	rule    stream.Rule
-	plan    *stream.Plan
+	plan    *loop.Plan
 	steps   [][]modelPacket // of one pass; those of a step share a count
 	first   stream.Header
 	field   stream.SourceField // tells sources apart, unless they are anonymous
@@ -56,7 +58,7 @@ type model struct {
 
 type modelPacket struct {
 	payload  []byte
-	recipe   stream.Recipe
+	recipe   loop.Recipe
 	messages uint64
 }
 
@@ -272,7 +274,7 @@ func (m *model) run(r trial) (events []event, did account) {
 // judge reports whether the checker knew.
 func (m *model) judge(t *rapid.T, r trial) (knew bool) {
 	events, did := m.run(r)
-	checker := stream.NewChecker([]stream.Rule{m.rule})
+	checker := check.NewChecker([]stream.Rule{m.rule})
 	checker.WatchSilence(trialSteps / 4 * stepTime)
 	for _, e := range events {
 		checker.Observe(m.datagram(e))
@@ -308,7 +310,7 @@ func (m *model) judge(t *rapid.T, r trial) (knew bool) {
 	case sum.Packets != uint64(len(events)):
 		fail("packets went unchecked")
 	}
-	doubts := slices.ContainsFunc(results, func(r stream.Result) bool { return r.Note != "" })
+	doubts := slices.ContainsFunc(results, func(r check.Result) bool { return r.Note != "" })
 	if r.Fault == "every second" { // this reaches the ends of the run
 		unknown := sum.Ragged * uint64(len(m.steps[0]))
 		did.Missing = max(min(found.Missing, did.Missing), stream.SaturatingSub(did.Missing, unknown))

@@ -6,14 +6,14 @@ import (
 	"testing"
 
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
-func survey(capture datagrams) stream.Findings {
-	s := stream.NewSurvey(format.All())
+func survey(capture datagrams) identify.Findings {
+	s := identify.NewSurvey(format.All())
 	for i := range capture {
 		s.Observe(&capture[i])
 	}

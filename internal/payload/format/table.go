@@ -11,6 +11,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format/spead"
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -21,7 +22,7 @@ const maxPayload = 65527
 // number come first. parse is given the rule's text after any colon.
 var table = []struct {
 	name       string
-	parse      func(options string) (stream.Format, error)
+	parse      func(options string) (loop.Loopable, error)
 	generators []generate.Generator
 }{
 	{"spead", spead.Parse, spead.Generators},
@@ -91,7 +92,7 @@ func ParseRules(texts []string) (rules []stream.Rule, err error) {
 	return rules, err
 }
 
-func parseFormat(name, options string) (stream.Format, error) {
+func parseFormat(name, options string) (loop.Loopable, error) {
 	for _, entry := range table {
 		if entry.name == name {
 			return entry.parse(options)

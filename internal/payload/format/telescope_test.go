@@ -13,6 +13,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/payload/format/spead"
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -30,21 +31,21 @@ func stamped(t *testing.T, rule string, capture datagrams, passes uint64) datagr
 		testenv.Must(t, err)
 	}
 	var sent datagrams
-	send := func(wanted stream.Role, pass uint64) {
+	send := func(wanted loop.Role, pass uint64) {
 		for i, d := range capture {
 			if role, recipe := p.Place(uint64(i), &d); role == wanted {
 				d.Payload = slices.Clone(d.Payload)
-				p.Restamp(recipe, d.Payload, nil, 0, stream.StampOf(units))
+				p.Restamp(recipe, d.Payload, nil, 0, loop.StampOf(units))
 				p.Advance(recipe, d.Payload, nil, pass)
 				sent = append(sent, d)
 			}
 		}
 	}
-	send(stream.Opening, 0)
+	send(loop.Opening, 0)
 	for pass := range passes {
-		send(stream.Body, pass)
+		send(loop.Body, pass)
 	}
-	send(stream.Closing, passes-1)
+	send(loop.Closing, passes-1)
 	return sent
 }
 
@@ -97,7 +98,7 @@ func TestTilePacketsLoopInWholeBursts(t *testing.T) {
 		{"spead", without(live[:32], 13), without(live[:96], 13, 45, 77)},
 		{fmt.Sprint("spead:step=", tileStep), live[:8], live[:24]},
 	} {
-		expectPayloads(t, loop(t, plan(t, c.rule, c.capture), c.capture, 3), c.want)
+		expectPayloads(t, looped(t, plan(t, c.rule, c.capture), c.capture, 3), c.want)
 	}
 	expectFaults(t, "spead", without(live, 50), counts{Missing: 1})
 
@@ -114,8 +115,8 @@ func TestTheOlderStationTimestampKeepsItsUnit(t *testing.T) {
 		for i, d := range live {
 			stream.Field{Offset: 34, Width: 6}.Set(d.Payload, uint64(i/2)*perPacket)
 		}
-		expectPayloads(t, loop(t, plan(t, "spead", live[:8]), live[:8], 3), live[:24])
-		expectPayloads(t, loop(t, plan(t, "spead", live[2:4]), live[2:4], 12), live[2:])
+		expectPayloads(t, looped(t, plan(t, "spead", live[:8]), live[:8], 3), live[:24])
+		expectPayloads(t, looped(t, plan(t, "spead", live[2:4]), live[2:4], 12), live[2:])
 		if _, err := tryPlan(t, "spead", live[:2]); err == nil || !strings.Contains(err.Error(), "spead:step=221184") {
 			t.Errorf("one step at time 0 gives %v", err)
 		}
@@ -171,7 +172,7 @@ func TestDigitisersOfTwoRatesShareNoPass(t *testing.T) {
 	if _, err := tryPlan(t, "spead", capture); err == nil || !strings.Contains(err.Error(), "1.57 times as fast") {
 		t.Errorf("two rates give %v", err)
 	}
-	if sent := loop(t, plan(t, "spead:src=:9 spead:src!=:9", capture), capture, 1); len(sent) != len(capture) {
+	if sent := looped(t, plan(t, "spead:src=:9 spead:src!=:9", capture), capture, 1); len(sent) != len(capture) {
 		t.Errorf("with a rule each, %d of %d are sent", len(sent), len(capture))
 	}
 }
@@ -200,7 +201,7 @@ func TestVDIFTakesItsRateFromExtendedData(t *testing.T) {
 	for _, d := range live {
 		binary.LittleEndian.PutUint64(d.Payload[16:], 0xACABFEED<<32|3<<24|1<<23|8) // 8 MHz
 	}
-	expectPayloads(t, loop(t, plan(t, "vdif", live[:10]), live[:10], 3), live)
+	expectPayloads(t, looped(t, plan(t, "vdif", live[:10]), live[:10], 3), live)
 }
 
 func TestCODIFKeepsTheBaseYearThatItsCaptureShows(t *testing.T) {
@@ -220,7 +221,7 @@ func TestPulsarSearchHasAnotherMagicWord(t *testing.T) {
 	for _, d := range live {
 		binary.LittleEndian.PutUint32(d.Payload[60:], 25146554)
 	}
-	expectPayloads(t, loop(t, plan(t, "psr:attoseconds", live[:3]), live[:3], 2), live)
+	expectPayloads(t, looped(t, plan(t, "psr:attoseconds", live[:3]), live[:3], 2), live)
 }
 
 func TestContextPacketsStayWithinTheDatasTime(t *testing.T) {
@@ -242,7 +243,7 @@ func TestContextPacketsStayWithinTheDatasTime(t *testing.T) {
 			kept := map[bool]stream.Range{true: c.data, false: c.context}[isData(d)]
 			return stepOf(d) < int(kept.From) || stepOf(d) >= int(kept.To)
 		})
-		sent := loop(t, plan(t, "vita49", capture), capture, 3)
+		sent := looped(t, plan(t, "vita49", capture), capture, 3)
 		expectFaults(t, "vita49", sent, counts{})
 		var got []int
 		for _, d := range slices.DeleteFunc(sent, isData) {

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -19,7 +21,7 @@ type vdif struct {
 	now bool // stamp it with the present
 }
 
-func parseVDIF(options string) (stream.Format, error) {
+func parseVDIF(options string) (loop.Loopable, error) {
 	var v vdif
 	err := stream.Options{"fps": stream.Positive(&v.fps, 1<<vdifFrameBits), "now": stream.Switch(&v.now)}.Parse(options)
 	return v, err
@@ -177,7 +179,7 @@ func stationAndThread(id stream.Identity) string {
 	return fmt.Sprintf(" station %d thread %d", id[0]>>16, id[0]&0xffff)
 }
 
-var vdifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+var vdifTime = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 	const secondMask, frameMask = 1<<vdifSecondBits - 1, 1<<vdifFrameBits - 1
 	first, second := binary.LittleEndian.Uint32(field), binary.LittleEndian.Uint32(field[4:])
 	frame, seconds := e.Carry(uint64(second&frameMask), passes)
@@ -188,6 +190,6 @@ var vdifTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes u
 var vdifLayout = timeLayout{vdifTime, stream.Field{Width: 4, LittleEndian: true, Bits: vdifSecondBits},
 	stream.Field{Offset: 7, Width: 1, Bits: 6}}
 
-func (v vdif) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(v, arrivals)
+func (v vdif) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(v, arrivals)
 }

@@ -5,6 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -21,7 +23,7 @@ const (
 	freeRunning
 )
 
-func parseVITA49(options string) (stream.Format, error) {
+func parseVITA49(options string) (loop.Loopable, error) {
 	var v vita49
 	err := stream.Options{"rate": stream.WholeFrequency(&v.rate, 1e12)}.Parse(options)
 	return v, err
@@ -144,8 +146,8 @@ func (v vita49) timestamp(h *vitaHeader) stream.Timestamp {
 	return t
 }
 
-func (v vita49) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
-	return stream.NewCountChecker(v, arrivals)
+func (v vita49) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
+	return check.NewCountChecker(v, arrivals)
 }
 
 func (vita49) Numbering() stream.Numbering {

@@ -9,16 +9,18 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
 var (
-	vitaCount = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+	vitaCount = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 		field[0] = field[0]&0xf0 | (field[0]+byte(e.Step*passes))&15
 	}}
 	// vitaTime is seconds, and then a fraction that carries into them.
-	vitaTime = &stream.Encoding{Add: func(e *stream.Edit, field []byte, passes uint64) {
+	vitaTime = &loop.Encoding{Add: func(e *loop.Edit, field []byte, passes uint64) {
 		fraction, seconds := e.Carry(binary.BigEndian.Uint64(field[4:]), passes)
 		binary.BigEndian.PutUint32(field, binary.BigEndian.Uint32(field)+uint32(seconds))
 		binary.BigEndian.PutUint64(field[4:], fraction)
@@ -27,7 +29,7 @@ var (
 
 type vitaPlanner struct {
 	rule             vita49
-	table            *stream.Table
+	table            *check.Table
 	tracks           []vitaTrack // for each of its substreams
 	earliest, latest int64       // captured times of data packets, in Unix ns
 	seenData         bool
@@ -46,8 +48,8 @@ type vitaStream struct {
 	context      *contextWindow // nil for data
 }
 
-func (v vita49) NewPlanner() stream.RulePlanner {
-	return &vitaPlanner{rule: v, table: stream.NewTable(v.Numbering())}
+func (v vita49) NewPlanner() loop.RulePlanner {
+	return &vitaPlanner{rule: v, table: check.NewTable(v.Numbering())}
 }
 
 func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
@@ -71,11 +73,11 @@ func (p *vitaPlanner) Observe(_ uint64, d *pcap.Datagram) bool {
 	return true
 }
 
-func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
+func (p *vitaPlanner) Plan(*loop.Meter) (*loop.RulePlan, error) {
 	if p.table.Overflow > 0 {
-		return nil, stream.ErrTooManySources
+		return nil, check.ErrTooManySources
 	}
-	sources, streams := p.table.Series(stream.JoinIfNoWorse), map[stream.Key]*vitaStream{}
+	sources, streams := p.table.Series(check.JoinIfNoWorse), map[check.Key]*vitaStream{}
 	var all, withRate, withoutRate []*vitaStream
 	for _, source := range sources {
 		t := joinTracks(p.tracks, &source)
@@ -97,7 +99,7 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 			withoutRate = append(withoutRate, s)
 		}
 	}
-	clock := &stream.Clock{Ordinal: true}
+	clock := &loop.Clock{Ordinal: true}
 	for _, group := range [][]*vitaStream{withoutRate, withRate} {
 		if len(group) == 0 {
 			continue
@@ -106,36 +108,36 @@ func (p *vitaPlanner) Plan(*stream.Meter) (*stream.RulePlan, error) {
 		if err != nil {
 			return nil, err
 		}
-		clock = &stream.Clock{Measured: p.measure(group, lead.pass/lead.perSecond)}
+		clock = &loop.Clock{Measured: p.measure(group, lead.pass/lead.perSecond)}
 		if perSecond := p.rule.ticksPerSecond(&lead.first); perSecond != 0 {
 			clock.Ticks, clock.Tick = uint64(lead.pass), big.NewRat(1, int64(perSecond))
 		}
 	}
 	keepContexts(p.rule, all)
-	var steps stream.StepList
+	var steps loop.StepList
 	for i, s := range all {
 		steps.Add(p.table.Name(&sources[i]), s.describe())
 	}
 	var latestData time.Time
-	place := func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+	place := func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		h, ok := readVITA(d.Payload)
 		if !ok {
-			return stream.Body, edits
+			return loop.Body, edits
 		}
-		s := streams[stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
+		s := streams[check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
 		switch {
 		case s == nil:
-			return stream.Body, edits
+			return loop.Body, edits
 		case !s.keeps(p.rule, &h, d):
-			return stream.Trimmed, edits
+			return loop.Trimmed, edits
 		case h.isData():
 			latestData = d.Time
 		case s.context != nil && s.context.late && !latestData.IsZero() && latestData.Before(d.Time):
 			d.Time = latestData
 		}
-		return stream.Body, s.appendEdits(edits, &h)
+		return loop.Body, s.appendEdits(edits, &h)
 	}
-	return &stream.RulePlan{Steps: steps.Lines(), Clock: clock, Place: place}, nil
+	return &loop.RulePlan{Steps: steps.Lines(), Clock: clock, Place: place}, nil
 }
 
 // measure gives the captured ns of a pass that has that many seconds by its timestamps.
@@ -232,8 +234,8 @@ func (s *vitaStream) keeps(rule vita49, h *vitaHeader, d *pcap.Datagram) bool {
 	return s.trimmedFrom == 0 || ticks <= s.trimmedFrom
 }
 
-func (s *vitaStream) appendEdits(edits []stream.Edit, h *vitaHeader) []stream.Edit {
-	edits = append(edits, stream.Edit{Encoding: vitaCount, Offset: 1, Width: 1, Step: s.countStep()})
+func (s *vitaStream) appendEdits(edits []loop.Edit, h *vitaHeader) []loop.Edit {
+	edits = append(edits, loop.Edit{Encoding: vitaCount, Offset: 1, Width: 1, Step: s.countStep()})
 	if s.pass == 0 {
 		return edits
 	}
@@ -241,16 +243,16 @@ func (s *vitaStream) appendEdits(edits []stream.Edit, h *vitaHeader) []stream.Ed
 	if !h.isData() {
 		return edits
 	}
-	return append(edits, s.timeEdit(h, uint64(max(math.Round(s.step), 1))).On(stream.EachStep))
+	return append(edits, s.timeEdit(h, uint64(max(math.Round(s.step), 1))).On(loop.EachStep))
 }
 
-func (s *vitaStream) timeEdit(h *vitaHeader, ticks uint64) stream.Edit {
+func (s *vitaStream) timeEdit(h *vitaHeader, ticks uint64) loop.Edit {
 	switch perSecond := uint64(s.perSecond); {
 	case h.fractionKind == noFraction:
-		return stream.Field{Offset: h.timeAt, Width: 4}.Edit(ticks)
+		return loop.EditOf(stream.Field{Offset: h.timeAt, Width: 4}, ticks)
 	case h.carries():
-		return stream.Edit{Encoding: vitaTime, Offset: int32(h.timeAt), Width: 12,
+		return loop.Edit{Encoding: vitaTime, Offset: int32(h.timeAt), Width: 12,
 			Step: ticks / perSecond, Fraction: ticks % perSecond, Modulus: perSecond, Period: 1}
 	}
-	return stream.Field{Offset: h.size - 8, Width: 8}.Edit(ticks)
+	return loop.EditOf(stream.Field{Offset: h.size - 8, Width: 8}, ticks)
 }

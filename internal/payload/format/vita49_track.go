@@ -1,6 +1,6 @@
 package format
 
-import "github.com/udpreplay/udpreplay/internal/payload/stream"
+import "github.com/udpreplay/udpreplay/internal/payload/check"
 
 // A vitaTrack is what a plan needs of a stream's packets, beside their counts.
 type vitaTrack struct {
@@ -12,7 +12,7 @@ type vitaTrack struct {
 }
 
 // follow is called after the substream has taken the packet.
-func (t *vitaTrack) follow(rule vita49, f *stream.Substream, h *vitaHeader) {
+func (t *vitaTrack) follow(rule vita49, f *check.Substream, h *vitaHeader) {
 	t.counts = t.counts || h.count != t.last.count
 	if !h.isData() {
 		t.contexts = noteContext(t.contexts, h)
@@ -35,7 +35,7 @@ func (t *vitaTrack) learnStride(ticks float64) {
 }
 
 // joinTracks makes one of those of a source's substreams.
-func joinTracks(tracks []vitaTrack, s *stream.Series) vitaTrack {
+func joinTracks(tracks []vitaTrack, s *check.Series) vitaTrack {
 	lowest, highest := s.EndSubstreams()
 	joined := vitaTrack{first: tracks[lowest.Index].first, last: tracks[highest.Index].last}
 	for _, f := range s.Substreams {

@@ -15,7 +15,8 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -121,9 +122,9 @@ func New(g Generator, description Description, data Data, destinations []netip.A
 		most := uint64(frame.MaxPayload(dst.Addr()))
 		d.Require(s.Largest <= most, "a packet would have %d bytes, and UDP carries at most %d", s.Largest, most)
 	}
-	d.Require(s.Sources <= stream.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: "+
+	d.Require(s.Sources <= check.MaxSubstreams, "that makes %d sources, and --advance follows at most %d: "+
 		"make a part of the array for each run",
-		s.Sources, stream.MaxSubstreams)
+		s.Sources, check.MaxSubstreams)
 	d.Require(s.TotalBytes() < 1<<60 && s.Seconds() < 1e9, "that is too long for a capture: ask for fewer steps, and loop it")
 	if d.err != nil {
 		return nil, d.err
@@ -175,7 +176,7 @@ func (p *Plan) TotalBytes() float64 { return float64(p.Bytes) * float64(p.Steps)
 
 // Read yields the datagrams, spread evenly over the stream's time. It is called once.
 func (s *Stream) Read(ctx context.Context, yield func(*pcap.Datagram) error) error {
-	schedule := pace.NewExactSchedule(new(big.Rat).Mul(s.Step, stream.Fraction(1e9, s.Packets)))
+	schedule := pace.NewExactSchedule(new(big.Rat).Mul(s.Step, loop.Fraction(1e9, s.Packets)))
 	var d pcap.Datagram
 	send := func(place uint64, payload []byte, host, group uint64) error {
 		dst, src := s.destinations[group], firstHost4

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -100,7 +101,7 @@ func (d *Description) Length(step *big.Rat, usual, round uint64) uint64 {
 	if d.Steps > 0 {
 		steps.SetUint64(d.Steps)
 	} else if d.Duration > 0 {
-		steps = stream.Ceiling(new(big.Rat).Quo(big.NewRat(int64(d.Duration), 1e9), step))
+		steps = loop.Ceiling(new(big.Rat).Quo(big.NewRat(int64(d.Duration), 1e9), step))
 	}
 	if !steps.IsUint64() || steps.Uint64() > most {
 		d.Require(false, "that is more than 2^40 steps: ask for a shorter capture, and loop it")
@@ -111,5 +112,5 @@ func (d *Description) Length(step *big.Rat, usual, round uint64) uint64 {
 
 // SecondsOf is the time that so many samples take.
 func SecondsOf(samples uint64, rate *big.Rat) *big.Rat {
-	return new(big.Rat).Quo(stream.Fraction(samples, 1), rate)
+	return new(big.Rat).Quo(loop.Fraction(samples, 1), rate)
 }

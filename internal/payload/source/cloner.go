@@ -10,6 +10,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -146,7 +147,7 @@ func (r *copier) examine() (o original) {
 func (r *copier) originOf(heap *stream.Heap, o *original) origin {
 	known, isNew := r.heaps.Find(&r.held, heap)
 	flow := frame.Flow{Src: r.held.Src, Dst: r.held.Dst}
-	if isNew && o.has != known.has && len(r.latest) < stream.MaxSubstreams {
+	if isNew && o.has != known.has && len(r.latest) < check.MaxSubstreams {
 		r.latest[flow] = o.origin
 	} else if isNew && !heap.First { // the packet that named its source was lost
 		*known = r.latest[flow]

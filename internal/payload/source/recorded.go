@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -36,7 +37,7 @@ type fieldSurvey struct {
 
 // A counterSurvey finds the stride that the heap counters of every engine have.
 type counterSurvey struct {
-	first   map[stream.Key]uint64
+	first   map[check.Key]uint64
 	stride  uint64
 	engines map[uint64]bool
 }
@@ -46,7 +47,7 @@ func (c *cloner) learn(ctx context.Context) (_ *recorded, report pcap.Report, er
 		fields          [mostClones]fieldSurvey
 		lowest, highest netip.Addr // sources
 	)
-	counters := counterSurvey{first: map[stream.Key]uint64{}, engines: map[uint64]bool{}}
+	counters := counterSurvey{first: map[check.Key]uint64{}, engines: map[uint64]bool{}}
 	engine, _ := format.ParseSourceField("engine")
 	report, err = c.Source.Read(ctx, func(d *pcap.Datagram) error {
 		if src := d.Src.Addr(); !lowest.IsValid() || src.Less(lowest) {
@@ -88,9 +89,9 @@ func (s *fieldSurvey) observe(payload []byte, source *format.SourceField) error 
 	}
 	s.values[field.Get(payload)] = true
 	s.most = min(s.most, field.Most())
-	if len(s.values) > stream.MaxSubstreams {
+	if len(s.values) > check.MaxSubstreams {
 		return fmt.Errorf("%s has more than %d values in the capture, which is too many for a field that identifies sources",
-			source.Name, stream.MaxSubstreams)
+			source.Name, check.MaxSubstreams)
 	}
 	return nil
 }
@@ -131,10 +132,10 @@ func (s *counterSurvey) observe(d *pcap.Datagram, engine *format.SourceField) {
 	if !has {
 		return
 	}
-	key, counter := stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: heap.ID}, heap.Counter.Get(d.Payload)
+	key, counter := check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: heap.ID}, heap.Counter.Get(d.Payload)
 	if first, seen := s.first[key]; seen {
 		s.stride = stream.GCD(s.stride, stream.Magnitude(int64(counter-first)))
-	} else if len(s.first) < stream.MaxSubstreams {
+	} else if len(s.first) < check.MaxSubstreams {
 		s.first[key], s.engines[field.Get(d.Payload)] = counter, true
 	}
 }
@@ -143,7 +144,7 @@ func (s *counterSurvey) observe(d *pcap.Datagram, engine *format.SourceField) {
 // as 32 to 63 are, their own numbers serve for the part and for the whole.
 func engineResidues(engines []uint64) (modulus uint64, residues map[uint64]uint64) {
 	count, top := uint64(len(engines)), engines[len(engines)-1]
-	ownNumbers := top < stream.MaxSubstreams && (top+1)%count == 0 && top-engines[0] == count-1
+	ownNumbers := top < check.MaxSubstreams && (top+1)%count == 0 && top-engines[0] == count-1
 	modulus, residues = count, map[uint64]uint64{}
 	for index, engine := range engines {
 		residues[engine] = uint64(index)

@@ -13,9 +13,10 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
@@ -65,7 +66,7 @@ func looped(t *testing.T, capture []pcap.Datagram, rule string, sources int) (se
 	t.Helper()
 	rules, err := format.ParseRules([]string{rule})
 	testenv.Must(t, err)
-	planner, checker := stream.NewPlanner(rules), stream.NewChecker(rules)
+	planner, checker := loop.NewPlanner(rules), check.NewChecker(rules)
 	for i := range capture {
 		planner.Observe(&capture[i])
 	}
@@ -75,16 +76,16 @@ func looped(t *testing.T, capture []pcap.Datagram, rule string, sources int) (se
 		for i, d := range capture {
 			role, recipe := plan.Place(uint64(i), &d)
 			d.Payload = bytes.Clone(d.Payload)
-			if role == stream.Trimmed {
+			if role == loop.Trimmed {
 				t.Fatalf("datagram %d is trimmed", i)
-			} else if role == stream.Body {
+			} else if role == loop.Body {
 				plan.Advance(recipe, d.Payload, nil, pass)
 				sent = append(sent, d)
 				checker.Observe(&d)
 			}
 		}
 	}
-	if got := checker.Totals(); got != (stream.Totals{Counts: stream.Counts{Packets: uint64(len(sent))}}) ||
+	if got := checker.Totals(); got != (check.Totals{Counts: check.Counts{Packets: uint64(len(sent))}}) ||
 		len(checker.Results()) != sources {
 		t.Fatalf("a receiver finds %+v from %d sources, want %d", got, len(checker.Results()), sources)
 	}

@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -85,7 +85,7 @@ const everyTurn = -1
 type dealer struct {
 	packets int
 	heaps   HeapMemory[int]
-	dealt   map[stream.Key]int // heaps, by source
+	dealt   map[check.Key]int // heaps, by source
 }
 
 func (x *dealer) turnOf(d *pcap.Datagram) int {
@@ -99,9 +99,9 @@ func (x *dealer) turnOf(d *pcap.Datagram) int {
 		*turn = everyTurn
 	} else if isNew {
 		if x.dealt == nil {
-			x.dealt = map[stream.Key]int{}
+			x.dealt = map[check.Key]int{}
 		}
-		source := stream.Key{Flow: frame.Flow{Src: d.Src}, ID: heap.ID}
+		source := check.Key{Flow: frame.Flow{Src: d.Src}, ID: heap.ID}
 		*turn = x.dealt[source]
 		x.dealt[source]++
 	}

@@ -27,8 +27,8 @@ func GCD(a, b uint64) uint64 {
 	return a
 }
 
-// lcm takes numbers above 0, and stops at the largest uint64.
-func lcm(a, b uint64) uint64 {
+// LCM takes numbers above 0, and stops at the largest uint64.
+func LCM(a, b uint64) uint64 {
 	high, low := bits.Mul64(a/GCD(a, b), b)
 	if high != 0 {
 		return math.MaxUint64

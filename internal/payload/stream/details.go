@@ -1,12 +1,11 @@
 package stream
 
 import (
-	"maps"
 	"slices"
 )
 
-// mostValues bounds each list in Details.
-const mostValues = 1 << 16
+// MostValues bounds each list in Details.
+const MostValues = 1 << 16
 
 // Details are what one checks against an interface document. What a format lacks is zero.
 type Details struct {
@@ -24,7 +23,7 @@ type Details struct {
 
 // AddItem adds an ID to Items, if it is new.
 func (d *Details) AddItem(id uint64) {
-	if at, known := slices.BinarySearch(d.Items, id); !known && len(d.Items) < mostValues {
+	if at, known := slices.BinarySearch(d.Items, id); !known && len(d.Items) < MostValues {
 		d.Items = slices.Insert(d.Items, at, id)
 	}
 }
@@ -37,53 +36,8 @@ func (d *Details) AddHeap(bytes uint64) {
 	d.LargestHeap = max(d.LargestHeap, bytes)
 }
 
-// A describer gathers the Details of one format.
-type describer struct {
-	Details
-	traits Traits
-	values []map[uint64]struct{} // for each source field
-}
-
-func newDescriber(traits Traits) *describer {
-	d := &describer{traits: traits}
-	for range traits.SourceFields {
-		d.values = append(d.values, map[uint64]struct{}{})
-	}
-	return d
-}
-
-func (d *describer) observe(payload []byte) {
-	d.traits.Describe(payload, &d.Details)
-	for i := range d.values {
-		if field, ok := d.traits.SourceFields[i].Find(payload); ok && len(d.values[i]) < mostValues {
-			d.values[i][field.Get(payload)] = struct{}{}
-		}
-	}
-}
-
-func (d *describer) identities() (all []Values) {
-	for i, field := range d.traits.SourceFields {
-		if len(d.values[i]) > 0 {
-			all = append(all, Values{field.Name, slices.Sorted(maps.Keys(d.values[i]))})
-		}
-	}
-	return all
-}
-
-func (d *describer) finish(meter *Meter) Details {
-	details := d.Details
-	details.Identities = d.identities()
-	if details.HasTimestamps {
-		details.FirstTimestamp, details.LastTimestamp, details.Step = meter.timestamps()
-	}
-	perCount := meter.Time(func(_ Key, ordinal bool) uint64 {
-		if ordinal {
-			return 0
-		}
-		return 1
-	})
-	if perCount > 0 {
-		details.SampleRate = details.SamplesPerCount * 1e9 / perCount
-	}
-	return details
+// Values are those that a source field takes.
+type Values struct {
+	Name   string
+	Values []uint64 // rising
 }

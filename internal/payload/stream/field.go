@@ -52,17 +52,5 @@ func (f Field) Set(payload []byte, n uint64) {
 // Add adds to the number, which wraps.
 func (f Field) Add(payload []byte, n uint64) { f.Set(payload, f.Get(payload)+n) }
 
-// Edit is the edit that adds step to the field.
-func (f Field) Edit(step uint64) Edit {
-	e := Edit{Encoding: BigEndian, Offset: int32(f.Offset), Width: int32(f.Width), Step: step}
-	partial := f.Bits != 0 && int(f.Bits) < 8*f.Width
-	switch {
-	case partial && f.LittleEndian:
-		e.Encoding, e.Modulus = lowBitsLittleEndian, 1<<f.Bits
-	case partial:
-		e.Encoding, e.Modulus = lowBitsBigEndian, 1<<f.Bits
-	case f.LittleEndian:
-		e.Encoding = LittleEndian
-	}
-	return e
-}
+// A Range is the bytes [from, to) of a payload or a heap.
+type Range struct{ From, To uint64 }

@@ -1,11 +1,11 @@
-// Package stream follows the counters in payloads, for any format: to make a looped
-// capture go on like a live stream (Planner), to find loss (Checker) and to tell what a
-// capture holds (Survey). It does no I/O, and knows no format by name. Package format has
-// those, and builds them from the other exported parts of this one.
+// Package stream is the one model of what payloads hold, whatever their format: a packet's
+// identity, count and time. Packages check, loop and identify are written once over it, and
+// package format has the formats. None of the first four knows a format by name.
 package stream
 
 import (
 	"fmt"
+	"strconv"
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -18,14 +18,14 @@ type Rule struct {
 	Flows  endpoint.Filter // those that it applies to
 }
 
-func (r *Rule) appliesTo(d *pcap.Datagram) bool {
+func (r *Rule) AppliesTo(d *pcap.Datagram) bool {
 	return len(r.Flows) == 0 || r.Flows.Passes(d.Src, d.Dst, true)
 }
 
 // SourceOf gives the identity that a datagram names, by the first of the rules that finds one.
 func SourceOf(rules []Rule, d *pcap.Datagram) (id Identity, named bool) {
 	for i := range rules {
-		if h, ok := rules[i].Format.Read(d.Payload); ok && !h.Anonymous && rules[i].appliesTo(d) {
+		if h, ok := rules[i].Format.Read(d.Payload); ok && !h.Anonymous && rules[i].AppliesTo(d) {
 			return h.ID, true
 		}
 	}
@@ -47,8 +47,6 @@ type Format interface {
 	AppendFields(fields []Range, payload []byte) []Range
 	Numbering() Numbering
 	Traits() Traits
-	NewPlanner() RulePlanner
-	NewChecker(*Arrivals) RuleChecker
 }
 
 // Traits are what only some formats have. Any of them may be zero. Unless it says
@@ -153,4 +151,12 @@ type Numbering struct {
 	OriginalOf func(Identity) Identity
 	// MustRunOn says that a Survey believes in the format only if the counts rise steadily.
 	MustRunOn bool
+}
+
+// SplitValue is what --split needs for datagrams of that format and size.
+func SplitValue(f Splitter, size int) string {
+	if name := f.Traits().SplitName; name != "" {
+		return name
+	}
+	return strconv.Itoa(size)
 }

@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
@@ -165,7 +165,7 @@ func (w *worker) adopt(a *amendment) error {
 		g.waitUntil(g.now) // the clock may have been set back
 	}
 	if a.addUnits > 0 {
-		w.advancer.stamp = stream.StampOf(w.advancer.stamp.Units() + a.addUnits)
+		w.advancer.stamp = loop.StampOf(w.advancer.stamp.Units() + a.addUnits)
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -224,19 +224,19 @@ func (w *worker) adoptFirst(a *amendment) {
 }
 
 // timestampAt is given the cursor's place, which no worker has passed.
-func (w *worker) timestampAt(place uint64) (stream.Reading, bool) {
+func (w *worker) timestampAt(place uint64) (loop.Reading, bool) {
 	f, c := w.options.Feed, &w.cursor
 	// The index of steps also serves where a step begins with a packet that has no time.
 	if ticks, known := f.TimestampAt(place, w.advancer.stamp); known || f.Counters == nil {
-		return stream.Reading{Ticks: ticks}, known
+		return loop.Reading{Ticks: ticks}, known
 	}
 	segment := c.segment
 	if !c.inSegment() && c.playlist.Segment(c.entered, &segment) != feed.Ready {
-		return stream.Reading{}, false
+		return loop.Reading{}, false
 	}
 	index := place - segment.Base.Packets
 	if index >= uint64(segment.Slab.Len()) {
-		return stream.Reading{}, false
+		return loop.Reading{}, false
 	}
 	for _, other := range w.run.workers { // one that is a pass behind may be advancing that packet
 		other.steering.mu.Lock()

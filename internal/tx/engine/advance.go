@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
@@ -10,7 +10,7 @@ import (
 type advancer struct {
 	counters *feed.Counters // nil unless they advance
 	outlet   *outlet
-	stamp    stream.Stamp // that every packet must have when it is sent
+	stamp    loop.Stamp // that every packet must have when it is sent
 }
 
 // advance brings the packets that the outlet gets next to that many passes. It waits for

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
 
@@ -31,7 +31,7 @@ type Adoption struct {
 	Packet uint64        // its place in the run
 	Time   time.Duration // after the run's start, with any suspensions
 	// Timestamp is the true time in the packet at that place, if it has one.
-	Timestamp    stream.Reading
+	Timestamp    loop.Reading
 	HasTimestamp bool
 }
 
@@ -143,8 +143,8 @@ func (e *Engine) restartClock(r *run) (units uint64) {
 	if clock := e.options.Feed.Clock(); clock.Live() {
 		unit := clock.Seconds(clock.Unit)
 		unit.Mul(unit, big.NewRat(1e9, 1))
-		units = stream.Ceiling(new(big.Rat).Quo(big.NewRat(int64(length), 1), unit)).Uint64()
-		length = time.Duration(stream.Ceiling(unit.Mul(unit, stream.Fraction(units, 1))).Int64())
+		units = loop.Ceiling(new(big.Rat).Quo(big.NewRat(int64(length), 1), unit)).Uint64()
+		length = time.Duration(loop.Ceiling(unit.Mul(unit, loop.Fraction(units, 1))).Int64())
 	}
 	h.startDelay.CompareAndSwap(-1, int64(length))
 	r.realClock.ThawAfter(h.suspendedBefore + length)

@@ -10,6 +10,8 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -31,8 +33,8 @@ type collector struct {
 	layout       slab.Layout
 	sharesBodies bool
 
-	counters *Counters     // nil unless they advance
-	clock    *stream.Clock // nil unless they show time
+	counters *Counters   // nil unless they advance
+	clock    *loop.Clock // nil unless they show time
 
 	marks       bool          // packets get Marks
 	marksOffset int           // in a packet's opaque bytes
@@ -47,7 +49,7 @@ type collector struct {
 
 	// These are gathered while loading.
 	loading    bool
-	merged     *stream.MergeDetector
+	merged     *identify.MergeDetector
 	steps      stepIndex
 	lastOfFlow []uint64 // for each flow number, the index in the pass of its last packet
 }
@@ -58,13 +60,13 @@ func newCollector(from source.Reader, options *Options) collector {
 		notify: options.Notify, marks: options.Mark || options.Sample || options.NewTargets != nil,
 		rules: options.Advance, samples: options.Sample, newTargets: options.NewTargets,
 		layout: options.Layout, sharesBodies: options.ShareBodies,
-		length: math.MaxUint64, loading: true, merged: stream.NewMergeDetector(format.All()),
+		length: math.MaxUint64, loading: true, merged: identify.NewMergeDetector(format.All()),
 	}
 }
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.
-func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *stream.Plan, err error) {
-	planner, collisions := stream.NewPlanner(rules), newCollisionFinder(rules)
+func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *loop.Plan, err error) {
+	planner, collisions := loop.NewPlanner(rules), newCollisionFinder(rules)
 	var (
 		times  timing.Captured
 		origin = time.Unix(0, 0)
@@ -190,14 +192,14 @@ func (c *collector) noteFlow(flow uint16, index uint64) error {
 }
 
 // admit returns the flow of a datagram that belongs in every pass, and else nil.
-func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flow, stream.Recipe, error) {
+func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flow, loop.Recipe, error) {
 	if t.seen == c.length {
 		return nil, 0, errGrown
 	}
 	if c.loading {
 		c.merged.Observe(d)
 	}
-	role, recipe := stream.Body, stream.Recipe(0)
+	role, recipe := loop.Body, loop.Recipe(0)
 	if c.counters != nil {
 		role, recipe = c.counters.Plan.Place(t.seen, d)
 	}
@@ -210,13 +212,13 @@ func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flo
 		t.skipped[f.Reason]++
 	case len(d.Payload) > f.maxPayload:
 		t.skipped[tooLong]++
-	case role == stream.Trimmed:
+	case role == loop.Trimmed:
 		t.skipped[trimmed]++
 	default:
 		if needs := len(d.Payload) + frame.IPOverhead(f.Dst); f.MTU != 0 && needs > f.MTU {
 			t.oversize.add(f.Path, needs)
 		}
-		if role == stream.Body {
+		if role == loop.Body {
 			return f, recipe, nil
 		}
 		if c.loading {
@@ -227,7 +229,7 @@ func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flo
 }
 
 // store appends a packet with that IP id. It returns nil if the slab is full or nil.
-func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe stream.Recipe, id uint16) *slab.Packet {
+func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe loop.Recipe, id uint16) *slab.Packet {
 	if s == nil {
 		return nil
 	}
@@ -255,7 +257,7 @@ func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe stream.R
 }
 
 // headSize keeps a payload in one piece, unless it advances or may share its body.
-func (c *collector) headSize(payload []byte, recipe stream.Recipe) int {
+func (c *collector) headSize(payload []byte, recipe loop.Recipe) int {
 	if c.counters == nil && !c.sharesBodies || len(payload) < c.layout.MinBody {
 		return len(payload)
 	}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -19,7 +20,7 @@ type collisionFinder struct {
 	firstOnPath    map[uint32]frame.Flow
 	flows          int // how many have been seen
 	toCheck        int // datagrams
-	captured, sent *stream.Checker
+	captured, sent *check.Checker
 	readdressed    pcap.Datagram
 
 	sourcesJoin, destinationsJoin bool
@@ -27,7 +28,7 @@ type collisionFinder struct {
 
 func newCollisionFinder(rules []stream.Rule) *collisionFinder {
 	return &collisionFinder{firstOnPath: map[uint32]frame.Flow{}, toCheck: collisionSample,
-		captured: stream.NewChecker(rules), sent: stream.NewChecker(rules)}
+		captured: check.NewChecker(rules), sent: check.NewChecker(rules)}
 }
 
 func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
@@ -17,8 +17,8 @@ type PacketState struct {
 	// Ticket is a count of its sender's packets. When that many have completed,
 	// this one is not in flight.
 	Ticket uint64
-	Stamp  stream.Stamp // how far it has moved the payload's time
-	recipe stream.Recipe
+	Stamp  loop.Stamp // how far it has moved the payload's time
+	recipe loop.Recipe
 	Skew   int32 // by how many steps a fault has set that time wrong
 }
 
@@ -26,9 +26,9 @@ const packetStateBytes = int(unsafe.Sizeof(PacketState{}))
 
 // Counters make each pass continue the counters of the one before.
 type Counters struct {
-	Plan *stream.Plan
+	Plan *loop.Plan
 	// Stamp is the one with which the next run begins.
-	Stamp stream.Stamp
+	Stamp loop.Stamp
 	// These packets are sent once, before the first pass and after the last.
 	Opening, Closing []*slab.Packet
 
@@ -49,7 +49,7 @@ func (c *Counters) Add(p *slab.Packet, passes uint64) {
 }
 
 // Restamp brings a packet to a later stamp. It must not be in flight.
-func (c *Counters) Restamp(p *slab.Packet, stamp stream.Stamp) {
+func (c *Counters) Restamp(p *slab.Packet, stamp loop.Stamp) {
 	state := c.State(p)
 	c.Plan.Restamp(state.recipe, p.Head(), checksumOf(p), state.Stamp, stamp)
 	state.Stamp = stamp
@@ -69,11 +69,11 @@ func (c *Counters) hasBodies() bool {
 }
 
 // keep lists a packet that opens or closes the stream. It is nil if it did not fit.
-func (c *Counters) keep(role stream.Role, packet *slab.Packet) error {
+func (c *Counters) keep(role loop.Role, packet *slab.Packet) error {
 	switch {
 	case packet == nil:
 		return errors.New("the capture's start and stop packets do not fit in one slab: raise --memory, or choose fewer flows with --match")
-	case role == stream.Opening:
+	case role == loop.Opening:
 		c.Opening = append(c.Opening, packet)
 	default:
 		c.Closing = append(c.Closing, packet)

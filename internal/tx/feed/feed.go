@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -126,7 +128,7 @@ func (f *Feed) load(ctx context.Context, options *Options) (err error) {
 		}
 	}
 	if split := c.merged.Split(); split != "" {
-		options.Notify(stream.MergedWarning(split))
+		options.Notify(identify.MergedWarning(split))
 	}
 	if f.Kind == StreamedFile || f.Kind == StreamedPipe {
 		options.Notify(fmt.Sprintf("the capture needs more than %s of memory, so it is streamed: the rate then depends on reading it",
@@ -158,7 +160,7 @@ func (f *Feed) planCounters(ctx context.Context, options *Options) error {
 	}
 	f.Counters = &Counters{Plan: plan, offset: options.Layout.Opaque}
 	if c.clock != nil && c.clock.Stamped && !c.clock.Live() {
-		f.Counters.Stamp = stream.StampOf(0)
+		f.Counters.Stamp = loop.StampOf(0)
 	}
 	c.counters = f.Counters
 	if held != nil { // loading is its last reading

@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/identify"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -146,7 +147,7 @@ func (m *marker) sample(key sourceKey, flow uint16, d *pcap.Datagram) uint32 {
 // surveyRules gives the rule of the format that the start of a source has, if it has one.
 func surveyRules(ctx context.Context, from source.Reader) ([]stream.Rule, error) {
 	const enough = 4096 // datagrams
-	survey, seen := stream.NewSurvey(format.All()), 0
+	survey, seen := identify.NewSurvey(format.All()), 0
 	_, err := from.Read(ctx, func(d *pcap.Datagram) error {
 		survey.Observe(d)
 		seen++

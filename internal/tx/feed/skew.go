@@ -1,7 +1,7 @@
 package feed
 
 import (
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 )
 
@@ -23,7 +23,7 @@ func (c *Counters) Skew(p *slab.Packet, steps int32) {
 func (c *Counters) Skewed() bool { return c.skewed.Load() }
 
 // TimeOf gives the true time of a packet after that many passes, under a stamp. It changes nothing.
-func (c *Counters) TimeOf(p *slab.Packet, passes uint64, stamp stream.Stamp) (stream.Reading, bool) {
+func (c *Counters) TimeOf(p *slab.Packet, passes uint64, stamp loop.Stamp) (loop.Reading, bool) {
 	state, payload := c.State(p), p.AppendPayload(nil)
 	c.Plan.Skew(state.recipe, payload, nil, -int64(state.Skew))
 	if stamp != state.Stamp {

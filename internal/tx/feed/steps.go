@@ -4,6 +4,7 @@ import (
 	"sort"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -107,11 +108,11 @@ func (f *Feed) HeapsBefore(place uint64) uint64 {
 }
 
 // Clock is the time that the payloads count, or nil.
-func (f *Feed) Clock() *stream.Clock { return f.collector.clock }
+func (f *Feed) Clock() *loop.Clock { return f.collector.clock }
 
 // NextTimestamp is the first that none of the packets before a place has reached, under a
 // stamp. It is known only if the stream has timestamps that are plain numbers.
-func (f *Feed) NextTimestamp(place uint64, stamp stream.Stamp) (timestamp uint64, known bool) {
+func (f *Feed) NextTimestamp(place uint64, stamp loop.Stamp) (timestamp uint64, known bool) {
 	clock, x := f.Clock(), &f.collector.steps
 	if clock == nil || clock.Bits == 0 {
 		return 0, false
@@ -122,7 +123,7 @@ func (f *Feed) NextTimestamp(place uint64, stamp stream.Stamp) (timestamp uint64
 }
 
 // TimestampAt is that of the step which begins at a boundary. It is known as NextTimestamp is.
-func (f *Feed) TimestampAt(place uint64, stamp stream.Stamp) (timestamp uint64, known bool) {
+func (f *Feed) TimestampAt(place uint64, stamp loop.Stamp) (timestamp uint64, known bool) {
 	index := place % max(f.Packets, 1)
 	timestamp, known = f.NextTimestamp(place-index, stamp)
 	if !known {
@@ -140,7 +141,7 @@ func (f *Feed) StampPresent(start time.Time, pass uint64) (instant time.Time, la
 	if err != nil {
 		return time.Time{}, 0, err
 	}
-	f.Counters.Stamp = stream.StampOf(units)
+	f.Counters.Stamp = loop.StampOf(units)
 	instant, later = f.first.times.FirstDue(seconds)
 	return instant, later, nil
 }

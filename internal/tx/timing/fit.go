@@ -8,7 +8,7 @@ import (
 	"math/big"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
@@ -57,9 +57,9 @@ type Fitter struct {
 	Fit
 	maxGap  time.Duration
 	noSeam  bool
-	clock   *stream.Clock // nil unless counters advance that show time
-	live    *liveSteps    // nil unless that clock is live
-	gaps    gapHistogram  // of the first reading, if there is a clock
+	clock   *loop.Clock  // nil unless counters advance that show time
+	live    *liveSteps   // nil unless that clock is live
+	gaps    gapHistogram // of the first reading, if there is a clock
 	settled bool
 }
 
@@ -70,7 +70,7 @@ func NewFitter(maxGap time.Duration, noSeam bool) *Fitter {
 }
 
 // UseClock comes before the first reading. The clock may be nil, and span is that of all captured times.
-func (f *Fitter) UseClock(clock *stream.Clock, span time.Duration) error {
+func (f *Fitter) UseClock(clock *loop.Clock, span time.Duration) error {
 	f.clock = clock
 	if !clock.Live() {
 		return nil

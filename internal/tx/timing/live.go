@@ -4,7 +4,7 @@ import (
 	"math/big"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
@@ -16,7 +16,7 @@ type liveSteps struct {
 	packets uint64    // in a pass
 }
 
-func newLiveSteps(clock *stream.Clock) *liveSteps {
+func newLiveSteps(clock *loop.Clock) *liveSteps {
 	tick := fine(clock.Tick)
 	return &liveSteps{tick: tick, length: tick.Due(clock.Step)}
 }
@@ -58,7 +58,7 @@ func (f *Fitter) inCrowdedStep(packet uint64) int64 {
 // Unix seconds: at an instant, and then so many units of a played time later.
 func (r *Reading) FirstDue(seconds *big.Rat) (instant time.Time, later uint64) {
 	const finePerSecond = 1e9 * finePerNanosecond
-	exact := stream.Ceiling(new(big.Rat).Mul(seconds, big.NewRat(finePerSecond, 1)))
+	exact := loop.Ceiling(new(big.Rat).Mul(seconds, big.NewRat(finePerSecond, 1)))
 	whole, rest := new(big.Int).DivMod(exact, big.NewInt(finePerSecond), new(big.Int))
 	fraction := rest.Uint64() + finePerNanosecond/2 // since due times are rounded down
 	return time.Unix(whole.Int64(), int64(fraction/finePerNanosecond)), fraction%finePerNanosecond + uint64(r.earliest)

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -55,7 +57,7 @@ type assembler struct {
 	socketKeys bool // some heap has had a socket in its key
 
 	senders             []*sender
-	flows, timed, named map[stream.Key]*sender
+	flows, timed, named map[check.Key]*sender
 	hostFlows           map[frame.Flow]uint32
 	recentFlows         [1 << recentFlowBits]*sender // a lookup in flows would cost as much as all the rest
 	overflow            uint64                       // packets beyond stream.MaxSubstreams
@@ -64,7 +66,7 @@ type assembler struct {
 func newAssembler(retire func(*heap)) *assembler {
 	return &assembler{
 		retire: retire, hostFlows: map[frame.Flow]uint32{},
-		flows: map[stream.Key]*sender{}, timed: map[stream.Key]*sender{}, named: map[stream.Key]*sender{},
+		flows: map[check.Key]*sender{}, timed: map[check.Key]*sender{}, named: map[check.Key]*sender{},
 	}
 }
 
@@ -117,18 +119,18 @@ func (a *assembler) add(index uint64, d *pcap.Datagram, p *packet) (stamped *hea
 		h.length, h.hasLength = p.heapLength, true
 	}
 	switch {
-	case h.owner.timed || h.role != stream.Body:
+	case h.owner.timed || h.role != loop.Body:
 	case p.timeAt != 0:
 		if owner := a.timedSender(h.flow, p.id); owner != nil {
 			owner.timed, h.timestamp, stamped = true, p.timestamp, h
 			h.belongTo(owner)
 		}
 	case a.checks && h.owner == h.flow && p.id != stream.Identity{}:
-		if owner := a.findSender(a.named, stream.Key{Flow: h.flow.key.Flow, ID: p.id}); owner != nil {
+		if owner := a.findSender(a.named, check.Key{Flow: h.flow.key.Flow, ID: p.id}); owner != nil {
 			h.belongTo(owner)
 		}
 	}
-	if h.role == stream.Closing {
+	if h.role == loop.Closing {
 		return nil
 	}
 	for _, t := range [...]*sender{h.flow, h.owner} {
@@ -146,7 +148,7 @@ func (a *assembler) flowOf(d *pcap.Datagram) *sender {
 	if r := *recent; r != nil && r.key.Src == d.Src && r.key.Dst == d.Dst {
 		return r
 	}
-	r := a.findSender(a.flows, stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}})
+	r := a.findSender(a.flows, check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}})
 	if r != nil && r.hostFlow == 0 {
 		key := withoutSourcePort(r.key.Flow)
 		if a.checks {
@@ -176,16 +178,16 @@ func (a *assembler) timedSender(flow *sender, id stream.Identity) *sender {
 	previous := cmp.Or(flow.latestTimed, flow)
 	s := previous.nextTimed
 	if s == nil || s.key.ID != id {
-		s = a.findSender(a.timed, stream.Key{Flow: flow.key.Flow, ID: id})
+		s = a.findSender(a.timed, check.Key{Flow: flow.key.Flow, ID: id})
 	}
 	previous.nextTimed, flow.latestTimed = s, s
 	return s
 }
 
-func (a *assembler) findSender(table map[stream.Key]*sender, key stream.Key) *sender {
+func (a *assembler) findSender(table map[check.Key]*sender, key check.Key) *sender {
 	t := table[key]
 	if t == nil {
-		if len(table) == stream.MaxSubstreams {
+		if len(table) == check.MaxSubstreams {
 			a.overflow++
 			return nil
 		}
@@ -213,7 +215,7 @@ func (a *assembler) heapFor(index uint64, flow *sender, p *packet) *heap {
 	if h == nil || h.differs(p) {
 		h = a.open(key)
 		h.first, h.flow, h.owner, h.bits = index, flow, flow, p.bits
-		if p.role != stream.Closing {
+		if p.role != loop.Closing {
 			h.belongTo(flow)
 		}
 	}

@@ -1,6 +1,8 @@
 package spead
 
 import (
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -10,17 +12,17 @@ import (
 type checker struct {
 	rule           format
 	heaps          *assembler
-	times, untimed *stream.Table
-	stations       stream.RuleChecker
+	times, untimed *check.Table
+	stations       check.RuleChecker
 	packets        uint64
 	retired        []heapTally // by sender
 	steps          []stepTally // by the Line of a substream of times
 }
 
-func (s format) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
+func (s format) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
 	c := &checker{
-		rule: s, times: stream.NewCheckTable(s.Numbering(), arrivals), untimed: stream.NewCheckTable(s.numbering(), arrivals),
-		stations: stream.NewCountChecker(stations{s}, arrivals),
+		rule: s, times: check.NewCheckTable(s.Numbering(), arrivals), untimed: check.NewCheckTable(s.numbering(), arrivals),
+		stations: check.NewCountChecker(stations{s}, arrivals),
 	}
 	c.heaps = newAssembler(func(h *heap) { tally(&c.retired, h) })
 	c.heaps.checks = true
@@ -28,16 +30,16 @@ func (s format) NewChecker(arrivals *stream.Arrivals) stream.RuleChecker {
 }
 
 type heapTally struct {
-	stream.Counts
+	check.Counts
 	overtaken uint64
 	perHeap   uint64 // packets in the largest heap
 	// These are what heaps lack at the sender's ends, which is loss only if another sender took over.
-	cutAtStart, cutAtEnd stream.Counts
+	cutAtStart, cutAtEnd check.Counts
 }
 
 // of returns a sender's counts. Packets that newer heaps overtook are reordered,
 // unless that happens so often that it is how the sender sends.
-func (t heapTally) of(owner *sender) stream.Counts {
+func (t heapTally) of(owner *sender) check.Counts {
 	if 4*t.overtaken <= owner.opened {
 		t.Reordered += t.overtaken
 	}
@@ -57,8 +59,8 @@ func tally(bySender *[]heapTally, h *heap) {
 	counts.Add(lost)
 	counts.perHeap = max(counts.perHeap, h.packets-h.duplicated+lost.MissingPackets)
 	if atStart || atEnd {
-		beyond := func(more stream.Counts) stream.Counts {
-			return stream.Counts{IncompleteHeaps: more.IncompleteHeaps - lost.IncompleteHeaps,
+		beyond := func(more check.Counts) check.Counts {
+			return check.Counts{IncompleteHeaps: more.IncompleteHeaps - lost.IncompleteHeaps,
 				MissingPackets: more.MissingPackets - lost.MissingPackets}
 		}
 		counts.cutAtStart.Add(beyond(h.loss(false, atEnd)))
@@ -81,7 +83,7 @@ func (c *checker) Observe(d *pcap.Datagram) bool {
 	if owner.timed {
 		table = c.times
 	} else if !owner.sendsData && p.data.From == 0 {
-		owner.sendsData = p.role == stream.Body && !describesStream(d.Payload)
+		owner.sendsData = p.role == loop.Body && !describesStream(d.Payload)
 	}
 	if owner.checked == nil && !owner.follow(table, &p) {
 		return true
@@ -95,7 +97,7 @@ func (c *checker) Observe(d *pcap.Datagram) bool {
 }
 
 // follow gives the sender its substream, and reports whether there was room.
-func (s *sender) follow(table *stream.Table, p *packet) bool {
+func (s *sender) follow(table *check.Table, p *packet) bool {
 	header := stream.Header{ID: s.key.ID, Anonymous: s.key.ID == stream.Identity{}, Bits: p.bits}
 	s.checked = table.SubstreamOf(&pcap.Datagram{Src: s.key.Src, Dst: s.key.Dst}, &header)
 	if s.checked != nil {

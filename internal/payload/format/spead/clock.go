@@ -8,6 +8,8 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -42,10 +44,10 @@ func (t *timing) parseStart(text string) (err error) {
 }
 
 // setFirst gives the clock the rule's start, or for a live stream the given phase.
-func (t *timing) setFirst(clock *stream.Clock, phase uint64, together bool) error {
+func (t *timing) setFirst(clock *loop.Clock, phase uint64, together bool) error {
 	switch {
 	case t.live() && !together:
-		return stream.ErrClocksDiffer
+		return loop.ErrClocksDiffer
 	case t.start>>clock.Bits != 0:
 		return fmt.Errorf("start=%d does not fit in %d bits", t.start, clock.Bits)
 	case t.live():
@@ -64,13 +66,13 @@ func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 	case !s.read(payload, &p):
 		return readStationTime(payload)
 	case p.timeAt != 0 && s.item != counterItem:
-		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == stream.Body && p.data.From == 0
+		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == loop.Body && p.data.From == 0
 	}
-	return stream.Header{Group: 1, Count: p.counter, Bits: p.bits, Ordinal: true}, p.role == stream.Body
+	return stream.Header{Group: 1, Count: p.counter, Bits: p.bits, Ordinal: true}, p.role == loop.Body
 }
 
 // counterClock is for heaps that have no timestamps.
-func (p *planner) counterClock(kept []*heapSeries, meter *stream.Meter) (*stream.Clock, error) {
+func (p *planner) counterClock(kept []*heapSeries, meter *loop.Meter) (*loop.Clock, error) {
 	if p.rule.rate != nil || p.rule.stamps() {
 		return nil, fmt.Errorf("no heap has an immediate item %#x, so there is no time to set; name the timestamp with spead:item=ID",
 			p.rule.item)
@@ -79,23 +81,23 @@ func (p *planner) counterClock(kept []*heapSeries, meter *stream.Meter) (*stream
 	for _, l := range kept {
 		steps[l.key.Flow] = l.step
 	}
-	return &stream.Clock{Ordinal: true, Measured: meter.Time(func(key stream.Key, _ bool) uint64 { return steps[key.Flow] })}, nil
+	return &loop.Clock{Ordinal: true, Measured: meter.Time(func(key check.Key, _ bool) uint64 { return steps[key.Flow] })}, nil
 }
 
 // timestampClock also gives the plan the edits that stamp the stream.
-func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (*stream.Clock, error) {
-	var extents []*stream.Extent
+func (p *planner) timestampClock(sources []check.Series, meter *loop.Meter) (*loop.Clock, error) {
+	var extents []*loop.Extent
 	for _, s := range sources {
 		extents = append(extents, &p.seriesOf(s.Substreams[0]).window.Extent)
 	}
-	rule, windows, shared, lead := p.rule, p.result.windows, stream.Share(extents), p.seriesOf(sources[0].Substreams[0]).window
+	rule, windows, shared, lead := p.rule, p.result.windows, loop.Share(extents), p.seriesOf(sources[0].Substreams[0]).window
 	captured := stream.LowBits(lead.reference+uint64(shared.First), lead.bits)
-	clock := &stream.Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit, First: captured, Bits: lead.bits}
+	clock := &loop.Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit, First: captured, Bits: lead.bits}
 	// A source that deals its timestamps over groups moves by whole rounds.
 	if round := lead.Stride * uint64(len(sources[0].Substreams)); round%clock.Unit == 0 && clock.Ticks%round == 0 {
 		clock.Unit = round
 	}
-	measured, err := meter.PassTime(func(key stream.Key, ordinal bool) uint64 {
+	measured, err := meter.PassTime(func(key check.Key, ordinal bool) uint64 {
 		if w := windows[key]; w != nil && !ordinal && w.Span == shared.Ticks {
 			return w.Span
 		}
@@ -110,7 +112,7 @@ func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (
 		if !rule.read(d.Payload, &pkt) || pkt.timeAt == 0 {
 			return 0, false
 		}
-		w := windows[stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: pkt.id}]
+		w := windows[check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: pkt.id}]
 		if w == nil {
 			return 0, false
 		}
@@ -128,7 +130,7 @@ func (p *planner) timestampClock(sources []stream.Series, meter *stream.Meter) (
 	if err := rule.setFirst(clock, captured%clock.Unit/clock.Step*clock.Step, shared.Together); err != nil {
 		return nil, err
 	}
-	p.result.stamping = &stamping{clock: clock, once: clock.First - captured, hasEnds: p.roles[stream.Opening]+p.roles[stream.Closing] > 0}
+	p.result.stamping = &stamping{clock: clock, once: clock.First - captured, hasEnds: p.roles[loop.Opening]+p.roles[loop.Closing] > 0}
 	if rule.live() {
 		clock.Epoch = func(time.Time) *big.Rat { return rule.sync }
 	}

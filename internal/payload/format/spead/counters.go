@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -68,7 +69,7 @@ func (c *heapCounters) choose(series []*heapSeries) {
 			continue
 		}
 		// Senders that use the same counters already cannot be kept apart.
-		for _, own := range stream.GroupBy(near, func(l *heapSeries) string { return l.key.Src.String() }) {
+		for _, own := range loop.GroupBy(near, func(l *heapSeries) string { return l.key.Src.String() }) {
 			step, _ := counterStep(own, cmp.Or(commonStride(own), stride))
 			c.assign(own, step)
 		}
@@ -146,7 +147,7 @@ func counterStep(series []*heapSeries, stride uint64) (_ advance, unique bool) {
 	}
 	step, unique := uint64(0), true
 	lowest := hull(series).low
-	for _, class := range stream.GroupBy(series, func(l *heapSeries) uint64 { return uint64(l.low-lowest) % stride }) {
+	for _, class := range loop.GroupBy(series, func(l *heapSeries) uint64 { return uint64(l.low-lowest) % stride }) {
 		all := hull(class)
 		slots, heaps := uint64(all.high-all.low)/stride+1, uint64(0)
 		for _, l := range class {

@@ -5,7 +5,7 @@ import (
 	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 )
 
 // meerkatHeaderSize is that of eight items.
@@ -53,7 +53,7 @@ func planFEngines(d *generate.Description) generate.Plan {
 		Bytes: sources * (heap + pieces*meerkatHeaderSize), Largest: meerkatHeaderSize + size,
 		Coding: generate.Coding{Bits: bits, BigEndian: true, Complex: true, Lanes: 2}, Samples: spectra,
 		Shape: generate.Channelised("antennas", antennas, groups*perGroup)}
-	plan.SampleRate = new(big.Rat).Quo(d.SampleRate(), stream.Fraction(2*channels, 1))
+	plan.SampleRate = new(big.Rat).Quo(d.SampleRate(), loop.Fraction(2*channels, 1))
 	hertz, _ := d.SampleRate().Float64()
 	plan.Band = &generate.Band{Channels: channels, SampleRate: hertz, Spectra: true,
 		ChannelOf: func(series uint64) uint64 { return firstChannel + series/2 }}

@@ -3,6 +3,8 @@ package spead
 import (
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -15,13 +17,13 @@ const (
 // A sender is where heaps come from: a flow, which is all from one socket to
 // another, or those on a flow that have one identity, with a timestamp or without.
 type sender struct {
-	key      stream.Key
+	key      check.Key
 	index    int // senders are numbered as they appear
 	timed    bool
 	hostFlow uint32 // of a flow: it names those whose packets may make up one heap
 
 	// These are for the checker.
-	checked   *stream.Substream
+	checked   *check.Substream
 	sendsData bool // and not only descriptors and controls
 
 	opened      uint64 // heaps
@@ -43,7 +45,7 @@ type heap struct {
 	afterWhole  bool   // the owner had sent a whole heap before
 	first, last uint64 // indexes of datagrams
 	bits        uint8
-	role        stream.Role
+	role        loop.Role
 	timestamp   uint64
 	bare        bool // some packet has no timestamp
 	manyPorts   bool // its packets came from several sockets
@@ -121,9 +123,9 @@ func (h *heap) atEnd() bool {
 
 // loss counts what the heap lacks, but for a start or an end that the run may have cut off.
 // It takes the lost packets to be like its largest.
-func (h *heap) loss(cutStart, cutEnd bool) stream.Counts {
+func (h *heap) loss(cutStart, cutEnd bool) check.Counts {
 	if h.whole() || len(h.pieces) == 0 && cutEnd {
-		return stream.Counts{}
+		return check.Counts{}
 	}
 	var packets, end uint64
 	size := max(h.largest, 1)
@@ -138,5 +140,5 @@ func (h *heap) loss(cutStart, cutEnd bool) stream.Counts {
 	} else if !cutEnd {
 		packets += (stream.SaturatingSub(h.length, end) + size - 1) / size
 	}
-	return stream.Counts{IncompleteHeaps: min(packets, 1), MissingPackets: packets}
+	return check.Counts{IncompleteHeaps: min(packets, 1), MissingPackets: packets}
 }

@@ -3,6 +3,7 @@ package spead
 import (
 	"encoding/binary"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -87,7 +88,7 @@ func (s format) heapOf(payload []byte) (stream.Heap, bool) {
 	return stream.Heap{
 		Counter: stream.Field{Offset: int(p.counterAt), Width: int(p.bits / 8)},
 		ID:      p.id, Timestamp: p.timestamp, First: p.data.From == 0,
-		Common: p.id == stream.Identity{} && (p.role != stream.Body || p.timeAt == 0 && describesStream(payload)),
+		Common: p.id == stream.Identity{} && (p.role != loop.Body || p.timeAt == 0 && describesStream(payload)),
 	}, true
 }
 

@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -19,7 +20,7 @@ const edgeHeaps = 1 << 16
 type planner struct {
 	rule       format
 	heaps      *assembler
-	times      *stream.Table
+	times      *check.Table
 	series     []*heapSeries // by sender
 	stations   stationPlanner
 	tiles      tilePlanner
@@ -30,8 +31,8 @@ type planner struct {
 	recorded uint64
 
 	result         *plan
-	roles          [stream.Trimmed + 1]uint64 // heaps, but for those of the body
-	cut            uint64                     // of the trimmed heaps, those that are partial
+	roles          [loop.Trimmed + 1]uint64 // heaps, but for those of the body
+	cut            uint64                   // of the trimmed heaps, those that are partial
 	trimmedPackets uint64
 }
 
@@ -42,13 +43,13 @@ type heapRecord struct {
 	bare                        bool
 }
 
-func (s format) NewPlanner() stream.RulePlanner {
+func (s format) NewPlanner() loop.RulePlanner {
 	if s.item == counterItem { // it advances anyway
 		s = format{timing: s.timing}
 	}
-	p := &planner{rule: s, times: stream.NewTable(s.numbering()), result: newPlan(s)}
-	p.heaps, p.stations = newAssembler(p.retire), stationPlanner{FramePlanner: stream.NewFramePlanner(stations{s}), rule: s}
-	p.tiles = tilePlanner{rule: s, byKey: map[stream.Key]*tileSource{}}
+	p := &planner{rule: s, times: check.NewTable(s.numbering()), result: newPlan(s)}
+	p.heaps, p.stations = newAssembler(p.retire), stationPlanner{FramePlanner: loop.NewFramePlanner(stations{s}), rule: s}
+	p.tiles = tilePlanner{rule: s, byKey: map[check.Key]*tileSource{}}
 	return p
 }
 
@@ -82,18 +83,18 @@ func (p *planner) retire(h *heap) {
 	}
 	record := heapRecord{exception{h.first, h.last, h.flow.key.Src.Port(), h.manyPorts, h.role}, *slot,
 		h.key.counter, h.timestamp, h.packets, h.bare}
-	if h.role == stream.Body {
+	if h.role == loop.Body {
 		record.series.see(p.result.counters.position(record.counter, h.bits))
 	}
 	// A heap that states no length shows a cut end only beside the one before it.
-	short := !h.hasLength && h.owner.timed && h.role == stream.Body && h.received < record.series.latestBytes
+	short := !h.hasLength && h.owner.timed && h.role == loop.Body && h.received < record.series.latestBytes
 	record.series.latestBytes = h.received
 	if short && h.atEnd() || !h.whole() && (h.atStart() || h.atEnd()) {
-		record.role = stream.Trimmed
+		record.role = loop.Trimmed
 		p.cut++
 	}
-	if record.role != stream.Body {
-		p.except(record, h.packets > 1 || record.role == stream.Trimmed)
+	if record.role != loop.Body {
+		p.except(record, h.packets > 1 || record.role == loop.Trimmed)
 		return
 	}
 	if h.owner.timed {
@@ -118,7 +119,7 @@ func (p *planner) keep(r heapRecord) {
 // each of its packets shows that.
 func (p *planner) except(r heapRecord, remember bool) {
 	p.roles[r.role]++
-	if r.role == stream.Trimmed {
+	if r.role == loop.Trimmed {
 		p.trimmedPackets += r.packets
 	}
 	if remember {
@@ -127,7 +128,7 @@ func (p *planner) except(r heapRecord, remember bool) {
 	}
 }
 
-func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *planner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	hasStations, hasTiles := len(p.stations.Table.Substreams) > 0, len(p.tiles.sources) > 0
 	switch {
 	case hasStations && hasTiles || (hasStations || hasTiles) && p.begun:
@@ -143,7 +144,7 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	switch {
 	case p.heaps.overflow > 0:
-		return nil, stream.ErrTooManySources
+		return nil, check.ErrTooManySources
 	case p.recorded == 0:
 		return nil, errors.New("the capture holds no whole heap to repeat; " +
 			"take a longer one, or advance single fields with a rule such as u48be@10+1")
@@ -161,7 +162,7 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		if w := r.series.window; w == nil || w.Keeps(w.tick(r.timestamp)) {
 			p.keep(r)
 		} else {
-			r.role = stream.Trimmed
+			r.role = loop.Trimmed
 			p.except(r, r.bare)
 		}
 	}
@@ -177,8 +178,8 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		kept = append(kept, l)
 	}
 	p.result.counters.choose(kept)
-	plan := &stream.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place, Trimmed: p.trimmedPackets}
-	plan.HasGaps = slices.ContainsFunc(sources, func(s stream.Series) bool {
+	plan := &loop.RulePlan{Steps: p.steps(sources, kept), Place: p.result.place, Trimmed: p.trimmedPackets}
+	plan.HasGaps = slices.ContainsFunc(sources, func(s check.Series) bool {
 		return s.Ragged > 0 || p.seriesOf(s.Substreams[0]).window.Brief
 	})
 	if len(sources) == 0 {
@@ -189,20 +190,20 @@ func (p *planner) Plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	return plan, err
 }
 
-func (p *planner) steps(sources []stream.Series, kept []*heapSeries) []string {
-	var list stream.StepList
+func (p *planner) steps(sources []check.Series, kept []*heapSeries) []string {
+	var list loop.StepList
 	for _, s := range sources {
 		l := p.seriesOf(s.Substreams[0])
 		step := fmt.Sprintf("each pass adds %d to the timestamp (%s of %d) and %d to the heap counter", l.window.Span,
 			units.Count(l.window.Span/l.window.Stride, "step"), l.window.Stride, l.step)
 		if l.window.Brief {
-			step += stream.BriefNote
+			step += loop.BriefNote
 		}
 		list.Add(p.times.Name(&s), step)
 	}
 	for _, l := range kept {
 		if len(sources) == 0 {
-			list.Add(stream.FlowName(l.key.Flow), fmt.Sprintf("each pass adds %d to the heap counter", l.step))
+			list.Add(check.FlowName(l.key.Flow), fmt.Sprintf("each pass adds %d to the heap counter", l.step))
 		}
 	}
 	lines := list.Lines()
@@ -213,10 +214,10 @@ func (p *planner) steps(sources []stream.Series, kept []*heapSeries) []string {
 		heaps  uint64
 		format string
 	}{
-		{p.roles[stream.Opening], "sent once, before the first pass: %s with a start item"},
-		{p.roles[stream.Closing], "sent once, after the last pass: %s with a stop item"},
+		{p.roles[loop.Opening], "sent once, before the first pass: %s with a start item"},
+		{p.roles[loop.Closing], "sent once, after the last pass: %s with a stop item"},
 		{p.cut, "trimmed: %s cut by the capture's ends"},
-		{p.roles[stream.Trimmed] - p.cut, "trimmed: %s of ragged ends, so that all sources cover the same time"},
+		{p.roles[loop.Trimmed] - p.cut, "trimmed: %s of ragged ends, so that all sources cover the same time"},
 	} {
 		if line.heaps > 0 {
 			lines = append(lines, fmt.Sprintf(line.format, units.Count(line.heaps, "heap")))

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -20,7 +21,7 @@ type report struct {
 	unstamped map[netip.AddrPort]*uint64
 }
 
-func (c *checker) Report() ([]stream.Source, uint64) {
+func (c *checker) Report() ([]check.Source, uint64) {
 	r := report{c, slices.Clone(c.retired), make([]bool, len(c.heaps.senders)), map[netip.AddrPort]*uint64{}}
 	element(&r.bySender, len(c.heaps.senders))
 	for h := range c.heaps.remembered() {
@@ -58,22 +59,22 @@ func (c *checker) Report() ([]stream.Source, uint64) {
 	return sources, overflow + c.heaps.overflow + c.untimed.Overflow
 }
 
-func (r *report) flowIndex(key stream.Key) int {
-	return r.heaps.flows[stream.Key{Flow: key.Flow}].index
+func (r *report) flowIndex(key check.Key) int {
+	return r.heaps.flows[check.Key{Flow: key.Flow}].index
 }
 
 // claimFlow gives the counts of a flow's own heaps, but only once.
-func (r *report) claimFlow(key stream.Key) stream.Counts {
+func (r *report) claimFlow(key check.Key) check.Counts {
 	flow := r.flowIndex(key)
 	if r.claimed[flow] {
-		return stream.Counts{}
+		return check.Counts{}
 	}
 	r.claimed[flow] = true
 	return r.bySender[flow].Counts
 }
 
 // countOwn gives the counts of a substream's heaps.
-func (r *report) countOwn(s *stream.Series, f *stream.Substream, owner *sender) stream.Counts {
+func (r *report) countOwn(s *check.Series, f *check.Substream, owner *sender) check.Counts {
 	own := r.bySender[owner.index]
 	counts := own.of(owner)
 	if own.cutAtStart.MissingPackets+own.cutAtEnd.MissingPackets > 0 {
@@ -90,7 +91,7 @@ func (r *report) countOwn(s *stream.Series, f *stream.Substream, owner *sender) 
 
 // countTimed turns a source's counts of steps into those of heaps. A heap that lost
 // its timestamp with a packet is incomplete, and not also a missed step.
-func (r *report) countTimed(source *stream.Source) {
+func (r *report) countTimed(source *check.Source) {
 	counts := &source.Counts
 	counts.Packets, counts.MissingPackets, counts.MissedSteps = 0, 0, counts.Missing
 	var perHeap, perStep, absent uint64 // packets, heaps and heaps
@@ -126,8 +127,8 @@ func (r *report) countTimed(source *stream.Source) {
 }
 
 // countUntimed reports whether the source has any heaps that no other has taken.
-func (r *report) countUntimed(source *stream.Source) bool {
-	source.Counts, source.Unit, source.Note, source.Auxiliary = stream.Counts{}, "heap", r.untimedNote(), true
+func (r *report) countUntimed(source *check.Source) bool {
+	source.Counts, source.Unit, source.Note, source.Auxiliary = check.Counts{}, "heap", r.untimedNote(), true
 	for _, f := range source.Series.Substreams {
 		owner := r.heaps.flows[f.Key]
 		if owner == nil {

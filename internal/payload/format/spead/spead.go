@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -41,7 +42,7 @@ type format struct {
 }
 
 // Parse reads the options of a rule.
-func Parse(options string) (stream.Format, error) {
+func Parse(options string) (loop.Loopable, error) {
 	s := format{item: timestampItem, timing: new(timing)}
 	err := stream.Options{
 		"item": func(value string) error {
@@ -80,7 +81,7 @@ type packet struct {
 	data               stream.Range // in the heap
 	heapLength         uint64
 	hasHeapLength      bool
-	role               stream.Role
+	role               loop.Role
 	id                 stream.Identity // each part is one more than its item; 0 if absent
 	others             uint64          // a digest of the other immediate items
 }
@@ -144,14 +145,14 @@ func (s format) read(payload []byte, p *packet) bool {
 	return true
 }
 
-func controlRole(control uint64) stream.Role {
+func controlRole(control uint64) loop.Role {
 	switch control {
 	case controlStart:
-		return stream.Opening
+		return loop.Opening
 	case controlStop:
-		return stream.Closing
+		return loop.Closing
 	}
-	return stream.Body
+	return loop.Body
 }
 
 func (s format) Recognises(payload []byte) bool { return s.size(payload) > 0 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -195,18 +196,18 @@ func stationLabel(id stream.Identity) string {
 }
 
 // appendEdits adds so much to the counter, and to the timestamp if there is one.
-func (p *stationPacket) appendEdits(edits []stream.Edit, packets, ticks uint64, when stream.Occasion) []stream.Edit {
-	edits = append(edits, p.counter().Edit(packets).On(when))
+func (p *stationPacket) appendEdits(edits []loop.Edit, packets, ticks uint64, when loop.Occasion) []loop.Edit {
+	edits = append(edits, loop.EditOf(p.counter(), packets).On(when))
 	if p.timeAt != 0 {
-		edits = append(edits, value48(p.timeAt).Edit(ticks).On(when))
+		edits = append(edits, loop.EditOf(value48(p.timeAt), ticks).On(when))
 	}
 	return edits
 }
 
 // appendSync sets the sync time, if there is one.
-func (p *stationPacket) appendSync(edits []stream.Edit, set *stream.Encoding) []stream.Edit {
+func (p *stationPacket) appendSync(edits []loop.Edit, set *loop.Encoding) []loop.Edit {
 	if p.syncAt == 0 {
 		return edits
 	}
-	return append(edits, stream.Edit{When: stream.Once, Encoding: set, Offset: int32(p.syncAt), Width: 6})
+	return append(edits, loop.Edit{When: loop.Once, Encoding: set, Offset: int32(p.syncAt), Width: 6})
 }

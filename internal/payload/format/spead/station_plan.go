@@ -7,17 +7,19 @@ import (
 	"math/big"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
 // A stationPlanner loops the packets of SKA-Low's station beams.
 type stationPlanner struct {
-	stream.FramePlanner
+	loop.FramePlanner
 	rule                  format
 	older, newer, hasSync bool
 	// first and other are packets of lead, in the older layout. Their counters differ if any do.
-	lead         *stream.Substream
+	lead         *check.Substream
 	first, other stationTime
 }
 
@@ -55,7 +57,7 @@ func (p *stationPlanner) packetTicks() (uint64, error) {
 	return uint64(ticks / packets), nil
 }
 
-func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *stationPlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	switch {
 	case p.rule.rate != nil:
 		return nil, errors.New("SKA-Low's stations have a fixed rate: leave out rate=")
@@ -71,7 +73,7 @@ func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = []stream.Edit{{Step: t.Frames()}} // Place puts it where each packet has its items
+		t.Edits = []loop.Edit{{Step: t.Frames()}} // Place puts it where each packet has its items
 		t.Step = fmt.Sprintf("each pass adds %d to the packet counter", t.Frames())
 		if t.Bits == 32 {
 			t.Step += fmt.Sprintf(" and %d to the timestamp", t.Frames()*packetTicks)
@@ -89,20 +91,20 @@ func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	}
 	capturedTime := p.first.timestamp + uint64(stream.Difference(captured, p.first.counter, 32))*packetTicks
 	place := plan.Place
-	plan.Place = func(edits []stream.Edit, index uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+	plan.Place = func(edits []loop.Edit, index uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		role, placed := place(edits, index, d)
 		if len(placed) == len(edits) {
 			return role, edits
 		}
 		packet, _ := readStation(d.Payload)
 		packets := placed[len(edits)].Step
-		edits = packet.appendEdits(edits, packets, packets*packetTicks, stream.EachPass)
-		edits = packet.appendEdits(edits, 1, packetTicks, stream.EachStep)
+		edits = packet.appendEdits(edits, packets, packets*packetTicks, loop.EachPass)
+		edits = packet.appendEdits(edits, 1, packetTicks, loop.EachStep)
 		if clock.Stamped {
-			edits = packet.appendEdits(edits, clock.First-captured, clock.First*packetTicks-capturedTime, stream.Once)
+			edits = packet.appendEdits(edits, clock.First-captured, clock.First*packetTicks-capturedTime, loop.Once)
 		}
 		if clock.Live() {
-			edits = packet.appendSync(packet.appendEdits(edits, 1, packetTicks, stream.EachUnit), setSync)
+			edits = packet.appendSync(packet.appendEdits(edits, 1, packetTicks, loop.EachUnit), setSync)
 		}
 		return role, edits
 	}
@@ -110,7 +112,7 @@ func (p *stationPlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 }
 
 // stamp sets the clock's first count and its epoch, if the rule asks for them.
-func (p *stationPlanner) stamp(clock *stream.Clock) (setSync *stream.Encoding, err error) {
+func (p *stationPlanner) stamp(clock *loop.Clock) (setSync *loop.Encoding, err error) {
 	if !p.rule.stamps() {
 		return nil, nil
 	}
@@ -125,7 +127,7 @@ func (p *stationPlanner) stamp(clock *stream.Clock) (setSync *stream.Encoding, e
 }
 
 // carrySync gives a live clock its epoch, and returns the encoding that writes that into the packets' sync time.
-func (t *timing) carrySync(clock *stream.Clock) (*stream.Encoding, error) {
+func (t *timing) carrySync(clock *loop.Clock) (*loop.Encoding, error) {
 	if !t.live() {
 		return nil, nil
 	}
@@ -139,5 +141,5 @@ func (t *timing) carrySync(clock *stream.Clock) (*stream.Encoding, error) {
 		sync = epoch.Num().Uint64()
 		return epoch
 	}
-	return &stream.Encoding{Add: func(_ *stream.Edit, field []byte, _ uint64) { value48(0).Set(field, sync) }}, nil
+	return &loop.Encoding{Add: func(_ *loop.Edit, field []byte, _ uint64) { value48(0).Set(field, sync) }}, nil
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -17,7 +19,7 @@ import (
 type tilePlanner struct {
 	rule     format
 	sources  []*tileSource
-	byKey    map[stream.Key]*tileSource
+	byKey    map[check.Key]*tileSource
 	overflow bool
 }
 
@@ -30,25 +32,25 @@ type burst struct {
 func (b *burst) packets() int64 { return b.high - b.low + 1 }
 
 type tileSource struct {
-	key          stream.Key
+	key          check.Key
 	firstCounter uint64
 	first, last  burst // by their timestamps
 	perBurst     int64 // packets
 
 	// These are set by Plan. The window is in ticks since reference.
 	reference uint64
-	window    stream.Extent
+	window    loop.Extent
 }
 
-func tileKey(d *pcap.Datagram, p *stationPacket) stream.Key {
-	return stream.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: p.identity(d.Payload)}
+func tileKey(d *pcap.Datagram, p *stationPacket) check.Key {
+	return check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: p.identity(d.Payload)}
 }
 
 func (p *tilePlanner) observe(d *pcap.Datagram, packet *stationPacket) {
 	key, counter, timestamp := tileKey(d, packet), packet.counter().Get(d.Payload), value48(packet.timeAt).Get(d.Payload)
 	s := p.byKey[key]
 	if s == nil {
-		if len(p.sources) == stream.MaxSubstreams {
+		if len(p.sources) == check.MaxSubstreams {
 			p.overflow = true
 			return
 		}
@@ -93,7 +95,7 @@ func (s *tileSource) tick(timestamp uint64) int64 {
 	return stream.Difference(s.first.timestamp, s.reference, 48) + int64(bursts)*int64(s.window.Stride)
 }
 
-func (s *tileSource) name() string { return stream.FlowName(s.key.Flow) + stationLabel(s.key.ID) }
+func (s *tileSource) name() string { return check.FlowName(s.key.Flow) + stationLabel(s.key.ID) }
 
 // step is the ticks from one burst to the next, which all sources must share.
 func (p *tilePlanner) step() (uint64, error) {
@@ -129,7 +131,7 @@ func (p *tilePlanner) shareBurstSizes() {
 }
 
 // align gives each source a window of whole bursts.
-func (p *tilePlanner) align(step uint64) (extents []*stream.Extent) {
+func (p *tilePlanner) align(step uint64) (extents []*loop.Extent) {
 	for _, s := range p.sources {
 		w := &s.window
 		s.reference, w.Stride = p.sources[0].first.timestamp, step
@@ -142,13 +144,13 @@ func (p *tilePlanner) align(step uint64) (extents []*stream.Extent) {
 		}
 		extents = append(extents, w)
 	}
-	stream.Align(extents)
+	loop.Align(extents)
 	return extents
 }
 
-func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
+func (p *tilePlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	if p.overflow {
-		return nil, stream.ErrTooManySources
+		return nil, check.ErrTooManySources
 	}
 	if p.rule.rate != nil {
 		return nil, errors.New("SKA-Low's tiles have a fixed clock: leave out rate=")
@@ -158,10 +160,10 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	shared := stream.Share(p.align(step))
+	shared := loop.Share(p.align(step))
 	captured := stream.LowBits(p.sources[0].reference+uint64(shared.First), 48)
-	clock := &stream.Clock{Ticks: shared.Ticks, Tick: big.NewRat(stationSampleTime, 1e9), Step: step, Unit: step, First: captured, Bits: 48,
-		Measured: meter.Time(func(stream.Key, bool) uint64 { return shared.Ticks })}
+	clock := &loop.Clock{Ticks: shared.Ticks, Tick: big.NewRat(stationSampleTime, 1e9), Step: step, Unit: step, First: captured, Bits: 48,
+		Measured: meter.Time(func(check.Key, bool) uint64 { return shared.Ticks })}
 	clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
 		s, _, tick := p.find(d)
 		if s == nil {
@@ -169,7 +171,7 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 		}
 		return shared.Since(&s.window, tick)
 	}
-	var setSync *stream.Encoding
+	var setSync *loop.Encoding
 	if p.rule.stamps() {
 		if err := p.rule.setFirst(clock, 0, shared.Together); err != nil {
 			return nil, err
@@ -178,14 +180,14 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 			return nil, err
 		}
 	}
-	plan := &stream.RulePlan{Clock: clock}
-	var steps stream.StepList
+	plan := &loop.RulePlan{Clock: clock}
+	var steps loop.StepList
 	for _, s := range p.sources {
 		bursts := s.window.Span / step
 		text := fmt.Sprintf("each pass adds %d to the packet counter and %d to the timestamp (%s)",
 			bursts*uint64(s.perBurst), s.window.Span, units.Count(bursts, "burst"))
 		if s.window.Brief {
-			text += stream.BriefNote
+			text += loop.BriefNote
 			plan.HasGaps = true
 		}
 		steps.Add(s.name(), text)
@@ -195,24 +197,24 @@ func (p *tilePlanner) plan(meter *stream.Meter) (*stream.RulePlan, error) {
 	if plan.Trimmed > 0 {
 		plan.Steps = append(plan.Steps, "trimmed: "+units.Count(plan.Trimmed, "packet")+", so that all sources have the same whole bursts")
 	}
-	plan.Place = func(edits []stream.Edit, _ uint64, d *pcap.Datagram) (stream.Role, []stream.Edit) {
+	plan.Place = func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		s, packet, tick := p.find(d)
 		if s == nil {
-			return stream.Body, edits
+			return loop.Body, edits
 		}
 		if !s.window.Keeps(tick) {
-			return stream.Trimmed, edits
+			return loop.Trimmed, edits
 		}
 		perBurst := uint64(s.perBurst)
-		edits = packet.appendEdits(edits, s.window.Span/step*perBurst, s.window.Span, stream.EachPass)
-		edits = packet.appendEdits(edits, perBurst, step, stream.EachStep)
+		edits = packet.appendEdits(edits, s.window.Span/step*perBurst, s.window.Span, loop.EachPass)
+		edits = packet.appendEdits(edits, perBurst, step, loop.EachStep)
 		if clock.Stamped {
-			edits = packet.appendEdits(edits, clock.First/step*perBurst, clock.First-captured, stream.Once)
+			edits = packet.appendEdits(edits, clock.First/step*perBurst, clock.First-captured, loop.Once)
 		}
 		if clock.Live() {
-			edits = packet.appendSync(packet.appendEdits(edits, perBurst, step, stream.EachUnit), setSync)
+			edits = packet.appendSync(packet.appendEdits(edits, perBurst, step, loop.EachUnit), setSync)
 		}
-		return stream.Body, edits
+		return loop.Body, edits
 	}
 	return plan, nil
 }

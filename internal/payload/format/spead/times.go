@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
 // A timeWindow is the timestamps that a SPEAD source keeps.
 type timeWindow struct {
-	stream.Extent
+	loop.Extent
 	reference uint64 // the timestamp at tick 0
 	bits      uint8
 }
@@ -20,14 +22,14 @@ func (w *timeWindow) tick(timestamp uint64) int64 {
 
 // seriesTimes is what a series knows of its timestamps.
 type seriesTimes struct {
-	substream    *stream.Substream
-	endHeaps     stream.Ends[uint64] // how many have the lowest timestamp, and the highest
-	forgotten    stream.Ends[uint64] // the timestamps of heaps too far from the capture's ends to trim
+	substream    *check.Substream
+	endHeaps     loop.Ends[uint64] // how many have the lowest timestamp, and the highest
+	forgotten    loop.Ends[uint64] // the timestamps of heaps too far from the capture's ends to trim
 	hasForgotten bool
 	window       *timeWindow
 }
 
-func (l *heapSeries) addTime(times *stream.Table, timestamp uint64) {
+func (l *heapSeries) addTime(times *check.Table, timestamp uint64) {
 	if l.substream == nil {
 		l.substream = times.Find(l.key, l.bits)
 	}
@@ -75,17 +77,17 @@ func (l *heapSeries) wholeSteps(low, high int64) (int64, int64) {
 	return low, high
 }
 
-func (p *planner) seriesOf(f *stream.Substream) *heapSeries {
+func (p *planner) seriesOf(f *check.Substream) *heapSeries {
 	return p.series[p.heaps.timed[f.Key].index]
 }
 
 // alignTimes gives each series that has timestamps its window.
-func (p *planner) alignTimes() ([]stream.Series, error) {
+func (p *planner) alignTimes() ([]check.Series, error) {
 	// Groups that are dealt heaps in turn stay apart. A pass is then whole
 	// rounds, and each timestamp still goes to the group that expects it.
-	sources := p.times.Series(func(joined stream.Series, apart uint64) bool { return joined.Missing < apart })
+	sources := p.times.Series(func(joined check.Series, apart uint64) bool { return joined.Missing < apart })
 	var (
-		extents     []*stream.Extent
+		extents     []*loop.Extent
 		usualStride uint64
 	)
 	for _, s := range sources {
@@ -123,7 +125,7 @@ func (p *planner) alignTimes() ([]stream.Series, error) {
 			p.result.hostWindows[hostFlow] = cmp.Or(p.result.hostWindows[hostFlow], w)
 		}
 	}
-	stream.Align(extents)
+	loop.Align(extents)
 	return sources, nil
 }
 

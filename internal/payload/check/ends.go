@@ -1,0 +1,199 @@
+package check
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
+)
+
+// Senders, sockets and memberships of groups never begin or end at quite the same moment. What
+// one lacks at an end of the run is ragged, and not missing, unless it is well behind the others
+// both in its count and in time.
+const (
+	raggedSteps = 8
+	raggedTime  = 250 * time.Millisecond // or a quarter of the run, if that is less
+	// mostRagged bounds the steps that are excused within one source.
+	mostRagged = 4096
+)
+
+// isBrief reports whether a time is short beside the run from first to last. All are in ns.
+func isBrief(length, first, last int64) bool { return length <= min(int64(raggedTime), (last-first)/4) }
+
+// raggedHoles counts what a source lacks only because its substreams began and
+// ended a little apart, as those read from different sockets do.
+func (t *Table) raggedHoles(s *Series) (steps uint64) {
+	if len(s.Substreams) == 1 {
+		return 0
+	}
+	isRagged := func(steps uint64, lag int64) bool {
+		return steps <= raggedSteps*uint64(len(s.Substreams)) || steps <= mostRagged && isBrief(lag, s.firstHeard, s.heardAt)
+	}
+	lastBegun, firstEnded := s.overlap()
+	if lastBegun > firstEnded && !t.checks {
+		return 0
+	}
+	from, to := s.Low, s.High
+	for _, f := range s.Substreams {
+		low, high := f.extentIn(s.Sequence)
+		if low > high {
+			continue
+		}
+		if low <= firstEnded && isRagged(t.StepsBetween(s, s.Low, low), f.firstHeard-s.firstHeard) {
+			from = max(from, low)
+		}
+		if high >= lastBegun && isRagged(t.StepsBetween(s, high, s.High), s.heardAt-f.heardAt) {
+			to = min(to, high)
+		}
+	}
+	for _, h := range s.holes {
+		if h.before <= from || h.after >= to {
+			steps += stream.SaturatingSub(t.StepsBetween(s, h.after, h.before), 1)
+		}
+	}
+	return steps
+}
+
+// Interrupted reports whether a substream took over from another of the source, and
+// whether another took over from it. Such an end is no end of the run.
+func (s *Series) Interrupted(f *Substream) (before, after bool) {
+	for _, other := range f.Family.substreams {
+		if other.Line == f.Line {
+			before, after = before || other.lastPlace < f.firstPlace, after || other.firstPlace > f.lastPlace
+		}
+	}
+	return before, after
+}
+
+// A peerKey is what sources of one kind have in common.
+type peerKey struct {
+	bits uint8
+	size int
+	step uint64
+	rate stream.FrameRate
+	to   netip.AddrPort
+}
+
+// A peer is a source, with its ends as positions on a clock that others share.
+type peer struct {
+	*Series
+	low, high int64
+}
+
+// peerGroups lists the sources of each kind whose counts overlap, and so are on one clock.
+func peerGroups(sources []Series, keyOf func(*Series, *Substream) peerKey) (groups [][]peer) {
+	kinds := map[peerKey][]peer{}
+	for i := range sources {
+		s := &sources[i]
+		for _, f := range s.Substreams {
+			key, origin := keyOf(s, f), int64(0)
+			others := kinds[key]
+			if others != nil {
+				origin = stream.Difference(s.Origin, others[0].Origin, s.Bits)
+			}
+			listed := others != nil && others[len(others)-1].Series == s
+			if !listed && s.originals > 0 && stream.Magnitude(origin) <= MaxPosition {
+				kinds[key] = append(others, peer{s, origin + s.Low, origin + s.High})
+			}
+		}
+	}
+	for _, kind := range kinds {
+		slices.SortStableFunc(kind, func(a, b peer) int { return cmp.Compare(a.low, b.low) })
+		for len(kind) > 0 {
+			n, high := 1, kind[0].high
+			for ; n < len(kind) && kind[n].low <= high; n++ {
+				high = max(high, kind[n].high)
+			}
+			groups, kind = append(groups, kind[:n]), kind[n:]
+		}
+	}
+	return groups
+}
+
+// compareWithPeers counts what only the other sources on a clock can show to be missing.
+func (t *Table) compareWithPeers(sources []Series) {
+	// Streams of different steps may look alike, but they do not share a destination.
+	byDestination := func(s *Series, f *Substream) peerKey { return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst} }
+	byStep := func(s *Series, _ *Substream) peerKey {
+		key := peerKey{bits: s.Bits, size: s.Substreams[0].Size, step: s.step}
+		if !s.Rate.Guessed {
+			key.rate = s.Rate
+		}
+		return key
+	}
+	for _, group := range peerGroups(sources, byDestination) {
+		t.shareStep(group)
+	}
+	for _, group := range peerGroups(sources, byStep) {
+		t.compareEnds(t.withoutShifted(group))
+	}
+}
+
+// shareStep finds the source that loses every second step, and so seems steady by itself.
+func (t *Table) shareStep(group []peer) {
+	var finest uint64
+	for _, p := range group {
+		if p.Steady() && (finest == 0 || p.Stride < finest) {
+			finest = p.Stride
+		}
+	}
+	for _, p := range group {
+		if finest != 0 && p.step != finest && p.step%finest == 0 {
+			p.step = finest
+			t.countMissing(p.Series)
+		}
+	}
+}
+
+// withoutShifted leaves out, and marks, each source that lies equally far from most others at both ends.
+func (t *Table) withoutShifted(group []peer) []peer {
+	middle := group[len(group)/2]
+	return slices.DeleteFunc(group, func(p peer) bool {
+		steps := func(from, to int64) int64 {
+			if from > to {
+				return -int64(t.StepsBetween(p.Series, p.Low+to-p.low, p.Low+from-p.low))
+			}
+			return int64(t.StepsBetween(p.Series, p.Low+from-p.low, p.Low+to-p.low))
+		}
+		ahead := steps(middle.low, p.low)
+		// A run that begins and ends within a round shifts some sources by one step.
+		if stream.Magnitude(ahead) < 2 || stream.Magnitude(steps(middle.high, p.high)-ahead) > 1 {
+			return false
+		}
+		side := "ahead of"
+		if ahead < 0 {
+			side = "behind"
+		}
+		p.doubt = fmt.Sprintf("its clock is %d steps %s the others", stream.Magnitude(ahead), side)
+		return true
+	})
+}
+
+// compareEnds finds the sources that began late or stopped early.
+func (t *Table) compareEnds(group []peer) {
+	all, low, high := group[0].presence, group[0].low, group[0].high
+	lastBegun, firstEnded := low, high
+	for _, p := range group {
+		all.cover(&p.presence)
+		high, lastBegun, firstEnded = max(high, p.high), max(lastBegun, p.low), min(firstEnded, p.high)
+	}
+	for _, p := range group {
+		judge := func(steps uint64, lag int64, waited uint64, mayHaveMoved bool) {
+			// Sources that send in bursts wait long for their turn.
+			inTurn := waited <= 2*all.longestWait
+			if steps <= raggedSteps || inTurn || isBrief(lag, all.firstHeard, all.heardAt) || mayHaveMoved {
+				p.Ragged += steps
+			} else {
+				p.Missing += steps
+			}
+		}
+		own, anonymous := &p.presence, p.Substreams[0].anonymous
+		judge(t.StepsBetween(p.Series, p.Low-(p.low-low), p.Low), own.firstHeard-all.firstHeard, own.firstPlace-all.firstPlace,
+			anonymous && p.low > firstEnded)
+		judge(t.StepsBetween(p.Series, p.High, p.High+(high-p.high)), all.heardAt-own.heardAt, all.lastPlace-own.lastPlace,
+			anonymous && p.high < lastBegun)
+	}
+}
