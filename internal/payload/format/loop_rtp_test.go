@@ -43,6 +43,7 @@ func TestRedundantCopiesAdvanceAlike(t *testing.T) {
 		{rule: messageRule, sender: streamgen.Messages{Counts: []uint16{7}}},
 		{rule: "spead", sender: streamgen.SPEAD{}},
 		{rule: "vdif:fps=50", sender: streamgen.VDIF{FPS: 50, VTP: true}},
+		{rule: "vita49", sender: streamgen.VITA49{}},
 		{rule: "codif", sender: streamgen.CODIF{}},
 		{rule: "psr:attoseconds", sender: streamgen.PSR{}},
 	} {

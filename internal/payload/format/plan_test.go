@@ -302,7 +302,7 @@ func (manyCounters) Plan(*loop.Meter) (*loop.RulePlan, error) {
 
 func TestAFormatMayAdvanceAnyNumberOfFields(t *testing.T) {
 	capture := slices.Concat(zeros(1, 40), zeros(1, 3), zeros(1, 40))
-	planner := loop.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format}}})
+	planner := loop.NewPlanner([]stream.Rule{{Format: manyCounters{parse(t, "u8@0")[0].Format.(loop.Loopable)}}})
 	planner.Observe(&capture[0])
 	p, err := planner.Plan()
 	testenv.Must(t, err)

@@ -41,10 +41,11 @@ type vitaStream struct {
 	perSecond    float64 // 1 where the rate is not known
 	span, step   float64 // from its first packet to its last, and the mean from one to the next
 	pass         float64
-	packets      int64          // in a pass
-	countIsStuck bool           // some senders leave it at 0
-	drifts       bool           // its timestamps are whole seconds, and a pass is not
-	trimmedFrom  float64        // 0 if nothing is trimmed
+	packets      int64   // in a pass
+	countIsStuck bool    // some senders leave it at 0
+	drifts       bool    // its timestamps are whole seconds, and a pass is not
+	trimmedFrom  float64 // 0 if nothing is trimmed
+	trimsStart   bool
 	context      *contextWindow // nil for data
 }
 
@@ -99,6 +100,7 @@ func (p *vitaPlanner) Plan(*loop.Meter) (*loop.RulePlan, error) {
 			withoutRate = append(withoutRate, s)
 		}
 	}
+	startCopiesTogether(p.rule, all)
 	clock := &loop.Clock{Ordinal: true}
 	for _, group := range [][]*vitaStream{withoutRate, withRate} {
 		if len(group) == 0 {
@@ -231,7 +233,7 @@ func (s *vitaStream) keeps(rule vita49, h *vitaHeader, d *pcap.Datagram) bool {
 		return s.context.keeps(rule, h, d)
 	}
 	ticks, _ := rule.between(&s.first, h)
-	return s.trimmedFrom == 0 || ticks <= s.trimmedFrom
+	return (!s.trimsStart || ticks > -s.step/2) && (s.trimmedFrom == 0 || ticks <= s.trimmedFrom)
 }
 
 func (s *vitaStream) appendEdits(edits []loop.Edit, h *vitaHeader) []loop.Edit {
