@@ -8,7 +8,6 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/identify"
-	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -61,7 +60,7 @@ func runInfo(ctx context.Context, out *console, input captureFlags, paths []stri
 	// What is skipped is a result here, and so not said on stderr too.
 	reportRemarks(out, found.input)
 	if split := found.payloads.Split; split != "" {
-		out.warnf("%s", stream.MergedWarning(split))
+		out.warnf("%s", identify.MergedWarning(split))
 	}
 	if err := checkLoss(found.input); err != nil && !input.options.Salvage {
 		out.warnf("%v", err)

@@ -3,6 +3,7 @@ package raw
 import (
 	"cmp"
 
+	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -26,10 +27,10 @@ type clock struct {
 
 // A rateSearch is how far the frames have been read for the highest number before a new period.
 type rateSearch struct {
-	offset      int
+	offset  int
 	periods map[stream.Identity]uint64 // the first of each source, as their clocks may differ
-	top uint64
-	later int // frames of later periods
+	top     uint64
+	later   int // frames of later periods
 }
 
 // findClock returns nil if the first format that fits the frame has no times, or none fits.
@@ -80,7 +81,7 @@ func (c *clock) observe(frame []byte) {
 	}
 	s, period := &c.search, h.Count>>c.numbering.FrameBits
 	first, seen := s.periods[h.ID]
-	if !seen && len(s.periods) < stream.MaxSubstreams {
+	if !seen && len(s.periods) < check.MaxSubstreams {
 		s.periods[h.ID] = period
 	}
 	s.top = max(s.top, stream.LowBits(h.Count, c.numbering.FrameBits))

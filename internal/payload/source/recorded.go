@@ -74,7 +74,7 @@ func (c *cloner) learn(ctx context.Context) (_ *recorded, report pcap.Report, er
 		if err == nil && c.clones[i].field.NamesEngine() {
 			r.modulus, r.residues = engineResidues(values)
 		}
-		r.fall[i] = stream.Excess(r.lowest[i], slices.Min(c.clones[i].values))
+		r.fall[i] = stream.SaturatingSub(r.lowest[i], slices.Min(c.clones[i].values))
 	}
 	return r, report, err
 }
