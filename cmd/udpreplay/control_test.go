@@ -68,7 +68,7 @@ func TestEachLineOfCommandsGetsOneReply(t *testing.T) {
 	for i, a := range answers {
 		cause := lines[i].cause
 		if a.OK != (cause == "") || !strings.Contains(a.Error, cause) || a.OK != a.Paused || a.OK == a.Time.IsZero() {
-			t.Errorf("%.20q gets %+v", lines[i].text, a)
+			t.Fatalf("%.20q gets %+v", lines[i].text, a)
 		}
 	}
 	var summary replaySummary
