@@ -30,33 +30,38 @@ func TestALinkThatOverstatesItsSpeedLosesNothing(t *testing.T) {
 	slow.expectExact(t, runs(700, 1400), "--strict")
 }
 
+// How much a queue drops depends on the emulator's speed. Whatever it is, the run must own up to it.
 func TestWhatAQueueDropsIsCounted(t *testing.T) {
 	const packets = 1500
+	allLost := 0
 	for _, c := range []struct {
 		card              card
 		discipline, flags string
-		mustDrop          bool
 	}{
-		{virtio, "tbf rate 20mbit burst 16k limit 30k", "1400", false},
-		{virtio, "cake bandwidth 20mbit", "1400", false},
-		{slow, "fq_codel", "--buffer-size 4MiB --no-gso 1400", true},
-		{slow, "fq_codel", "--buffer-size 4MiB 64", true},
+		{virtio, "tbf rate 20mbit burst 16k limit 30k", "1400"},
+		{virtio, "cake bandwidth 20mbit", "1400"},
+		{slow, "fq_codel target 1ms interval 10ms", "--buffer-size 4MiB --no-gso 1400"},
+		{slow, "fq_codel limit 4", "--buffer-size 4MiB 64"},
 	} {
 		t.Run(strings.Fields(c.discipline)[0], func(t *testing.T) {
 			c.card.plugIn(t)
 			c.card.setQueue(t, c.discipline)
 			cable := c.card.tap(t)
-			line := fmt.Sprintf("--json --host %s --repeat %d %s", farIPv4, packets, c.flags)
+			line := fmt.Sprintf("--json --strict --host %s --repeat %d %s", farIPv4, packets, c.flags)
 			result := testenv.Run(t, testenv.Udpreplay(t, strings.Fields(line)...))
 			lost := packets - len(cable.payloads())
 			var claimed summary
 			result.Summary(&claimed)
 			// The queue may also drop a packet of the kernel's, which the run cannot tell from its own.
-			if claimed.Drops < lost || lost > 0 && result.Status != 3 || c.mustDrop && lost == 0 {
+			if claimed.Drops < lost || lost > 0 && result.Status != 3 {
 				t.Errorf("%d were lost, the status is %d, and the summary %+v:\n%s", lost, result.Status, claimed, result.Stderr)
 			}
 			t.Logf("%d lost, %+v", lost, claimed)
+			allLost += lost
 		})
+	}
+	if allLost == 0 {
+		t.Error("no queue dropped anything, so nothing was tested")
 	}
 }
 
