@@ -94,6 +94,38 @@ func (f *copyFinder) seeksIn(r *record) bool {
 	return f.seeksEverywhere || r.manyInterfaces && f.dropsProven
 }
 
+// leavesOutPlain is leavesOut for the direct path, whose link header has that size. It is quicker
+// for a datagram that is like no earlier one, as all are in a capture without copies.
+func (f *copyFinder) leavesOutPlain(d *Datagram, r *record, headerSize int) bool {
+	header, ip := r.frame[:headerSize], (*[ipv4HeaderSize + udpHeaderSize]byte)(r.frame[headerSize:])
+	if !f.seeksEverywhere && !f.thorough {
+		key := hashHeaders(be.Uint32(ip[ipv4HeaderSize:]), 0, len(d.Payload), uint32(be.Uint16(ip[4:])), be.Uint64(ip[12:]))
+		if len(d.Payload) <= 2*endSize {
+			key = mix(key, maphash.Bytes(f.seed, d.Payload))
+		} else {
+			key = f.hashEnds(key, d.Payload)
+		}
+		if f.sightings.find(key) == nil {
+			f.datagrams++
+			added := f.sightings.add(key, d.Time.UnixNano())
+			added.file = r.file
+			added.point = capturePoint{header: hashHeader(header), port: r.port, follower: r.follower(), ttl: ip[8]}
+			if r.link != linkEthernet {
+				added.point.device, added.point.ambiguous = r.device(), r.link == linkSLL
+			}
+			return false
+		}
+	}
+	return f.leavesOut(d, r, &envelope{link: r.link, header: header, id: uint32(be.Uint16(ip[4:])), ttl: ip[8]})
+}
+
+func (r *record) follower() uint32 {
+	if r.follows {
+		return r.file + 1
+	}
+	return 0
+}
+
 // leavesOut reports whether a datagram of that record is a copy, as surely as was asked for.
 func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 	f.datagrams++
@@ -101,10 +133,7 @@ func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 	if !f.dropsLikely && (f.datagrams >= sampleDatagrams || f.bytes >= sampleBytes) {
 		f.seeksEverywhere = false
 	}
-	point := capturePoint{device: r.device(), port: r.port, ttl: e.ttl}
-	if r.follows {
-		point.follower = r.file + 1
-	}
+	point := capturePoint{device: r.device(), port: r.port, follower: r.follower(), ttl: e.ttl}
 	point.ambiguous = e.link == linkSLL || e.link == linkNFLOG || e.link == linkPKTAP || e.link == linkUser2
 	if e.link == linkEthernet || e.link == linkSLL || e.link == linkSLL2 {
 		point.header = hashHeader(e.header)
@@ -126,7 +155,7 @@ func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 	}
 	if found == original {
 		added := f.sightings.add(key, at)
-		added.point, added.file, added.at, added.last, added.repeating = point, r.file, at, at, repeating
+		added.point, added.file, added.repeating = point, r.file, repeating
 	}
 	return found == provenCopy || found == likelyCopy && f.dropsLikely
 }
@@ -134,15 +163,13 @@ func (f *copyFinder) leavesOut(d *Datagram, r *record, e *envelope) bool {
 // find returns a datagram's key, and the latest sighting of it if there is one.
 // Hashing whole payloads would slow the reading of the many captures that have no copies.
 func (f *copyFinder) find(d *Datagram, id uint32, checksum uint16) (key uint64, seen *sighting) {
-	src, dst, payload := d.Src.Addr().As16(), d.Dst.Addr().As16(), d.Payload
-	headers := mix(uint64(d.Src.Port())<<48|uint64(d.Dst.Port())<<32|uint64(checksum)<<16|uint64(len(payload)), uint64(id))
-	headers = mix(mix(headers, le.Uint64(src[:8])), le.Uint64(src[8:]))
-	headers = mix(mix(headers, le.Uint64(dst[:8])), le.Uint64(dst[8:]))
+	payload := d.Payload
+	headers := hashHeaders(uint32(d.Src.Port())<<16|uint32(d.Dst.Port()), checksum, len(payload), id, hashAddresses(d))
 	if len(payload) <= 2*endSize {
 		key = mix(headers, maphash.Bytes(f.seed, payload))
 		return key, f.sightings.find(key)
 	}
-	key = mix(mix(headers, maphash.Bytes(f.seed, payload[:endSize])), maphash.Bytes(f.seed, payload[len(payload)-endSize:]))
+	key = f.hashEnds(headers, payload)
 	byEnds := f.sightings.find(key)
 	if byEnds == nil && !f.thorough {
 		return key, nil
@@ -153,6 +180,23 @@ func (f *copyFinder) find(d *Datagram, id uint32, checksum uint16) (key uint64, 
 		f.sightings.rename(byEnds, key)
 	}
 	return key, f.sightings.find(key)
+}
+
+func hashHeaders(ports uint32, checksum uint16, length int, id uint32, addresses uint64) uint64 {
+	return mix(mix(uint64(ports)<<32|uint64(checksum)<<16|uint64(length), uint64(id)), addresses)
+}
+
+// hashAddresses gives two IPv4 addresses as their header has them.
+func hashAddresses(d *Datagram) uint64 {
+	src, dst := d.Src.Addr().As16(), d.Dst.Addr().As16()
+	if d.Src.Addr().Is4() {
+		return uint64(be.Uint32(src[12:]))<<32 | uint64(be.Uint32(dst[12:]))
+	}
+	return mix(mix(mix(le.Uint64(src[:8]), le.Uint64(src[8:])), le.Uint64(dst[:8])), le.Uint64(dst[8:]))
+}
+
+func (f *copyFinder) hashEnds(headers uint64, payload []byte) uint64 {
+	return mix(mix(headers, maphash.Bytes(f.seed, payload[:endSize])), maphash.Bytes(f.seed, payload[len(payload)-endSize:]))
 }
 
 // mix adds a word to a hash.

@@ -161,6 +161,23 @@ func TestCopiesThatBeginLateAreDroppedUnasked(t *testing.T) {
 	read(t, twoPorts).expect(t, want, copies)
 }
 
+// The original takes the direct path, and its copy the general one.
+func TestLateCopiesWithATagAreDropped(t *testing.T) {
+	for _, size := range []int{40, 300} {
+		want := capgen.Numbered(2000, size)
+		var ng capgen.Pcapng
+		file := slices.Concat(ng.Section(), ng.Interface(ethernetPort), ng.Interface(ethernetPort))
+		for i, d := range want {
+			file = append(file, ng.Enhanced(0, ethernetPort, capgen.Record{Time: d.Time, Frame: capgen.Frame(&d)})...)
+			if i >= 1900 {
+				tagged := linkNamed("vlan").Wrap(capgen.Packet(&d))
+				file = append(file, ng.Enhanced(1, ethernetPort, capgen.Record{Time: d.Time, Frame: tagged})...)
+			}
+		}
+		read(t, file).expect(t, want, counts{"duplicates": 100})
+	}
+}
+
 func TestPayloadsThatDifferOnlyInTheMiddleAreNoCopies(t *testing.T) {
 	want := capgen.Numbered(200, 0)
 	var records []capgen.Record

@@ -53,16 +53,17 @@ func (c *decoder) take(r *record) error {
 		return c.takeAny(r)
 	}
 	d.Time = r.at
-	if len(s.filter) > 0 || s.copies.seeksIn(r) {
-		if why := s.excludesPlain(d, r, header); why != accepted {
-			c.tally.skipped[why]++
-			return nil
-		}
-	}
-	if c.outlet.mayBeMerged(d) {
+	switch {
+	case len(s.filter) > 0 && !s.filter.Passes(d.Src, d.Dst, true):
+		c.tally.skipped[notMatched]++
+	case s.copies.seeksIn(r) && s.copies.leavesOutPlain(d, r, header):
+		c.tally.skipped[duplicate]++
+	case c.outlet.mayBeMerged(d):
 		return c.outlet.cut(d)
+	default:
+		return c.outlet.emit(d)
 	}
-	return c.outlet.emit(d)
+	return nil
 }
 
 // takeAny is the general path.

@@ -41,7 +41,13 @@ type capturePort struct {
 func (r *fileReader) readPcapng() error {
 	r.file.Format = "pcapng"
 	var s section
-	for r.need(blockOverhead) {
+	for {
+		if err := r.readPlainPackets(&s); err != nil {
+			return err
+		}
+		if !r.need(blockOverhead) {
+			return r.endedInBlock(s.order)
+		}
 		kind := s.order.uint32(r.rest)
 		if kind == sectionBlock {
 			s.order, s.interfaces = be.Uint32(r.rest[8:]) == byteOrderMagic, s.interfaces[:0]
@@ -62,18 +68,36 @@ func (r *fileReader) readPcapng() error {
 			cause := fmt.Sprintf("a block begins with length %d and ends with %d", length, trailer)
 			return r.zerosOr(int(length-4), holdsPacket(kind), cause)
 		}
-		var err error
-		if body := r.rest[8 : length-4]; kind == enhancedBlock && len(body) >= fixedSizes[enhancedBlock] {
-			err = r.readPacket(&s, s.order.uint32(body), body)
-		} else {
-			err = r.readOtherBlock(&s, kind, body)
-		}
-		if err != nil {
+		if err := r.readBlock(&s, kind, r.rest[8:length-4]); err != nil {
 			return err
 		}
 		r.rest = r.rest[length:]
 	}
-	return r.endedInBlock(s.order)
+}
+
+// readPlainPackets is the direct path for sound, little-endian packet blocks that are at hand. It stops at any other.
+func (r *fileReader) readPlainPackets(s *section) error {
+	const headerSize, trailerSize = 28, 4
+	for !s.order && len(r.rest) >= headerSize {
+		rest := r.rest
+		kind, length, id, captured := le.Uint32(rest), int(le.Uint32(rest[4:8])), le.Uint32(rest[8:12]), int(le.Uint32(rest[20:24]))
+		if kind != enhancedBlock || length > min(len(rest), maxRecord) || length%4 != 0 || headerSize+captured+trailerSize > length ||
+			int(id) >= len(s.interfaces) || int(le.Uint32(rest[length-trailerSize:length])) != length {
+			return nil
+		}
+		port, record := &s.interfaces[id], &r.record
+		record.port, record.link, record.snapped = id, port.link, captured < int(le.Uint32(rest[24:28]))
+		record.frame = rest[headerSize : headerSize+captured]
+		record.at = port.time(bits.RotateLeft64(le.Uint64(rest[12:20]), 32))
+		if record.at == (time.Time{}) && !s.lostTimes {
+			return nil
+		}
+		r.rest = rest[length:]
+		if err := r.emit(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func holdsPacket(kind uint32) bool {
@@ -90,11 +114,13 @@ func (r *fileReader) endedInBlock(order byteOrder) error {
 // fixedSizes has the length of the fields with which a block's body begins.
 var fixedSizes = [...]int{interfaceBlock: 8, obsoleteBlock: 20, simpleBlock: 4, enhancedBlock: 20}
 
-func (r *fileReader) readOtherBlock(s *section, kind uint32, body []byte) error {
+func (r *fileReader) readBlock(s *section, kind uint32, body []byte) error {
 	if int(kind) < len(fixedSizes) && len(body) < fixedSizes[kind] || kind == sectionBlock && len(body) < 16 {
 		return damagef(r.offset(), "a block of type %#x has only %d bytes", kind, len(body)+blockOverhead)
 	}
 	switch kind {
+	case enhancedBlock:
+		return r.readPacket(s, s.order.uint32(body), body)
 	case obsoleteBlock:
 		return r.readPacket(s, uint32(s.order.uint16(body)), body)
 	case simpleBlock:

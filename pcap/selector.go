@@ -31,20 +31,6 @@ func (s *selector) excludes(d *Datagram, at time.Time) reason {
 	return why
 }
 
-// excludesPlain is for a datagram from the direct path, whose link header has that size.
-func (s *selector) excludesPlain(d *Datagram, r *record, headerSize int) reason {
-	if len(s.filter) > 0 && !s.filter.Passes(d.Src, d.Dst, true) {
-		return notMatched
-	}
-	if s.copies.seeksIn(r) {
-		ip := r.frame[headerSize:]
-		if s.copies.leavesOut(d, r, &envelope{link: r.link, header: r.frame[:headerSize], id: uint32(be.Uint16(ip[4:])), ttl: ip[8]}) {
-			return duplicate
-		}
-	}
-	return accepted
-}
-
 // explain gives the reason under which to count a packet that cannot be delivered.
 // It is no loss if what is known of it shows that it was not asked for.
 func (s *selector) explain(p *ipPacket, at time.Time, why reason) reason {

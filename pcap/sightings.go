@@ -54,31 +54,31 @@ func (s *sightings) find(key uint64) *sighting {
 	}
 }
 
-// add returns a blank sighting, which hides any other with that key.
+// add returns a sighting with only its times, which hides any other with that key. It takes the
+// place of the oldest, unless a copy of that may still come and the ring can grow.
 func (s *sightings) add(key uint64, at int64) *sighting {
-	if s.count == uint32(len(s.ring)) {
-		s.makeRoom(at)
+	full := s.count == uint32(len(s.ring)) && s.count > 0
+	if !full || s.count < maxSightings && (s.keepsOld || time.Duration(at-s.numbered(s.latest+1).at).Abs() <= copyWindow) {
+		s.makeRoom()
 	}
 	s.latest++
-	s.count++
 	added, bucket := s.numbered(s.latest), &s.buckets[key%bucketCount]
-	*added = sighting{key: key, previous: *bucket}
+	*added = sighting{}
+	added.key, added.previous, added.at, added.last = key, *bucket, at, at
 	*bucket = s.latest
 	return added
 }
 
 func (s *sightings) numbered(number uint32) *sighting { return &s.ring[number&uint32(len(s.ring)-1)] }
 
-// makeRoom forgets the oldest sighting, unless a copy of that may still come and the ring can grow.
-func (s *sightings) makeRoom(now int64) {
+func (s *sightings) makeRoom() {
 	switch {
 	case s.ring == nil:
 		s.ring, s.buckets = make([]sighting, sampleDatagrams), new([bucketCount]uint32)
-	case s.count < maxSightings && (s.keepsOld || time.Duration(now-s.numbered(s.latest+1).at).Abs() <= copyWindow):
+	case s.count == uint32(len(s.ring)):
 		s.ring = slices.Repeat(s.ring, min(16, maxSightings/len(s.ring))) // so each is at its place under the longer mask too
-	default:
-		s.count--
 	}
+	s.count++
 }
 
 // rename gives a sighting another key.

@@ -124,7 +124,15 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 		if err := c.noteFlow(f.number, t.Packets); err != nil {
 			return err
 		}
-		at, marks := c.place(t, f, d)
+		var (
+			at    int64
+			marks Marks
+		)
+		if c.marks || c.clock != nil {
+			at, marks = c.place(t, f, d)
+		} else {
+			at = t.times.PlaceAsCaptured(d.Time)
+		}
 		if storing && t.Packets >= from {
 			packet := c.store(*current, f, d.Payload, recipe, uint16(t.Packets))
 			if packet == nil {
@@ -204,7 +212,11 @@ func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flo
 		role, recipe = c.counters.Plan.Place(t.seen, d)
 	}
 	t.seen++
-	f, err := c.flows.find(ctx, d)
+	var err error
+	f := c.flows.again(d)
+	if f == nil {
+		f, err = c.flows.find(ctx, d)
+	}
 	switch {
 	case err != nil:
 		return nil, 0, err
@@ -215,8 +227,8 @@ func (c *collector) admit(ctx context.Context, t *tally, d *pcap.Datagram) (*flo
 	case role == loop.Trimmed:
 		t.skipped[trimmed]++
 	default:
-		if needs := len(d.Payload) + frame.IPOverhead(f.Dst); f.MTU != 0 && needs > f.MTU {
-			t.oversize.add(f.Path, needs)
+		if f.MTU != 0 && len(d.Payload)+frame.IPOverhead(f.Dst) > f.MTU {
+			t.oversize.add(f.Path, len(d.Payload)+frame.IPOverhead(f.Dst))
 		}
 		if role == loop.Body {
 			return f, recipe, nil
@@ -238,7 +250,11 @@ func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe loop.Rec
 		headroom = f.Template.Len()
 	}
 	var packet *slab.Packet
-	if head := c.headSize(payload, recipe); head < len(payload) {
+	head := len(payload)
+	if c.counters != nil || c.sharesBodies {
+		head = c.headSize(payload, recipe)
+	}
+	if head < len(payload) {
 		packet = s.AppendApart(headroom, payload[:head], payload[head:], c.sharesBodies)
 	} else {
 		packet = s.Append(headroom, payload)
@@ -256,9 +272,9 @@ func (c *collector) store(s *slab.Slab, f *flow, payload []byte, recipe loop.Rec
 	return packet
 }
 
-// headSize keeps a payload in one piece, unless it advances or may share its body.
+// headSize is for a payload that advances or may share its body. Any other stays in one piece.
 func (c *collector) headSize(payload []byte, recipe loop.Recipe) int {
-	if c.counters == nil && !c.sharesBodies || len(payload) < c.layout.MinBody {
+	if len(payload) < c.layout.MinBody {
 		return len(payload)
 	}
 	changing := 0

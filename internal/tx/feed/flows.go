@@ -43,6 +43,7 @@ type flowTable struct {
 		key  frame.Flow
 		flow *flow
 	}
+	latest uint8 // index in recent
 }
 
 func newFlowTable(router Router) flowTable {
@@ -52,9 +53,18 @@ func newFlowTable(router Router) flowTable {
 // count is how many flow numbers are in use.
 func (t *flowTable) count() int { return len(t.flows) }
 
+// again returns the flow that was found last if it is the datagram's, and else nil. Unlike find, it is inlined.
+func (t *flowTable) again(d *pcap.Datagram) *flow {
+	if slot := &t.recent[t.latest]; slot.key.Dst == d.Dst && slot.key.Src == d.Src {
+		return slot.flow
+	}
+	return nil
+}
+
 func (t *flowTable) find(ctx context.Context, d *pcap.Datagram) (_ *flow, err error) {
 	src, dst := d.Src.Addr().As16(), d.Dst.Addr().As16()
-	slot := &t.recent[uint8(d.Src.Port()*5+d.Dst.Port()*3)+src[15]*16+dst[15]]
+	t.latest = uint8(d.Src.Port()*5+d.Dst.Port()*3) + src[15]*16 + dst[15]
+	slot := &t.recent[t.latest]
 	if slot.key.Dst == d.Dst && slot.key.Src == d.Src && slot.flow != nil {
 		return slot.flow, nil
 	}

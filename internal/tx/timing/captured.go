@@ -31,35 +31,58 @@ type Captured struct {
 	Times
 	maxGap time.Duration // 0 if gaps are not capped
 
-	latest   time.Time // the captured time at the end of Span
-	previous time.Time // what latest was before it stepped back, for one packet
+	latest             moment // the captured time at the end of Span
+	previous           moment // what latest was before it stepped back, for one packet
+	begun, steppedBack bool
+	// A gap below this needs no closer look. It is 0 where the next one does.
+	plainGap uint64
 
 	// One gap in stride+1, for the median.
 	samples      []time.Duration
 	gaps, stride uint64
+	nextSample   uint64 // the number of gaps before it
+}
+
+// A moment is a time in a form that is cheap to subtract.
+type moment struct{ seconds, nanoseconds int64 }
+
+// since is cut off at about 136 years.
+func (m moment) since(earlier moment) time.Duration {
+	return time.Duration(min(max(m.seconds-earlier.seconds, -1<<32), 1<<32)*1e9 + m.nanoseconds - earlier.nanoseconds)
 }
 
 // Place returns the time of the next packet. One without a time follows at once.
 func (t *Captured) Place(captured time.Time) int64 {
-	if captured.IsZero() {
-		return int64(t.Span)
-	}
-	if t.latest.IsZero() {
-		t.latest = captured
-		return int64(t.Span)
-	}
-	if !t.previous.IsZero() {
-		if !captured.Before(t.previous) {
-			t.latest = t.previous // only the packet before this had a wild time
+	at := moment{captured.Unix(), int64(captured.Nanosecond())}
+	seconds := at.seconds - t.latest.seconds
+	gap := seconds*1e9 + at.nanoseconds - t.latest.nanoseconds
+	if uint64(seconds) > 1 || uint64(gap) >= t.plainGap || t.gaps == t.nextSample {
+		if !captured.IsZero() {
+			t.placeAny(at)
 		}
-		t.previous = time.Time{}
+		return int64(t.Span)
 	}
-	gap := between(t.latest, captured)
+	t.latest = at
+	t.gaps++
+	t.Span += time.Duration(gap)
+	return int64(t.Span)
+}
+
+func (t *Captured) placeAny(at moment) {
+	if !t.begun {
+		t.latest, t.begun = at, true
+		return
+	}
+	if t.steppedBack && at.since(t.previous) >= 0 {
+		t.latest = t.previous // only the packet before this had a wild time
+	}
+	gap := at.since(t.latest)
+	t.steppedBack = gap < -longestDisorder
 	switch {
-	case gap < -longestDisorder:
-		t.previous, t.latest = t.latest, captured
+	case t.steppedBack:
+		t.previous, t.latest = t.latest, at
 	case gap > 0:
-		t.latest = captured
+		t.latest = at
 	}
 	gap = max(gap, 0)
 	switch {
@@ -74,23 +97,19 @@ func (t *Captured) Place(captured time.Time) int64 {
 	t.LongestGap = max(t.LongestGap, gap)
 	t.sample(gap)
 	t.Span += gap
-	return int64(t.Span)
-}
-
-// between is to.Sub(from), and much cheaper where the two are near.
-func between(from, to time.Time) time.Duration {
-	if seconds := to.Unix() - from.Unix(); seconds > -1<<32 && seconds < 1<<32 {
-		return time.Duration(seconds*1e9 + int64(to.Nanosecond()-from.Nanosecond()))
+	t.plainGap = 0
+	if !t.steppedBack && t.Span < 1<<61 && t.latest.seconds >= 0 {
+		t.plainGap = uint64(t.LongestGap) + 1
 	}
-	return to.Sub(from)
 }
 
 func (t *Captured) sample(gap time.Duration) {
 	t.gaps++
-	// A scattered choice, since bursts of a regular length would fool a regular one.
-	if t.stride > 0 && splitmix.Mix(t.gaps)&t.stride != 0 {
+	if t.gaps <= t.nextSample {
 		return
 	}
+	// A scattered choice, since bursts of a regular length would fool a regular one.
+	t.nextSample = t.gaps + splitmix.Mix(t.gaps)%(2*t.stride+1)
 	t.samples = append(t.samples, gap)
 	if len(t.samples) == gapSamples {
 		for i := range gapSamples / 2 {

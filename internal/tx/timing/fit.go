@@ -109,13 +109,18 @@ type Reading struct {
 // NewReading is for the start of a pass.
 func (f *Fitter) NewReading() Reading { return Reading{Captured: Captured{maxGap: f.maxGap}} }
 
+// PlaceAsCaptured is Place for a Fitter without a clock: the usual case, in which loading must be fast.
+func (r *Reading) PlaceAsCaptured(at time.Time) int64 {
+	r.packets++
+	r.latest = r.Place(at)
+	return r.latest
+}
+
 // Place gives the time at which a reading's next packet is played. The tick matters only
 // to a live stream. Times from before Settle must be corrected with Refit.
 func (f *Fitter) Place(r *Reading, at time.Time, tick uint64, hasTick bool) int64 {
-	if f.clock == nil { // the usual case, in which loading must be fast
-		r.packets++
-		r.latest = r.Captured.Place(at)
-		return r.latest
+	if f.clock == nil {
+		return r.PlaceAsCaptured(at)
 	}
 	before := int64(r.Span)
 	captured := r.Captured.Place(at)
