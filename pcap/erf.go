@@ -48,18 +48,30 @@ func erfIsSnapped(record []byte) bool {
 	return why == accepted && len(frame) < int(be.Uint16(record[14:]))
 }
 
-// beginsLikeERF judges by the first two headers, as the format has no magic number.
+// beginsLikeERF judges by the first headers, as the format has no magic number. Two are
+// enough unless the file may be a raw recording, whose bytes can be anything.
 func (r *fileReader) beginsLikeERF() bool {
 	if !r.need(erfHeaderSize) || !erfIsPlausible(r.rest) {
 		return false
 	}
-	kind, length := erfType(r.rest), erfLength(r.rest)
+	kind, next := erfType(r.rest), erfLength(r.rest)
 	if !erfIsEthernet(kind) && kind != erfIPv4 && kind != erfIPv6 && kind != erfMetadata {
 		return false
-	} else if !r.need(length + erfHeaderSize) {
-		return len(r.rest) >= length
 	}
-	return erfIsPlausible(r.rest[length:]) || allZero(r.rest[length:length+erfHeaderSize])
+	headers := 2
+	if r.raw.newFramer != nil {
+		headers = 16
+	}
+	for seen := 1; seen < headers; seen++ {
+		if !r.need(next + erfHeaderSize) {
+			return len(r.rest) >= next || seen > 2
+		}
+		if !erfIsPlausible(r.rest[next:]) {
+			return allZero(r.rest[next:next+erfHeaderSize]) && (seen > 2 || r.raw.newFramer == nil)
+		}
+		next += erfLength(r.rest[next:])
+	}
+	return true
 }
 
 func (r *fileReader) readERF() error {

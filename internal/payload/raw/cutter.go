@@ -46,12 +46,15 @@ func (c *cutter) cut(data []byte, atEnd bool) (int, error) {
 			return length, nil
 		}
 	}
+	if len(data) < c.longest {
+		return 0, nil
+	}
 	if size := c.findSize(data, atEnd); size != 0 && size != c.size {
 		c.size, c.longest = size, size
 		c.group = min(c.group, MaxFrame/size)
 		return c.cut(data, atEnd)
 	}
-	if atEnd && len(data) < c.longest || !atEnd && len(data) < witnesses*MaxFrame {
+	if !atEnd && len(data) < witnesses*MaxFrame {
 		return 0, nil
 	}
 	return 0, c.lost()
