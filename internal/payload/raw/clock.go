@@ -23,6 +23,15 @@ type clock struct {
 	frames     uint64
 	statesRate bool
 	search     rateSearch
+	period     period // of the latest frame
+}
+
+// A period is a time, mostly a second, within which frames are numbered from 0.
+type period struct {
+	number   uint64
+	rate     stream.FrameRate // as stated
+	start    stream.Instant
+	perFrame float64 // ns
 }
 
 // A rateSearch is how far the frames have been read for the highest number before a new period.
@@ -93,20 +102,29 @@ func (c *clock) observe(frame []byte) {
 // read reports whether the payload has a time.
 func (c *clock) read(payload []byte, at *stream.Instant) (ok bool) {
 	frameBits := c.numbering.FrameBits
-	if c.timeOf != nil {
-		if *at, ok = c.timeOf(payload); !ok || frameBits == 0 {
-			return ok
-		}
+	if frameBits == 0 {
+		*at, ok = c.timeOf(payload)
+		return ok
 	}
 	h, ok := c.format.Read(payload)
-	frames := cmp.Or(h.Rate.Frames, c.frames)
+	p := &c.period
+	if !ok || (h.Count>>frameBits != p.number || h.Rate != p.rate || p.perFrame == 0) && !c.enterPeriod(payload, h.Count>>frameBits, h.Rate) {
+		return false
+	}
+	*at = p.start
+	at.Nanoseconds += int64(float64(int64(stream.LowBits(h.Count, frameBits)))*p.perFrame + 0.5)
+	return true
+}
+
+func (c *clock) enterPeriod(payload []byte, number uint64, rate stream.FrameRate) bool {
+	start, ok := stream.Instant{Nanoseconds: int64(number) * 1e9}, true
+	if c.timeOf != nil {
+		start, ok = c.timeOf(payload)
+	}
+	frames := cmp.Or(rate.Frames, c.frames)
 	if !ok || frames == 0 {
 		return false
 	}
-	if c.timeOf == nil {
-		at.Nanoseconds = int64(h.Count>>frameBits) * 1e9
-	}
-	period := float64(int64(max(h.Rate.Seconds, 1)) * 1e9)
-	at.Nanoseconds += int64(float64(int64(stream.LowBits(h.Count, frameBits)))*period/float64(int64(frames)) + 0.5)
+	c.period = period{number: number, rate: rate, start: start, perFrame: float64(max(rate.Seconds, 1)) * 1e9 / float64(frames)}
 	return true
 }

@@ -95,4 +95,5 @@ func measureLoad(l *lab) {
 		l.report.target(what, seconds[1]/seconds[0], " × the time", atMost(linear))
 		l.report.target(what, peaks[1]/peaks[0], " × the memory", atMost(linear))
 	}
+	measureRawLoad(l)
 }
