@@ -109,9 +109,10 @@ func (f *copyFinder) leavesOutPlain(d *Datagram, r *record, headerSize int) bool
 			f.datagrams++
 			added := f.sightings.add(key, d.Time.UnixNano())
 			added.file = r.file
-			added.point = capturePoint{header: hashHeader(header), port: r.port, follower: r.follower(), ttl: ip[8]}
+			point := &added.point
+			point.header, point.port, point.follower, point.ttl = hashHeader(header), r.port, r.follower(), ip[8]
 			if r.link != linkEthernet {
-				added.point.device, added.point.ambiguous = r.device(), r.link == linkSLL
+				point.device, point.ambiguous = r.device(), r.link == linkSLL
 			}
 			return false
 		}

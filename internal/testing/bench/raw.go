@@ -19,7 +19,7 @@ func measureRawLoad(l *lab) {
 	if l.quick {
 		bytes /= 10
 	}
-	for _, size := range []int{96, 8032} {
+	for _, size := range []int{96, 1056, 8032} {
 		frame := func(n int) pcap.Datagram {
 			return capgen.Nth(n, streamgen.VDIF{FPS: fps, FirstFrame: n, DataSize: size - headerSize}.Datagrams(1)[0].Payload)
 		}

@@ -43,7 +43,8 @@ type flowTable struct {
 		key  frame.Flow
 		flow *flow
 	}
-	latest uint8 // index in recent
+	latest   uint8 // index in recent
+	repeated bool  // it was found twice in a row, so it is worth trying first
 }
 
 func newFlowTable(router Router) flowTable {
@@ -53,9 +54,9 @@ func newFlowTable(router Router) flowTable {
 // count is how many flow numbers are in use.
 func (t *flowTable) count() int { return len(t.flows) }
 
-// again returns the flow that was found last if it is the datagram's, and else nil. Unlike find, it is inlined.
+// again returns the flow that was found last if it is the datagram's, or nil. Unlike find, it is inlined.
 func (t *flowTable) again(d *pcap.Datagram) *flow {
-	if slot := &t.recent[t.latest]; slot.key.Dst == d.Dst && slot.key.Src == d.Src {
+	if slot := &t.recent[t.latest]; t.repeated && slot.key.Dst == d.Dst && slot.key.Src == d.Src {
 		return slot.flow
 	}
 	return nil
@@ -63,8 +64,9 @@ func (t *flowTable) again(d *pcap.Datagram) *flow {
 
 func (t *flowTable) find(ctx context.Context, d *pcap.Datagram) (_ *flow, err error) {
 	src, dst := d.Src.Addr().As16(), d.Dst.Addr().As16()
-	t.latest = uint8(d.Src.Port()*5+d.Dst.Port()*3) + src[15]*16 + dst[15]
-	slot := &t.recent[t.latest]
+	index := uint8(d.Src.Port()*5+d.Dst.Port()*3) + src[15]*16 + dst[15]
+	t.latest, t.repeated = index, index == t.latest
+	slot := &t.recent[index]
 	if slot.key.Dst == d.Dst && slot.key.Src == d.Src && slot.flow != nil {
 		return slot.flow, nil
 	}
