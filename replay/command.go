@@ -47,7 +47,7 @@ type request struct {
 //	stop                                end the run
 func (p *Player) Command(ctx context.Context, line string) (reply Reply, err error) {
 	if !p.config.Control {
-		return Reply{}, &SettingError{"commands need {Control}"}
+		return Reply{}, require(false, "commands need {Control}")
 	}
 	done := make(chan struct{})
 	answer := func(r Reply, e error) {

@@ -134,7 +134,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 	f, limiter, basis := p.feed, p.output.Limiter, rate.schedule.Basis
 	demanded := run.Pacing == PacingHardware
-	possible := f.Kind.KnowsTotals() && !slices.ContainsFunc(run.pacedInSoftware(&p.config), func(s setting) bool { return s.set })
+	possible := f.Kind.KnowsTotals() && !slices.ContainsFunc(run.pacedInSoftware(&p.config), func(s field) bool { return s.set })
 	wanted := demanded || run.Pacing == PacingAuto && basis == engine.ByBytes && possible
 	switch {
 	case limiter == nil && !demanded:

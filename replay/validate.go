@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/base/setting"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
 )
@@ -15,44 +15,26 @@ import (
 // ErrInvalid matches the errors for a Config or a Run that makes no sense.
 var ErrInvalid = errors.New("invalid settings")
 
-// A SettingError says which fields of a Config or a Run make no sense. It matches ErrInvalid.
-type SettingError struct {
-	text string // with the names of fields in braces
-}
-
-var fieldInText = regexp.MustCompile(`\{\w+\}`)
-
-// Explain gives the message with other names for the fields, such as those of a program's flags.
-func (e *SettingError) Explain(name func(field string) string) string {
-	return fieldInText.ReplaceAllStringFunc(e.text, func(braced string) string { return name(braced[1 : len(braced)-1]) })
-}
-
-func (e *SettingError) Error() string {
-	return ErrInvalid.Error() + ": " + e.Explain(func(field string) string { return field })
-}
-
-// Unwrap returns ErrInvalid.
-func (*SettingError) Unwrap() error { return ErrInvalid }
-
-// require returns a SettingError unless a condition holds.
+// require returns an error unless a condition holds. Its text has the names of fields in braces.
 func require(holds bool, text string) error {
 	if holds {
 		return nil
 	}
-	return &SettingError{text}
+	return &setting.Error{Kind: ErrInvalid, Text: text}
 }
 
 // exclusive refuses a field that is set together with any of the others.
-func exclusive(field setting, others ...setting) error {
+func exclusive(first field, others ...field) error {
 	for _, other := range others {
-		if field.set && other.set {
-			return &SettingError{fmt.Sprintf("{%s} cannot be combined with {%s}", field.name, other.name)}
+		if first.set && other.set {
+			return require(false, fmt.Sprintf("{%s} cannot be combined with {%s}", first.name, other.name))
 		}
 	}
 	return nil
 }
 
-type setting struct {
+// A field is one of a Config or a Run.
+type field struct {
 	name string
 	set  bool
 }
@@ -77,23 +59,23 @@ func (c *Config) validate() error {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	frames := c.Mode == ModePreferVerbs || c.Mode == ModeVerbs || c.Mode == ModeXDP
-	destination := setting{"Destination", c.Destination.IsValid()}
+	destination := field{"Destination", c.Destination.IsValid()}
 	return cmp.Or(
 		require(c.Mode >= ModeSocket && c.Mode <= ModeFile, "there is no such {Mode}"),
 		require((c.Mode == ModeRDMA) == (c.Peer != ""), "{Peer} must name the receiver of an RDMA connection, and nothing else"),
 		require((c.Mode == ModeFile) == (c.File != ""), "{File} must name the file that is written, and nothing else"),
-		exclusive(destination, setting{"UseDestination", c.UseDestination}, setting{"Map", len(c.Map) > 0}),
+		exclusive(destination, field{"UseDestination", c.UseDestination}, field{"Map", len(c.Map) > 0}),
 		require(!destination.set || c.Destination.Port() != 0, "the port of {Destination} is 0"),
 		require(within(c.SourcePort, 65535) && within(c.TTL, 255) && within(c.TOS, 255), "{SourcePort}, {TTL} or {TOS} is out of range"),
 		require(min(c.BufferSize, c.Depth, c.Batch) >= 0, "{BufferSize}, {Depth} or {Batch} is negative"),
 		require(c.MaxGap >= 0 && c.LoopGap >= 0 && c.LoopGap < 1<<60, "{MaxGap} or {LoopGap} is out of range"),
-		exclusive(setting{"Unbuffered", c.Unbuffered}, setting{"Advance", len(c.Advance) > 0}),
+		exclusive(field{"Unbuffered", c.Unbuffered}, field{"Advance", len(c.Advance) > 0}),
 		require(len(c.DestinationMAC) == 0 || len(c.DestinationMAC) == 6, "{DestinationMAC} has 6 bytes"),
 		require(len(c.DestinationMAC) == 0 || frames, "{DestinationMAC} needs a {Mode} that sends raw frames: ibv or xdp"),
 		require(within(c.Threads, MaxThreads), fmt.Sprintf("{Threads} may be at most %d", MaxThreads)),
 		require(c.ThreadsBy >= DivideWhole && c.ThreadsBy <= DividePackets, "there is no such {ThreadsBy}"),
-		exclusive(setting{"Control", c.Control}, setting{"File", c.File != ""}),
-		exclusive(setting{"Threads", c.Threads > 1}, setting{"Peer", c.Peer != ""}, setting{"File", c.File != ""}),
+		exclusive(field{"Control", c.Control}, field{"File", c.File != ""}),
+		exclusive(field{"Threads", c.Threads > 1}, field{"Peer", c.Peer != ""}, field{"File", c.File != ""}),
 		require(len(c.CPUs) == 0 || len(c.CPUs) >= c.Threads, fmt.Sprintf("{CPUs} needs a CPU for each of the %d threads", c.Threads)),
 		require(!c.KeepGoing || c.Mode <= ModeVerbs, "{KeepGoing} needs sockets or a raw-packet QP"),
 		require(c.Memory == 0 || c.Memory >= MinMemory, "{Memory} must be at least 1 MiB"),
@@ -108,8 +90,8 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	own, _ := fault.ParseRules(shorthands)
-	pps, mbps, speed, ramp := setting{"PPS", r.PPS > 0}, setting{"Mbps", r.Mbps > 0}, setting{"Speed", r.Speed > 0}, setting{"Ramp", len(r.Ramp) > 0}
-	hardware := setting{"PacingHardware", r.Pacing == PacingHardware}
+	pps, mbps, speed, ramp := field{"PPS", r.PPS > 0}, field{"Mbps", r.Mbps > 0}, field{"Speed", r.Speed > 0}, field{"Ramp", len(r.Ramp) > 0}
+	hardware := field{"PacingHardware", r.Pacing == PacingHardware}
 	needsRate := slices.ContainsFunc(rules, func(r fault.Rule) bool { return r.NeedsRate() })
 	return append(rules, own...), cmp.Or(
 		require(usable(r.PPS, r.Mbps, r.Speed), "{PPS}, {Mbps} or {Speed} is negative or not finite"),
@@ -117,7 +99,7 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 		exclusive(mbps, speed),
 		require(r.paced() || !needsRate, "a fault with a time or a delay needs a rate: {PPS}, {Mbps} or {Speed}"),
 		require(r.paced() || !ramp.set, "{Ramp} needs a rate: {PPS}, {Mbps} or {Speed}"),
-		exclusive(setting{"LoopGap", c.LoopGap > 0}, ramp),
+		exclusive(field{"LoopGap", c.LoopGap > 0}, ramp),
 		require(usableRamp(r.Ramp), "the points of {Ramp} must be in order of time, with factors from 0 to a million"),
 		require(!ramp.set || r.Ramp[len(r.Ramp)-1].Factor > 0 || r.Duration > 0, "a {Ramp} that ends at 0 needs a {Duration}"),
 		require(r.Burst == 0 || pps.set || mbps.set, "{Burst} needs {PPS} or {Mbps}"),
@@ -135,7 +117,7 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 
 // pacedInSoftware lists the settings under which no one queue carries exactly the scheduled packets.
 func (r *Run) pacedInSoftware(c *Config) []setting {
-	return []setting{
+	return []field{
 		{"Threads", c.Threads > 1}, {"Shard", r.Shard.Count > 1}, {"Ramp", len(r.Ramp) > 0}, {"Burst", r.Burst > 0},
 		{"Faults", r.Faults.Drop+r.Faults.Duplicate+r.Faults.Reorder > 0}, {"FaultRules", len(c.FaultRules) > 0},
 		{"KeepGoing", c.KeepGoing}, {"LoopGap", c.LoopGap > 0}, {"Control", c.Control},

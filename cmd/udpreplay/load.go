@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/base/setting"
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -79,7 +80,7 @@ var fieldFlags = map[string][]string{
 // inFlags turns an error about settings into one about the flags that gave them. A field
 // that fieldFlags lacks has the name of its flag.
 func (s *senderFlags) inFlags(err error) error {
-	var invalid *replay.SettingError
+	var invalid *setting.Error
 	if !errors.As(err, &invalid) {
 		return usageError{err}
 	}

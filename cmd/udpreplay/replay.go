@@ -146,6 +146,8 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 	}
 	if err := cmp.Or(
 		r.resolveControl(out, operands),
+		f.exclusive("pps", "mbps", "use-timestamps", "speed"), // also where one is 0, which Run takes for not set
+		f.exclusive("mbps", "use-timestamps", "speed"),
 		f.exclusive("unbuffered", "clone", "pause", "hw-pacing"),
 		f.exclusive("pause", "start-at", "write"),
 		f.exclusive("write", "ibv", "mode", "rdma"),

@@ -81,7 +81,7 @@ func TestReplayRefusesBadUsageAndSendsNothing(t *testing.T) {
 }
 
 func TestReplayPointsToTheCommandsForAStrayWord(t *testing.T) {
-	for line, hinted := range map[string]bool{"help": true, "rcev 8888": true, "-q recv 8888": true, "absent.pcap": false, "./recv": false} {
+	for line, hinted := range map[string]bool{"rcev 8888": true, "-q rcev 8888": true, "absent.pcap": false, "./recv": false} {
 		got := testenv.Run(t, testenv.Udpreplay(t, strings.Fields(line)...)).Expect(exitFailed, "no such file")
 		if strings.Contains(got.Stderr, "--help") != hinted {
 			t.Errorf("%q: %s", line, got.Stderr)
