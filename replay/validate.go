@@ -116,7 +116,7 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 }
 
 // pacedInSoftware lists the settings under which no one queue carries exactly the scheduled packets.
-func (r *Run) pacedInSoftware(c *Config) []setting {
+func (r *Run) pacedInSoftware(c *Config) []field {
 	return []field{
 		{"Threads", c.Threads > 1}, {"Shard", r.Shard.Count > 1}, {"Ramp", len(r.Ramp) > 0}, {"Burst", r.Burst > 0},
 		{"Faults", r.Faults.Drop+r.Faults.Duplicate+r.Faults.Reorder > 0}, {"FaultRules", len(c.FaultRules) > 0},
