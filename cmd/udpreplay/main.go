@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/udpreplay/udpreplay/internal/base/memory"
 )
 
 // A command is the replay itself, or a subcommand.
@@ -46,6 +48,7 @@ func subcommands() []*command {
 func allCommands() []*command { return append([]*command{replayCommand()}, subcommands()...) }
 
 func main() {
+	memory.SaveAddresses()
 	out := newConsole(os.Stdout, os.Stderr)
 	ctx, interrupt := signalContext()
 	out.readerGone, out.stopping = func() { interrupt(syscall.SIGPIPE) }, ctx.Done()

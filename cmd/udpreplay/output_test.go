@@ -153,12 +153,9 @@ func TestALimitOnAddressesIsNamedAndNeverCrashes(t *testing.T) {
 		return testenv.Run(t, exec.Command(prlimit, fmt.Sprint("--as=", mib<<20), "--stack=8388608", testenv.Binary(t),
 			"--repeat=2000", "--addresses=256", fmt.Sprint("--threads=", threads), "100"))
 	}
-	t.Setenv("GOMAXPROCS", "64")
-	limited(3000, 1).Expect(1, "ulimit -v", "GOMAXPROCS")
-	t.Setenv("GOMAXPROCS", "2")
 	limited(3000, 256).Expect(1, "ulimit -v", "256 threads")
-	limited(64000, 256).Expect(0)
-	for mib := 2000; mib < 6000; mib += 400 {
+	limited(8000, 256).Expect(0)
+	for mib := 2000; mib < 3000; mib += 100 {
 		if result := limited(mib, 32); result.Status != 0 {
 			result.Expect(1, "ulimit -v")
 		}

@@ -78,7 +78,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	} else {
 		// Scripts written for ska-sa/udpreplay read this line, with its six digits.
 		out.printf("Transmitted %d bytes / %d packets in %.6gs = %.6gGbps\n", stats.Bytes, stats.Packets, summary.Seconds, stats.Mbps()/1e3)
-		out.noticef("%s; at most %s over 20 ms", describeRates(stats), units.Rate(stats.PeakPPS, "pps"))
+		out.noticef("%s; handed over at up to %s in any 20 ms", describeRates(stats), units.Rate(stats.PeakPPS, "pps"))
 	}
 	if stats.Paused > 0 {
 		out.noticef("it was paused for %s, which the time and the rates leave out", briefDuration(stats.Paused))

@@ -6,20 +6,43 @@ import (
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/base/clib"
 )
 
-// SpareAddresses is how many bytes the process may still map under `ulimit -v`, once that many threads
-// of its own have taken the most that they can. It is negative if even they may not fit.
+// addressLimit is that of `ulimit -v`, in bytes.
+func addressLimit() (bytes int64, limited bool) {
+	var limit unix.Rlimit
+	limited = unix.Getrlimit(unix.RLIMIT_AS, &limit) == nil && limit.Cur < math.MaxInt64
+	return int64(limit.Cur), limited
+}
+
+// SaveAddresses makes new threads share the C library's heaps, if addresses are limited.
+// Otherwise glibc reserves 64 MiB for each, until no room is left for their stacks.
+func SaveAddresses() {
+	if _, limited := addressLimit(); !limited {
+		return
+	}
+	if libc, err := clib.Open("libc.so.6"); err == nil && libc.Function("mallopt") != 0 {
+		arenaMax := -8 // M_ARENA_MAX
+		clib.Call(libc.Function("mallopt"), []uintptr{uintptr(arenaMax), 1})
+	}
+}
+
+// SpareAddresses is how many bytes the process may still map, beyond what it needs to
+// start that many threads of its own. It is negative if even they do not fit.
 func SpareAddresses(threads int) int64 {
-	var limit, stack unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_AS, &limit) != nil || limit.Cur >= math.MaxInt64 {
+	limit, limited := addressLimit()
+	if !limited {
 		return math.MaxInt64
 	}
-	if unix.Getrlimit(unix.RLIMIT_STACK, &stack) != nil || stack.Cur >= math.MaxInt64 {
-		stack.Cur = 8 << 20
+	SaveAddresses()
+	const goHeap, perThread = 128 << 20, 1 << 20
+	stack := int64(8 << 20)
+	if size := (unix.Rlimit{}); unix.Getrlimit(unix.RLIMIT_STACK, &size) == nil && size.Cur < math.MaxInt32 {
+		stack = int64(size.Cur)
 	}
-	const threadHeap = 65 << 20 // glibc reserves 64 MiB for each thread, and Go a little
 	mappedKiB, _ := field(os.DirFS("/"), "proc/self/status", "VmSize:")
-	threads += runtime.GOMAXPROCS(0) + 4 // those of Go's runtime
-	return int64(limit.Cur) - mappedKiB<<10 - int64(threads)*(int64(stack.Cur)+threadHeap)
+	// Go's runtime needs up to one thread for each processor too, and a few more.
+	return limit - mappedKiB<<10 - goHeap - int64(threads+runtime.GOMAXPROCS(0)+4)*(stack+perThread)
 }
