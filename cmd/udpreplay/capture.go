@@ -10,6 +10,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/raw"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -26,7 +27,7 @@ type captureFlags struct {
 var captureFlagNames = []string{"match", "from", "until", "merge", "dedup", "decap", "pad", "skip", "limit", "salvage", "split", "clone"}
 
 func (c *captureFlags) define(flags *flagSet) {
-	c.flags, c.options.SegmentSize, c.options.Identify = flags, format.SegmentSize, format.IdentifyFrames
+	c.flags, c.options.SegmentSize = flags, format.SegmentSize
 	input := flags.group("Input")
 	input.Var(&value{set: c.addMatch}, "match",
 		"take only packets that match `FILTER`; such as dst=:7148, src!=10.0.0.0/8 or engine=3; repeatable")
@@ -138,9 +139,10 @@ func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
 	if c.windowIsEmpty() {
 		return nil, usagef("--until must be later than both --from and the capture's start")
 	}
-	options := c.options
+	options, rules := c.options, c.payloadRules()
+	options.Identify = func(start []byte) string { return raw.Identify(slices.Concat(rules, format.All()), start) }
 	if c.split != "" {
-		split, err := format.ParseSplit(c.split, c.payloadRules()...)
+		split, err := format.ParseSplit(c.split, rules...)
 		if err != nil {
 			return nil, usagef("--split: %w", err)
 		}

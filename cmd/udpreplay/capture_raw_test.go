@@ -25,6 +25,7 @@ func TestRawRecordingLoopsAtItsOwnPace(t *testing.T) {
 	t.Parallel()
 	path := capgen.File(t, rawVDIF(10))
 	testenv.Run(t, testenv.Udpreplay(t, "--write", os.DevNull, "--force", path)).Expect(1, "give --split vdif")
+	testenv.Run(t, testenv.Udpreplay(t, "--advance=vdif:fps=250", path)).Expect(1, "give --split vdif:fps=250")
 	for _, input := range []string{path, "-"} {
 		written := filepath.Join(t.TempDir(), "out.pcap")
 		cmd := testenv.Udpreplay(t, "--split=vdif", "--advance=vdif:fps=250", "--use-timestamps", "--repeat=3", "--write", written, input)

@@ -107,8 +107,9 @@ func (c *clock) read(payload []byte, at *stream.Instant) (ok bool) {
 		return ok
 	}
 	h, ok := c.format.Read(payload)
-	p := &c.period
-	if !ok || (h.Count>>frameBits != p.number || h.Rate != p.rate || p.perFrame == 0) && !c.enterPeriod(payload, h.Count>>frameBits, h.Rate) {
+	p, number := &c.period, h.Count>>frameBits
+	known := number == p.number && h.Rate == p.rate && p.perFrame != 0
+	if !ok || !known && !c.enterPeriod(payload, number, h.Rate) {
 		return false
 	}
 	*at = p.start

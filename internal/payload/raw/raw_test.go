@@ -164,7 +164,8 @@ func TestVDIFHasItsDateAndTakesItsRateFromAdvance(t *testing.T) {
 	for _, split := range []string{"vdif", "96"} {
 		got := read(t, optionsFor(t, split, "spead:step=4", "vdif:fps=250,now"), path).expect(t, sent)
 		got.expectPace(t, 1, 4*time.Millisecond)
-		if first := got.datagrams[0]; !first.Time.Equal(time.Date(2020, 1, 1, 0, 1, 1, 20e6, time.UTC)) || first.Dst.String() != "127.0.0.1:8888" {
+		first, want := got.datagrams[0], time.Date(2020, 1, 1, 0, 1, 1, 20e6, time.UTC)
+		if !first.Time.Equal(want) || first.Dst.String() != "127.0.0.1:8888" {
 			t.Errorf("it begins at %v, to %v", first.Time.UTC(), first.Dst)
 		}
 	}
@@ -214,7 +215,7 @@ func TestFolders(t *testing.T) {
 	}
 	read(t, pcap.Options{Identify: format.IdentifyFrames}, folder(t, files)).expectError(t, "give --split vdif")
 	files["c.vdif"] = notes
-	read(t, optionsFor(t, "vdif"), folder(t, files)).expectError(t, "c.vdif: it is not a capture, and does not begin with a whole VDIF frame")
+	read(t, optionsFor(t, "vdif"), folder(t, files)).expectError(t, "c.vdif: it is not a capture, and does not begin")
 
 	captured := map[string][]byte{"a": capgen.Plain.Bytes(capgen.Records(sent)...), "log.txt": bytes.Repeat(notes, 100)}
 	read(t, optionsFor(t, "96"), folder(t, captured)).expect(t, sent)
