@@ -89,7 +89,7 @@ func (r *fileReader) readPlainPackets(s *section) error {
 		record.port, record.link, record.snapped = id, port.link, captured < int(le.Uint32(rest[24:28]))
 		record.frame = rest[headerSize : headerSize+captured]
 		record.at = port.time(bits.RotateLeft64(le.Uint64(rest[12:20]), 32))
-		if record.at == (time.Time{}) && !s.lostTimes {
+		if record.at.IsZero() && !s.lostTimes {
 			return nil
 		}
 		r.rest = rest[length:]

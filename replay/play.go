@@ -83,7 +83,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if plan.WholeSteps {
 		stats.Heaps = p.feed.HeapsBefore(result.End) - p.feed.HeapsBefore(result.Start)
 	}
-	stats.InterfaceDrops, stats.OwnDrops = losses.Drops.All, losses.Drops.Own
+	stats.InterfaceDrops, stats.OwnDrops = losses.All, losses.Own
 	stats.NoNeighbour, stats.NothingListens = losses.NoNeighbour, losses.NothingListens
 	if err != nil {
 		p.fail(err)

@@ -44,10 +44,6 @@ func usagef(format string, args ...any) error {
 // A shortfall says that the command ran, but a check that was asked for failed.
 type shortfall struct{ error }
 
-func shortfallf(format string, args ...any) error {
-	return shortfall{fmt.Errorf(format, args...)}
-}
-
 // An interruption is the cause with which a signal ends the context.
 type interruption struct{ signal syscall.Signal }
 

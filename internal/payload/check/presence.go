@@ -160,7 +160,7 @@ func (c *Checker) Roll() (roll Roll) {
 	values := map[string]map[uint64]bool{}
 	for _, s := range c.senders() {
 		roll.Names = append(roll.Names, s.name())
-		if from, length := s.Series.presence.longestSilence(&c.arrivals); length > 0 {
+		if from, length := s.Series.longestSilence(&c.arrivals); length > 0 {
 			roll.Silences = append(roll.Silences, Silence{s.name(), time.Unix(0, from), time.Duration(length)})
 		}
 		for _, field := range s.Series.Substreams[0].fields {

@@ -76,9 +76,10 @@ func looped(t *testing.T, capture []pcap.Datagram, rule string, sources int) (se
 		for i, d := range capture {
 			role, recipe := plan.Place(uint64(i), &d)
 			d.Payload = bytes.Clone(d.Payload)
-			if role == loop.Trimmed {
+			switch role {
+			case loop.Trimmed:
 				t.Fatalf("datagram %d is trimmed", i)
-			} else if role == loop.Body {
+			case loop.Body:
 				plan.Advance(recipe, d.Payload, nil, pass)
 				sent = append(sent, d)
 				checker.Observe(&d)

@@ -123,7 +123,7 @@ func (f *Fitter) Place(r *Reading, at time.Time, tick uint64, hasTick bool) int6
 		return r.PlaceAsCaptured(at)
 	}
 	before := int64(r.Span)
-	captured := r.Captured.Place(at)
+	captured := r.Place(at)
 	if !f.settled && r.packets > 0 {
 		f.gaps.add(captured - before)
 	}
