@@ -31,6 +31,7 @@ func alongside(a, b replay.Stats) replay.Stats {
 	a.Reordered += b.Reordered
 	a.Delayed += b.Delayed
 	a.Corrupted += b.Corrupted
+	a.Skewed += b.Skewed
 	a.FaultyHeaps += b.FaultyHeaps
 	a.Unsent += b.Unsent
 	a.Unconfirmed += b.Unconfirmed
