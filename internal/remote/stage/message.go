@@ -1,5 +1,5 @@
 // Package stage copies files over an rc.Conn, so that a file under its final
-// name is always whole, verified and synced. docs/contributing/protocol.md has the formats.
+// name is always whole, verified and synced. The comment of package rc has the formats.
 package stage
 
 import (
