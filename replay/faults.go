@@ -86,8 +86,8 @@ func (p *Player) planFaults(plan *engine.Plan, rules []fault.Rule, run *Run, rat
 			waiting += p.waitingPackets(&rules[i], float64(p.feed.Targeted(i))/float64(p.feed.Packets), run, rate)
 		}
 	}
-	plan.Seed, plan.TakesRules, plan.FaultLog = run.Faults.Seed, p.config.Control, fault.NewLog(plan.Rules, p.output.File != nil)
-	if len(rules) > 0 || plan.TakesRules {
+	plan.Seed, plan.Commanded, plan.FaultLog = run.Faults.Seed, p.config.Control, fault.NewLog(plan.Rules, p.output.File != nil)
+	if len(rules) > 0 || plan.Commanded {
 		plan.DelayMemory = p.spareForDelays()
 	}
 	return p.checkDelays(waiting)

@@ -29,6 +29,7 @@ type steering struct {
 	mu       sync.Mutex
 	prepared uint64 // the place up to which it has
 	pending  atomic.Pointer[amendment]
+	adoptAt  uint64 // the place for the pending change
 
 	suspended bool
 	gapKeptAt uint64 // the place before which an unpaced run last waited out the loop gap
@@ -70,8 +71,8 @@ func (w *worker) prepareSteered(limit int) (err error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if a := s.pending.Load(); a != nil {
-		limit = c.next + int(min(uint64(limit-c.next), a.place-c.place()))
+	if s.pending.Load() != nil {
+		limit = c.next + int(min(uint64(limit-c.next), s.adoptAt-c.place()))
 	}
 	err = w.prepareBatch(limit)
 	s.prepared = max(s.prepared, c.place())
@@ -132,7 +133,7 @@ func (w *worker) keepLoopGap(limit int) (int, error) {
 func (w *worker) adoptIfReached() error {
 	s, g := &w.steering, &w.gate
 	for {
-		if a := s.pending.Load(); a != nil && a.place <= w.cursor.place() {
+		if a := s.pending.Load(); a != nil && s.adoptAt <= w.cursor.place() {
 			if err := w.adopt(a); err != nil {
 				return err
 			}

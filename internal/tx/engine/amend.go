@@ -15,10 +15,10 @@ import (
 // ErrEnded says that a change came too late for the run.
 var ErrEnded = errors.New("the run has ended")
 
-// A Change amends the plan of a run, from one place on.
+// A Change amends the plan of a run, from one place on. All but Suspend and Resume need Plan.Commanded.
 type Change struct {
 	Schedule *Schedule // nil keeps it. A new one keeps the LoopGap.
-	// AddRule counts the rule's times from that place. Both of these need Plan.TakesRules.
+	// AddRule counts the rule's times from that place.
 	AddRule    *fault.Rule
 	ClearRules bool
 	// While a run is suspended, its clock stands still.
@@ -90,6 +90,9 @@ func (e *Engine) Amend(change Change) (Adoption, error) {
 	h := &r.helm
 	h.changing.Lock()
 	defer h.changing.Unlock()
+	if int(h.finishing.Load()) == len(r.workers) {
+		return Adoption{}, ErrEnded
+	}
 	a := &amendment{Change: change, adopted: make(chan struct{})}
 	a.Suspend, a.Resume = a.Suspend && !h.suspended, a.Resume && h.suspended
 	if a.Suspend {
@@ -119,7 +122,8 @@ func (e *Engine) Amend(change Change) (Adoption, error) {
 	return a.adoption, nil
 }
 
-// post gives an amendment its place, and hands it to the workers.
+// post gives an amendment its place, and hands it to the workers. Those that are no team may be
+// any distance apart, and can only be suspended and resumed. Each does that at its own next boundary.
 func (e *Engine) post(r *run, a *amendment) {
 	for _, w := range r.workers {
 		w.steering.mu.Lock()
@@ -127,6 +131,10 @@ func (e *Engine) post(r *run, a *amendment) {
 	}
 	a.place = e.options.Feed.NextBoundary(a.place)
 	for _, w := range r.workers {
+		w.steering.adoptAt = a.place
+		if r.team == nil {
+			w.steering.adoptAt = e.options.Feed.NextBoundary(w.steering.prepared)
+		}
 		w.steering.pending.Store(a)
 		w.steering.mu.Unlock()
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -180,15 +181,16 @@ func (f *faultStage) abandon(b *batch) {
 }
 
 // newFaultStage readies the faults of one worker's part in a run. It is nil if there can be none.
-func newFaultStage(w *worker, plan *Plan, workers int) (_ *faultStage, err error) {
-	if len(plan.Rules) == 0 && !plan.TakesRules {
+func newFaultStage(w *worker) (_ *faultStage, err error) {
+	o, plan, workers := w.options, &w.run.Plan, len(w.run.workers)
+	if !plan.mayHaveFaults() {
 		return nil, nil
 	}
-	o := w.options
 	f := &faultStage{chooser: fault.NewChooser(plan.Rules, plan.Seed), feed: o.Feed, advancer: &w.advancer,
 		copier: copier{slab: o.Feed.Scratch[w.index], backend: o.Backend, paths: o.Paths, outlet: w.outlet, advancer: &w.advancer}}
+	f.tally.heaps = cmp.Or(w.run.faultyHeaps, new(heapSet))
 	mayHave := func(actions ...fault.Action) bool {
-		return plan.TakesRules || slices.ContainsFunc(plan.Rules, func(r *fault.Rule) bool { return slices.Contains(actions, r.Action) })
+		return plan.Commanded || slices.ContainsFunc(plan.Rules, func(r *fault.Rule) bool { return slices.Contains(actions, r.Action) })
 	}
 	if mayHave(fault.Reorder) {
 		f.held = newHeldPackets(o.Feed, workers)

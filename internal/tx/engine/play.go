@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+
 	"github.com/udpreplay/udpreplay/internal/base/thread"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -19,8 +21,8 @@ type outcome struct {
 	underruns    uint64
 }
 
-// join readies the worker for a run that has that many.
-func (w *worker) join(r *run, workers int) (err error) {
+// join readies the worker for a run.
+func (w *worker) join(r *run) (err error) {
 	f, end := w.options.Feed, w.resume+r.Places
 	w.run, w.outcome = r, outcome{lastDue: r.lastDue}
 	w.cursor = cursor{first: w.resume, end: end}
@@ -47,7 +49,7 @@ func (w *worker) join(r *run, workers int) (err error) {
 	w.sent = peakFeeder{meter: &r.sent, before: taken, latest: taken}
 	w.batch.reset(0)
 	w.faults = nil
-	w.faultStage, err = newFaultStage(w, &r.Plan, workers)
+	w.faultStage, err = newFaultStage(w)
 	if len(r.Rules) > 0 || f.Counters != nil && f.Counters.Skewed() {
 		w.faults = w.faultStage
 	}
@@ -94,13 +96,8 @@ func (w *worker) beginPacing() {
 
 func (w *worker) playPlaces() error {
 	r := w.run
-	if err := w.adoptIfReached(); err != nil {
+	if err := w.openStream(); err != nil {
 		return err
-	}
-	if r.opens {
-		if err := w.sendOutsidePasses(w.advancer.counters.Opening, w.resume/w.timeline.perPass); err != nil {
-			return err
-		}
 	}
 	if err := w.playBatches(); err != nil || !r.WholeSteps || r.stop.IsSet() {
 		return err
@@ -109,6 +106,26 @@ func (w *worker) playPlaces() error {
 	w.outcome.lastDue, w.gate.deadline = pace.Never-1, pace.Never
 	w.cursor.endAt(min(w.cursor.end, w.options.Feed.NextBoundary(w.cursor.place())))
 	return w.playBatches()
+}
+
+// openStream waits for the start of a run that begins suspended, and sends any opening packets.
+// Where threads share a flow, none goes on until those have left.
+func (w *worker) openStream() (err error) {
+	r := w.run
+	if r.Suspended {
+		err = w.adoptIfReached()
+	}
+	if !r.opens || len(w.advancer.counters.Opening) == 0 {
+		return err
+	}
+	if err == nil {
+		err = w.sendOutsidePasses(w.advancer.counters.Opening, w.resume/w.timeline.perPass)
+	}
+	if r.team != nil && r.Division.ThreadsBy != Flows {
+		err = cmp.Or(err, w.settle())
+		r.team.awaitOpening()
+	}
+	return err
 }
 
 // sendOutsidePasses sends the worker's share of the packets that open or close a stream.

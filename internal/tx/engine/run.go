@@ -25,16 +25,18 @@ type Plan struct {
 	Rules       []*fault.Rule
 	Seed        uint64
 	DelayMemory int64      // bytes that delayed packets may take
-	FaultLog    *fault.Log // may be nil, unless TakesRules
+	FaultLog    *fault.Log // may be nil, unless Commanded
 
 	// WholeSteps lets the run go on past its Duration or Places, to the feed's next boundary.
 	WholeSteps bool
 	KeepOpen   bool // leave the closing packets to Finish
 
-	// Steered lets Amend be called, and TakesRules lets that change the rules. A run that
-	// begins Suspended waits for it.
-	Steered, TakesRules, Suspended bool
+	// Steered lets Amend suspend and resume the run, and Commanded lets it make any change.
+	// A run that begins Suspended waits for it.
+	Steered, Commanded, Suspended bool
 }
+
+func (p *Plan) mayHaveFaults() bool { return len(p.Rules) > 0 || p.Commanded }
 
 // A run is what all workers share while they play a plan. Times are ns on its clock.
 type run struct {
@@ -47,8 +49,11 @@ type run struct {
 	deadline int64         // when to stop, whatever is left
 
 	cpus workerCPUs
-	team *team // nil unless several threads advance counters or share a flow
+	team *team // nil unless several threads advance counters, share a flow or take commands
 	helm helm
+	// faultyHeaps is nil unless the packets of a heap go to several threads, and may have faults.
+	faultyHeaps *heapSet
+
 	sent peakMeter // of packets
 	stop pace.Stop
 
@@ -87,11 +92,14 @@ func (e *Engine) newRun(ctx context.Context, plan Plan) (r *run, err error) {
 	if plan.WholeSteps && plan.Places < pace.Never {
 		r.Places = f.NextBoundary(furthest+plan.Places) - furthest
 	}
-	if len(workers) > 1 && (f.Counters != nil || plan.Division.ThreadsBy != Flows) {
+	if len(workers) > 1 && (f.Counters != nil || plan.Division.ThreadsBy != Flows || plan.Commanded) {
 		r.team = newTeam(len(workers), r.start)
 	}
+	if plan.Division.ThreadsBy == Packets && plan.mayHaveFaults() {
+		r.faultyHeaps = new(heapSet)
+	}
 	for _, w := range workers {
-		if err := w.join(r, len(workers)); err != nil {
+		if err := w.join(r); err != nil {
 			return r, err
 		}
 	}

@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/udpreplay/udpreplay/internal/packet/loss"
+import (
+	"sync/atomic"
+
+	"github.com/udpreplay/udpreplay/internal/packet/loss"
+)
 
 const (
 	// maxUnconfirmed is more than the packets that any sender has taken and not completed.
@@ -52,16 +56,18 @@ type faultTally struct {
 	// that a failure can take them back. since was counted after the last of them.
 	recent [maxUnconfirmed]effect
 	since  effect
-	heaps  [rememberedHeaps]uint64 // those that had a fault lately
+	heaps  *heapSet // those that had a fault lately
 }
+
+// A heapSet holds the numbers of recent heaps. Threads may share one.
+type heapSet [rememberedHeaps]atomic.Uint64
 
 // noteHeap returns oneHeap for a heap's first fault.
 func (t *faultTally) noteHeap(o origin) effect {
 	noted := &t.heaps[o.heap%rememberedHeaps]
-	if o.heap == 0 || *noted == o.heap {
+	if o.heap == 0 || noted.Load() == o.heap || noted.Swap(o.heap) == o.heap {
 		return 0
 	}
-	*noted = o.heap
 	return oneHeap
 }
 

@@ -9,10 +9,11 @@ import (
 // maxLead is how many places one worker of a team may be ahead of another.
 const maxLead = 8192
 
-// A team keeps the workers of a stream with advancing counters level. Then its flows
+// A team keeps the workers of a run level. Then its flows
 // stay in step, and all end at one place, unless the link is too slow for catching up.
 type team struct {
 	places  []sharedPlace // for each worker, that of its first packet that is not yet sent
+	opening sync.WaitGroup
 	playing sync.WaitGroup
 	mu      sync.Mutex
 	end     uint64
@@ -26,6 +27,7 @@ type sharedPlace struct {
 
 func newTeam(workers int, start uint64) *team {
 	t := &team{places: make([]sharedPlace, workers)}
+	t.opening.Add(workers)
 	t.playing.Add(workers)
 	for worker := range workers {
 		t.report(worker, start)
@@ -46,6 +48,12 @@ func (t *team) slowest() uint64 {
 		slowest = min(slowest, t.places[i].Load())
 	}
 	return slowest
+}
+
+// awaitOpening returns once every worker has called it.
+func (t *team) awaitOpening() {
+	t.opening.Done()
+	t.opening.Wait()
 }
 
 // agreeOnEnd waits until all workers have stopped, and returns the furthest place that

@@ -6,7 +6,7 @@ import (
 )
 
 // A worker waits for another thread for so many ns before it looks again. It waits longer
-// and longer for an unbuffered pipe, which may be silent for hours.
+// and longer for a pipe, which may be silent for hours.
 const napTime, longestNap = 20_000, 500_000
 
 // A worker is one thread's send loop. It only leads each batch through its parts.
@@ -83,7 +83,8 @@ func (w *worker) sendBatch() (sent bool, err error) {
 	b := &w.batch
 	for b.sent < b.length {
 		if b.sent == b.ready {
-			if err := w.awaitDue(); b.sent == b.ready {
+			err := w.awaitDue()
+			if b.sent == b.ready {
 				return false, err
 			}
 		}
@@ -247,7 +248,7 @@ func (w *worker) awaitSegment() (ready, waited bool, err error) {
 		if err := w.useSpareTime(); err != nil || w.gate.mustStop() {
 			return false, waited, err
 		}
-		if w.options.Feed.Kind == feed.UnbufferedPipe && !w.gate.virtual {
+		if !w.options.Feed.Kind.KnowsTotals() && !w.gate.virtual {
 			if goesOn, err := w.useSilence(); !goesOn {
 				return false, waited, err
 			}
