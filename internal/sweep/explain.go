@@ -40,6 +40,8 @@ func (r Result) Headline() string {
 		quality = "with at most " + Percent(r.Plan.MaxLoss) + " loss"
 	}
 	switch {
+	case r.Lossless.PPS == 0 && r.Limit == "":
+		return "No " + r.noun() + " was confirmed"
 	case r.Lossless.PPS == 0:
 		return "Found no " + r.noun() + " " + quality
 	case r.Plan.FindsBurst:
