@@ -21,16 +21,10 @@ func (l *lab) antenna(steps int) capture {
 }
 
 // measureArray plays 64 antennas on 16 destinations, cloned from one of 0.5 MB. The peers can
-// neither clone nor advance, so they loop as many packets of the same array unchanged.
+// neither clone nor advance, so they loop one step of the same array unchanged.
 func measureArray(l *lab) {
 	const what = "A live array: 1,024 cloned sources with `--advance spead`, 8,264 bytes, to 16 destinations"
 	clones := fmt.Sprintf("--clone engine=0-63 --clone channel=0-240/16,to=%v+%d ", receiver.Addr(), groups-1)
-	array := func(antenna capture) contender {
-		c := l.ours.with("--advance spead")
-		c.template = strings.Replace(c.template, "{file}", clones+antenna.path, 1)
-		return c
-	}
-	// One step of the array has as many packets as a pass of the other benchmarks.
 	step := l.antenna(1)
 	written := filepath.Join(l.t.TempDir(), "array.pcap")
 	testenv.Run(l.t, l.bounded(l.udpreplay, strings.Fields("--use-destination --write "+written+" "+clones+step.path)...)).Expect(0)
@@ -44,15 +38,21 @@ func measureArray(l *lab) {
 	testenv.Must(l.t, err)
 	whole := l.writeCapture(len(packets), func(n int) pcap.Datagram { return packets[n] })
 
-	ours := array(step)
-	ours.template = strings.Replace(ours.template, "--advance spead", "--advance spead:step=2097152", 1) // one step shows none
-	rates := l.flatOut(what, append([]contender{ours}, l.field(spread)[1:]...), job{kind: spread, capture: whole}, probe{})
+	const steps = 32
+	ours, array := l.ours.with("--advance spead"), job{kind: spread, capture: l.antenna(steps), passes: 1}
+	ours.template = strings.Replace(ours.template, "{file}", clones+"{file}", 1)
+	array.capture.datagrams = steps * len(packets)
+	rates := l.flatOutEach(what, append([]contender{ours}, l.field(spread)[1:]...), func(c contender) job {
+		if c == ours {
+			return array
+		}
+		return job{kind: spread, capture: whole}
+	}, probe{})
 	l.report.figure(what+" (Mpps)", rates)
 	l.report.target(what, rates.leadOver(l.tcpreplay.name, skaName), " × the faster of tcpreplay and "+skaName, atLeast(1.35))
 
-	const memory, steps = "Peak memory of 1,024 clones of an antenna of 0.5 MB", 32
-	long := capture{datagrams: steps * len(packets)}
-	peaks := l.compare(memory, []contender{array(l.antenna(steps))}, job{kind: spread, capture: long, passes: 1}, probe{memory: true},
+	const memory = "Peak memory of 1,024 clones of an antenna of 0.5 MB"
+	peaks := l.compare(memory, []contender{ours}, array, probe{memory: true},
 		func(d delivery) []float64 { return []float64{d.peakBytes / mebibyte} })[0]
 	l.report.figure(memory+" (MiB)", peaks)
 	l.report.target(memory, peaks[0].highest(), " MiB", atMost(64))

@@ -22,9 +22,6 @@ const idleTime = 5 * time.Second
 // memory back to its host, and whoever touches that first then waits for the
 // host, many times longer than for the kernel.
 func (l *lab) touchMemory(size int) {
-	if size == 0 {
-		return
-	}
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	testenv.Must(l.t, err)
 	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only to be quick

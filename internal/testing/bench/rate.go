@@ -17,25 +17,31 @@ const (
 	bareGSO       = "bare GSO loop"
 )
 
-func passesFor(length time.Duration, pps float64) int {
-	return max(int(length.Seconds()*pps/loopDatagrams+0.5), 2)
+func (c capture) passesFor(length time.Duration, pps float64) int {
+	return max(int(length.Seconds()*pps/float64(c.datagrams)+0.5), 2)
 }
 
 // flatOut compares delivered rates, in Mpps. The runs take equally long: each
 // has as many passes as fit by the contender's last rate, at first a warm-up's.
 func (l *lab) flatOut(what string, field []contender, j job, p probe) comparison {
-	const warmUpPasses = 24
+	return l.flatOutEach(what, field, func(contender) job { return j }, p)
+}
+
+// flatOutEach is flatOut with a job for each contender.
+func (l *lab) flatOutEach(what string, field []contender, jobOf func(contender) job, p probe) comparison {
+	const warmUpDatagrams = 24 * loopDatagrams
 	lastRate := map[contender]float64{}
 	return l.inTurn(what, field, func(c contender) (outcome, error) {
+		j := jobOf(c)
 		if lastRate[c] == 0 {
-			j.passes = warmUpPasses
+			j.passes = max(warmUpDatagrams/j.capture.datagrams, 1)
 			warmUp, err := l.deliver(c, j, p)
 			if err != nil {
 				return outcome{}, err
 			}
 			lastRate[c] = warmUp.pps
 		}
-		j.passes = passesFor(l.length(flatOutLength), lastRate[c])
+		j.passes = j.capture.passesFor(l.length(flatOutLength), lastRate[c])
 		d, err := l.deliver(c, j, p)
 		lastRate[c] = d.pps
 		return outcome{[]float64{d.pps / 1e6}, j.datagrams(), d.count}, err

@@ -79,7 +79,7 @@ func measureAccuracy(l *lab) {
 		for _, percent := range c.percents {
 			pps := math.Round(top[0].median() * 1e6 * percent / 100)
 			what := fmt.Sprintf("Asked against delivered rate, %d bytes, %g%% of flat out", c.size, percent)
-			j := job{kind: paced, capture: file, pps: int(pps), passes: passesFor(l.length(time.Second), pps)}
+			j := job{kind: paced, capture: file, pps: int(pps), passes: file.passesFor(l.length(time.Second), pps)}
 			errors := l.compare(what, field, j, timed, func(d delivery) []float64 {
 				off := 100 * (meanRate(d.arrivals)/pps - 1)
 				return []float64{off, math.Abs(off)}
