@@ -22,6 +22,9 @@ import (
 // A pipe that has given less than slowPipeBytes after pipePatience may be a live capture.
 const pipePatience, slowPipeBytes = 2 * time.Second, 32 << 20
 
+// loadingGCPercent keeps the garbage of planning a loop from adding much to the peak of memory.
+const loadingGCPercent = 30
+
 // load opens a player for runs like run, and says what it left out and what advances.
 // mayUnbuffer says that --unbuffered is a cure for a slow pipe.
 func (s *senderFlags) load(ctx context.Context, out *console, from replay.Source, run replay.Run,
@@ -42,6 +45,7 @@ func (s *senderFlags) load(ctx context.Context, out *console, from replay.Source
 		ctx, cancel = context.WithTimeout(ctx, run.Duration)
 		defer cancel()
 	}
+	debug.SetGCPercent(loadingGCPercent)
 	player, err := replay.Open(ctx, watched, s.config)
 	slowPipe.Stop()
 	stop()

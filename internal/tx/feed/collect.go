@@ -66,7 +66,7 @@ func newCollector(from source.Reader, options *Options) collector {
 
 // planCounters reads the source once to infer the steps. An empty source gives no plan.
 func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *tally) (_ *loop.Plan, err error) {
-	planner, collisions := loop.NewPlanner(rules), newCollisionFinder(rules)
+	planner, collisions := loop.NewPlanner(rules), newCollisionFinder(rules, true)
 	var (
 		times  timing.Captured
 		origin = time.Unix(0, 0)
@@ -94,7 +94,7 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 	if err != nil {
 		return nil, err
 	}
-	if err := collisions.refusal(); err != nil {
+	if err := c.refuseCollisions(ctx, collisions); err != nil {
 		return nil, err
 	}
 	c.clock = plan.Clock()

@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 
@@ -15,20 +16,22 @@ import (
 const collisionSample = 1 << 14
 
 // A collisionFinder notices sources that only their addresses tell apart, and that leave by
-// one path. It checks the datagrams twice: with each captured flow apart, and as they will be sent.
+// one path. It counts the duplicates in one reading: as it will be sent, or with each captured flow apart.
 type collisionFinder struct {
-	firstOnPath    map[uint32]frame.Flow
-	flows          int // how many have been seen
-	toCheck        int // datagrams
-	captured, sent *check.Checker
-	readdressed    pcap.Datagram
+	rules       []stream.Rule
+	asSent      bool
+	firstOnPath map[uint32]frame.Flow
+	flows       int            // how many have been seen
+	toCheck     int            // datagrams
+	checker     *check.Checker // nil between samples, since it is large
+	duplicates  uint64         // in earlier samples
+	readdressed pcap.Datagram
 
 	sourcesJoin, destinationsJoin bool
 }
 
-func newCollisionFinder(rules []stream.Rule) *collisionFinder {
-	return &collisionFinder{firstOnPath: map[uint32]frame.Flow{}, toCheck: collisionSample,
-		captured: check.NewChecker(rules), sent: check.NewChecker(rules)}
+func newCollisionFinder(rules []stream.Rule, asSent bool) *collisionFinder {
+	return &collisionFinder{rules: rules, asSent: asSent, firstOnPath: map[uint32]frame.Flow{}, toCheck: collisionSample}
 }
 
 func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {
@@ -39,6 +42,7 @@ func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {
 		c.addFlow(frame.Flow{Src: d.Src, Dst: d.Dst}, f.Path)
 	}
 	if c.toCheck == 0 {
+		c.endSample()
 		return
 	}
 	c.toCheck--
@@ -47,10 +51,21 @@ func (c *collisionFinder) observe(d *pcap.Datagram, f *flow) {
 	}
 	c.readdressed = *d
 	c.readdressed.Dst = netip.AddrPortFrom(d.Dst.Addr(), f.number) // a checker always keeps destinations apart
-	c.captured.Observe(&c.readdressed)
-	first := c.firstOnPath[f.Path]
-	c.readdressed.Src, c.readdressed.Dst = first.Src, first.Dst
-	c.sent.Observe(&c.readdressed)
+	if c.asSent {
+		first := c.firstOnPath[f.Path]
+		c.readdressed.Src, c.readdressed.Dst = first.Src, first.Dst
+	}
+	if c.checker == nil {
+		c.checker = check.NewChecker(c.rules)
+	}
+	c.checker.Observe(&c.readdressed)
+}
+
+func (c *collisionFinder) endSample() {
+	if c.checker != nil {
+		c.duplicates += c.checker.Totals().Duplicated
+		c.checker = nil
+	}
 }
 
 func (c *collisionFinder) addFlow(captured frame.Flow, path uint32) {
@@ -65,15 +80,29 @@ func (c *collisionFinder) addFlow(captured frame.Flow, path uint32) {
 	c.destinationsJoin = c.destinationsJoin || first.Dst != captured.Dst
 }
 
-// refusal is nil unless sending would make duplicates that the capture does not have.
-func (c *collisionFinder) refusal() error {
-	if c.sent.Totals().Duplicated <= c.captured.Totals().Duplicated {
+// refuseCollisions is given the finder of a reading as it will be sent. If that had duplicates, it
+// reads the source again to learn whether the capture has them too.
+func (c *collector) refuseCollisions(ctx context.Context, sent *collisionFinder) error {
+	sent.endSample()
+	if sent.duplicates == 0 || !sent.sourcesJoin && !sent.destinationsJoin {
 		return nil
 	}
+	captured := newCollisionFinder(sent.rules, false)
+	_, err := c.source.Read(ctx, func(d *pcap.Datagram) error {
+		f, err := c.flows.find(ctx, d)
+		if err == nil {
+			captured.observe(d, f)
+		}
+		return err
+	})
+	captured.endSample()
+	if err != nil || sent.duplicates <= captured.duplicates {
+		return err
+	}
 	flags := "--use-source or --use-destination"
-	if !c.destinationsJoin {
+	if !sent.destinationsJoin {
 		flags = "--use-source"
-	} else if !c.sourcesJoin {
+	} else if !sent.sourcesJoin {
 		flags = "--use-destination"
 	}
 	return fmt.Errorf("some sources differ only in their addresses, so sent as one flow they would arrive as duplicates; "+
