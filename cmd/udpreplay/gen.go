@@ -20,7 +20,7 @@ import (
 func genCommand() *command {
 	return &command{
 		name:     "gen",
-		operands: strings.Join(generatorNames(), "|") + " DESTINATION...",
+		operands: strings.Join(generatorNames(), "|") + "|file=DESCRIPTION DESTINATION...",
 		summary:  "Generate a capture of a telescope's stream. It sends nothing.",
 		common:   []string{"antennas", "channels", "sample-rate", "bits", "steps", "duration", "data", "write", "force"},
 		examples: []string{
@@ -46,6 +46,7 @@ func generatorNames() (names []string) {
 
 type genFlags struct {
 	*flagSet
+	generator   generate.Generator
 	description generate.Description
 	data        generate.Data
 	file        string
@@ -92,9 +93,11 @@ func defaultsOf(p generate.Parameter) string {
 func (g *genFlags) toStdout() bool { return !g.given("write") || g.file == "-" }
 
 func (g *genFlags) validate(out *console, operands []string) error {
+	var err error
+	g.generator, err = format.ParseGenerator(cmp.Or(operands[:min(len(operands), 1)]...))
 	switch {
-	case len(operands) == 0 || !slices.Contains(generatorNames(), operands[0]):
-		return usagef("name a format: %s", strings.Join(generatorNames(), ", "))
+	case err != nil:
+		return usageError{err}
 	case len(operands) == 1:
 		return usagef("name the destination, such as 239.9.0.0+15:7148 or localhost:7148")
 	case g.given("steps") && g.description.Steps == 0, g.given("duration") && g.description.Duration == 0:
@@ -124,8 +127,7 @@ func (g *genFlags) resolve(ctx context.Context, operands []string) (*generate.St
 			g.description.Values[p.Name] = g.all.Lookup(p.Name).Value.String()
 		}
 	}
-	generator := format.Generators()[slices.Index(generatorNames(), operands[0])]
-	stream, err := generate.New(generator, g.description, g.data, destinations)
+	stream, err := generate.New(g.generator, g.description, g.data, destinations)
 	if _, unreadable := errors.AsType[*fs.PathError](err); err != nil && !unreadable {
 		return nil, usageError{err}
 	}

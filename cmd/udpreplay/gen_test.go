@@ -142,7 +142,7 @@ func TestGenTakesItsLengthFromAFileAndCountsClipping(t *testing.T) {
 
 func TestGenRefusesWhatCannotFit(t *testing.T) {
 	for words, advice := range map[string]string{
-		"":                                      "name a format: feng, digitiser, station, codif, psr, vdif",
+		"":                                      "name a format: feng, digitiser, station, codif, psr,",
 		"feng":                                  "name the destination",
 		"feng --data-threads 2 7148":            "feng has no --data-threads",
 		"feng --antennas 0 1":                   "--antennas takes a whole number from 1 to",

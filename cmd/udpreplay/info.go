@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/identify"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -17,18 +20,38 @@ func infoCommand() *command {
 		name:     "info",
 		operands: "CAPTURE...",
 		summary:  "Describe a capture: its flows and rates, and what a replay of it needs.",
+		common:   []string{"match", "from", "until", "limit", "salvage", "split", "sequence", "describe", "json"},
 		examples: []string{"udpreplay info capture.pcap", "udpreplay info --match dst=:7148 --json capture.pcapng.zst"},
 		define: func(flags *flagSet) action {
 			var input captureFlags
 			input.define(flags)
+			var rules []stream.Rule
+			formats := flags.group("Payload")
+			formats.Var(repeated(&rules, format.ParseRule), "sequence", "try `RULE` before the known formats, such as file=dish.toml; repeatable")
+			described := formats.String("describe", "", "print the description of `FORMAT`: "+strings.Join(format.DescribedNames(), ", "))
 			return func(ctx context.Context, out *console, paths []string) error {
-				if len(paths) == 0 {
+				switch {
+				case flags.given("describe"):
+					return printDescription(out, *described, paths)
+				case len(paths) == 0:
 					return usagef("name a capture")
 				}
-				return runInfo(ctx, out, input, paths)
+				return runInfo(ctx, out, input, append(rules, input.knownRules()...), paths)
 			}
 		},
 	}
+}
+
+func printDescription(out *console, name string, operands []string) error {
+	text, has := format.Description(name)
+	switch {
+	case !has:
+		return usagef("--describe takes one of %s", strings.Join(format.DescribedNames(), ", "))
+	case len(operands) > 0 || out.json:
+		return usagef("--describe prints TOML, and takes no capture and no --json")
+	}
+	out.printf("%s", text)
+	return nil
 }
 
 // findings are all that info learns of a capture.
@@ -43,14 +66,14 @@ type findings struct {
 // advanceRule is the value of --advance that suits the payloads.
 func (f *findings) advanceRule() string { return cmp.Or(f.payloads.Needs, f.payloads.Rule) }
 
-func runInfo(ctx context.Context, out *console, input captureFlags, paths []string) error {
-	found, readsOnce, err := examine(ctx, out, input, paths)
+func runInfo(ctx context.Context, out *console, input captureFlags, rules []stream.Rule, paths []string) error {
+	found, readsOnce, err := examine(ctx, out, input, rules, paths)
 	if err != nil {
 		return err
 	}
 	if summarizeSkips(found.input).SkippedByReason["cut_by_snaplen"] > 0 && !input.options.Pad && !readsOnce {
 		input.options.Pad = true
-		padded, _, err := examine(ctx, out, input, paths)
+		padded, _, err := examine(ctx, out, input, rules, paths)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		} else if err == nil && padded.Packets > found.Packets {
@@ -73,13 +96,14 @@ func runInfo(ctx context.Context, out *console, input captureFlags, paths []stri
 	return nil
 }
 
-func examine(ctx context.Context, out *console, input captureFlags, paths []string) (_ findings, readsOnce bool, _ error) {
+// examine also reports whether the capture can be read only once.
+func examine(ctx context.Context, out *console, input captureFlags, rules []stream.Rule, paths []string) (findings, bool, error) {
 	capture, err := input.openAsItIs(paths)
 	if err != nil {
 		return findings{}, false, err
 	}
 	var traffic survey.Survey
-	payloads := identify.NewSurvey(input.knownRules())
+	payloads := identify.NewSurvey(rules)
 	var bytes atomic.Int64
 	defer out.showProgress(func() string { return fmt.Sprintf("Reading: %s of payload", units.Size(bytes.Load())) })()
 	report, err := capture.Read(ctx, func(d *pcap.Datagram) error {

@@ -70,7 +70,7 @@ func TestInfoOfBadInput(t *testing.T) {
 	damaged := capgen.File(t, append(slices.Clone(good), bytes.Repeat([]byte{0xff}, 99)...))
 	infoOf(t).Expect(exitUsage, "name a capture")
 	infoOf(t, "--match", "port=1", damaged).Expect(exitUsage, "dst=:7148")
-	infoOf(t, "--split", "0", damaged).Expect(exitUsage, "spead, vdif")
+	infoOf(t, "--split", "0", damaged).Expect(exitUsage, "or a size")
 	infoOf(t, "absent\x1b.pcap").Expect(exitFailed, `open absent\x1b.pcap: no such file`)
 	infoOf(t, damaged).Expect(exitFailed, damaged, "byte offset 498", "--salvage")
 	expectInInfo(t, infoOf(t, "--salvage", damaged).Expect(0, "byte offset 498"), "3, of 100", "1 packet: damaged")

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/udpreplay/udpreplay/internal/base/memory"
+	"github.com/udpreplay/udpreplay/internal/payload/format"
 )
 
 // A command is the replay itself, or a subcommand.
@@ -56,6 +57,7 @@ func main() {
 }
 
 func run(ctx context.Context, out *console, args []string) error {
+	format.LoadFiles(args, "--advance", "--sequence", "--split")
 	root := commandTree(out)
 	root.SetArgs(args)
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {

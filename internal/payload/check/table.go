@@ -64,17 +64,19 @@ type Table struct {
 	Substreams []*Substream
 	Overflow   uint64 // packets beyond MaxSubstreams
 
-	byKey    map[Key]*Substream
-	latest   *Substream
-	families map[familyKey]*family
-	roots    []*family
-	arrivals *Arrivals
-	checks   bool
+	byKey     map[Key]*Substream
+	latest    *Substream
+	families  map[familyKey]*family
+	roots     []*family
+	arrivals  *Arrivals
+	checks    bool
+	unwrapper *Unwrapper // may be nil
 }
 
 // NewTable is for planning, in which senders stay apart and no packet is taken for damaged.
 func NewTable(n stream.Numbering) *Table {
-	return &Table{Numbering: n, byKey: map[Key]*Substream{}, families: map[familyKey]*family{}, arrivals: new(Arrivals)}
+	return &Table{Numbering: n, byKey: map[Key]*Substream{}, families: map[familyKey]*family{}, arrivals: new(Arrivals),
+		unwrapper: NewUnwrapper(n)}
 }
 
 // NewCheckTable is for packets that may be corrupted, and for sources that may change their
@@ -85,8 +87,11 @@ func NewCheckTable(n stream.Numbering, arrivals *Arrivals) *Table {
 	return t
 }
 
-// Observe takes a packet. It returns nil if there is no room for its substream.
+// Observe takes a packet, and unwraps its count if the format needs that. It returns nil if there is no room for its substream.
 func (t *Table) Observe(d *pcap.Datagram, h *stream.Header) *Substream {
+	if t.unwrapper != nil {
+		t.unwrapper.Unwrap(d, h)
+	}
 	f := t.SubstreamOf(d, h)
 	if f == nil {
 		return nil

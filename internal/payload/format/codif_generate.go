@@ -7,6 +7,8 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
 )
 
+const codifHeaderSize, codifSync = 64, 0xFEEDCAFE
+
 // A CODIFHeader is the start of a CODIF frame of complex samples.
 type CODIFHeader struct {
 	Epoch, Bits                       uint8 // Epoch is in half-years since 2000
@@ -52,8 +54,7 @@ func planCODIF(d *generate.Description) generate.Plan {
 		d.Require(false, "no period of up to 65535 s holds a whole number of those frames, below 2^30: "+
 			"write --sample-rate as a fraction, such as 32e6/27")
 	}
-	epoch, _ := halfYear(usualBaseYear, generate.Start)
-	header := CODIFHeader{Epoch: epoch, Bits: uint8(width), Period: uint16(period), Channels: uint16(channels), DataSize: uint32(size),
+	header := CODIFHeader{Epoch: startEpoch, Bits: uint8(width), Period: uint16(period), Channels: uint16(channels), DataSize: uint32(size),
 		SamplesPerPeriod: frames * perFrame}
 	sources, groups := stations*threads, d.Groups
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)

@@ -1,10 +1,9 @@
 package format
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/payload/check"
@@ -19,45 +18,36 @@ type counter struct {
 	step  uint64       // what a pass adds; 0 to infer it
 	key   stream.Field // tells sources apart, unless its width is 0
 	end   int          // of the last field that is read
-	place string       // the field as it was written
-}
-
-var fieldSyntax = regexp.MustCompile(`^u(8|16|24|32|40|48|56|64)(be|le)?@(\w+)$`)
-
-func parseField(text string) (stream.Field, error) {
-	parts := fieldSyntax.FindStringSubmatch(text)
-	if parts == nil || parts[2] == "" && parts[1] != "8" {
-		return stream.Field{}, errors.New("a number is a width (u8 to u64, in whole bytes), be or le, and @OFFSET, as in u32le@12")
-	}
-	bits, _ := strconv.Atoi(parts[1])
-	offset, err := stream.ParseNumber(parts[3])
-	if most := uint64(maxPayload - bits/8); err != nil || offset > most {
-		return stream.Field{}, fmt.Errorf("offset: want a whole number from 0 to %d", most)
-	}
-	return stream.Field{Offset: int(offset), Width: bits / 8, LittleEndian: parts[2] == "le"}, nil
+	loop.Timing
+	place string // the field as it was written
 }
 
 func parseCounter(text, options string) (_ loop.Loopable, err error) {
 	place, step, hasStep := strings.Cut(text, "+")
 	c := counter{place: place}
-	if c.field, err = parseField(place); err != nil {
+	if c.field, err = stream.ParseField(place, false); err != nil {
 		return nil, err
 	}
 	other := func(field *stream.Field) func(string) error {
 		return func(value string) (err error) {
-			*field, err = parseField(value)
-			if field.Offset < c.field.End() && c.field.Offset < field.End() {
+			*field, err = stream.ParseField(value, false)
+			if err == nil && overlap(*field, c.field) {
 				return errors.New("it overlaps the counter")
 			}
 			return err
 		}
 	}
 	var count stream.Field
-	wholeBits := uint64(8 * c.field.Width)
+	wholeBits := uint64(cmp.Or(int(c.field.Bits), 8*c.field.Width))
 	bits := wholeBits
-	known := stream.Options{"key": other(&c.key), "count": other(&count), "bits": stream.Positive(&bits, wholeBits)}
-	if err := known.Parse(options); err != nil {
+	takes := c.Options()
+	delete(takes, "now")
+	takes["key"], takes["count"], takes["bits"] = other(&c.key), other(&count), stream.Positive(&bits, wholeBits)
+	if err := cmp.Or(takes.Parse(options), c.Check()); err != nil {
 		return nil, err
+	}
+	if c.Live() && c.Rate == nil {
+		return nil, errors.New("sync needs rate=HZ, the counts in a second")
 	}
 	c.bits = uint8(bits)
 	if bits < wholeBits {
@@ -108,4 +98,10 @@ func (c counter) Numbering() stream.Numbering {
 
 func (c counter) NewChecker(arrivals *check.Arrivals) check.RuleChecker {
 	return check.NewCountChecker(c, arrivals)
+}
+
+func overlap(a, b stream.Field) bool {
+	payload := make([]byte, max(a.End(), b.End()))
+	a.Set(payload, a.Most())
+	return b.Get(payload) != 0
 }

@@ -13,9 +13,9 @@ import (
 
 func (c counter) NewPlanner() loop.RulePlanner {
 	if c.step != 0 {
-		return givenStep{c}
+		return &timedCounter{RulePlanner: givenStep{c}, rule: c}
 	}
-	return &counterPlanner{rule: c, series: loop.NewSeriesPlanner(c)}
+	return &timedCounter{RulePlanner: &counterPlanner{rule: c, series: loop.NewSeriesPlanner(c)}, rule: c}
 }
 
 // givenStep plans a counter whose rule says what a pass adds.
@@ -25,8 +25,9 @@ func (c givenStep) Observe(_ uint64, d *pcap.Datagram) bool { return c.Recognise
 
 func (c givenStep) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	return &loop.RulePlan{
-		Steps:       []string{fmt.Sprintf("each pass adds %d", c.step)},
-		Clock:       &loop.Clock{Ordinal: true, Measured: meter.Time(func(check.Key, bool) uint64 { return c.step })},
+		Steps: []string{fmt.Sprintf("each pass adds %d", c.step)},
+		Clock: &loop.Clock{Ordinal: true, Ticks: c.step, Unit: c.step,
+			Measured: meter.Time(func(check.Key, bool) uint64 { return c.step })},
 		StepIsGiven: true,
 		Place: func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 			if c.Recognises(d.Payload) {
@@ -109,8 +110,15 @@ func (c counter) advanceAll(series *loop.SeriesPlanner, sources []counterSource,
 		legs, strides[s.leg] = append(legs, s.leg), s.stride
 	}
 	loop.GroupLegs(legs)
-	for _, s := range sources {
+	clock := &loop.Clock{Ordinal: true, Unit: 1}
+	for i, s := range sources {
 		step := s.leg.Copies.Span() + strides[s.leg.Copies.First]
+		clock.Unit = stream.LCM(clock.Unit, s.stride)
+		if i == 0 {
+			clock.Ticks = step
+		} else if step != clock.Ticks {
+			clock.Ticks = 0
+		}
 		edit := loop.EditOf(c.field, step)
 		series.Add(&s.Series, s.leg, fmt.Sprintf("each pass adds %d%s", step, unit), func(edits []loop.Edit, _ []byte) []loop.Edit {
 			return append(edits, edit)
@@ -119,7 +127,8 @@ func (c counter) advanceAll(series *loop.SeriesPlanner, sources []counterSource,
 			steps[f.Key] = step
 		}
 	}
-	return &loop.Clock{Ordinal: true, Measured: meter.Time(func(key check.Key, _ bool) uint64 { return steps[key] })}
+	clock.Measured = meter.Time(func(key check.Key, _ bool) uint64 { return steps[key] })
+	return clock
 }
 
 // strideOf gives a series' usual step, or says why it is no counter.

@@ -17,7 +17,7 @@ func (m messageCounter) Read(payload []byte) (stream.Header, bool) {
 	if !ok {
 		return h, false
 	}
-	if count := m.count.Get(payload); count != m.count.Most() && count <= maxPayload { // all ones end a MoldUDP session
+	if count := m.count.Get(payload); count != m.count.Most() && count <= stream.MaxPayload { // all ones end a MoldUDP session
 		h.Messages = uint16(count)
 	}
 	return h, true

@@ -11,7 +11,7 @@ func (m messageCounter) NewPlanner() loop.RulePlanner {
 	if m.step != 0 {
 		return m.counter.NewPlanner()
 	}
-	return &messagePlanner{m, loop.NewSeriesPlanner(m)}
+	return &timedCounter{RulePlanner: &messagePlanner{m, loop.NewSeriesPlanner(m)}, rule: m.counter}
 }
 
 type messagePlanner struct {

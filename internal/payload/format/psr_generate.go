@@ -9,7 +9,10 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/payload/generate"
 	"github.com/udpreplay/udpreplay/internal/payload/loop"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
+
+const psrHeaderSize, psrMagic, attosecondsPerSecond = 96, 0xBEADFEED, 1e18
 
 // A PSRHeader is the start of a CBF-to-PSR packet for SKA-Low's pulsar timing, in the
 // revision that has attoseconds and seconds.
@@ -27,7 +30,7 @@ func (h PSRHeader) Append(buffer []byte) []byte {
 	var header [psrHeaderSize]byte
 	le := binary.LittleEndian
 	le.PutUint64(header[0:], h.Number)
-	le.PutUint64(header[psrTimeOffset:], h.Attoseconds)
+	le.PutUint64(header[8:], h.Attoseconds)
 	le.PutUint32(header[16:], h.Seconds)
 	le.PutUint32(header[20:], h.ChannelSpacing)
 	le.PutUint64(header[24:], lowestFrequency+uint64(h.FirstChannel)*uint64(h.ChannelSpacing))
@@ -65,8 +68,8 @@ func planPSR(d *generate.Description) generate.Plan {
 	}
 	// A weight has 16 bits, and the samples begin on a multiple of 16 bytes.
 	weightBytes := 2 * perPacket * perStep / perWeight
-	d.Require(weightBytes <= maxPayload, "a packet would have %d bytes of weights: ask for fewer samples", weightBytes)
-	weightBytes = min(weightBytes, maxPayload)
+	d.Require(weightBytes <= stream.MaxPayload, "a packet would have %d bytes of weights: ask for fewer samples", weightBytes)
+	weightBytes = min(weightBytes, stream.MaxPayload)
 	weights, series := make([]byte, (weightBytes+15)/16*16), perStep*2*width/8
 	for i := range weightBytes {
 		weights[i] = 0xff

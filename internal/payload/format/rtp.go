@@ -28,12 +28,13 @@ var (
 type rtp struct {
 	step uint64 // from one timestamp to the next; 0 to infer it
 	rate uint64 // of the timestamps' clock, in Hz; 0 to infer it
+	now  bool   // stamp it with the present
 }
 
 func parseRTP(options string) (loop.Loopable, error) {
 	var r rtp
 	err := stream.Options{"step": stream.Positive(&r.step, math.MaxInt32),
-		"rate": stream.WholeFrequency(&r.rate, math.MaxInt32)}.Parse(options)
+		"rate": stream.WholeFrequency(&r.rate, math.MaxInt32), "now": stream.Switch(&r.now)}.Parse(options)
 	return r, err
 }
 
@@ -95,10 +96,17 @@ func (r rtp) ReadTime(payload []byte) (stream.Header, bool) {
 	return h, ok
 }
 
+func (r rtp) headerSize(payload []byte) int {
+	if r.Recognises(payload) {
+		return rtpHeaderSize
+	}
+	return 0
+}
+
 func (r rtp) Traits() stream.Traits {
 	return stream.Traits{
 		SourceFields: []stream.SourceField{{Name: "ssrc", NamesHost: true, Find: r.findSSRC, Follow: followSSRC}},
-		HeaderSize:   fixedHeader(r, rtpHeaderSize),
+		HeaderSize:   r.headerSize,
 		Describe:     func(_ []byte, details *stream.Details) { details.SamplesPerCount = 1 },
 		Follows:      r.follows, SearchFirstLength: r.searchFirstLength,
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/loop"
@@ -28,7 +29,8 @@ type rtpPlanner struct {
 type rtpTrack struct {
 	numbers     *check.Substream
 	payloadType byte
-	octets      uint64 // as a sender report counts them
+	began       time.Duration // after the first packet of all
+	octets      uint64        // as a sender report counts them
 	pictures    rtpPictures
 
 	neighbour                   *rtpTrack // the first to the same destination
@@ -95,7 +97,8 @@ func (p *rtpPlanner) observe(index uint64, d *pcap.Datagram) (*check.Substream, 
 		return nil, 0
 	}
 	if f.Index == len(p.tracks) {
-		p.tracks = append(p.tracks, &rtpTrack{numbers: f, payloadType: d.Payload[1] & 0x7f, neighbour: p.firstTo[d.Dst]})
+		p.tracks = append(p.tracks, &rtpTrack{numbers: f, began: time.Duration(p.last - p.first),
+			payloadType: d.Payload[1] & 0x7f, neighbour: p.firstTo[d.Dst]})
 		if p.firstTo[d.Dst] == nil {
 			p.firstTo[d.Dst] = p.tracks[f.Index]
 		}
@@ -127,7 +130,11 @@ func (p *rtpPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.finish(streams, p.shareTime(streams))
+	plan, err := p.finish(streams, p.shareTime(streams))
+	if err == nil && p.rule.now {
+		err = p.stampPresent(plan, streams)
+	}
+	return plan, err
 }
 
 // streams gives each all that its legs share.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
@@ -18,17 +17,9 @@ type SourceField struct {
 	fixed     stream.Field
 }
 
-// traits are those of each format in the table.
-var traits = sync.OnceValue(func() (all []stream.Traits) {
-	for _, rule := range allRules {
-		all = append(all, rule.Format.Traits())
-	}
-	return all
-})
-
 // SourceFieldNames lists those that formats have.
 func SourceFieldNames() (names []string) {
-	for _, t := range traits() {
+	for _, t := range known() {
 		for _, field := range t.SourceFields {
 			if !slices.Contains(names, field.Name) {
 				names = append(names, field.Name)
@@ -42,13 +33,14 @@ func SourceFieldNames() (names []string) {
 func ParseSourceField(text string) (f SourceField, err error) {
 	f.Name, f.namesHost = text, true
 	if strings.Contains(text, "@") {
-		f.fixed, err = parseField(text)
+		f.fixed, err = stream.ParseField(text, false)
 		return f, err
 	}
-	for _, t := range traits() {
+	for _, t := range known() {
 		for _, field := range t.SourceFields {
 			if field.Name == text {
-				f.named, f.namesHost = append(f.named, field), field.NamesHost
+				f.named = append(f.named, field)
+				f.namesHost = f.named[0].NamesHost
 			}
 		}
 	}
@@ -74,6 +66,9 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 	if change == 0 {
 		return
 	}
+	if _, mend := checksumOf(payload); mend != nil {
+		defer mend(payload)
+	}
 	field.Set(payload, value)
 	for i := range f.named {
 		named := &f.named[i]
@@ -85,6 +80,16 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 			return
 		}
 	}
+}
+
+// checksumOf gives the rule of a format whose checksum the payload has, and the function that mends that. It may be nil.
+func checksumOf(payload []byte) (rule string, mend func(payload []byte)) {
+	for all, i := known(), 0; i < len(all) && mend == nil; i++ {
+		if all[i].Checksum != nil {
+			rule, mend = all[i].Text, all[i].Checksum(payload)
+		}
+	}
+	return rule, mend
 }
 
 // MakeRoomBelow raises any index of the field, so that it stays above 0 if the field falls by so much.
@@ -107,7 +112,7 @@ func (f *SourceField) NamesEngine() bool { return f.Name == "engine" }
 
 // HeapOf reports whether a payload is part of a heap.
 func HeapOf(payload []byte) (heap stream.Heap, ok bool) {
-	for all, i := traits(), 0; i < len(all) && !ok; i++ {
+	for all, i := known(), 0; i < len(all) && !ok; i++ {
 		if heapOf := all[i].HeapOf; heapOf != nil {
 			heap, ok = heapOf(payload)
 		}
@@ -117,11 +122,11 @@ func HeapOf(payload []byte) (heap stream.Heap, ok bool) {
 
 // HeaderSize takes the first 16 bytes for the header of a payload whose format is not known.
 func HeaderSize(payload []byte) int {
-	for _, t := range traits() {
-		if t.HeaderSize == nil {
+	for all, i := known(), 0; i < len(all); i++ {
+		if all[i].HeaderSize == nil {
 			continue
 		}
-		if size := t.HeaderSize(payload); size > 0 {
+		if size := all[i].HeaderSize(payload); size > 0 {
 			return size
 		}
 	}
@@ -130,25 +135,10 @@ func HeaderSize(payload []byte) int {
 
 // SerialField finds a number that runs through all packets of the sending host.
 func SerialField(payload []byte) (field stream.Field, ok bool) {
-	for all, i := traits(), 0; i < len(all) && !ok; i++ {
+	for all, i := known(), 0; i < len(all) && !ok; i++ {
 		if find := all[i].SerialField; find != nil {
 			field, ok = find(payload)
 		}
 	}
 	return field, ok
-}
-
-// fixedField finds a field that every payload of the format has at the same place.
-func fixedField(format stream.Format, field stream.Field) func([]byte) (stream.Field, bool) {
-	return func(payload []byte) (stream.Field, bool) { return field, format.Recognises(payload) }
-}
-
-// fixedHeader gives the size of a header that is the same in every payload of the format.
-func fixedHeader(format stream.Format, size int) func([]byte) int {
-	return func(payload []byte) int {
-		if !format.Recognises(payload) {
-			return 0
-		}
-		return size
-	}
 }

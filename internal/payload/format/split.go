@@ -37,7 +37,7 @@ type Split struct {
 func ParseSplit(text string, others ...stream.Rule) (s Split, err error) {
 	s.others = others
 	var size uint64
-	if stream.Positive(&size, maxPayload)(text) == nil {
+	if stream.Positive(&size, stream.MaxPayload)(text) == nil {
 		s.size = int(size)
 		return s, nil
 	}
@@ -50,7 +50,7 @@ func ParseSplit(text string, others ...stream.Rule) (s Split, err error) {
 	case err != nil && (slices.Contains(Names(), name) || strings.Contains(name, "=")):
 		return s, err
 	case err != nil:
-		return s, fmt.Errorf("want %s or a size from 1 to %d bytes", strings.Join(SplitNames(), ", "), maxPayload)
+		return s, fmt.Errorf("want %s or a size from 1 to %d bytes", strings.Join(SplitNames(), ", "), stream.MaxPayload)
 	case !raw.CanCut(s.Rule.Format):
 		return s, errors.New("that rule does not show where a frame ends: give the size")
 	}

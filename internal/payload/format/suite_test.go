@@ -40,6 +40,9 @@ func specimens() []specimen {
 		{"a counter", "u32le@0", streamgen.Counter{Width: 4, LittleEndian: true, Stride: 5}},
 		{"messages", messageRule, streamgen.Messages{Counts: []uint16{2, 7, 1}}},
 	}
+	for _, name := range []string{"descriptions/ata-voltages", "descriptions/ata-spectra", "descriptions/project8"} {
+		all = append(all, specimen{name, fileRule(name), streamgen.Instrument{Format: fileRule(name)}})
+	}
 	for _, generator := range format.Generators() {
 		all = append(all, specimen{name: generator.Name, sender: streamgen.Instrument{Format: generator.Name}})
 	}
@@ -119,14 +122,14 @@ func (m *model) datagram(e event) *datagram {
 	const changing = 1400 // bytes; the rest of a larger packet is samples
 	p := m.packetOf(e)
 	payload := m.scratch[:len(p.payload)]
-	copy(payload, p.payload[:min(len(p.payload), changing)])
+	copy(payload, p.payload[:min(len(p.payload), max(changing, m.plan.Reach(p.recipe)))])
 	m.plan.Advance(p.recipe, payload, nil, uint64(e.step/len(m.steps)))
 	if heap, ok := format.HeapOf(payload); ok {
 		heap.Counter.Add(payload, uint64(e.source)<<36)
 	}
 	if !m.first.Anonymous {
 		if field, ok := m.field.Find(payload); ok && e.corrupt {
-			field.Add(payload, 64+uint64(e.source))
+			field.Add(payload, min(64, field.Most())+2*uint64(e.source))
 		} else if ok {
 			field.Add(payload, 2*uint64(e.source))
 		}

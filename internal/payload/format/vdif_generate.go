@@ -10,6 +10,12 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
+const (
+	vdifSecondBits, vdifFrameBits = 30, 24
+	// startEpoch is generate.Start, in half-years since 2000.
+	startEpoch = 50
+)
+
 // A VDIFHeader is the start of a VDIF frame, with no extended data.
 type VDIFHeader struct {
 	Epoch                    uint8 // half-years since 2000
@@ -55,8 +61,7 @@ func planVDIF(d *generate.Description) generate.Plan {
 		d.Require(false, "that makes %s frames a second, and VDIF needs a whole number up to 2^24: change --data-size or --sample-rate",
 			frames.FloatString(3))
 	}
-	epoch, _ := halfYear(usualBaseYear, generate.Start)
-	header := VDIFHeader{Epoch: epoch, Channels: uint32(channels), Bits: uint32(width), DataSize: uint32(size),
+	header := VDIFHeader{Epoch: startEpoch, Channels: uint32(channels), Bits: uint32(width), DataSize: uint32(size),
 		Legacy: layout == "legacy", Complex: coding.Complex}
 	sources, groups, largest := stations*threads, d.Groups, uint64(len(header.Append(nil)))+size+uint64(flag(layout == "vtp", 3))
 	d.Require(groups <= threads, "%d destinations need as many threads", groups)

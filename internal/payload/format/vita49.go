@@ -13,6 +13,7 @@ import (
 // vita49 is the VITA Radio Transport, of which DIFI is a profile.
 type vita49 struct {
 	rate uint64 // of timestamps that count samples, in Hz; 0 if it is not known
+	now  bool   // stamp it with the present
 }
 
 // The kinds of a timestamp's fraction.
@@ -25,7 +26,7 @@ const (
 
 func parseVITA49(options string) (loop.Loopable, error) {
 	var v vita49
-	err := stream.Options{"rate": stream.WholeFrequency(&v.rate, 1e12)}.Parse(options)
+	err := stream.Options{"rate": stream.WholeFrequency(&v.rate, 1e12), "now": stream.Switch(&v.now)}.Parse(options)
 	return v, err
 }
 
@@ -34,7 +35,7 @@ func (vita49) String() string { return "VITA 49" }
 // A vitaHeader is a packet's prologue.
 type vitaHeader struct {
 	kind, count, fractionKind uint8
-	hasSeconds                bool
+	hasSeconds, isGPS         bool
 	streamID                  uint32
 	timeAt, size              int // in bytes
 	seconds                   uint32
@@ -46,7 +47,7 @@ func readVITA(payload []byte) (h vitaHeader, ok bool) {
 		return h, false
 	}
 	h.kind, h.hasSeconds, h.fractionKind, h.count = payload[0]>>4, payload[1]>>6 != 0, payload[1]>>4&3, payload[1]&15
-	h.timeAt = 4
+	h.timeAt, h.isGPS = 4, payload[1]>>6 == 2
 	if h.hasStreamID() {
 		h.streamID, h.timeAt = binary.BigEndian.Uint32(payload[4:]), 8
 	}

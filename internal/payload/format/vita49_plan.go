@@ -41,6 +41,7 @@ type vitaStream struct {
 	perSecond    float64 // 1 where the rate is not known
 	span, step   float64 // from its first packet to its last, and the mean from one to the next
 	pass         float64
+	unit         uint64  // by which a live stream moves to the present
 	packets      int64   // in a pass
 	countIsStuck bool    // some senders leave it at 0
 	drifts       bool    // its timestamps are whole seconds, and a pass is not
@@ -120,13 +121,21 @@ func (p *vitaPlanner) Plan(*loop.Meter) (*loop.RulePlan, error) {
 	for i, s := range all {
 		steps.Add(p.table.Name(&sources[i]), s.describe())
 	}
+	streamOf := func(d *pcap.Datagram, h *vitaHeader) *vitaStream {
+		return streams[check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
+	}
+	if p.rule.now {
+		if err := stampVITA(p.rule, clock, all, streamOf); err != nil {
+			return nil, err
+		}
+	}
 	var latestData time.Time
 	place := func(edits []loop.Edit, _ uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		h, ok := readVITA(d.Payload)
 		if !ok {
 			return loop.Body, edits
 		}
-		s := streams[check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
+		s := streamOf(d, &h)
 		switch {
 		case s == nil:
 			return loop.Body, edits
@@ -242,6 +251,9 @@ func (s *vitaStream) appendEdits(edits []loop.Edit, h *vitaHeader) []loop.Edit {
 		return edits
 	}
 	edits = append(edits, s.timeEdit(h, uint64(s.pass)))
+	if s.unit != 0 {
+		edits = append(edits, s.timeEdit(h, s.unit).On(loop.EachUnit))
+	}
 	if !h.isData() {
 		return edits
 	}

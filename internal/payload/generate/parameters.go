@@ -30,6 +30,7 @@ var Parameters = []Parameter{
 	{"spectra", "`N` spectra per heap"},
 	{"samples", "`N` time samples per packet"},
 	{"sample-rate", "sample rate in `HZ`, which may be a fraction"},
+	{"frame-rate", "packets a second from each source, in `HZ`, which may be a fraction"},
 	{"bits", "`N` bits per sample, or per part of a complex one"},
 	{"data-size", "at most `N` bytes of samples per packet"},
 	{"layout", "header `LAYOUT`: newer or older for station; real, complex, legacy or vtp for vdif"},

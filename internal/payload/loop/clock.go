@@ -95,7 +95,7 @@ func (c *Clock) Present(start time.Time, pass, least uint64) (units uint64, inst
 // stamped return to 0. It is at most a century.
 func (c *Clock) TimeToWrap(after time.Time) time.Duration {
 	const century = 100 * 365 * 24 * 3600
-	if c.Bits == 0 || c.epoch == nil {
+	if c.Bits == 0 || c.Bits == 64 || c.epoch == nil {
 		return century * time.Second
 	}
 	wraps := c.Seconds(1 << c.Bits)

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 )
 
@@ -11,20 +12,23 @@ import (
 type Encoding struct {
 	// Add adds that many of the edit's steps to the field.
 	Add func(e *Edit, field []byte, passes uint64)
+	// Apply, if it is set, is called instead. It is for several fields far apart, and adds what it does to change.
+	Apply func(e *Edit, change frame.Change, payload []byte, passes uint64) frame.Change
 }
 
 // These are the encodings of plain numbers, which wrap.
 var (
-	BigEndian    = &Encoding{func(e *Edit, field []byte, passes uint64) { addBigEndian(field, e.Step*passes) }}
-	LittleEndian = &Encoding{func(e *Edit, field []byte, passes uint64) { AddLittleEndian(field, e.Step*passes) }}
+	BigEndian    = &Encoding{Add: func(e *Edit, field []byte, passes uint64) { addBigEndian(field, e.Step*passes) }}
+	LittleEndian = &Encoding{Add: func(e *Edit, field []byte, passes uint64) { AddLittleEndian(field, e.Step*passes) }}
 )
 
-// These are for a number that wraps at the edit's Modulus, a power of two, below other bits.
-var lowBitsBigEndian, lowBitsLittleEndian = lowBitsEncoding(false), lowBitsEncoding(true)
+// These are for a number that has only the bits of the edit's Mask.
+var someBitsBigEndian, someBitsLittleEndian = someBitsEncoding(false), someBitsEncoding(true)
 
-func lowBitsEncoding(littleEndian bool) *Encoding {
-	return &Encoding{func(e *Edit, field []byte, passes uint64) {
-		number := stream.Field{Width: len(field), LittleEndian: littleEndian, Bits: uint8(bits.TrailingZeros64(e.Modulus))}
+func someBitsEncoding(littleEndian bool) *Encoding {
+	return &Encoding{Add: func(e *Edit, field []byte, passes uint64) {
+		number := stream.Field{Width: len(field), LittleEndian: littleEndian, Bits: uint8(bits.OnesCount64(e.Mask)),
+			Shift: uint8(bits.TrailingZeros64(e.Mask))}
 		number.Add(field, e.Step*passes)
 	}}
 }
@@ -48,6 +52,7 @@ type Edit struct {
 	// A time also has a fraction, which carries at modulus.
 	Fraction, Modulus uint64
 	Period            uint64 // in seconds
+	Mask              uint64
 }
 
 // On returns the same edit for another occasion.
@@ -99,9 +104,9 @@ func EditOf(f stream.Field, step uint64) Edit {
 	partial := f.Bits != 0 && int(f.Bits) < 8*f.Width
 	switch {
 	case partial && f.LittleEndian:
-		e.Encoding, e.Modulus = lowBitsLittleEndian, 1<<f.Bits
+		e.Encoding, e.Mask = someBitsLittleEndian, f.Most()<<f.Shift
 	case partial:
-		e.Encoding, e.Modulus = lowBitsBigEndian, 1<<f.Bits
+		e.Encoding, e.Mask = someBitsBigEndian, f.Most()<<f.Shift
 	case f.LittleEndian:
 		e.Encoding = LittleEndian
 	}

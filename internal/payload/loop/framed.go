@@ -2,6 +2,7 @@ package loop
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -16,6 +17,9 @@ type FramePlanner struct {
 	Table  *check.Table
 	// Shared is set by Threads.
 	Shared SharedTime
+	// WholePeriods makes a pass, and any move to the present, a whole number of periods.
+	WholePeriods bool
+	locator      *locator // set by Finish
 }
 
 func NewFramePlanner(f stream.Format) FramePlanner {
@@ -29,11 +33,11 @@ type Thread struct {
 	frameBits      uint8
 	reference      uint64 // a count that is near tick 0
 	ticksPerSecond int64
-	Edits          []Edit
 	Step           string
 }
 
-func (t *Thread) tick(count uint64) int64 {
+// Tick gives the time of a count, in the ticks that all threads share.
+func (t *Thread) Tick(count uint64) int64 {
 	if t.frameBits == 0 {
 		return stream.Difference(count, t.reference, t.Bits)
 	}
@@ -43,13 +47,6 @@ func (t *Thread) tick(count uint64) int64 {
 
 // Frames is how many each pass adds.
 func (t *Thread) Frames() uint64 { return t.Window.Span / t.Window.Stride }
-
-// TimeEdit adds so many ticks to the 8 bytes of seconds and frame number that start a header.
-func (t *Thread) TimeEdit(encoding *Encoding, ticks uint64) Edit {
-	frames := ticks / t.Window.Stride
-	return Edit{Encoding: encoding, Offset: int32(t.Substreams[0].Start), Width: 8, Period: t.Rate.Seconds,
-		Step: frames / t.Rate.Frames, Fraction: frames % t.Rate.Frames, Modulus: t.Rate.Frames}
-}
 
 // CountAt is the count at a tick, for a format that has no frame numbers.
 func (t *Thread) CountAt(tick int64) uint64 { return stream.LowBits(t.reference+uint64(tick), t.Bits) }
@@ -79,19 +76,26 @@ func (p *FramePlanner) Threads(meter *Meter) ([]*Thread, error) {
 	)
 	for _, s := range sources {
 		t := &Thread{Series: s, frameBits: p.Table.FrameBits, reference: sources[0].Origin, ticksPerSecond: int64(ticksPerSecond)}
-		t.Window.Stride, t.Window.Clock = 1, s.Substreams[0].Key.ID[2]
+		t.Window.Stride, t.Window.Clock = max(s.Stride, 1), s.Substreams[0].Key.ID[2]
 		if t.frameBits != 0 {
 			t.Window.Stride = ticksPerSecond / s.Rate.Frames * s.Rate.Seconds
-		} else if stream.Magnitude(t.tick(s.Origin)) > check.MaxPosition {
+		} else if stream.Magnitude(t.Tick(s.Origin)) > check.MaxPosition {
 			t.reference = s.Origin
 		}
 		low, high := p.Table.Unshuffled(&s)
-		t.Window.First = t.tick(s.Count(low))
-		t.Window.Last = max(t.Window.First, t.tick(s.Count(high)))
+		t.Window.First = t.Tick(s.Count(low))
+		t.Window.Last = max(t.Window.First, t.Tick(s.Count(high)))
 		threads, extents = append(threads, t), append(extents, &t.Window)
 	}
 	Align(extents)
+	for i := 0; i < len(threads) && p.WholePeriods; i++ {
+		window := &threads[i].Window
+		window.Span = max(window.Span/ticksPerSecond, 1) * ticksPerSecond
+	}
 	p.Shared = Share(extents)
+	if p.WholePeriods {
+		p.Shared.Unit = ticksPerSecond
+	}
 	return threads, nil
 }
 
@@ -110,7 +114,7 @@ func rateDoubt(s *check.Series, meter *Meter) string {
 	return ""
 }
 
-// Finish makes the plan, once each thread has its edits and its step in words. Its clock
+// Finish makes the plan but for its Place, once each thread has its step in words. Its clock
 // has a Tick if the format has frame numbers.
 func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error) {
 	var (
@@ -119,6 +123,8 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 		trimmed uint64
 	)
 	byFlow := map[check.Key]*Thread{}
+	p.locator = &locator{format: p.Format, byFlow: byFlow}
+	locate := p.locator.locate
 	for _, t := range threads {
 		for _, f := range t.Substreams {
 			byFlow[f.Key] = t
@@ -126,7 +132,7 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 		if t.Window.Brief {
 			t.Step += BriefNote
 		}
-		plan.HasGaps = plan.HasGaps || t.Window.Brief || t.Ragged > 0
+		plan.HasGaps = plan.HasGaps || t.Window.Brief || t.Ragged > 0 || t.Window.Span > t.Window.length()
 		steps.Add(p.Table.Name(&t.Series), t.Step)
 		trimmed += stream.SaturatingSub(p.Table.StepsBetween(&t.Series, t.Low, t.High)+1, t.Frames())
 	}
@@ -135,34 +141,24 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 		plan.Steps = append(plan.Steps,
 			"trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
 	}
-	format := p.Format
-	plan.Place = func(edits []Edit, _ uint64, d *pcap.Datagram) (Role, []Edit) {
-		h, ok := format.Read(d.Payload)
-		t := byFlow[check.KeyOf(d, &h)]
-		switch {
-		case !ok || t == nil:
-			return Body, edits
-		case !t.Window.Keeps(t.tick(h.Count)):
-			return Trimmed, edits
-		}
-		return Body, append(edits, t.Edits...)
-	}
 	shared := p.Shared
 	plan.Clock = &Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit}
 	measured, err := meter.PassTime(func(key check.Key, _ bool) uint64 {
-		if t := byFlow[key]; t != nil && t.Window.Span == shared.Ticks {
+		switch t := byFlow[key]; {
+		case t == nil || t.Window.Span != shared.Ticks:
+			return 0
+		case t.frameBits != 0:
 			return t.Frames()
 		}
-		return 0
+		return shared.Ticks
 	})
 	if err != nil {
 		return nil, err
 	}
 	plan.Clock.Measured = measured
 	plan.Clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
-		h, ok := format.Read(d.Payload)
-		if t := byFlow[check.KeyOf(d, &h)]; ok && t != nil {
-			return shared.Since(&t.Window, t.tick(h.Count))
+		if t, tick := locate(d); t != nil {
+			return shared.Since(&t.Window, tick)
 		}
 		return 0, false
 	}
@@ -172,18 +168,42 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 	return &plan, nil
 }
 
-// FirstPeriod says in which period the shared time begins, by the captured seconds at its
-// start, and how many ticks into it. It fails unless the threads can be moved as one.
-func (p *FramePlanner) FirstPeriod(threads []*Thread) (seconds, ticks uint64, err error) {
-	lead := threads[0]
-	for _, t := range threads {
-		if !p.Shared.Together || t.Rate.Seconds != lead.Rate.Seconds || p.Shared.Unit%t.Window.Stride != 0 {
-			return 0, 0, ErrClocksDiffer
+// A locator finds the thread and the tick of each datagram in a reading of the capture.
+type locator struct {
+	format    stream.Format
+	byFlow    map[check.Key]*Thread
+	unwrapper *check.Unwrapper
+}
+
+func (l *locator) locate(d *pcap.Datagram) (*Thread, int64) {
+	h, ok := l.format.Read(d.Payload)
+	t := l.byFlow[check.KeyOf(d, &h)]
+	if !ok || t == nil {
+		return nil, 0
+	}
+	if l.unwrapper != nil {
+		l.unwrapper.Unwrap(d, &h)
+	}
+	return t, t.Tick(h.Count)
+}
+
+// Placer trims what lies outside a thread's window, and leaves the rest to edit.
+func (p *FramePlanner) Placer(edit func(edits []Edit, t *Thread, payload []byte) []Edit) Placer {
+	l, numbering, next := p.locator, p.Table.Numbering, uint64(math.MaxUint64)
+	return func(edits []Edit, index uint64, d *pcap.Datagram) (Role, []Edit) {
+		if index < next { // a new reading
+			l.unwrapper = check.NewUnwrapper(numbering)
+		}
+		next = index + 1
+		switch t, tick := l.locate(d); {
+		case t == nil:
+			return Body, edits
+		case !t.Window.Keeps(tick):
+			return Trimmed, edits
+		default:
+			return Body, edit(edits, t, d.Payload)
 		}
 	}
-	period := lead.ticksPerSecond * int64(lead.Rate.Seconds)
-	within := (p.Shared.First%period + period) % period
-	return lead.reference>>lead.frameBits + uint64((p.Shared.First-within)/lead.ticksPerSecond), uint64(within), nil
 }
 
 // Ends holds what a second field was in a substream's lowest and highest packets.

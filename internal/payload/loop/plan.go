@@ -170,6 +170,9 @@ func (r *recipe) advanceOthers(change frame.Change, payload []byte, passes uint6
 }
 
 func (e *Edit) apply(change frame.Change, payload []byte, times uint64) frame.Change {
+	if e.Encoding.Apply != nil {
+		return e.Encoding.Apply(e, change, payload, times)
+	}
 	field := payload[e.Offset:e.End()]
 	before := frame.Sum(field)
 	e.Encoding.Add(e, field, times)

@@ -17,9 +17,6 @@ func Magnitude(n int64) uint64 { return uint64(max(n, -n)) }
 // SaturatingSub is a-b, or 0 if b is greater.
 func SaturatingSub(a, b uint64) uint64 { return a - min(a, b) }
 
-// Excess is SaturatingSub.
-func Excess(a, b uint64) uint64 { return SaturatingSub(a, b) }
-
 func GCD(a, b uint64) uint64 {
 	for b != 0 {
 		a, b = b, a%b

@@ -57,6 +57,8 @@ type Traits struct {
 	HeaderSize func(payload []byte) int
 	// SerialField finds a number that runs through all packets of a sending host.
 	SerialField func(payload []byte) (Field, bool)
+	// Checksum is nil unless the payload has a checksum that is right. It then gives the function that writes it anew.
+	Checksum func(payload []byte) (mend func(payload []byte))
 	// HeapOf is for heaps of several packets, of which only the first need have the source fields.
 	HeapOf func(payload []byte) (Heap, bool)
 	// Describe adds what a payload of this format shows.
@@ -149,6 +151,10 @@ type Numbering struct {
 	SharesClock bool
 	// OriginalOf, if set, gives the source whose packets another one may send again.
 	OriginalOf func(Identity) Identity
+	// Wrap, unless it is 0, is the count that is written as 0.
+	Wrap uint64
+	// Jitters says that the count is a time whose steps are only about equal.
+	Jitters bool
 	// MustRunOn says that a Survey believes in the format only if the counts rise steadily.
 	MustRunOn bool
 }

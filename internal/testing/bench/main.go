@@ -29,6 +29,7 @@ type part struct {
 var parts = []part{
 	{"array", measureArray},
 	{"advance", measureAdvance},
+	{"described", measureDescribed},
 	{"control", measureControl},
 	{"rate", measureRate},
 	{"jumbo", measureJumbo},

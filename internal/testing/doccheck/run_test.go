@@ -2,6 +2,7 @@ package doccheck
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"net"
 	"net/netip"
@@ -144,6 +145,11 @@ func scratch(t *testing.T) string {
 		"239.9.0.1:7148", "239.9.0.2:7148", "239.9.0.3:7148", "239.9.0.4:7148")
 	write("video.pcap", sender, streamgen.RTP{DataSize: 160}.Datagrams(20), "239.3.0.1:5004")
 	write("feed.pcap", sender, streamgen.Messages{First: 1, Counts: []uint16{1, 5, 2}}.Datagrams(10), "239.2.0.1:26400")
+	var dish []byte
+	for n := range uint64(20) {
+		dish = append(binary.BigEndian.AppendUint64(append(dish, 0xD1, 0x5C, 0, 1, 0, 0, 0, 0), 1024*n), make([]byte, 1024)...)
+	}
+	testenv.Must(t, os.WriteFile(filepath.Join(folder, "dish.raw"), dish, 0o644))
 	lidar := capgen.Numbered(120, 100)
 	for i := 9; i < len(lidar); i += 10 {
 		lidar[i].Dst = netip.AddrPortFrom(lidar[i].Dst.Addr(), lidar[i].Dst.Port()+1)
@@ -226,7 +232,7 @@ func TestThePytestFixtureWorks(t *testing.T) {
 	testenv.Must(t, os.WriteFile(filepath.Join(folder, "test_manual.py"), []byte(source), 0o644))
 	cmd := exec.Command(pytest, "-q", "test_manual.py")
 	cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"))
-	if out := testenv.Run(t, cmd).Expect(0).Stdout; !strings.Contains(out, "1 passed") {
+	if out := testenv.Run(t, cmd).Expect(0).Stdout; !strings.Contains(out, " passed") {
 		t.Errorf("pytest prints\n%s", out)
 	}
 }

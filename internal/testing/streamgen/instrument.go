@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math/big"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
@@ -34,8 +33,10 @@ func (i Instrument) Datagrams(steps int) (datagrams []pcap.Datagram) {
 	for group := range max(i.Groups, 1) {
 		destinations = append(destinations, netip.AddrPortFrom(loopback, uint16(7148+group)))
 	}
-	generators := format.Generators()
-	generator := generators[slices.IndexFunc(generators, func(g generate.Generator) bool { return g.Name == i.Format })]
+	generator, err := format.ParseGenerator(i.Format)
+	if err != nil {
+		panic(err)
+	}
 	stream, err := generate.New(generator, description, i.Data, destinations)
 	if err == nil {
 		err = stream.Read(context.Background(), func(d *pcap.Datagram) error {

@@ -6,58 +6,12 @@ import (
 	"math/big"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
-
-// timing is what a rule says of the stream's time.
-type timing struct {
-	rate     *big.Rat // timestamps a second
-	sync     *big.Rat // the instant of timestamp 0, in Unix seconds
-	now      bool     // like sync, for packets that carry their sync time or have a fixed one
-	start    uint64   // the first timestamp
-	hasStart bool
-}
-
-func (t *timing) live() bool   { return t.sync != nil || t.now }
-func (t *timing) stamps() bool { return t.live() || t.hasStart }
-
-func (t *timing) parseSync(text string) error {
-	var ok bool
-	t.sync, ok = units.ParseExact(text)
-	if !ok || t.sync.Cmp(big.NewRat(1<<40, 1)) > 0 {
-		return errors.New("want the time of timestamp 0 in Unix seconds, such as 1790000000 or 1790000000.25")
-	}
-	return nil
-}
-
-func (t *timing) parseStart(text string) (err error) {
-	if t.start, err = stream.ParseNumber(text); err != nil {
-		return errors.New("want a whole number of 0 or more")
-	}
-	t.hasStart = true
-	return nil
-}
-
-// setFirst gives the clock the rule's start, or for a live stream the given phase.
-func (t *timing) setFirst(clock *loop.Clock, phase uint64, together bool) error {
-	switch {
-	case t.live() && !together:
-		return loop.ErrClocksDiffer
-	case t.start>>clock.Bits != 0:
-		return fmt.Errorf("start=%d does not fit in %d bits", t.start, clock.Bits)
-	case t.live():
-		clock.First = phase
-	default:
-		clock.First = t.start
-	}
-	clock.Stamped = true
-	return nil
-}
 
 // ReadTime takes a timestamp only from a heap's first packet, and the heap counter of a packet that has none.
 func (s format) ReadTime(payload []byte) (stream.Header, bool) {
@@ -73,7 +27,7 @@ func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 
 // counterClock is for heaps that have no timestamps.
 func (p *planner) counterClock(kept []*heapSeries, meter *loop.Meter) (*loop.Clock, error) {
-	if p.rule.rate != nil || p.rule.stamps() {
+	if p.rule.Rate != nil || p.rule.Stamps() {
 		return nil, fmt.Errorf("no heap has an immediate item %#x, so there is no time to set; name the timestamp with spead:item=ID",
 			p.rule.item)
 	}
@@ -118,21 +72,21 @@ func (p *planner) timestampClock(sources []check.Series, meter *loop.Meter) (*lo
 		}
 		return shared.Since(&w.Extent, w.tick(pkt.timestamp))
 	}
-	if rule.rate != nil {
-		clock.Tick = new(big.Rat).Inv(rule.rate)
+	if rule.Rate != nil {
+		clock.Tick = new(big.Rat).Inv(rule.Rate)
 	}
 	switch {
-	case !rule.stamps():
+	case !rule.Stamps():
 		return clock, nil
-	case rule.now || rule.live() && rule.rate == nil:
+	case rule.Now || rule.Live() && rule.Rate == nil:
 		return nil, errors.New("these packets do not say what time their timestamps count: pass spead:rate=HZ,sync=UNIX")
 	}
-	if err := rule.setFirst(clock, captured%clock.Unit/clock.Step*clock.Step, shared.Together); err != nil {
+	if err := rule.SetFirst(clock, captured%clock.Unit/clock.Step*clock.Step, shared.Together); err != nil {
 		return nil, err
 	}
 	p.result.stamping = &stamping{clock: clock, once: clock.First - captured, hasEnds: p.roles[loop.Opening]+p.roles[loop.Closing] > 0}
-	if rule.live() {
-		clock.Epoch = func(time.Time) *big.Rat { return rule.sync }
+	if rule.Live() {
+		clock.Epoch = func(time.Time) *big.Rat { return rule.Sync }
 	}
 	return clock, nil
 }

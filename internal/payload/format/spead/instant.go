@@ -9,10 +9,10 @@ import (
 
 // timeOf is nil unless the rule states the rate of the timestamps.
 func (s format) timeOf() func(payload []byte) (stream.Instant, bool) {
-	if s.timing == nil || s.rate == nil {
+	if s.Timing == nil || s.Rate == nil {
 		return nil
 	}
-	hertz, _ := s.rate.Float64()
+	hertz, _ := s.Rate.Float64()
 	return func(payload []byte) (stream.Instant, bool) {
 		h, ok := s.ReadTime(payload)
 		wrap := min(math.Ldexp(1e9/hertz, int(h.Bits)), 1<<62)

@@ -45,7 +45,7 @@ type heapRecord struct {
 
 func (s format) NewPlanner() loop.RulePlanner {
 	if s.item == counterItem { // it advances anyway
-		s = format{timing: s.timing}
+		s = format{Timing: s.Timing}
 	}
 	p := &planner{rule: s, times: check.NewTable(s.numbering()), result: newPlan(s)}
 	p.heaps, p.stations = newAssembler(p.retire), stationPlanner{FramePlanner: loop.NewFramePlanner(stations{s}), rule: s}

@@ -3,6 +3,7 @@
 package spead
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -38,31 +39,23 @@ type format struct {
 	item  uint64 // the timestamp's ID; 0 for none
 	named bool   // the rule names the item, so it has to be there
 	step  uint64 // from one timestamp to the next; 0 to infer it
-	*timing
+	*loop.Timing
 }
 
 // Parse reads the options of a rule.
 func Parse(options string) (loop.Loopable, error) {
-	s := format{item: timestampItem, timing: new(timing)}
-	err := stream.Options{
-		"item": func(value string) error {
-			s.item, s.named = 0, value != "none"
-			if !s.named {
-				return nil
-			}
-			if stream.Positive(&s.item, 1<<23-1)(value) != nil || s.item > counterItem && s.item <= controlItem {
-				return errors.New("want the timestamp's item ID, such as 0x1600, or 1 for the heap counter, or none")
-			}
-			return nil
-		},
-		"step": stream.Positive(&s.step, 1<<47),
-		"rate": stream.Frequency(&s.rate), "sync": s.parseSync, "now": stream.Switch(&s.now), "start": s.parseStart,
-	}.Parse(options)
-	switch {
-	case err != nil:
-	case s.hasStart && s.live() || s.now && s.sync != nil:
-		err = errors.New("start, sync and now each set the first timestamp: give only one")
-	case s.item <= counterItem && (s.rate != nil || s.stamps()):
+	s := format{item: timestampItem, Timing: new(loop.Timing)}
+	takes := s.Options()
+	takes["step"] = stream.Positive(&s.step, 1<<47)
+	takes["item"] = func(value string) error {
+		s.item, s.named = 0, value != "none"
+		if s.named && (stream.Positive(&s.item, 1<<23-1)(value) != nil || s.item > counterItem && s.item <= controlItem) {
+			return errors.New("want the timestamp's item ID, such as 0x1600, or 1 for the heap counter, or none")
+		}
+		return nil
+	}
+	err := cmp.Or(takes.Parse(options), s.Check())
+	if err == nil && s.item <= counterItem && (s.Rate != nil || s.Stamps()) {
 		err = errors.New("rate, start, sync and now need a timestamp, but item= does not name one")
 	}
 	return s, err

@@ -59,9 +59,9 @@ func (p *stationPlanner) packetTicks() (uint64, error) {
 
 func (p *stationPlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	switch {
-	case p.rule.rate != nil:
+	case p.rule.Rate != nil:
 		return nil, errors.New("SKA-Low's stations have a fixed rate: leave out rate=")
-	case p.rule.now && p.older && (p.newer || !p.hasSync):
+	case p.rule.Now && p.older && (p.newer || !p.hasSync):
 		return nil, errors.New("not all these packets carry a sync time: pass spead:sync=UNIX, the time at which their counter was 0")
 	}
 	packetTicks, err := p.packetTicks()
@@ -73,7 +73,6 @@ func (p *stationPlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 		return nil, err
 	}
 	for _, t := range threads {
-		t.Edits = []loop.Edit{{Step: t.Frames()}} // Place puts it where each packet has its items
 		t.Step = fmt.Sprintf("each pass adds %d to the packet counter", t.Frames())
 		if t.Bits == 32 {
 			t.Step += fmt.Sprintf(" and %d to the timestamp", t.Frames()*packetTicks)
@@ -90,14 +89,9 @@ func (p *stationPlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 		return nil, err
 	}
 	capturedTime := p.first.timestamp + uint64(stream.Difference(captured, p.first.counter, 32))*packetTicks
-	place := plan.Place
-	plan.Place = func(edits []loop.Edit, index uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
-		role, placed := place(edits, index, d)
-		if len(placed) == len(edits) {
-			return role, edits
-		}
-		packet, _ := readStation(d.Payload)
-		packets := placed[len(edits)].Step
+	plan.Place = p.Placer(func(edits []loop.Edit, t *loop.Thread, payload []byte) []loop.Edit {
+		packet, _ := readStation(payload)
+		packets := t.Frames()
 		edits = packet.appendEdits(edits, packets, packets*packetTicks, loop.EachPass)
 		edits = packet.appendEdits(edits, 1, packetTicks, loop.EachStep)
 		if clock.Stamped {
@@ -106,38 +100,38 @@ func (p *stationPlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 		if clock.Live() {
 			edits = packet.appendSync(packet.appendEdits(edits, 1, packetTicks, loop.EachUnit), setSync)
 		}
-		return role, edits
-	}
+		return edits
+	})
 	return plan, nil
 }
 
 // stamp sets the clock's first count and its epoch, if the rule asks for them.
 func (p *stationPlanner) stamp(clock *loop.Clock) (setSync *loop.Encoding, err error) {
-	if !p.rule.stamps() {
+	if !p.rule.Stamps() {
 		return nil, nil
 	}
-	if err := p.rule.setFirst(clock, 0, p.Shared.Together); err != nil {
+	if err := p.rule.SetFirst(clock, 0, p.Shared.Together); err != nil {
 		return nil, err
 	}
-	if p.older || !p.rule.live() {
-		return p.rule.carrySync(clock)
+	if p.older || !p.rule.Live() {
+		return carrySync(p.rule.Timing, clock)
 	}
-	clock.Epoch = func(time.Time) *big.Rat { return cmp.Or(p.rule.sync, big.NewRat(stationEpoch, 1)) }
+	clock.Epoch = func(time.Time) *big.Rat { return cmp.Or(p.rule.Sync, big.NewRat(stationEpoch, 1)) }
 	return nil, nil
 }
 
 // carrySync gives a live clock its epoch, and returns the encoding that writes that into the packets' sync time.
-func (t *timing) carrySync(clock *loop.Clock) (*loop.Encoding, error) {
-	if !t.live() {
+func carrySync(t *loop.Timing, clock *loop.Clock) (*loop.Encoding, error) {
+	if !t.Live() {
 		return nil, nil
 	}
-	if t.sync != nil && !t.sync.IsInt() {
+	if t.Sync != nil && !t.Sync.IsInt() {
 		return nil, errors.New("these packets carry their sync time in whole seconds: leave out its fraction")
 	}
 	var sync uint64
 	clock.Epoch = func(start time.Time) *big.Rat {
 		// Midnight is the same for all shards, and for one run after another.
-		epoch := cmp.Or(t.sync, big.NewRat(start.UTC().Truncate(24*time.Hour).Unix(), 1))
+		epoch := cmp.Or(t.Sync, big.NewRat(start.UTC().Truncate(24*time.Hour).Unix(), 1))
 		sync = epoch.Num().Uint64()
 		return epoch
 	}

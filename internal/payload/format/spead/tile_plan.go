@@ -152,7 +152,7 @@ func (p *tilePlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 	if p.overflow {
 		return nil, check.ErrTooManySources
 	}
-	if p.rule.rate != nil {
+	if p.rule.Rate != nil {
 		return nil, errors.New("SKA-Low's tiles have a fixed clock: leave out rate=")
 	}
 	p.shareBurstSizes()
@@ -172,11 +172,11 @@ func (p *tilePlanner) plan(meter *loop.Meter) (*loop.RulePlan, error) {
 		return shared.Since(&s.window, tick)
 	}
 	var setSync *loop.Encoding
-	if p.rule.stamps() {
-		if err := p.rule.setFirst(clock, 0, shared.Together); err != nil {
+	if p.rule.Stamps() {
+		if err := p.rule.SetFirst(clock, 0, shared.Together); err != nil {
 			return nil, err
 		}
-		if setSync, err = p.rule.carrySync(clock); err != nil {
+		if setSync, err = carrySync(p.rule.Timing, clock); err != nil {
 			return nil, err
 		}
 	}
