@@ -1,9 +1,3 @@
-// Package rc connects two udpreplay processes reliably. They meet over TCP, and
-// then use an RC queue pair or go on over TCP. Only SEND and RECV are used, so
-// no memory is open to the peer. docs/contributing/protocol.md has the formats.
-//
-// [Sender] and [Receiver] only make and connect a queue pair, for callers that
-// post and poll by themselves. [Conn] carries messages, under credits.
 package rc
 
 import (

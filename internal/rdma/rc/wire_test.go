@@ -24,7 +24,7 @@ func encoded(t testing.TB, kind recordKind, content body) []byte {
 	return record.Bytes()
 }
 
-// The layout is frozen, and docs/contributing/protocol.md describes it.
+// The layout is frozen, and the package's comment describes it.
 func TestOfferLayout(t *testing.T) {
 	want := "55445052" + "01" + "03" + "0047" + "02" + "00000010" + "00002336" + "03" + "01" + "00000000000000000000ffffc0000201" +
 		"0000" + "1000" + "00000011" + "00abcdef" + strings.Repeat("00", 32)

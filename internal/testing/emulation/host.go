@@ -1,6 +1,3 @@
-// Package emulation is what the emulated card and the replacement libibverbs
-// have in common: how a process is made to use one, and what it reports.
-// See docs/contributing/verbs-testing.md.
 package emulation
 
 import (
