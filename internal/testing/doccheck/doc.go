@@ -1,5 +1,5 @@
 // Package doccheck holds only tests, of README.md and the other Markdown pages.
-// They check every relative link, every flag and the list of JSON keys, and run each
+// They check every relative link and every flag, and run each
 // block that has a comment on the line before it:
 //
 //	<!-- run -->          every command must exit 0
@@ -8,6 +8,7 @@
 //	                      to sockets; without this word, libibverbs is missing
 //	<!-- run rdma -->     the same, with a device that has reliable QPs and no raw ones
 //	<!-- run prints -->   each line that shows output, but for "...", must be printed
+//	<!-- pytest -->       pytest runs it; <!-- mpi --> needs mpirun. Each has a test of its own
 //	<!-- foreign -->      not run or checked: it shows another program named udpreplay
 //
 // A page's blocks run in order, in bash, in a scratch folder that holds testdata/,
