@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -176,13 +175,9 @@ func (c *commander) addFault(_, text string) (Reply, error) {
 	case rule.Action == fault.Skew && !c.player.feed.CanSkew():
 		return Reply{}, errNoClock
 	}
-	if err := rule.AimAt(c.player.feed.Samples()); err != nil {
+	share, err := c.player.sampler.Aim(&rule)
+	if err != nil {
 		return Reply{}, err
-	}
-	share := 1.0
-	if len(rule.Samples) > 0 {
-		hits := slices.DeleteFunc(slices.Clone(rule.Samples), func(hit bool) bool { return !hit })
-		share = float64(len(hits)) / float64(len(rule.Samples))
 	}
 	if err := c.player.checkDelays(c.player.waitingPackets(&rule, share, &c.run, c.rate)); err != nil {
 		return Reply{}, err

@@ -95,6 +95,38 @@ func TestCommandsTakeEffectOnWholeStepsOnAllThreads(t *testing.T) {
 	}
 }
 
+func TestACommandAimsAtThePacketsThatAFlagDoes(t *testing.T) {
+	frames := inOneFlow(streamgen.VDIF{Threads: 4, DataSize: 200}.Datagrams(20))
+	mixed := inOneFlow(slices.Concat(streamgen.CODIF{}.Datagrams(200), frames))
+	for name, c := range map[string]struct {
+		source  list
+		advance []string
+	}{
+		"no rule":            {source: list{datagrams: frames}},
+		"a pipe":             {source: list{datagrams: frames, pipe: true}},
+		"a counter's rule":   {list{datagrams: frames}, []string{"u32le@100+1"}},
+		"the smaller format": {source: list{datagrams: mixed}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			player := open(t, &c.source, Config{Control: true, Advance: c.advance})
+			queued(player)
+			var giving sync.WaitGroup
+			giving.Go(func() {
+				for _, line := range []string{"fault thread=3,silence", "start"} {
+					if _, err := player.Command(t.Context(), line); err != nil {
+						t.Errorf("%s: %v", line, err)
+					}
+				}
+			})
+			stats, err := player.Run(t.Context(), Run{AwaitStart: true})
+			giving.Wait()
+			if err != nil || stats.Dropped != 20 {
+				t.Errorf("it dropped %d packets, want 20: %v", stats.Dropped, err)
+			}
+		})
+	}
+}
+
 // A slowedClock is virtual, but lets the goroutine that gives commands have its turns.
 type slowedClock struct{ pace.VirtualClock }
 

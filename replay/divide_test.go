@@ -93,6 +93,10 @@ func TestThreadsDivideOneFlow(t *testing.T) {
 			})
 		})
 	}
+	frames := streamgen.VDIF{Threads: 3}.Datagrams(20)
+	if _, description := play(t, Config{}, frames); !strings.Contains(description, "on 3 threads, with each source in order") {
+		t.Errorf("without a rule: %s", description)
+	}
 	counter := streamgen.Counter{}
 	parts, _ := play(t, Config{ThreadsBy: DividePackets, Advance: []string{"u64be@0"}}, counter.Datagrams(1920))
 	checkParts(t, parts, counter.Datagrams(4*1920), nil)

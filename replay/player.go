@@ -26,12 +26,13 @@ const unbufferedMemory = 4 << 20
 // A Player holds a loaded source and an open back end. Only Progress, SoFar and Command may be
 // called while another of its methods runs.
 type Player struct {
-	config Config
-	faults []fault.Rule
-	router *egress.Router
-	feed   *feed.Feed
-	output *egress.Output
-	engine *engine.Engine
+	config  Config
+	faults  []fault.Rule
+	sampler *fault.Sampler // nil unless there may be commands, and all packets have been seen
+	router  *egress.Router
+	feed    *feed.Feed
+	output  *egress.Output
+	engine  *engine.Engine
 
 	stampedAt time.Time    // when a live stream was first stamped
 	requests  chan request // of commands
@@ -72,7 +73,6 @@ func (p *Player) load(ctx context.Context, from Source) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	rules, _ := format.ParseRules(c.Advance)
 	p.faults, _ = fault.ParseRules(c.FaultRules)
 	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
@@ -93,13 +93,7 @@ func (p *Player) load(ctx context.Context, from Source) error {
 	if p.router, err = egress.NewRouter(c.egress(), egress.ThisHost); err != nil {
 		return err
 	}
-	options := feed.Options{Storage: p.router.Storage(), Router: p.router, Budget: budget, Threads: c.Threads,
-		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, Advance: rules, Notify: c.Notify,
-		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole, Sample: c.Control, ShareBodies: c.ShareBodies}
-	if len(p.faults) > 0 {
-		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
-	}
-	if p.feed, err = feed.Load(ctx, from, options); err != nil {
+	if err := p.loadFeed(ctx, from, budget); err != nil {
 		return err
 	}
 	switch err := p.router.CheckMap(); {
@@ -112,6 +106,32 @@ func (p *Player) load(ctx context.Context, from Source) error {
 		return &EmptyError{p.feed.Input()}
 	}
 	return p.checkTargets()
+}
+
+func (p *Player) loadFeed(ctx context.Context, from Source, budget int64) (err error) {
+	c := &p.config
+	options := feed.Options{Storage: p.router.Storage(), Router: p.router, Budget: budget, Threads: c.Threads,
+		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, ShareBodies: c.ShareBodies, Notify: c.Notify,
+		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole}
+	if len(c.Advance) > 0 { // or else the feed finds the format by itself
+		options.Advance, _ = format.ParseRules(c.Advance)
+	}
+	if len(p.faults) > 0 {
+		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
+	}
+	var first *fault.Sampler // later readings of a streamed file number the samples alike
+	if c.Control {
+		options.NewSampler = func() func(*pcap.Datagram) uint32 {
+			sampler := fault.NewSampler()
+			first = cmp.Or(first, sampler)
+			return sampler.Number
+		}
+	}
+	p.feed, err = feed.Load(ctx, from, options)
+	if err == nil && p.feed.Kind.KnowsTotals() {
+		p.sampler = first
+	}
+	return err
 }
 
 // budget is the memory for packets, in bytes.

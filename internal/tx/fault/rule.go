@@ -59,7 +59,7 @@ type Rule struct {
 	// A skewed packet has the time that its source reaches so many Steps later.
 	Steps int32
 
-	// Samples, if AimAt has set them, say which of a feed's samples stand for the packets that it aims at.
+	// Samples, if a Sampler has set them, say which of its samples stand for the packets that the rule aims at.
 	Samples []bool
 
 	flows  endpoint.Filter

@@ -1,10 +1,6 @@
 package fault
 
 import (
-	"errors"
-	"slices"
-	"strings"
-
 	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -26,24 +22,4 @@ func NewTargets(rules []Rule) func(*pcap.Datagram) uint32 {
 		}
 		return targets
 	}
-}
-
-// AimAt readies a rule that comes after loading. Each sample stands for the packets of one source in one flow.
-func (r *Rule) AimAt(samples []pcap.Datagram) error {
-	switch {
-	case r.Target == "":
-		return nil
-	case strings.Contains(r.Target, "@"):
-		return errors.New("a command can aim at addresses and named fields: give a fault on a field such as u8@0 with --fault")
-	case samples == nil:
-		return errors.New("a command cannot aim at the sources of a pipe that is not read to its end, or at so many: use --fault")
-	}
-	targets := NewTargets([]Rule{*r})
-	for i := range samples {
-		r.Samples = append(r.Samples, targets(&samples[i]) != 0)
-	}
-	if !slices.Contains(r.Samples, true) {
-		return errors.New("it matches no packet: `udpreplay info` lists the flows and sources")
-	}
-	return nil
 }

@@ -39,7 +39,7 @@ type collector struct {
 	marks       bool          // packets get Marks
 	marksOffset int           // in a packet's opaque bytes
 	rules       []stream.Rule // by which marks tell sources apart
-	samples     bool
+	newSampler  func() func(*pcap.Datagram) uint32
 	newTargets  func() func(*pcap.Datagram) uint32
 
 	// length is the number of datagrams in the first whole reading. Later ones stop
@@ -57,8 +57,8 @@ type collector struct {
 func newCollector(from source.Reader, options *Options) collector {
 	return collector{
 		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
-		notify: options.Notify, marks: options.Mark || options.Sample || options.NewTargets != nil,
-		rules: options.Advance, samples: options.Sample, newTargets: options.NewTargets,
+		notify: options.Notify, marks: options.Mark || options.NewSampler != nil || options.NewTargets != nil,
+		rules: options.Advance, newSampler: options.NewSampler, newTargets: options.NewTargets,
 		layout: options.Layout, sharesBodies: options.ShareBodies,
 		length: math.MaxUint64, loading: true, merged: identify.NewMergeDetector(format.All()),
 	}
@@ -109,8 +109,8 @@ func (c *collector) collect(ctx context.Context, t *tally, from uint64, current 
 	*t = tally{times: c.fitter.NewReading()}
 	t.Smallest = math.MaxUint16
 	t.marker = marker{rules: c.rules, sources: map[sourceKey]*markedSource{}}
-	if c.samples {
-		t.marker.sampleOf = map[sourceKey]uint32{}
+	if c.newSampler != nil {
+		t.marker.sampler = c.newSampler()
 	}
 	if c.newTargets != nil {
 		t.marker.targets = c.newTargets()

@@ -46,11 +46,11 @@ type Options struct {
 	Advance    []stream.Rule
 	// ShareBodies says that neighbouring datagrams may differ only in their headers.
 	ShareBodies bool
-	// Mark gives every packet Marks. So do Sample, which also keeps Samples, and NewTargets. That is
-	// called for each reading, and returns a function that gives each packet's Marks.Targets.
-	Mark, Sample bool
-	NewTargets   func() func(*pcap.Datagram) uint32
-	Notify       func(string)
+	// Mark gives every packet Marks. So do NewTargets and NewSampler, which are called for each
+	// reading. They return the functions that give Marks.Targets and Marks.Sample.
+	Mark                   bool
+	NewTargets, NewSampler func() func(*pcap.Datagram) uint32
+	Notify                 func(string)
 }
 
 // A Feed is a loaded source.

@@ -26,15 +26,12 @@ type Marks struct {
 	// Source numbers the sources of a known format. Beyond 65,535 the numbers are shared.
 	Source uint16
 	Header uint16 // the bytes of its format's header
-	// Sample is an index of Feed.Samples, if there are any.
+	// Sample is what Options.NewSampler gives, for the first packet of any heap.
 	Sample uint32
 	_      uint32
 }
 
 const marksBytes = int(unsafe.Sizeof(Marks{}))
-
-// mostSampleBytes bounds the memory of a feed's samples.
-const mostSampleBytes = 256 << 20
 
 // A heapPlace is what all packets of a heap share.
 type heapPlace struct {
@@ -60,15 +57,12 @@ type markedSource struct {
 type marker struct {
 	rules   []stream.Rule               // those that tell sources apart
 	targets func(*pcap.Datagram) uint32 // nil if there are no faults
+	sampler func(*pcap.Datagram) uint32 // nil if there are no commands
 
 	openHeaps    source.HeapMemory[heapPlace]
 	sources      map[sourceKey]*markedSource
 	heaps, turns uint32     // so far
 	targeted     [32]uint64 // packets, for each bit of Marks.Targets
-
-	sampleOf    map[sourceKey]uint32 // nil unless samples are taken
-	samples     []pcap.Datagram
-	sampleBytes int
 }
 
 // mark is given each packet, with its index in the pass and its flow's number.
@@ -76,7 +70,7 @@ func (m *marker) mark(index uint64, flow uint16, d *pcap.Datagram) (marks Marks,
 	if heap, isHeap := format.HeapOf(d.Payload); isHeap {
 		kept, isNew := m.openHeaps.Find(d, &heap)
 		if isNew {
-			*kept = heapPlace{exists: true, holdsData: !heap.Common, first: index, marks: m.markHeap(flow, d, &heap)}
+			*kept = heapPlace{exists: true, holdsData: !heap.Common, first: index, marks: m.markHeap(d, &heap)}
 		}
 		marks, place = kept.marks, *kept
 	} else {
@@ -87,7 +81,7 @@ func (m *marker) mark(index uint64, flow uint16, d *pcap.Datagram) (marks Marks,
 		if key.named || slices.ContainsFunc(m.rules, func(r stream.Rule) bool { return r.Format.Recognises(d.Payload) }) {
 			marks.Source = m.source(key).number
 		}
-		marks.Sample = m.sample(key, flow, d)
+		marks.Sample = m.sample(d)
 	}
 	marks.Header = uint16(format.HeaderSize(d.Payload))
 	if m.targets != nil {
@@ -100,10 +94,10 @@ func (m *marker) mark(index uint64, flow uint16, d *pcap.Datagram) (marks Marks,
 }
 
 // markHeap is given a heap's first packet. One that is for the whole stream goes with the first source.
-func (m *marker) markHeap(flow uint16, d *pcap.Datagram, heap *stream.Heap) Marks {
+func (m *marker) markHeap(d *pcap.Datagram, heap *stream.Heap) Marks {
 	m.heaps++
 	key := sourceKey{id: heap.ID, named: !heap.Common}
-	marks := Marks{Heap: m.heaps, Source: 1, Turn: max(m.turns, 1), Sample: m.sample(key, flow, d)}
+	marks := Marks{Heap: m.heaps, Source: 1, Turn: max(m.turns, 1), Sample: m.sample(d)}
 	if heap.Common {
 		return marks
 	}
@@ -129,19 +123,11 @@ func (m *marker) source(key sourceKey) *markedSource {
 	return s
 }
 
-func (m *marker) sample(key sourceKey, flow uint16, d *pcap.Datagram) uint32 {
-	if m.sampleOf == nil || m.sampleBytes > mostSampleBytes {
+func (m *marker) sample(d *pcap.Datagram) uint32 {
+	if m.sampler == nil {
 		return 0
 	}
-	key.flow = flow
-	index, known := m.sampleOf[key]
-	if !known {
-		index = uint32(len(m.samples))
-		m.sampleOf[key] = index
-		m.samples = append(m.samples, pcap.Datagram{Src: d.Src, Dst: d.Dst, Payload: slices.Clone(d.Payload)})
-		m.sampleBytes += len(d.Payload) + int(unsafe.Sizeof(*d))
-	}
-	return index
+	return m.sampler(d)
 }
 
 // surveyRules gives the rule of the format that the start of a source has, if it has one.
@@ -185,12 +171,3 @@ func (f *Feed) After(marks *Marks, passes uint64) (heap, turn uint64) {
 
 // Targeted is how many packets of a pass a fault aims at.
 func (f *Feed) Targeted(fault int) uint64 { return f.first.marker.targeted[fault] }
-
-// Samples has the first datagram of each source in each flow, if Options.Sample asked for them.
-// It is nil unless they stand for all packets.
-func (f *Feed) Samples() []pcap.Datagram {
-	if m := &f.first.marker; f.Kind.KnowsTotals() && m.sampleBytes <= mostSampleBytes {
-		return m.samples
-	}
-	return nil
-}
