@@ -53,7 +53,12 @@ func (s *senderFlags) openTeam(ctx context.Context, out *console, launcher strin
 	team, err := launch.Open(ctx, launch.Options{
 		Job:      launch.Job{Args: s.senderArgs(operands), WholeSteps: s.config.WholeSteps},
 		Launcher: launcher, Program: program, Version: version(), Patience: senderPatience,
-		Relay: func(line string) { out.warnf("%s", strings.TrimPrefix(line, "udpreplay: ")) },
+		Relay: func(hosts, line string) {
+			if hosts != "" {
+				hosts += ": "
+			}
+			out.warnf("%s%s", hosts, strings.TrimPrefix(line, "udpreplay: "))
+		},
 	}, run)
 	if errors.Is(err, replay.ErrInvalid) {
 		return nil, usageError{err}
@@ -89,6 +94,8 @@ func serveOrder(ctx context.Context, out *console, word string) error {
 	if err != nil {
 		return errors.New("--launch needs a launcher that gives each sender its rank, as srun and mpirun do")
 	}
+	sender := &launch.Sender{Shard: shard, Version: version(), Out: os.Stdout}
+	out = newConsole(out.stdout, sender)
 	r := new(replayFlags)
 	flags, _ := (&command{define: func(flags *flagSet) action {
 		r.define(flags)
@@ -108,7 +115,6 @@ func serveOrder(ctx context.Context, out *console, word string) error {
 		}
 		return r.load(ctx, out, source, run, false)
 	}
-	sender := launch.Sender{Shard: shard, Version: version(), Out: os.Stdout}
 	sender.Open = func(ctx context.Context, job launch.Job, run replay.Run) (*replay.Player, error) {
 		player, err := open(ctx, job, run)
 		if errors.As(err, new(usageError)) {
@@ -167,6 +173,12 @@ func hostTable(hosts []launch.Host) [][]string {
 		name := h.Name
 		if h.RunsBehind > 0 {
 			name += fmt.Sprintf(", fell short in %d of %s", h.RunsBehind, units.Count(h.Runs, "run"))
+		}
+		if h.InterfaceDrops > 0 {
+			name += ", its interface dropped " + units.Count(h.InterfaceDrops, "packet")
+		}
+		if h.Failed {
+			name += ", failed"
 		}
 		if h.Silent {
 			name += ", did not report its end"

@@ -62,7 +62,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 		page.Ending = "It was interrupted after " + units.Count(len(page.Trials), "trial")
 	case failure != nil:
 		page.Ending = "It ended with an error: " + failure.Error()
-		page.Result = sweep.Result{Plan: s.plan, Trials: page.Trials}
+		page.Result = sweep.Result{Plan: s.plan, Trials: page.Trials, Void: true}
 	case page.Shortfall() != nil:
 		fellShort = shortfall{page.Shortfall()}
 	}

@@ -114,10 +114,6 @@ func (s *sweepFlags) resolveReceiver(out *console) error {
 		return usagef("--metric and --loss-metric need --counter-url, which needs one of them")
 	case s.counters.Timeout == 0:
 		return usagef("--counter-timeout takes a time above 0")
-	case receiver.HasLossCounters && s.plan.MaxLoss > 0:
-		return usagef("--max-loss cannot be combined with a loss counter, which must not rise at all")
-	case receiver.Unit == counter.Heaps && f.given("drop", "duplicate", "fault"):
-		return usagef("--counter-unit heaps cannot be combined with faults: which heaps they spoil is up to the receiver")
 	}
 	s.counters.Notify = func(notice string) { out.noticef("%s", notice) }
 	counters, err := counter.New(s.counters)
@@ -151,6 +147,8 @@ func (s *sweepFlags) resolvePlan() error {
 		return usagef("--hw-pacing needs --max-pps or --max-mbps")
 	case f.given("shard-by") && !f.given("launch"):
 		return usagef("--shard-by needs --launch")
+	case plan.FindsBurst && f.given("launch"):
+		return usagef("--find burst cannot be combined with --launch: hosts do not start closely enough together to make one burst")
 	case s.shorthands.Drop == 1:
 		return usagef("--drop takes a share below 100%%, such as 0.1%%")
 	}
@@ -159,8 +157,9 @@ func (s *sweepFlags) resolvePlan() error {
 	if s.hardwarePacing {
 		plan.Run.Pacing = replay.PacingHardware
 	}
-	rules, _ := fault.ParseRules(s.config.FaultRules) // each flag has been parsed
-	if err := plan.Check(rules); err != nil {
+	shorthands, err := fault.ExclusiveRules(s.shorthands.Drop, s.shorthands.Duplicate, s.shorthands.Reorder)
+	rules, _ := fault.ParseRules(append(shorthands, s.config.FaultRules...)) // each flag has been parsed
+	if err := cmp.Or(err, plan.Check(rules, s.receiver)); err != nil {
 		return usageError{err}
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/base/digest"
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -48,7 +49,7 @@ type trialSenders struct {
 func (s *sweepFlags) openSenders(ctx context.Context, out *console, operands []string) (*trialSenders, error) {
 	if s.flags.given("drop", "duplicate", "fault") {
 		out.warnf("loss is measured against what was sent: " +
-			"packets dropped on purpose do not count as lost, and the counter must count duplicates twice")
+			"packets dropped on purpose do not count as lost, and the counter must count duplicates twice, and corrupted packets too")
 	}
 	s.config.WholeSteps = true
 	if s.flags.given("launch") {
@@ -91,6 +92,10 @@ func (t *trialSenders) send(ctx context.Context, run replay.Run) (sweep.Sent, er
 	stats, err := t.Run(ctx, run)
 	stopProgress()
 	t.add(stats)
+	if errors.Is(err, replay.ErrLost) { // its hint names a flag that only a replay has
+		cause, _, _ := strings.Cut(err.Error(), " (--keep-going")
+		err = errors.New(cause)
+	}
 	if stats.HardwarePaced {
 		warnOfRate(t.out, stats)
 	}

@@ -241,7 +241,9 @@ func TestSweepRefusesBadUsageBeforeSending(t *testing.T) {
 		"--ibv --hw-pacing 64", "--max-mbps 1 0", "70000", "--plot " + folder + "/a.pcap 64", "--plot " + folder + "/none/a.svg 64",
 		"--plot " + folder + "/a.svg --advance nonsense 64",
 		"--find all 64", "--find burst --require-pps 5 64", "--note operator 64", "--note a=1 --note a=2 64",
-		"--max-pps 5 --trial 1s --fault jitter=11ms 64",
+		"--max-pps 5 --trial 1s --fault jitter=11ms 64", "--find burst --launch true 64",
+		"--drop 1% --loss-cmd=true 64", "--fault corrupt=header --loss-metric a 64", "--loss-metric a --max-loss 1% 64",
+		"--drop 1% --counter-unit 4 64", "--duplicate 1% --counter-unit heaps 64",
 	} {
 		testenv.Run(t, r.sweepCmd(strings.Fields(args)...)).Expect(2)
 	}

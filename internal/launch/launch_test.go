@@ -52,7 +52,7 @@ func TestMessagesSurviveLabelsAndInterleaving(t *testing.T) {
 func FuzzTake(f *testing.F) {
 	f.Add(marker+`1 {"Hello":{"Shards":2}}.`, marker+`1 {"Done":{"Failure":{"Kind":9}}}.`)
 	f.Fuzz(func(t *testing.T, first, second string) {
-		s := &session{Team: &Team{options: Options{Relay: func(string) {}}, relayed: map[string]bool{}}, parts: assembler{}}
+		s := &session{Team: &Team{options: Options{Relay: func(_, _ string) {}}, relayed: map[string]bool{}}, parts: assembler{}}
 		s.take(first)
 		s.take(second)
 		if len(s.members) > 1 && s.verdict(t.Context(), nil) == nil {
@@ -67,8 +67,7 @@ func TestTheTotalHasEveryFieldOfEitherShard(t *testing.T) {
 		switch field.Kind() {
 		case reflect.Bool:
 			field.SetBool(true)
-		case reflect.String:
-			field.SetString("some")
+		case reflect.String: // the session chooses the advice
 		case reflect.Struct:
 			field.Set(reflect.ValueOf(time.Unix(5, 0)))
 		default:
@@ -113,7 +112,7 @@ func openRecorded(t *testing.T, change func(*recording), then string) error {
 	file := filepath.Join(t.TempDir(), "output")
 	testenv.Must(t, os.WriteFile(file, out.Bytes(), 0o600))
 	options := Options{Launcher: fmt.Sprintf("cat %q; %s; :", file, then), Version: "v1", Patience: 300 * time.Millisecond,
-		Relay: func(string) {}}
+		Relay: func(_, _ string) {}}
 	_, err := Open(t.Context(), options, replay.Run{})
 	return err
 }
@@ -129,7 +128,7 @@ func TestTheCheckNamesTheHostAtFault(t *testing.T) {
 		"clock of tx1 (shard 1) seems 1h0m": {func(r *recording) { r.ahead = -time.Hour }, ":"},
 		"tx1 calls itself shard 1 of 1":     {func(r *recording) { r.Shards = 1 }, ":"},
 		"tx1 (shard 1) died, so":            {func(r *recording) { r.stuck = true }, ":"},
-		"tx1 (shard 1) died or hangs":       {func(r *recording) { r.stuck = true }, "sleep 60"},
+		"tx1 (shard 1) died, hangs":         {func(r *recording) { r.stuck = true }, "sleep 60"},
 		"shard 1 never started":             {func(r *recording) { r.mute = true }, "(trap '' USR1; sleep 60)"},
 	} {
 		t.Run(want, func(t *testing.T) {
@@ -148,5 +147,47 @@ func TestAFailureKeepsItsKind(t *testing.T) {
 		if got := newFailure(fmt.Errorf("some: %w", kind)); !errors.Is(got, kind) || errors.Is(got, os.ErrClosed) {
 			t.Errorf("%v gives %+v", kind, got)
 		}
+	}
+}
+
+// playedBack is a session of three senders, of which each tells those messages.
+func playedBack(t *testing.T, team *Team, task task, messages func(shard int) []message) *session {
+	var out bytes.Buffer
+	for shard := range 3 {
+		for _, m := range append([]message{{Hello: &hello{Host: fmt.Sprint("tx", shard), Shards: 3}}}, messages(shard)...) {
+			testenv.Must(t, writeMessage(&out, shard, m))
+		}
+	}
+	team.options.Launcher = fmt.Sprintf("printf '%%s' '%s'; :", &out)
+	s, _ := team.launch(t.Context(), order{Task: task})
+	return s
+}
+
+func newTestTeam(relay func(hosts, line string)) *Team {
+	return &Team{options: Options{Patience: time.Minute, Relay: relay}, relayed: map[string]bool{}}
+}
+
+func TestTheAdviceIsThatOfTheSlowestHost(t *testing.T) {
+	s := playedBack(t, newTestTeam(nil), play, func(shard int) []message {
+		stats := replay.Stats{Packets: 1, Elapsed: 100, Scheduled: 95, Advice: "it stalled"}
+		if shard == 1 {
+			stats.Scheduled, stats.Advice = 25, "the link was full"
+		}
+		return []message{{Done: &outcome{Stats: stats}}}
+	})
+	if got := s.total().Advice; got != "tx1 (shard 1) was the slowest host: the link was full" {
+		t.Error(got)
+	}
+}
+
+func TestANoticeNamesItsHostsUnlessAllGaveIt(t *testing.T) {
+	var got []string
+	team := newTestTeam(func(hosts, line string) { got = append(got, hosts+"|"+line) })
+	notices := [][]message{{{Notice: "loaded\n"}}, {{Notice: "loaded\n"}, {Notice: "no GSO\n"}}, {{Notice: "loaded\n"}}}
+	playedBack(t, team, describe, func(shard int) []message { return notices[shard] })
+	notices[2] = append(notices[2], message{Notice: "eth0 went down\n"})
+	playedBack(t, team, play, func(shard int) []message { return notices[shard] })
+	if diff := cmp.Diff([]string{"|loaded", "tx1 (shard 1)|no GSO", "tx2 (shard 2)|eth0 went down"}, got); diff != "" {
+		t.Error(diff)
 	}
 }

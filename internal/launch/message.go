@@ -74,6 +74,7 @@ type message struct {
 	Time     time.Time
 	Hello    *hello             `json:",omitempty"`
 	Ready    *string            `json:",omitempty"` // it has loaded; for a run, the description
+	Notice   string             `json:",omitempty"`
 	SoFar    *replay.Stats      `json:",omitempty"`
 	Fault    *replay.FaultStart `json:",omitempty"`
 	FaultEnd *replay.FaultEnd   `json:",omitempty"`

@@ -59,6 +59,12 @@ func (s *Sender) Serve(ctx context.Context, word string) error {
 	return nil
 }
 
+// Write passes a notice to the team, which shows it with this host's name.
+func (s *Sender) Write(notice []byte) (int, error) {
+	s.tell(message{Notice: string(notice)})
+	return len(notice), nil
+}
+
 // tell stops the sender if nothing listens any more.
 func (s *Sender) tell(m message) {
 	s.writing.Lock()

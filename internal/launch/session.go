@@ -23,7 +23,8 @@ type member struct {
 	heard   time.Time     // last; zero if never
 	ahead   time.Duration // its clock, of this host's, less the time that its quickest message took
 	ready   bool
-	outcome // until it is done, only its Stats so far
+	notices []string // of a check, which are shown once it is known how many hosts have each
+	outcome          // until it is done, only its Stats so far
 	done    bool
 }
 
@@ -69,6 +70,7 @@ func (t *Team) launch(ctx context.Context, order order) (*session, error) {
 		select {
 		case line, more := <-launcher.lines:
 			if !more {
+				s.relayCheckNotices()
 				return s, s.verdict(ctx, launcher.err)
 			}
 			s.take(line)
@@ -103,7 +105,7 @@ func (s *session) take(line string) {
 	arrived := time.Now()
 	shard, m, err := s.parts.add(line)
 	if err != nil && s.stopping.IsZero() { // after that, the launcher only tells of our own signals
-		s.relay(line)
+		s.relay("", line)
 	}
 	if err != nil || m == nil {
 		return
@@ -119,6 +121,10 @@ func (s *session) take(line string) {
 	switch {
 	case m.Ready != nil:
 		from.ready, s.readyAfter, s.description = true, time.Since(s.began), cmp.Or(s.description, *m.Ready)
+	case m.Notice != "" && s.order.Task == describe:
+		from.notices = append(from.notices, m.Notice)
+	case m.Notice != "" && !s.relayed[m.Notice]: // each launch loads again, and so repeats those of the check
+		s.relay(from.String(), m.Notice)
 	case m.SoFar != nil:
 		from.Stats = *m.SoFar
 		s.soFar.Store(new(s.total()))
@@ -133,6 +139,20 @@ func (s *session) take(line string) {
 		}
 		if errors.Is(s.failed, ErrLate) {
 			s.readyAfter = time.Since(s.began)
+		}
+	}
+}
+
+// relayCheckNotices names the hosts of each notice, unless all gave it.
+func (s *session) relayCheckNotices() {
+	for _, m := range s.members {
+		for _, notice := range m.notices {
+			names := s.names(func(m *member) bool { return slices.Contains(m.notices, notice) })
+			if len(names) == len(s.members) {
+				names = nil
+			}
+			s.relay(List(names), notice)
+			s.relayed[notice] = true
 		}
 	}
 }
@@ -162,12 +182,12 @@ func (s *session) admit(shard int, h hello) error {
 func (s *session) checkSilence() error {
 	patience, run := s.options.Patience, s.order.Run
 	if len(s.members) == 0 && time.Since(s.began) > patience {
-		s.relay("no sender has started yet")
+		s.relay("", "no sender has started yet")
 	}
 	overdue := s.order.Task == play && run.Duration > 0 && time.Since(run.StartAt)-run.Duration > 3*patience
 	return cmp.Or(
 		s.blame("never started", func(m *member) bool { return m.heard.IsZero() && time.Since(s.lastHello) > 3*patience }),
-		s.blame("died or hangs", func(m *member) bool { return !m.done && !m.heard.IsZero() && time.Since(m.heard) > patience }),
+		s.blame("died, hangs or cannot be reached", func(m *member) bool { return !m.done && !m.heard.IsZero() && time.Since(m.heard) > patience }),
 		s.blame("did not end the run in time", func(m *member) bool { return !m.done && overdue }))
 }
 
@@ -178,18 +198,22 @@ func (s *session) isOver() bool {
 	return s.failed != nil || failed || len(s.members) > 0 && !active
 }
 
-// blame names the senders that something holds for, if there are any.
-func (s *session) blame(what string, holds func(*member) bool) error {
-	var names []string
+// names lists the senders that something holds for.
+func (s *session) names(holds func(*member) bool) (names []string) {
 	for _, m := range s.members {
 		if holds(m) {
 			names = append(names, m.String())
 		}
 	}
-	if len(names) == 0 {
-		return nil
+	return names
+}
+
+// blame is an error that names those senders, if there are any.
+func (s *session) blame(what string, holds func(*member) bool) error {
+	if names := s.names(holds); len(names) > 0 {
+		return fmt.Errorf("%s %s", List(names), what)
 	}
-	return fmt.Errorf("%s %s", strings.Join(names, ", "), what)
+	return nil
 }
 
 // verdict gives the first cause. A launcher that sees one sender die stops the others, who are not to blame.
@@ -211,9 +235,16 @@ func (s *session) verdict(ctx context.Context, exit error) error {
 		s.blame("was stopped by a signal", func(m *member) bool { return m.Failure != nil }))
 }
 
+// total has the advice of the slowest sender, with its name.
 func (s *session) total() (total replay.Stats) {
+	var advice string
+	slowest := 1.0
 	for _, m := range s.members {
 		total = alongside(total, m.Stats)
+		if pace := m.Stats.Scheduled.Seconds() / m.Stats.Elapsed.Seconds(); m.Stats.FellShort() && pace < slowest {
+			slowest, advice = pace, strings.TrimSuffix(m.String()+" was the slowest host: "+m.Stats.Advice, ": ")
+		}
 	}
+	total.Advice = advice
 	return total
 }

@@ -28,8 +28,8 @@ type Options struct {
 	Version  string
 	// Patience is how long a sender may be silent.
 	Patience time.Duration
-	// Relay receives each different line that the launcher or a sender prints.
-	Relay func(line string)
+	// Relay receives each different line that the launcher or a sender prints. hosts is empty unless only some senders did.
+	Relay func(hosts, line string)
 }
 
 // A Host is one sender.
@@ -44,10 +44,21 @@ type Host struct {
 	// Behind says that in the last run it fell short, lost packets itself, or ended before the others.
 	Behind           bool
 	Runs, RunsBehind int
-	Silent           bool // it did not report the end of the last run, so its totals may be too low
+	Silent           bool   // it did not report the end of the last run, so its totals may be too low
+	Failed           bool   // with an error of its own, in the last run
+	InterfaceDrops   uint64 // in all runs
 }
 
 func (h Host) String() string { return fmt.Sprintf("%s (shard %d)", h.Name, h.Shard) }
+
+// List joins the names of hosts, or of many the first few.
+func List(names []string) string {
+	const most = 4
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
 
 // A Team is like a [replay.Player] whose runs are divided among the launcher's hosts.
 type Team struct {
@@ -97,11 +108,10 @@ func (t *Team) learnLead(took time.Duration) {
 	t.lead = max(took*3/2+2*MostClockError, t.lead*4/5)
 }
 
-func (t *Team) relay(line string) {
-	line = strings.TrimSpace(line)
-	if line != "" && !t.relayed[line] {
-		t.relayed[line] = true
-		t.options.Relay(line)
+func (t *Team) relay(hosts, line string) {
+	if text := strings.TrimSpace(line); text != "" && !t.relayed[hosts+line] {
+		t.relayed[hosts+line] = true
+		t.options.Relay(hosts, text)
 	}
 }
 
@@ -145,6 +155,8 @@ func (t *Team) record(s *session) {
 		}
 		endedEarly := s.stopping.IsZero() && m.Stats.Elapsed > 0 && m.Position.Place < t.position.Place
 		host.Behind, host.Silent = m.Stats.FellShort() || m.Stats.OwnDrops > 0 || endedEarly, !m.done
+		host.Failed = m.Failure != nil && !errors.Is(m.Failure, errStopped)
+		host.InterfaceDrops += m.Stats.InterfaceDrops
 		host.Runs++
 		if host.Behind {
 			host.RunsBehind++

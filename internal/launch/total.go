@@ -1,12 +1,8 @@
 package launch
 
-import (
-	"cmp"
+import "github.com/udpreplay/udpreplay/replay"
 
-	"github.com/udpreplay/udpreplay/replay"
-)
-
-// alongside is the total of two shards of one run, which is as slow as the slower of them.
+// alongside is the total of two shards of one run, which is as slow as the slower of them. It leaves out b's advice.
 func alongside(a, b replay.Stats) replay.Stats {
 	if a.Start.IsZero() || !b.Start.IsZero() && b.Start.Before(a.Start) {
 		a.Start = b.Start
@@ -43,6 +39,5 @@ func alongside(a, b replay.Stats) replay.Stats {
 	a.OutOfReach = a.OutOfReach || b.OutOfReach
 	a.NoNeighbour = a.NoNeighbour || b.NoNeighbour
 	a.NothingListens = a.NothingListens || b.NothingListens
-	a.Advice = cmp.Or(a.Advice, b.Advice)
 	return a
 }

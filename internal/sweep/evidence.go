@@ -27,9 +27,16 @@ type evidence struct {
 }
 
 func (e *evidence) add(t Trial) {
-	e.trials, e.best = append(e.trials, t), max(e.best, t.Proves)
-	if e.isFull(t) {
-		e.bestFull = max(e.bestFull, t.Proves)
+	e.trials, e.best, e.bestFull = append(e.trials, t), 0, 0
+	for i := range e.trials {
+		each := &e.trials[i]
+		if e.FindsBurst && t.outpaces(*each) {
+			each.Proves = 0
+		}
+		e.best = max(e.best, each.Proves)
+		if e.isFull(*each) {
+			e.bestFull = max(e.bestFull, each.Proves)
+		}
 	}
 }
 

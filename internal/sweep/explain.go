@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
+	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/internal/sweep/counter"
 )
 
@@ -39,11 +40,14 @@ func (r Result) Headline() string {
 	if r.Plan.MaxLoss > 0 {
 		quality = "with at most " + Percent(r.Plan.MaxLoss) + " loss"
 	}
+	if r.Limit == "" {
+		quality += " so far"
+	}
 	switch {
-	case r.Lossless.PPS == 0 && r.Limit == "":
-		return "No " + r.noun() + " was confirmed"
-	case r.Lossless.PPS == 0:
+	case r.receiverFailed():
 		return "Found no " + r.noun() + " " + quality
+	case r.Lossless.PPS == 0:
+		return "No " + r.noun() + " was confirmed"
 	case r.Plan.FindsBurst:
 		return fmt.Sprintf("Largest burst %s: %s", quality, r.Lossless)
 	}
@@ -57,13 +61,21 @@ func (r Result) Explanation() string {
 	if r.Limit == BySender {
 		add("%s", r.senderProblem())
 	}
+	if behind := r.ceiling.Sent.Behind; r.Limit == BySender && len(behind) > 0 {
+		add("These hosts fell short: %s.", launch.List(behind))
+	}
+	if problem := r.counterProblem(); problem != "" {
+		add("%s", problem)
+	} else if r.Confirmed && r.ceiling.Verdict == Stalled {
+		add("At that point no loss counter rose, but the count fell behind, as it also does if it rises only in large steps.")
+	}
 	if r.Limit != ByReceiver && r.Lossy.PPS > 0 {
 		add("The receiver is known to fail at %s.", r.format(r.Lossy))
 	}
 	if len(r.Lapses) > 0 {
 		add("The receiver fails now and then: it did so in %s at or below the answer, as low as %s.",
 			units.Count(len(r.Lapses), "trial"), r.format(r.Lapses[0]))
-	} else if r.Unsteady {
+	} else if r.Unsteady || r.Confirmed && r.wavered && r.Limit != ByMax {
 		add("Above the answer, the receiver passes some trials and fails others.")
 	}
 	if r.Uncounted > 0 {
@@ -75,48 +87,68 @@ func (r Result) Explanation() string {
 	if r.hasOwnMargin() {
 		own := fmt.Sprintf("The answer is %.4g times the stream's own %s", r.Lossless.Speed, PPS.Format(r.Plan.OwnPPS))
 		if !r.hasRequirement() {
-			own += fmt.Sprintf(", a margin of %+.1f%%", 100*(r.Lossless.Speed-1))
+			own += ", a margin of " + r.margin(r.Lossless.Speed)
 		}
 		add("%s.", own)
 	}
 	if r.hasRequirement() && r.Confirmed {
-		add("The margin over the requirement is %+.1f%%.", 100*(r.overRequired(r.Lossless)-1))
+		add("The margin over the requirement is %s.", r.margin(r.overRequired(r.Lossless)))
 	}
-	return strings.Join(sentences, " ")
+	return strings.TrimSpace(strings.Join(sentences, " "))
+}
+
+// margin writes how far a factor is above 1. It never rounds a shortfall away.
+func (r Result) margin(factor float64) string {
+	text := fmt.Sprintf("%+.1f%%", 100*(factor-1))
+	if text == "-0.0%" {
+		text = Percent(factor - 1)
+	}
+	if r.Finding() == AtLeast {
+		return "at least " + text
+	}
+	return text
 }
 
 func (r Result) interval() string {
+	const confirmed = "Repeated trials confirm it. "
+	bottom := r.Plan.Unit.Format(r.Plan.Min) + ", the bottom of the range."
 	switch {
+	case r.Void:
+		return "An error ended the sweep, so none of its trials counts."
+	case r.Limit == "" && len(r.Trials) == MaxTrials:
+		return fmt.Sprintf("The sweep gave up after %d trials. %s", MaxTrials, r.progress())
 	case r.Limit == "":
 		return "The sweep did not finish. " + r.progress()
 	case r.Finding() == LimitFound:
-		return fmt.Sprintf("Repeated trials confirm it. The receiver was the limit, which lies between %s and %s.", r.format(r.Lossless),
-			r.format(r.Lossy))
-	case r.Confirmed && r.Limit == ByMax:
-		return "Repeated trials confirm it. It is the top of the range, so the receiver may take more."
+		return confirmed + "The receiver was the limit, which lies between " + r.format(r.Lossless) + " and " + r.format(r.Lossy) + "."
+	case r.Confirmed && r.Limit == BySender:
+		return confirmed + "The sender was the limit, so the receiver may take more."
+	case r.Confirmed && r.Plan.FindsBurst:
+		return confirmed + "No larger burst fits in --trial, so the receiver may take more."
+	case r.Confirmed && r.wavered:
+		return confirmed + "The receiver both passed and failed at the top of the range."
 	case r.Confirmed:
-		return "Repeated trials confirm it. The sender was the limit, so the receiver may take more."
+		return confirmed + "It is the top of the range, so the receiver may take more."
 	case r.Limit == BySender:
-		return "The sender was the limit: it could not test even " + r.Plan.Unit.Format(r.Trials[len(r.Trials)-1].Asked) + "."
+		return "The sender was the limit: it could not confirm even " + bottom
 	case r.counterProblem() != "":
-		return r.counterProblem()
-	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Passed && r.Plan.isFull(t) }):
-		return "The receiver both passed and failed, down to the bottom of the range."
-	case r.Trials[len(r.Trials)-1].Verdict == Stalled:
-		return "The counter fell behind even at " + r.format(r.Lossy) +
-			". If it rises only in large steps, raise --trial or the lowest rate."
+		return ""
+	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Proves > 0 && r.Plan.isFull(t) }):
+		return "The receiver both passed and failed, down to " + bottom
 	}
-	return "The receiver lost packets even at " + r.format(r.Lossy) + ", the bottom of the range."
+	return "The receiver lost packets even at " + bottom
 }
 
 // progress says what an unfinished sweep has shown.
 func (r Result) progress() string {
 	if r.Lossless.PPS > 0 {
-		return "This " + r.noun() + " is unconfirmed, and a higher one may pass."
+		return "This " + r.noun() + " is unconfirmed, and the limit may be higher or lower."
 	}
 	var best float64
 	for _, t := range r.Trials {
-		best = max(best, t.Proves)
+		if t.Proves > 0 {
+			best = max(best, r.Plan.left(t, t.Proves).In(r.Plan.Unit))
+		}
 	}
 	if best == 0 {
 		return "No trial had passed yet."
@@ -124,27 +156,30 @@ func (r Result) progress() string {
 	return "Trials had passed at up to " + r.Plan.Unit.Format(best) + ", but too briefly or unsteadily to count."
 }
 
+// senderProblem tells what went wrong at the lowest load that did not pass.
 func (r Result) senderProblem() string {
-	var behind []string
-	for _, t := range r.Trials {
-		behind = append(behind, t.Sent.Behind...)
-	}
-	slices.Sort(behind)
-	behind = slices.Compact(behind)
-	switch {
-	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Short && t.Sent.InterfaceDrops > 0 }):
-		return "The sending interface dropped packets, so loss in those trials is not held against the receiver."
-	case slices.ContainsFunc(r.Trials, func(t Trial) bool { return t.Verdict == Uneven && t.Asked > r.Lossless.In(r.Plan.Unit) }):
+	const excused = ", so loss in those trials is not held against the receiver."
+	switch t := r.ceiling; {
+	case r.blamesFault:
+		return "The counter may lack only the packets that were duplicated or corrupted on purpose" + excused
+	case t.Sent.InterfaceDrops > 0:
+		return "The sending interface dropped packets" + excused
+	case t.Verdict == Uneven:
 		return "It stalled and caught up in bursts, as on a busy host, so loss in those trials proves nothing: try --cpu or --realtime."
-	case len(behind) > 0:
-		return "These hosts fell short: " + strings.Join(behind, ", ") + "."
+	case r.Plan.FindsBurst:
+		return "Its bursts were too slow, which lets a receiver drain: give a lower maximum rate, or try --cpu or --realtime."
+	case t.Sent.Advice != "":
+		return "Asked for " + r.Plan.Unit.Format(t.Asked) + ", " + t.Sent.Advice + "."
+	case t.Sent.Underruns > 0:
+		return "It had to wait for the capture to be read: raise --memory."
 	}
-	return "It could not send faster: try --cpu, --threads, --ibv or --launch."
+	return "It could not send faster: try --cpu, --threads, --ibv or more hosts with --launch."
 }
 
 // counterProblem tells if the counter, and not the receiver, is the likely reason that nothing passed.
 func (r Result) counterProblem() string {
-	if r.Confirmed || len(r.Trials) == 0 {
+	const halfOrMore = 0.45 // of the packets are uncounted if each count stands for several
+	if r.Lossless.PPS > 0 || len(r.Trials) == 0 || r.Void || r.blamesFault {
 		return ""
 	}
 	last := r.Trials[len(r.Trials)-1]
@@ -155,7 +190,10 @@ func (r Result) counterProblem() string {
 		return "Nothing was counted by " + strings.Join(last.Idle, " and ") + ": check that it gets a part of the stream."
 	case last.CounterUnit == counter.Unit{} && last.AllLost() == 0:
 		return "The sweep cannot check this counter: " + unexplainedUnit(last).Error() + "."
-	case share > 0:
+	case r.ceiling.Verdict == Stalled:
+		return "No loss counter rose, but the count fell behind even at " + r.Plan.Unit.Format(r.ceiling.Asked) +
+			". If it rises only in large steps, each trial must have many of those."
+	case share > halfOrMore:
 		return fmt.Sprintf("The same share, %s, was lost at every rate, so the counter's unit is the likely cause: "+
 			"it rose once for each %.4g packets. Give --counter-unit, or a loss counter.", Percent(share), 1/(1-share))
 	}

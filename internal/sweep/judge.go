@@ -2,6 +2,7 @@ package sweep
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -9,36 +10,44 @@ import (
 )
 
 const (
-	// A trial cannot pass if foreign packets exceed both this share and this number.
+	// A trial cannot pass if foreign packets exceed this share and, unless it is a burst, this number.
 	foreignShare, foreignPackets = 0.001, 10
-	// A paced burst may take this share longer than it should, and this time.
-	burstSlowness, burstDelay = 0.1, 200 * time.Microsecond
+	// A paced burst may end so much late, but by no more than this share of its length.
+	burstDelay, burstDelayShare = 200 * time.Microsecond, 0.1
 )
 
 // judge gives a trial its verdict, and the load that it proves.
-func (p *Plan) judge(t *Trial) error {
-	lossy := t.Loss() > p.MaxLoss
+func (e *evidence) judge(t *Trial) error {
+	lossy := t.Loss() > e.MaxLoss
 	switch sent := t.Sent; {
-	case lossy && (sent.InterfaceDrops > 0 || sent.NoNeighbour || len(sent.Behind) > 0):
+	case lossy && (sent.InterfaceDrops > 0 || len(sent.Behind) > 0):
 		t.Verdict = Short
-	case lossy && p.catchingUpExplains(*t):
+	case lossy && e.catchingUpExplains(*t):
 		t.Verdict = Uneven
 	case lossy && t.ByLossCounter() && t.AllLost() == 0:
 		t.Verdict = Stalled
 	case lossy: // foreign packets or a slow sender could only have lessened it
 		t.Verdict = Lossy
-	case t.Foreign > foreignPackets && float64(t.Foreign) > max(foreignShare, p.MaxLoss)*float64(sent.Packets):
+	case (t.Foreign > foreignPackets || e.FindsBurst) && float64(t.Foreign) > max(foreignShare, e.MaxLoss)*float64(sent.Packets):
 		return fmt.Errorf("the counter rose by %d for %s sent, and about %d of those came from elsewhere, which would hide loss: "+
 			"count only this stream's packets, each once, give --counter-unit, or raise --settle if the counter lags",
 			t.Counted, units.Count(sent.Packets, "packet"), t.Foreign)
-	case p.FindsBurst && sent.Scheduled > 0 && float64(sent.Elapsed-burstDelay) > (1+burstSlowness)*float64(sent.Scheduled):
-		t.Verdict = Short // the receiver had time to drain
-	case p.keptLoad(*t):
+	case e.FindsBurst && e.letReceiverDrain(*t):
+		t.Verdict = Short
+	case e.keptLoad(*t):
 		t.Verdict, t.Proves = Passed, t.Asked
 	default:
-		t.Verdict, t.Proves = Short, p.reached(*t)
+		t.Verdict, t.Proves = Short, e.reached(*t)
 	}
 	return nil
+}
+
+// letReceiverDrain reports whether a burst was slower than asked, or than one that failed.
+func (e *evidence) letReceiverDrain(t Trial) bool {
+	due := t.Sent.Scheduled.Seconds()
+	allowed := due*(1+max(0.01, e.Precision)) + min(burstDelay.Seconds(), burstDelayShare*due)
+	return due > 0 && t.Sent.Elapsed.Seconds() > allowed ||
+		slices.ContainsFunc(e.trials, func(earlier Trial) bool { return earlier.outpaces(t) })
 }
 
 func (p *Plan) keptLoad(t Trial) bool {
@@ -89,7 +98,7 @@ func (r Result) weigh(t Trial) weight {
 		return unproven // it may have fitted in a buffer
 	case t.Proves > 0:
 		return taken
-	case t.failed() && !p.tooBrief(t):
+	case t.failed() && !p.tooBrief(t) && r.counterProblem() == "":
 		return notTaken
 	}
 	return unproven

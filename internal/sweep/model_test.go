@@ -83,7 +83,7 @@ func (m model) measure(unit Unit) Measure {
 func fitted(t *testing.T, plan Plan, ownPPS float64) Plan {
 	t.Helper()
 	plan.Precision, plan.Length = cmp.Or(plan.Precision, 0.01), cmp.Or(plan.Length, modelTrial)
-	testenv.Must(t, plan.Check(nil))
+	testenv.Must(t, plan.Check(nil, Receiver{}))
 	testenv.Must(t, plan.Fit(replay.Contents{Packets: 1, Bytes: modelSize, Steps: 1, PPS: ownPPS}, counter.Unit{}))
 	return plan
 }

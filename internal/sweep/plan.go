@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"time"
 
@@ -22,6 +23,8 @@ const (
 	briefShare, shortestBrief = 0.08, 100 * time.Millisecond
 	// A search that has nothing else to go by starts at this rate, or with this burst.
 	firstPPS, firstBurst = 1000, 16
+	// A first burst at a given rate lasts so long, since a sender cannot time a much shorter one.
+	firstBurstLength = 2 * time.Millisecond
 )
 
 // A Plan says what to search for. Check and Fit complete it.
@@ -47,13 +50,16 @@ type Plan struct {
 	timedFaults  bool    // which only a full trial would meet
 }
 
-// Check refuses a plan that makes no sense, or under whose faults a trial could not prove its rate.
-func (p *Plan) Check(faults []fault.Rule) error {
+// Check refuses a plan that makes no sense, or under whose faults a trial could not be judged.
+func (p *Plan) Check(faults []fault.Rule, receiver Receiver) error {
 	const trialsPerDelay = 100 // a delay spreads a trial's packets over a longer time
 	var delay time.Duration
+	var spoils, duplicates bool
 	for _, rule := range faults {
 		delay += rule.Delay + rule.Jitter
 		p.timedFaults = p.timedFaults || rule.NeedsRate()
+		duplicates = duplicates || rule.Action == fault.Duplicate
+		spoils = spoils || !slices.Contains([]fault.Action{fault.Duplicate, fault.Reorder, fault.Delay}, rule.Action)
 	}
 	switch {
 	case p.Max > 0 && p.Min > p.Max:
@@ -62,6 +68,13 @@ func (p *Plan) Check(faults []fault.Rule) error {
 		return errors.New("the required rate is above the highest, so it could never be met")
 	case p.FindsBurst && (p.Min > 0 || p.Warmup > 0 || p.Required != Load{} || p.timedFaults):
 		return errors.New("--find burst takes no lowest or required rate, no warm-up, and no fault with a time or a delay")
+	case receiver.HasLossCounters && spoils:
+		return errors.New("a loss counter cannot tell the receiver's loss from packets that are dropped, corrupted or given a wrong clock " +
+			"on purpose: leave out the fault, or the loss counter")
+	case receiver.HasLossCounters && p.MaxLoss > 0:
+		return errors.New("--max-loss cannot be combined with a loss counter, which must not rise at all")
+	case receiver.Unit.IsGroup() && (spoils || duplicates):
+		return fmt.Errorf("a counter of %s cannot be combined with faults: which of those they spoil is up to the receiver", receiver.Unit)
 	case p.Length < shortestTrial:
 		return fmt.Errorf("--trial takes a time of at least %v", shortestTrial)
 	case p.Precision < finestPrecision || p.Precision == 1:
@@ -96,11 +109,12 @@ func (p *Plan) Fit(contents replay.Contents, counts counter.Unit) error {
 	}
 	if p.FindsBurst {
 		p.Run = p.runAt(p.Max)
+		p.first = max(firstBurst, math.Round(p.Max/p.onePPS.In(p.Unit)*firstBurstLength.Seconds()))
 		p.Unit, p.Min, p.Max = Burst, 1, 0
 		if counts.TooCoarse(replay.Stats{Packets: firstBurst}) {
 			p.Min = float64(counts.LeastPackets())
 		}
-		p.first = max(p.Min, firstBurst)
+		p.first = max(p.Min, p.first)
 		return nil
 	}
 	perPPS := p.onePPS.In(p.Unit)
@@ -146,7 +160,7 @@ func (p *Plan) runAt(load float64) replay.Run {
 
 // briefLength is the length of a trial that only shows where to look.
 func (p *Plan) briefLength(load float64) time.Duration {
-	if p.FindsBurst || p.timedFaults || p.Min == p.Max {
+	if p.FindsBurst {
 		return p.Length
 	}
 	seconds := max(p.Length.Seconds()*briefShare, shortestBrief.Seconds(), p.leastPackets*p.onePPS.In(p.Unit)/load)

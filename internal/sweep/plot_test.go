@@ -13,7 +13,7 @@ func TestPlotShowsTheTrialsNearTheAnswer(t *testing.T) {
 		receiver float64
 		hidden   int
 		says     string
-	}{{1e5, 1, "not shown: 1 at up to 1 Mpps"}, {5e5, 0, "Highest rate without loss"}, {0, 0, "Found no rate"}} {
+	}{{1e5, 1, "not shown: 1 at up to 1 Mpps"}, {5e5, 0, "Highest rate without loss"}, {0, 0, "No rate was confirmed"}} {
 		r := model{sender: 1e6, receiver: c.receiver}.search(t, Plan{Max: 1e6})
 		var plot struct {
 			Texts []string   `xml:"text"`

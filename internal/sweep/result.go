@@ -38,12 +38,18 @@ type Result struct {
 	Lossless, Lossy Load
 	Confirmed       bool
 	Limit           Limit // empty unless the search came to its end
+	// Void says that an error ended the sweep, so that its trials count for nothing.
+	Void bool
 	// Lapses are the loads up to Lossless at which the receiver failed all the same, in rising order.
 	Lapses []Load
 	// Unsteady says that it has lapses, or has often both passed and failed higher loads.
 	Unsteady bool
 	// Uncounted is the share that was taken off Lossless because the counter never showed it.
 	Uncounted float64
+
+	ceiling     Trial // the last at the lowest load that did not pass, if there is one
+	blamesFault bool  // for the loss there
+	wavered     bool  // at the highest load that passed
 }
 
 // soFar is the result of a search that did not come to its end.
@@ -55,10 +61,17 @@ func (e *evidence) soFar() Result {
 			result.Lossless = load
 		}
 	}
-	if bound := e.upperBound(); bound.Asked > 0 {
+	if bound := e.upperBound(); bound.Asked > 0 && !e.faultsExplain(bound) && result.counterProblem() == "" {
 		result.Lossy = e.left(bound, bound.Asked)
 	}
 	return result
+}
+
+// faultsExplain reports whether a trial may lack only packets that were spoiled on purpose,
+// since the counter has never been seen to count those.
+func (e *evidence) faultsExplain(bad Trial) bool {
+	return !bad.ByLossCounter() && bad.Missing() <= bad.spoiled() &&
+		!slices.ContainsFunc(e.trials, func(t Trial) bool { return t.spoiled() > 0 && t.Missing() == 0 })
 }
 
 // upperBound is the second lowest failure that stands, since one may be an accident. It may be the zero Trial.
@@ -71,22 +84,31 @@ func (e *evidence) upperBound() Trial {
 
 func (e *evidence) finished() Result {
 	result := e.soFar()
-	result.Lossless, result.Limit = Load{}, ByMax
+	result.Lossless, result.Limit, result.wavered = Load{}, ByMax, e.failedAt(e.best)
 	if standing := e.standing(); len(standing) > 0 {
-		switch ceiling := standing[0]; {
+		ceiling := standing[0]
+		result.ceiling = ceiling.Trial
+		switch {
+		case ceiling.failed() && e.faultsExplain(ceiling.Trial):
+			result.Limit, result.blamesFault = BySender, true
 		case ceiling.failed():
 			result.Limit, result.Lossy = ByReceiver, e.left(ceiling.Trial, ceiling.Asked)
 		case ceiling.Verdict == Uneven && result.Lossy.PPS > 0 && e.upperBound().Asked <= e.tidy(ceiling.Asked*e.widest()):
 			result.Limit = ByReceiver
-		case !e.FindsBurst || !ceiling.lossless || ceiling.Proves == 0: // else the burst filled a whole trial
+		case !e.FindsBurst || !ceiling.lossless: // else the burst filled a whole trial
 			result.Limit = BySender
 		}
 	}
 	confirming := e.confirming()
 	if len(confirming) == 0 {
+		if result.counterProblem() != "" {
+			result.Lossy = Load{}
+		}
 		return result
 	}
-	last := slices.MinFunc(confirming, func(a, b Trial) int { return cmp.Compare(e.exactly(a), e.exactly(b)) })
+	last := slices.MinFunc(confirming, func(a, b Trial) int {
+		return cmp.Or(cmp.Compare(e.exactly(a), e.exactly(b)), cmp.Compare(a.Sent.PPS(), b.Sent.PPS()))
+	})
 	result.Lossless, result.Confirmed = e.left(last, e.exactly(last)), true
 	// Loss counters excuse a count that is a little short, since chunks may be open. But not in every trial.
 	best := slices.MaxFunc(confirming, func(a, b Trial) int { return cmp.Compare(a.Share, b.Share) })
@@ -140,18 +162,27 @@ func (r Result) failsRequirement(failed Load) bool {
 	return failed.PPS > 0 && r.overRequired(failed) <= 1+1e-5 // the goal may be a little above the requirement
 }
 
+func (r Result) lapsesAtRequirement() bool {
+	return len(r.Lapses) > 0 && r.failsRequirement(r.Lapses[0])
+}
+
+// receiverFailed reports whether the sweep confirmed nothing, and only the receiver is to blame.
+func (r Result) receiverFailed() bool {
+	return !r.Confirmed && r.Limit == ByReceiver && r.Lossy.PPS > 0
+}
+
 // Shortfall says why the sweep does not pass. It is nil if it does.
 func (r Result) Shortfall() error {
 	switch {
 	case r.Limit == "":
-		return fmt.Errorf("no load passed steadily in %d trials: allow a coarser --precision, or some --max-loss", len(r.Trials))
+		return fmt.Errorf("no %s passed steadily in %d trials: allow a coarser --precision, or some --max-loss", r.noun(), len(r.Trials))
 	case !r.Confirmed:
-		return errors.New("no " + r.noun() + " passed")
+		return errors.New("no " + r.noun() + " was confirmed")
 	case r.overRequired(r.Lossless) < 1 && r.Limit == BySender && !r.failsRequirement(r.Lossy):
 		return fmt.Errorf("the sender was the limit, at %s, and %s is required", r.Lossless, r.requirement())
 	case r.overRequired(r.Lossless) < 1:
 		return fmt.Errorf("%s passed, and %s is required", r.Lossless, r.requirement())
-	case len(r.Lapses) > 0 && r.failsRequirement(r.Lapses[0]):
+	case r.lapsesAtRequirement():
 		return fmt.Errorf("the receiver failed a trial at %s, and %s is required", r.Lapses[0], r.requirement())
 	}
 	return nil
@@ -169,21 +200,23 @@ const (
 
 // Grade gives the colour and the words under which a reviewer sees the result.
 func (r Result) Grade() (Grade, string) {
-	switch passed, blamed := r.Shortfall() == nil, r.Limit != "" && r.counterProblem() == ""; {
-	case r.hasRequirement() && passed:
-		return Green, "Passed: the receiver takes the required " + r.requirement()
-	case blamed && r.failsRequirement(r.Lossy):
-		return Red, "Failed: the receiver does not take the required " + r.requirement()
+	switch {
 	case r.Limit == "":
 		return Amber, "Inconclusive: the sweep did not finish"
+	case r.hasRequirement() && r.Shortfall() == nil:
+		return Green, "Passed: the receiver takes the required " + r.requirement()
+	case r.failsRequirement(r.Lossy):
+		return Red, "Failed: the receiver does not take the required " + r.requirement()
+	case r.lapsesAtRequirement():
+		return Amber, "Not proven: the receiver fails now and then at or below the required " + r.requirement()
 	case r.hasRequirement():
 		return Amber, "Not proven: the required " + r.requirement() + " was neither confirmed nor ruled out"
-	case blamed && !passed && r.Limit == ByReceiver:
-		return Red, "Failed: no " + r.noun() + " passed"
-	case !passed:
-		return Amber, "Inconclusive: no " + r.noun() + " was confirmed"
+	case r.receiverFailed():
+		return Red, "Failed: the receiver took no " + r.noun() + " reliably"
+	case !r.Confirmed:
+		return Amber, "Inconclusive: the receiver was neither passed nor failed"
 	case r.Finding() == AtLeast:
-		return Amber, "The receiver takes at least " + r.Plan.Unit.Format(r.Lossless.In(r.Plan.Unit)) + "; its limit was not found"
+		return Amber, "The receiver takes a " + r.noun() + " of at least " + r.format(r.Lossless) + "; its limit was not found"
 	case r.hasOwnMargin() && r.Lossless.Speed < 1:
 		return Amber, "The receiver's limit was found, and the stream's own rate did not pass"
 	case r.Unsteady:
@@ -192,4 +225,4 @@ func (r Result) Grade() (Grade, string) {
 	return Green, "The receiver's limit was found"
 }
 
-func (r Result) hasOwnMargin() bool { return r.Lossless.Speed > 0 && !r.Plan.FindsBurst }
+func (r Result) hasOwnMargin() bool { return r.Confirmed && r.Lossless.Speed > 0 && !r.Plan.FindsBurst }

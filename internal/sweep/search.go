@@ -17,6 +17,8 @@ const (
 	mostGuesses = 4
 	// A load is given up after so many trials that prove nothing, or half as many with loss.
 	mostTries = 4
+	// steadyTrials is how many it takes, safely below the answer or at the required rate, to trust a receiver there.
+	steadyTrials = 6
 	// busyPrecision is the finest that a search aims for while its senders stall all the time.
 	busyPrecision = 0.02
 	// fastestCatchUp is the most that a search allows of itself.
@@ -62,12 +64,12 @@ func Search(ctx context.Context, plan Plan, measure Measure, onTrial func(number
 	case ctx.Err() != nil:
 		return s.soFar(), err
 	}
-	return Result{Plan: plan, Trials: s.trials}, err
+	return Result{Plan: plan, Trials: s.trials, Void: true}, err
 }
 
 func (s *searcher) order(load float64, full bool) Order {
 	order := Order{Asked: load, Length: s.Length, CatchUp: s.catchUp}
-	if !full {
+	if !full && !s.timedFaults && s.Min != s.Max {
 		order.Length = s.briefLength(load)
 	}
 	return order
@@ -92,7 +94,10 @@ func (s *searcher) next() (_ Order, more bool) {
 	}
 	switch {
 	case ceiling.lossless: // full trials at the senders' best are the answer
-		return s.order(ceiling.Asked, true), !full
+		if full {
+			return s.checkSteadiness()
+		}
+		return s.order(ceiling.Asked, true), true
 	case floor == 0 && ceiling.Asked > s.Min:
 		return s.order(s.retreat(standing), full), true
 	case floor > 0 && ceiling.Asked > floor*(1+precision) && (!s.FindsBurst || ceiling.Asked-floor > 1):
@@ -160,5 +165,25 @@ func (s *searcher) confirm(load float64) (_ Order, more bool) {
 		}
 		load = s.below(load, load/step)
 	}
-	return s.order(load, true), s.confirmed() < load
+	if s.confirmed() < load {
+		return s.order(load, true), true
+	}
+	return s.checkSteadiness()
+}
+
+// checkSteadiness adds brief trials before a result that could be green, since a receiver
+// that fails at random passes a few by luck.
+func (s *searcher) checkSteadiness() (_ Order, more bool) {
+	load := s.below(s.confirmed(), s.confirmed()/s.widest())
+	if s.goal > 0 {
+		load = max(min(s.goal, s.confirmed()), s.Min)
+	}
+	made := 0
+	for _, t := range s.trials {
+		if t.Asked <= load {
+			made++
+		}
+	}
+	grade, _ := s.finished().Grade()
+	return Order{Asked: load, Length: s.briefLength(load), CatchUp: s.catchUp}, grade == Green && made < steadyTrials
 }

@@ -103,7 +103,7 @@ func TestEndsOfTheRange(t *testing.T) {
 		says             string
 	}{
 		{1e6, 1e5, Plan{Max: 12345.6}, 12345.6, 12345.6, ByMax, Amber, "top of the range"},
-		{1e6, 1e5, Plan{Max: 5e4, Required: Load{PPS: 5e4}}, 5e4, 5e4, ByMax, Green, "requirement is +0.0%"},
+		{1e6, 1e5, Plan{Max: 5e4, Required: Load{PPS: 5e4}}, 5e4, 5e4, ByMax, Green, "requirement is at least +0.0%"},
 		{1e6, 1e5, Plan{Min: 1e5, Max: 2e5}, 1e5, 1e5, ByReceiver, Green, "receiver was the limit"},
 		{1e6, 1e5, Plan{Min: 2e5}, 0, 0, ByReceiver, Red, "even at 200 kpps"},
 		{1e6, 1e5, Plan{Min: 2e5, Max: 2e5}, 0, 0, ByReceiver, Red, "even at 200 kpps"},
@@ -111,8 +111,8 @@ func TestEndsOfTheRange(t *testing.T) {
 		{1e6, 0, Plan{}, 0, 0, ByReceiver, Amber, "showed none"},
 		{1e6, 1e9, Plan{}, 0.99e6, 1.01e6, BySender, Amber, "sender was the limit"},
 		{1e6, 1e9, Plan{Max: 1e8}, 0.99e6, 1.01e6, BySender, Amber, "sender was the limit"},
-		{1e6, 1e9, Plan{Required: Load{PPS: 2e6}}, 0.99e6, 1.01e6, BySender, Amber, "requirement is -50.0%"},
-		{1e6, 1e9, Plan{Min: 2e6}, 0, 0, BySender, Amber, "could not test even 2 Mpps"},
+		{1e6, 1e9, Plan{Required: Load{PPS: 2e6}}, 0.99e6, 1.01e6, BySender, Amber, "requirement is at least -50.0%"},
+		{1e6, 1e9, Plan{Min: 2e6}, 0, 0, BySender, Amber, "could not confirm even 2 Mpps"},
 		{1e6, 1e5, Plan{MaxLoss: 0.2}, 1.23e5, 1.25e5, ByReceiver, Green, "with at most 20% loss"},
 		{1e6, 1e5, Plan{Required: Load{Mbps: 900}}, 0.99e5, 1e5, ByReceiver, Red, "requirement is -11."},
 		{1e6, 100001, Plan{Precision: 0.1, Max: 1e6, Required: Load{Mbps: 800}}, 1e5, 100001, ByReceiver, Green, "100 kpps (800 Mb/s)"},
@@ -180,25 +180,28 @@ func TestOneAccidentIsToldOfAndDoesNotSetTheAnswer(t *testing.T) {
 		}
 		r := model{sender: 1e6, receiver: 1e5, disturb: accident}.search(t, plan)
 		expectAnswer(t, r, 0.97e5, 1e5, ByReceiver)
-		// The first trial is at the required rate.
-		if grade, _ := r.Grade(); (grade == Green) == (unlucky == 1) || (r.Shortfall() == nil) == (unlucky == 1) {
+		atRequired := r.Trials[unlucky-1].Asked == 5e4
+		if grade, _ := r.Grade(); (grade == Green) == atRequired || (r.Shortfall() == nil) == atRequired {
 			t.Errorf("%s, %v:\n%s", grade, r.Shortfall(), table(r))
 		}
 	}
 }
 
-func TestAReceiverThatFailsEveryOtherTrialIsSeldomGreen(t *testing.T) {
-	var green int
-	for seed := range uint64(50) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		fickle := func(_ int, t *Trial) { t.Received -= random.Uint64N(2) }
-		r := model{sender: 1e6, receiver: 1e5, disturb: fickle}.search(t, Plan{})
-		if grade, _ := r.Grade(); grade == Green {
-			green++
+func TestAReceiverThatFailsEveryOtherTrialIsHardlyEverGreen(t *testing.T) {
+	for _, plan := range []Plan{{}, {Max: 1e6}, {Required: Load{PPS: 5e4}}, {Max: 5e4, Required: Load{PPS: 5e4}}} {
+		plan.Length = time.Second
+		var green int
+		for seed := range uint64(300) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			fickle := func(_ int, t *Trial) { t.Received -= random.Uint64N(2) }
+			if grade, _ := (model{sender: 1e6, receiver: 1e5, disturb: fickle}).search(t, plan).Grade(); grade == Green {
+				green++
+			}
 		}
-	}
-	if green > 8 {
-		t.Errorf("%d of 50 are green", green)
+		t.Logf("%d of 300 are green", green)
+		if green > 9 {
+			t.Errorf("too many, for a maximum of %v and a requirement of %v", plan.Max, plan.Required.PPS)
+		}
 	}
 }
 
@@ -306,19 +309,3 @@ func TestTheSendersOwnLossIsNotBlamedOnTheReceiver(t *testing.T) {
 	}
 }
 
-func TestFindsTheLargestBurst(t *testing.T) {
-	const line = 1e6 // pps
-	for _, c := range []struct {
-		room, least, most float64
-		limit             Limit
-	}{{0, 0, 0, ByReceiver}, {1, 2, 2, ByReceiver}, {30, 60, 60, ByReceiver}, {5000, 9900, 10000, ByReceiver}, {1e9, 5e6, 5e6, ByMax}} {
-		// The receiver works off half of a burst as it comes.
-		r := search(t, fitted(t, Plan{FindsBurst: true}, 0), func(_ context.Context, order Order) (Trial, error) {
-			packets := min(order.Asked, line*order.Length.Seconds())
-			t := Trial{Order: order, Received: uint64(packets - math.Ceil(max(packets/2-c.room, 0)))}
-			t.Sent.Packets, t.Sent.Elapsed = uint64(packets), time.Duration(packets/line*1e9)
-			return t, nil
-		})
-		expectAnswer(t, r, c.least, c.most, c.limit)
-	}
-}

@@ -3,6 +3,9 @@ package sweep
 import (
 	"fmt"
 	"strings"
+	"time"
+
+	"github.com/udpreplay/udpreplay/internal/launch"
 )
 
 // TrialHeads names the columns of the table of trials. The last holds text, and the others figures.
@@ -17,12 +20,11 @@ func TrialHeads(lossNames []string) []string {
 
 // TrialCells gives a trial's row in that table.
 func (p *Plan) TrialCells(number int, t Trial) []string {
-	length := t.Length
+	length, asked, offered := t.Length, p.Unit.Format(t.Asked), p.Unit.Format(p.Offered(t).In(p.Unit))
 	if p.FindsBurst {
-		length = t.Sent.Elapsed.Round(1e3)
+		length, asked, offered = t.Sent.Elapsed.Round(time.Microsecond), fmt.Sprint(uint64(t.Asked)), PPS.Format(t.Sent.PPS())
 	}
-	cells := []string{fmt.Sprint(number), length.String(), p.Unit.Format(t.Asked), p.Unit.Format(p.Offered(t).In(p.Unit)),
-		fmt.Sprint(t.Sent.Packets)}
+	cells := []string{fmt.Sprint(number), length.String(), asked, offered, fmt.Sprint(t.Sent.Packets)}
 	if !t.ByLossCounter() {
 		return append(cells, fmt.Sprint(t.Received), fmt.Sprint(t.Missing()), Percent(t.Loss()), p.describeVerdict(t))
 	}
@@ -50,7 +52,7 @@ func (p *Plan) describeVerdict(t Trial) string {
 	add(t.Verdict == Uneven, "sender up to %v behind", t.Sent.LongestLag.Round(1e5))
 	add(t.Sent.FellShort() && !p.FindsBurst, "sender %s under", Percent(1-p.reached(t)/t.Asked))
 	add(t.Sent.FellShort() && t.Sent.Underruns > 0, "waiting for the capture")
-	add(len(t.Sent.Behind) > 0, "behind: %s", strings.Join(t.Sent.Behind, ", "))
+	add(len(t.Sent.Behind) > 0, "behind: %s", launch.List(t.Sent.Behind))
 	add(t.Sent.InterfaceDrops > 0, "sender's interface dropped %d", t.Sent.InterfaceDrops)
 	add(t.Counted > 0 && len(t.Idle) > 0, "nothing on %s", strings.Join(t.Idle, " and "))
 	add(t.Excused > 0, "%.0f lost in the warm-up", t.Excused)

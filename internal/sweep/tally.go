@@ -79,7 +79,9 @@ func (y *tally) count(t *Trial) {
 		t.Foreign = max(t.Foreign, t.Received-min(t.Received, t.Sent.Packets))
 	case t.AllLost() > 0 || len(t.Idle) > 0:
 		t.Received = min(t.Received, t.Sent.Packets-1)
-	case t.Share >= 1 || t.Share >= leastShare && !y.exact:
+	case y.exact:
+		t.Foreign = t.Received - min(t.Received, t.Sent.Packets)
+	case t.Share >= leastShare:
 		t.Received = t.Sent.Packets
 	}
 }

@@ -108,7 +108,7 @@ type Trial struct {
 	Foreign uint64
 
 	Verdict Verdict
-	// Proves is the load that it shows the receiver to take: at most Asked, and 0 after loss.
+	// Proves is the load that it shows the receiver to take: at most Asked, and 0 after loss or for a slow burst.
 	Proves   float64
 	Confirms bool // a trial as long has proved its load before
 }
@@ -124,6 +124,16 @@ func (t Trial) Loss() float64 { return float64(t.Missing()) / float64(t.Sent.Pac
 
 // failed reports whether the trial holds its load against the receiver.
 func (t Trial) failed() bool { return t.Verdict == Lossy || t.Verdict == Stalled }
+
+// outpaces reports whether this burst shows that another came through only because it was slower.
+func (t Trial) outpaces(other Trial) bool {
+	const clearlyFaster, comparableSize = 1.1, 2
+	return t.failed() && t.Received < other.Sent.Packets && t.Sent.Packets <= comparableSize*other.Sent.Packets &&
+		t.Sent.PPS() > clearlyFaster*other.Sent.PPS()
+}
+
+// spoiled is the number of packets that a receiver may rightly refuse.
+func (t Trial) spoiled() uint64 { return t.Sent.Duplicated + t.Sent.Corrupted }
 
 // places is the number of packets in the part of the schedule that was played, faults or not.
 func (t Trial) places() float64 { return float64(t.Sent.Packets + t.Sent.Dropped - t.Sent.Duplicated) }

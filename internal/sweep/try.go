@@ -55,6 +55,9 @@ func (s *searcher) try(ctx context.Context, order Order) error {
 			tries += 2
 		case isCheck:
 			outcome.lossless = false
+		case trial.Proves == 0: // a slow burst, which says nothing of where the limit is
+			outcome.lossless, outcome.carried = false, 0
+			tries++
 		default:
 			catchUp = s.fasterCatchUp(trial)
 			tries++

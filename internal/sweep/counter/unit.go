@@ -41,6 +41,9 @@ func ParseUnit(text string) (Unit, error) {
 
 func (u Unit) String() string { return u.text }
 
+// IsGroup reports whether one count stands for several packets.
+func (u Unit) IsGroup() bool { return u == Heaps || u.packets > 1 }
+
 // LeastPackets is how many a trial needs for the counter to show its loss.
 func (u Unit) LeastPackets() uint64 { return uint64(math.Ceil(leastCounts * u.packets)) }
 
