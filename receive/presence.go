@@ -26,7 +26,7 @@ type Silence struct {
 }
 
 func (s Silence) describe() string {
-	return fmt.Sprintf("%s was silent for %v from %s", s.Source, s.Length.Round(time.Millisecond), s.From.UTC().Format(time.RFC3339Nano))
+	return fmt.Sprintf("%s was silent for %v from %s", s.Source, s.Length.Round(time.Millisecond), units.Instant(s.From))
 }
 
 func (r *Receiver) announceSilences() {
@@ -37,7 +37,7 @@ func (r *Receiver) announceSilences() {
 			r.config.Notify(fmt.Sprintf("and so are %s", units.Count(len(silences)-i, "more source")))
 			break
 		}
-		r.config.Notify(fmt.Sprintf("%s has been silent since %s", s.Source, s.From.UTC().Format(time.RFC3339Nano)))
+		r.config.Notify(fmt.Sprintf("%s has been silent since %s", s.Source, units.Instant(s.From)))
 	}
 }
 

@@ -28,9 +28,12 @@ type Reply struct {
 	Paused bool
 }
 
+// A request is a command on its way to the run. The rest is set when done is closed.
 type request struct {
 	line  string
-	reply func(Reply, error)
+	done  chan struct{}
+	reply Reply
+	err   error
 }
 
 // Command changes a run while it goes on, and returns once all threads have come to the whole
@@ -44,19 +47,15 @@ type request struct {
 //	start                               begin a run that has AwaitStart
 //	status                              change nothing
 //	stop                                end the run
-func (p *Player) Command(ctx context.Context, line string) (reply Reply, err error) {
+func (p *Player) Command(ctx context.Context, line string) (Reply, error) {
 	if !p.config.Control {
 		return Reply{}, require(false, "commands need {Control}")
 	}
-	done := make(chan struct{})
-	answer := func(r Reply, e error) {
-		reply, err = r, e
-		close(done)
-	}
+	r := &request{line: line, done: make(chan struct{})}
 	select {
-	case p.requests <- request{line, answer}:
-		<-done
-		return reply, err
+	case p.requests <- r:
+		<-r.done
+		return r.reply, r.err
 	case <-ctx.Done():
 		return Reply{}, context.Cause(ctx)
 	}
@@ -85,7 +84,8 @@ func (c *commander) follow() (stop func()) {
 			case <-done:
 				return
 			case r := <-c.player.requests:
-				r.reply(c.carryOut(r.line))
+				r.reply, r.err = c.carryOut(r.line)
+				close(r.done)
 			case paused, open := <-pauses:
 				_, _ = c.amend(engine.Change{Suspend: paused, Resume: !paused}) // it fails only if the run has ended
 				if !open {

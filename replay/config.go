@@ -27,19 +27,19 @@ type Mode int
 // The modes.
 const (
 	// ModeSocket sends through the kernel's UDP sockets, and needs no privileges.
-	ModeSocket Mode = iota
+	ModeSocket = Mode(egress.Sockets)
 	// ModePreferVerbs is ModeVerbs where that can work. Elsewhere it is
 	// ModeSocket, with a notice that gives the reason and the fix.
-	ModePreferVerbs
+	ModePreferVerbs = Mode(egress.PreferVerbs)
 	// ModeVerbs sends frames through a raw-packet queue pair.
-	ModeVerbs
+	ModeVerbs = Mode(egress.Verbs)
 	// ModeXDP sends frames through AF_XDP.
-	ModeXDP
+	ModeXDP = Mode(egress.XDP)
 	// ModeRDMA sends frames as messages to the `udpreplay recv --rdma` at Config.Peer.
-	ModeRDMA
+	ModeRDMA = Mode(egress.RDMA)
 	// ModeFile sends nothing. It writes what would be sent to Config.File as a
 	// pcap, with the due times, and without waiting for them.
-	ModeFile
+	ModeFile = Mode(egress.File)
 )
 
 // Limits of a Config.

@@ -77,7 +77,8 @@ func (p *Player) describeDivision(d engine.Division) (text string) {
 	}
 	switch asked := p.config.Threads; {
 	case d.Threads < asked && asked > 1:
-		text += fmt.Sprintf(", on %d of %d threads, since each needs a %s of its own (--threads %[2]d,by=packet uses all, and keeps no order)",
+		text += fmt.Sprintf(", on %d of %d threads, since each needs a %s of its own "+
+			"(--threads %[2]d,by=packet uses all, and keeps no order)",
 			d.Threads, asked, unitNames[d.ThreadsBy])
 	case d.Threads > 1 && d.ThreadsBy == engine.Packets:
 		text += fmt.Sprintf(", on %d threads, in no order", d.Threads)

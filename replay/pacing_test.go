@@ -10,7 +10,6 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
-	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
@@ -219,15 +218,6 @@ func TestSettingsThatMakeNoSense(t *testing.T) {
 	} {
 		if err := Validate(c.Config, c.Run); !errors.Is(err, ErrInvalid) {
 			t.Errorf("%+v gives %v", c, err)
-		}
-	}
-}
-
-func TestModesAreThoseOfEgress(t *testing.T) {
-	for mode, want := range map[Mode]egress.Mode{ModeSocket: egress.Sockets, ModePreferVerbs: egress.PreferVerbs,
-		ModeVerbs: egress.Verbs, ModeXDP: egress.XDP, ModeRDMA: egress.RDMA, ModeFile: egress.File} {
-		if got := (&Config{Mode: mode}).egress().Mode; got != want {
-			t.Errorf("mode %d becomes %d", mode, got)
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
-	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
@@ -42,7 +41,6 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if err != nil {
 		return Stats{}, err
 	}
-	at, lead := run.StartAt, uint64(0)
 	if err := p.announce(ctx, &run, p.describe(&run, rate, plan.CardPaces)); err != nil {
 		return Stats{}, cmp.Or(err, prepared.Cancel())
 	}
@@ -52,6 +50,7 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	if err != nil {
 		return Stats{}, cmp.Or(err, prepared.Cancel())
 	}
+	at, lead := run.StartAt, uint64(0)
 	if stamps {
 		if at, lead, err = p.stampPresent(&run); err != nil {
 			watch.End()
@@ -62,29 +61,14 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 	start, clock := p.startClock(at, prepared.Stop())
 	finishFaults := p.reportFaults(ctx, &run, plan.FaultLog, start)
 	prepared.Start(clock, lead)
-	stopCommands := (&commander{player: p, run: run, rate: rate, faults: len(rules), start: start, paused: run.AwaitStart}).follow()
+	commands := commander{player: p, run: run, rate: rate, faults: len(rules), start: start, paused: run.AwaitStart}
+	stopCommands := commands.follow()
 	result, err := prepared.Wait(untilLoss)
 	losses := watch.End()
 	stopCommands()
 	finishFaults(result)
-	stats := p.stats(result.Progress)
-	stats.Start, stats.Elapsed, stats.Scheduled = start.Add(result.Began), result.Elapsed+losses.Drain, result.Scheduled
-	stats.HardwarePaced, stats.Underruns = plan.CardPaces, result.Underruns
-	if counters := p.feed.Counters; counters != nil {
-		stats.NextTimestamp, _ = p.feed.NextTimestamp(result.End, counters.Stamp)
-	}
-	stats.Dropped, stats.Duplicated, stats.Reordered = result.Faults.Missing, result.Faults.Duplicated, result.Faults.Reordered
-	stats.Delayed, stats.Corrupted, stats.FaultyHeaps = result.Faults.Delayed, result.Faults.Corrupted, result.Faults.Heaps
-	stats.Skewed = result.Faults.Skewed
-	stats.PeakPPS = float64(result.PeakPackets) / min(engine.PeakWindow, max(result.Elapsed, 1)).Seconds()
-	stats.PeakSpeed = 1 + float64(result.PeakGain)/float64(engine.PeakWindow)
-	stats.Unsent += result.Abandoned
-	stats.Unconfirmed = losses.Unconfirmed
-	if plan.WholeSteps {
-		stats.Heaps = p.feed.HeapsBefore(result.End) - p.feed.HeapsBefore(result.Start)
-	}
-	stats.InterfaceDrops, stats.OwnDrops = losses.All, losses.Own
-	stats.NoNeighbour, stats.NothingListens = losses.NoNeighbour, losses.NothingListens
+	stats := p.finalStats(&plan, result, losses)
+	stats.Start = start.Add(result.Began)
 	if err != nil {
 		p.fail(err)
 	}
@@ -104,7 +88,8 @@ func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
 // prepare readies the threads, and reports whether the run's timestamps are to be taken anew.
 func (p *Player) prepare(ctx context.Context, run *Run, plan engine.Plan) (_ *engine.Run, stamps bool, _ error) {
 	if plan.Division.Threads == 0 {
-		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s", run.Shard.Index, units.Count(p.feed.Flows, "flow")))
+		p.config.Notify(fmt.Sprintf("shard %d sends nothing, since the capture has only %s",
+			run.Shard.Index, units.Count(p.feed.Flows, "flow")))
 	}
 	// A live stream is stamped for its first run, and again for each that keeps to its times.
 	stamps = p.feed.Clock().Live() && (p.feed.Counters.Stamp == 0 || run.Reopen || run.Speed == 1 && !p.config.WholeSteps)
@@ -163,7 +148,8 @@ func (p *Player) Finish() (stats Stats, err error) {
 		return stats, err
 	}
 	sent, err := p.engine.Finish()
-	if losses := watch.End(); err != nil {
+	losses := watch.End()
+	if err != nil {
 		p.fail(err)
 	} else if sent.Packets > 0 {
 		err = lost(losses)
@@ -217,14 +203,6 @@ func (p *Player) onlyOnePass() error {
 	}
 	return errors.New("this pipe is larger than the memory, so it gives only one pass: " +
 		"leave out --repeat, raise --memory, or save it to a file")
-}
-
-// stats has the totals of what was sent.
-func (p *Player) stats(progress engine.Progress) Stats {
-	sent := progress.Sent
-	overhead := float64(p.feed.FrameBytes-p.feed.Bytes)/float64(p.feed.Packets) + frame.WireOverhead
-	return Stats{Packets: sent.Packets, Bytes: sent.Bytes, WireBytes: sent.Bytes + uint64(overhead*float64(sent.Packets)+0.5),
-		Unsent: progress.Unsent, Lag: progress.Lag, LongestLag: progress.LongestLag, Paused: progress.Suspended}
 }
 
 // announce makes the last checks, calls OnStart, and returns shortly before the run's start.

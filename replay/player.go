@@ -34,10 +34,10 @@ type Player struct {
 	output  *egress.Output
 	engine  *engine.Engine
 
-	stampedAt time.Time    // when a live stream was first stamped
-	requests  chan request // of commands
-	unusable  error        // why no further run is possible
-	testClock pace.Clock   // if set, it stands in for the real one
+	stampedAt time.Time     // when a live stream was first stamped
+	requests  chan *request // of commands
+	unusable  error         // why no further run is possible
+	testClock pace.Clock    // if set, it stands in for the real one
 }
 
 // An EmptyError says that a source has no datagram to send.
@@ -55,7 +55,7 @@ func Open(ctx context.Context, from Source, config Config) (*Player, error) {
 		config.Notify = func(string) {}
 	}
 	config.Threads = cmp.Or(config.Threads, 1)
-	p := &Player{config: config, requests: make(chan request)}
+	p := &Player{config: config, requests: make(chan *request)}
 	err := p.load(ctx, from)
 	if err == nil {
 		err = p.connect(ctx)

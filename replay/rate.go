@@ -16,9 +16,6 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/send"
 )
 
-// longGap is the shortest silence that is announced before a run.
-const longGap = 5 * time.Second
-
 // A rate is all that follows from the speed that a Run asks for.
 type rate struct {
 	schedule engine.Schedule
@@ -34,17 +31,21 @@ func (r *Run) rate(pass *feed.Feed) rate {
 	if r.Burst > 0 && shaped.meanPPS > 0 {
 		if r.Mbps > 0 { // packets count as if all had the mean size
 			each := new(big.Rat).Mul(loop.Fraction(pass.Bytes, pass.Packets), big.NewRat(8e3, 1))
-			shaped.schedule = engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewExactSchedule(each.Quo(each, new(big.Rat).SetFloat64(r.Mbps)))}
+			each.Quo(each, new(big.Rat).SetFloat64(r.Mbps))
+			shaped.schedule = engine.Schedule{Basis: engine.ByPackets, Schedule: pace.NewExactSchedule(each)}
 		}
-		shaped.schedule.Burst, shaped.text = r.Burst, fmt.Sprintf("%s, in bursts of %d", shaped.text, r.Burst)
+		shaped.schedule.Burst = r.Burst
+		shaped.text += fmt.Sprintf(", in bursts of %d", r.Burst)
 	}
 	if len(r.Ramp) > 0 {
 		points, lowest := make([]pace.RampPoint, len(r.Ramp)), math.Inf(1)
 		highest = 0
 		for i, p := range r.Ramp {
-			points[i], lowest, highest = pace.RampPoint{At: int64(p.At), Share: p.Factor}, min(lowest, p.Factor), max(highest, p.Factor)
+			points[i] = pace.RampPoint{At: int64(p.At), Share: p.Factor}
+			lowest, highest = min(lowest, p.Factor), max(highest, p.Factor)
 		}
-		shaped.schedule.Ramp, shaped.text = pace.NewRamp(points), fmt.Sprintf("%s, on a ramp between %.4g%% and %.4g%% of that", shaped.text, 100*lowest, 100*highest)
+		shaped.schedule.Ramp = pace.NewRamp(points)
+		shaped.text += fmt.Sprintf(", on a ramp between %.4g%% and %.4g%% of that", 100*lowest, 100*highest)
 	}
 	shaped.meanPPS *= highest
 	return shaped
@@ -83,53 +84,6 @@ func ownPPS(pass *feed.Feed) float64 {
 	return 0
 }
 
-// announceFit tells how the captured times were fitted to those of the counters, if that shows.
-func (p *Player) announceFit(run *Run) {
-	timing, clock, notify := p.feed.Timing(), p.feed.Clock(), p.config.Notify
-	if clock == nil || p.config.LoopGap > 0 {
-		return
-	}
-	if math.Abs(timing.Stretch-1) > 0.1 && clock.Measured > 0 {
-		notify(fmt.Sprintf("the capture was not taken at the rate that its counters state, so its gaps are made %.3g times as long; --speed %.3[1]g undoes that", timing.Stretch))
-	}
-	switch span := time.Duration(float64(p.feed.Span) * timing.Stretch); {
-	case timing.Crowded:
-		notify("some sources lag behind others, so their last packets are crowded into the last step of each pass; a longer capture makes that rarer")
-	case timing.LongestGap > 0 && span-span/10 > timing.Period():
-		notify(fmt.Sprintf("the packets of a pass span %v, but its counters advance only %v, so longer gaps are cut to %v",
-			span, timing.Period(), time.Duration(float64(timing.LongestGap)*timing.Stretch)))
-	case !timing.Counted && !clock.Ordinal && p.config.MaxGap == 0 && p.feed.Span > 0 && run.places(p.feed.Packets) > p.feed.Packets:
-		notify("the capture does not show how fast its counters run, so each pass follows after the median gap; a rule's rate= states it")
-	}
-}
-
-// announceGaps tells of captured times that would surprise the user.
-func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
-	times, timing, notify := p.feed.Times, p.feed.Timing(), p.config.Notify
-	p.announceFit(run)
-	if timing.LongestGap > 0 {
-		times.LongestGap = time.Duration(timing.LongestGap)
-	}
-	if times.Span == 0 && !timing.Counted && p.feed.Kind != feed.UnbufferedPipe && p.config.LoopGap == 0 {
-		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
-			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
-		}
-		notify("the capture's timestamps span no time, so it goes flat out")
-	}
-	if times.ClockJumps > 0 {
-		notify(fmt.Sprintf("the timestamps have %s of more than a day, taken for a clock being set and not waited for; --max-gap caps long gaps instead", units.Count(times.ClockJumps, "gap")))
-	}
-	if times.CappedGaps > 0 {
-		notify(fmt.Sprintf("--max-gap shortens %s to %v", units.Count(times.CappedGaps, "gap"), p.config.MaxGap))
-	}
-	if played := time.Duration(schedule.Due(uint64(min(float64(times.LongestGap)*timing.Stretch*float64(timing.PerNanosecond), pace.Never)))); played >= longGap {
-		notify(fmt.Sprintf("the longest gap between packets will last %v; --max-gap caps it", played.Round(time.Millisecond)))
-	} else if p.feed.Kind == feed.StreamedPipe && p.config.MaxGap == 0 {
-		notify("this pipe is not read ahead, so there is no warning of long gaps; --max-gap limits them")
-	}
-	return nil
-}
-
 // limitCard sets or lifts the card's rate limit, and reports whether there is one.
 func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 	f, limiter, basis := p.feed, p.output.Limiter, rate.schedule.Basis
@@ -145,9 +99,11 @@ func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
 		_, err := limiter.LimitRate(send.RateLimit{})
 		return false, err
 	case !f.Kind.KnowsTotals():
-		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is not read ahead to its end: leave out --hw-pacing, or save it to a file")
+		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is not read ahead to its end: " +
+			"leave out --hw-pacing, or save it to a file")
 	case basis == engine.ByPackets && f.FrameBytes != f.Packets*uint64(f.LargestFrame):
-		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)
+		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: "+
+			"use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)
 	}
 	burstKept, err := limiter.LimitRate(send.RateLimit{BitsPerSecond: rate.frameBits, BurstBytes: run.BurstBytes,
 		TypicalFrame: int(f.FrameBytes / f.Packets), LargestFrame: f.LargestFrame})

@@ -90,8 +90,8 @@ func (r *Run) validate(c *Config) ([]fault.Rule, error) {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	own, _ := fault.ParseRules(shorthands)
-	pps, mbps, speed, ramp := field{"PPS", r.PPS > 0}, field{"Mbps", r.Mbps > 0}, field{"Speed", r.Speed > 0}, field{"Ramp", len(r.Ramp) > 0}
-	hardware := field{"PacingHardware", r.Pacing == PacingHardware}
+	pps, mbps, speed := field{"PPS", r.PPS > 0}, field{"Mbps", r.Mbps > 0}, field{"Speed", r.Speed > 0}
+	ramp, hardware := field{"Ramp", len(r.Ramp) > 0}, field{"PacingHardware", r.Pacing == PacingHardware}
 	needsRate := slices.ContainsFunc(rules, func(r fault.Rule) bool { return r.NeedsRate() })
 	return append(rules, own...), cmp.Or(
 		require(usable(r.PPS, r.Mbps, r.Speed), "{PPS}, {Mbps} or {Speed} is negative or not finite"),

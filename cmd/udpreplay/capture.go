@@ -2,12 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/raw"
@@ -126,10 +124,7 @@ func ruleChoices() string {
 // open is for a capture that is to be sent or expected.
 func (c *captureFlags) open(paths []string) (source.Source, error) {
 	capture, err := c.openAsItIs(paths)
-	if err != nil {
-		return nil, err
-	}
-	return soundCapture{capture, c.options.Salvage}, nil
+	return source.Sound{Source: capture, Salvage: c.options.Salvage}, err
 }
 
 func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
@@ -151,68 +146,11 @@ func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
 	return source.Open(options, paths...)
 }
 
-// reportInput prints the reader's warnings and the packets that it skipped. Under --quiet it
-// leaves out skipped packets that are not UDP.
-func reportInput(out *console, report pcap.Report) {
-	reportRemarks(out, report)
-	for _, skipped := range report.Skipped {
-		say := out.noticef
-		if skipped.UDP {
-			say = out.warnf
-		}
-		say("skipped %s", describeSkipped(skipped))
+// windowIsEmpty reports whether --from and --until leave nothing of any capture.
+func (c *captureFlags) windowIsEmpty() bool {
+	from, until := c.options.From, c.options.Until
+	if until.Time.IsZero() {
+		return c.flags.given("until") && until.Offset <= from.Offset
 	}
-}
-
-// reportRemarks prints the reader's notices and warnings.
-func reportRemarks(out *console, report pcap.Report) {
-	for _, notice := range report.Notices {
-		out.noticef("%s", notice)
-	}
-	for _, warning := range report.Warnings {
-		out.warnf("%s", warning)
-	}
-}
-
-func describeSkipped(skipped pcap.Skipped) string {
-	return units.Count(skipped.Packets, "packet") + ": " + skipped.Text
-}
-
-// emptyCapture is the error for a capture that gave no datagram. It names the
-// files and the cause.
-func emptyCapture(report pcap.Report) error {
-	var causes []string
-	for _, skipped := range report.Skipped {
-		causes = append(causes, describeSkipped(skipped))
-	}
-	if len(causes) == 0 {
-		causes = []string{"it holds no packets"}
-	}
-	return fmt.Errorf("nothing to send in %s: %s", fileNames(report), strings.Join(causes, "; "))
-}
-
-func fileNames(report pcap.Report) string {
-	var names []string
-	for _, file := range report.Files {
-		names = append(names, file.Name)
-	}
-	if len(names) > 3 {
-		return fmt.Sprintf("%s and %d more files", names[0], len(names)-1)
-	}
-	return strings.Join(names, ", ")
-}
-
-// A skipSummary is the part of a JSON summary that counts skipped packets.
-type skipSummary struct {
-	Skipped         uint64            `json:"skipped"`
-	SkippedByReason map[string]uint64 `json:"skipped_by_reason"`
-}
-
-func summarizeSkips(report pcap.Report) skipSummary {
-	summary := skipSummary{SkippedByReason: map[string]uint64{}}
-	for _, skipped := range report.Skipped {
-		summary.Skipped += skipped.Packets
-		summary.SkippedByReason[skipped.Reason] += skipped.Packets
-	}
-	return summary
+	return until.Time.Year() > 0 && !from.Time.Before(until.Time)
 }

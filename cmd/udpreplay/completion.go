@@ -11,28 +11,22 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 )
 
-// choices holds the words that a flag takes. An entry that names a command goes before the flag's general one.
+// choices holds the words that a flag takes, where its value does not have them.
 var choices = map[string][]string{
-	"--mode":         {"socket", "ibv", "xdp"},
-	"recv --mode":    {"socket", "ibv"},
-	"serve --mode":   {"socket", "ibv"},
-	"copy --mode":    {"socket", "ibv"},
-	"ping --mode":    {"socket", "ibv"},
 	"--advance":      format.Names(),
 	"--sequence":     format.Names(),
 	"--split":        format.SplitNames(),
 	"--shard-by":     {"source", "flow", "packet"},
 	"--counter-unit": {"packets", "heaps", "bytes"},
-	"--clock":        {"nic", "software"},
 	"--data":         {"noise", "zeros"},
 	"--layout":       {"newer", "older", "real", "complex", "legacy", "vtp"},
 }
 
-func (c *command) choicesOf(flag string) []string {
-	if words, ok := choices[c.name+" --"+flag]; ok {
-		return words
+func choicesOf(flag *pflag.Flag) []string {
+	if v, ok := flag.Value.(*value); ok && v.words != nil {
+		return v.words
 	}
-	return choices["--"+flag]
+	return choices["--"+flag.Name]
 }
 
 // addCompletions tells cobra what a shell may offer for the operands and for each flag's value.
@@ -41,7 +35,7 @@ func (c *command) addCompletions(node *cobra.Command) {
 	node.Flags().VisitAll(func(flag *pflag.Flag) {
 		placeholder, _ := pflag.UnquoteUsage(flag)
 		complete := completePlaceholder(placeholder)
-		if words := c.choicesOf(flag.Name); words != nil {
+		if words := choicesOf(flag); words != nil {
 			complete = cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)
 		} else if flag.Name == "interface" {
 			complete = completeInterface

@@ -37,10 +37,9 @@ func TestEveryChoiceIsOfferedAndAccepted(t *testing.T) {
 	unused := maps.Clone(choices)
 	for _, p := range pages() {
 		for _, o := range p.options() {
-			for _, word := range p.choicesOf(o.name) {
+			flags, _ := p.flags(new(console))
+			for _, word := range choicesOf(flags.all.Lookup(o.name)) {
 				delete(unused, "--"+o.name)
-				delete(unused, p.name+" --"+o.name)
-				flags, _ := p.flags(new(console))
 				if err := flags.all.Set(o.name, word); err != nil {
 					t.Errorf("%s: %v", p.title(), err)
 				}

@@ -19,6 +19,7 @@ import (
 
 const (
 	progressInterval = 500 * time.Millisecond
+	shortestInterval = 10 * time.Millisecond // for --interval
 	eraseLine        = "\r\x1b[K"
 	// stopPatience is how long a write may stand still once a command has been told to stop.
 	stopPatience = 5 * time.Second
@@ -85,7 +86,8 @@ func (c *console) write(to io.Writer, text string) {
 	defer c.mu.Unlock()
 	c.eraseProgress()
 	if err := c.writeOrGiveUp(to, text); err != nil && to == c.stdout {
-		if c.writeErr = err; errors.Is(err, syscall.EPIPE) && c.readerGone != nil {
+		c.writeErr = err
+		if errors.Is(err, syscall.EPIPE) && c.readerGone != nil {
 			c.readerGone()
 		}
 	}
@@ -144,22 +146,11 @@ func (c *console) showProgress(line func() string) (stop func()) {
 	if c.quiet || terminalWidth(c.stderr) == 0 {
 		return func() {}
 	}
-	done, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		ticker := time.NewTicker(progressInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ticker.C:
-				c.drawProgress(line())
-			case <-done:
-				c.drawProgress("")
-				return
-			}
-		}
-	}()
-	return sync.OnceFunc(func() { close(done); <-stopped })
+	stopDrawing := eachInterval(progressInterval, func(time.Time, time.Duration, time.Duration) { c.drawProgress(line()) })
+	return sync.OnceFunc(func() {
+		stopDrawing()
+		c.drawProgress("")
+	})
 }
 
 func (c *console) drawProgress(line string) {
@@ -178,6 +169,35 @@ func (c *console) eraseProgress() {
 		_, _ = io.WriteString(c.stderr, eraseLine)
 		c.progressShown = false
 	}
+}
+
+// eachInterval calls report with the time, the time since it began and that since the last call.
+func eachInterval(interval time.Duration, report func(now time.Time, total, length time.Duration)) (stop func()) {
+	done := make(chan struct{})
+	var reporting sync.WaitGroup
+	reporting.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for start, before := time.Now(), time.Now(); ; {
+			select {
+			case <-done:
+				return
+			case <-ticker.C:
+			}
+			now := time.Now()
+			report(now, now.Sub(start), now.Sub(before))
+			before = now
+		}
+	})
+	return func() { close(done); reporting.Wait() }
+}
+
+// intervalLabel is the start of an interval's line.
+func intervalLabel(total, interval time.Duration) string {
+	if interval%time.Second == 0 {
+		return fmt.Sprintf("%5.0fs", total.Seconds())
+	}
+	return fmt.Sprintf("%8.2fs", total.Seconds())
 }
 
 // terminalWidth is in columns, and 0 where w is no terminal.

@@ -94,7 +94,7 @@ func newControlReply(command string, reply replay.Reply, err error) controlReply
 		answer.Error = escape(err.Error())
 		return answer
 	}
-	answer.controlEffect = &controlEffect{Time: timeOfDay(reply.Time), Packet: reply.Packet, Paused: reply.Paused}
+	answer.controlEffect = &controlEffect{Time: units.Instant(reply.Time), Packet: reply.Packet, Paused: reply.Paused}
 	if reply.HasTimestamp {
 		answer.Timestamp = &reply.Timestamp
 	}
@@ -199,5 +199,5 @@ func (c *controller) carryOut(command string) (replay.Reply, error) {
 		c.cutOff(errStopped)
 		return replay.Reply{Time: now}, nil
 	}
-	return replay.Reply{}, fmt.Errorf("the run starts at %s, and takes only stop before then: see --start-at command", timeOfDay(c.startAt))
+	return replay.Reply{}, fmt.Errorf("the run starts at %s, and takes only stop before then: see --start-at command", units.Instant(c.startAt))
 }

@@ -14,7 +14,8 @@ func (jsonValue) Type() string   { return "bool" }
 
 func (v jsonValue) Set(text string) error {
 	on, err := strconv.ParseBool(text)
-	if v.out.json, v.out.events = on || text == "events", text == "events"; err != nil && !v.out.events {
+	v.out.json, v.out.events = on || text == "events", text == "events"
+	if err != nil && !v.out.events {
 		return errors.New("want --json or --json=events")
 	}
 	return nil

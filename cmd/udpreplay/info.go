@@ -10,6 +10,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/identify"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -85,7 +86,7 @@ func runInfo(ctx context.Context, out *console, input captureFlags, rules []stre
 	if split := found.payloads.Split; split != "" {
 		out.warnf("%s", identify.MergedWarning(split))
 	}
-	if err := checkLoss(found.input); err != nil && !input.options.Salvage {
+	if err := source.CheckLoss(found.input); err != nil && !input.options.Salvage {
 		out.warnf("%v", err)
 	}
 	out.printf("%s", found.text())

@@ -11,6 +11,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/payload/check"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/internal/payload/survey"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -31,7 +32,7 @@ func (p *infoPage) factf(label, format string, args ...any) {
 
 func (f *findings) text() string {
 	var page infoPage
-	page.factf("Capture", "%s", fileNames(f.input))
+	page.factf("Capture", "%s", source.FileNames(f.input))
 	page.factf("Format", "%s", f.describeFormat())
 	if f.Packets == 0 {
 		page.factf("Packets", "0")
@@ -118,7 +119,7 @@ func (p *infoPage) addSkipped(list []pcap.Skipped) {
 		p.factf(label, "nothing")
 	}
 	for _, skipped := range list {
-		p.factf(label, "%s", describeSkipped(skipped))
+		p.factf(label, "%s", source.DescribeSkipped(skipped))
 		label = ""
 	}
 }

@@ -48,7 +48,8 @@ func (k *keyboard) pauseAtSpace(ctx context.Context, out *console) (pause <-chan
 			case <-ctx.Done():
 				return
 			}
-			if paused = !paused; paused {
+			paused = !paused
+			if paused {
 				out.warnf("paused; the space bar resumes")
 			} else {
 				out.warnf("resumed")

@@ -84,8 +84,8 @@ var fieldFlags = map[string][]string{
 // inFlags turns an error about settings into one about the flags that gave them. A field
 // that fieldFlags lacks has the name of its flag.
 func (s *senderFlags) inFlags(err error) error {
-	var invalid *setting.Error
-	if !errors.As(err, &invalid) {
+	invalid, namesFields := errors.AsType[*setting.Error](err)
+	if !namesFields {
 		return usageError{err}
 	}
 	return usagef("%s", invalid.Explain(func(field string) string {
@@ -105,7 +105,8 @@ func (w *watchedSource) Read(ctx context.Context, yield func(*pcap.Datagram) err
 	const step = 1 << 20 // an atomic store for each packet would slow the load
 	var read, shown int64
 	return w.Source.Read(ctx, func(d *pcap.Datagram) error {
-		if read += int64(len(d.Payload)); read-shown >= step {
+		read += int64(len(d.Payload))
+		if read-shown >= step {
 			shown = read
 			w.bytes.Store(shown)
 		}
@@ -125,10 +126,4 @@ func quietenRuntime(threads int) {
 	debug.SetMemoryLimit(2*int64(mapped[0].Value.Uint64()) + garbageAllowed)
 	debug.SetGCPercent(-1)
 	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), max(threads, 1)+2))
-}
-
-// describeRates gives a run's rate in each unit.
-func describeRates(stats replay.Stats) string {
-	return fmt.Sprintf("%s, %s of payload, %s on the wire",
-		units.Rate(stats.PPS(), "pps"), units.Rate(stats.Mbps()*1e6, "b/s"), units.Rate(stats.WireMbps()*1e6, "b/s"))
 }

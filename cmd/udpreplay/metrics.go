@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,9 +15,8 @@ import (
 )
 
 const (
-	scrapeTimeout    = 10 * time.Second
-	shortestInterval = 10 * time.Millisecond
-	metricsUsage     = "serve Prometheus metrics at `[HOST:]PORT`; a bare port means loopback"
+	scrapeTimeout = 10 * time.Second
+	metricsUsage  = "serve Prometheus metrics at `[HOST:]PORT`; a bare port means loopback"
 )
 
 func listenForMetrics(ctx context.Context, text string) (net.Listener, error) {
@@ -73,33 +71,4 @@ func (l metricList) counter(name, help string, value uint64) {
 
 func (l metricList) gauge(name, help string, value float64) {
 	l.metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, l.labels), prometheus.GaugeValue, value)
-}
-
-// eachInterval calls report with the time, the time since it began and that since the last call.
-func eachInterval(interval time.Duration, report func(now time.Time, total, length time.Duration)) (stop func()) {
-	done := make(chan struct{})
-	var reporting sync.WaitGroup
-	reporting.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for start, before := time.Now(), time.Now(); ; {
-			select {
-			case <-done:
-				return
-			case <-ticker.C:
-			}
-			now := time.Now()
-			report(now, now.Sub(start), now.Sub(before))
-			before = now
-		}
-	})
-	return func() { close(done); reporting.Wait() }
-}
-
-// intervalLabel is the start of an interval's line.
-func intervalLabel(total, interval time.Duration) string {
-	if interval%time.Second == 0 {
-		return fmt.Sprintf("%5.0fs", total.Seconds())
-	}
-	return fmt.Sprintf("%8.2fs", total.Seconds())
 }

@@ -13,30 +13,37 @@ import (
 // checkOutput refuses a flag's output file if that is one of the captures, or one of the
 // standard streams. It compares the files themselves, whatever their names.
 func checkOutput(flag, name string, captures []string) error {
-	output, err := os.Stat(name)
-	null, _ := os.Stat(os.DevNull)
-	is := func(other os.FileInfo, otherErr error) bool {
-		return err == nil && otherErr == nil && os.SameFile(output, other) && !os.SameFile(output, null)
-	}
+	output, _ := os.Stat(name) // nil if there is none yet
 	for _, capture := range captures {
-		if capture == "-" && is(os.Stdin.Stat()) || capture != "-" && isCapture(output, capture) && !os.SameFile(output, null) {
+		if capture == "-" && isStream(output, os.Stdin) || capture != "-" && isCapture(output, capture) {
 			return usagef("--%s would replace the capture itself: name another file", flag)
 		}
 	}
 	switch {
 	case name == "":
 		return usagef("--%s needs a file name", flag)
-	case name == "-" || is(os.Stdout.Stat()):
+	case name == "-" || isStream(output, os.Stdout):
 		return usagef("--%s needs a file: standard output holds the results", flag)
-	case is(os.Stderr.Stat()):
+	case isStream(output, os.Stderr):
 		return usagef("--%s needs a file of its own: standard error holds the messages", flag)
 	}
 	return nil
 }
 
+// sameFile is false for /dev/null, which any number of writers may share.
+func sameFile(a, b os.FileInfo) bool {
+	null, _ := os.Stat(os.DevNull)
+	return os.SameFile(a, b) && !os.SameFile(a, null)
+}
+
+func isStream(file os.FileInfo, stream *os.File) bool {
+	info, _ := stream.Stat() // nil is the same as no file
+	return sameFile(file, info)
+}
+
 // isCapture reports whether a file is the one at path, or a capture in the folder there.
 func isCapture(file os.FileInfo, path string) bool {
-	if named, _ := os.Stat(path); os.SameFile(file, named) {
+	if named, _ := os.Stat(path); sameFile(file, named) {
 		return true
 	} else if named == nil || !named.IsDir() || file == nil || !file.Mode().IsRegular() {
 		return false
@@ -62,8 +69,7 @@ func checkStdout(captures []string) error {
 	if err != nil {
 		return err
 	}
-	null, _ := os.Stat(os.DevNull)
-	if messages, _ := os.Stderr.Stat(); term.IsTerminal(int(os.Stdout.Fd())) || os.SameFile(output, messages) && !os.SameFile(output, null) {
+	if term.IsTerminal(int(os.Stdout.Fd())) || isStream(output, os.Stderr) {
 		return usagef("--write - needs a pipe or a file as standard output, and another for standard error")
 	}
 	for _, name := range captures {

@@ -65,7 +65,7 @@ func pingCommand() *command {
 				"send a batch every `TIME`, or with 0 as soon as the last is answered (default 100ms)")
 			group.Var(sizeValue(&f.Size, rc.LargestMessage), "size", "put `BYTES` in each probe and reply, from 16 to 1MiB (default 64)")
 			group.Var(intValue(&f.Batch, 1, rc.MostMessages), "batch", "send `N` probes at once (default 1)")
-			group.Var(durationValue(&f.Timeout), "timeout", "count a probe as lost after `TIME` (default 1s)")
+			group.Var(lengthValue(&f.Timeout, time.Nanosecond), "timeout", "count a probe as lost after `TIME` (default 1s)")
 			f.defineClient(flags)
 			return f.run
 		},
@@ -86,8 +86,8 @@ func (f *pingFlags) check(operands []string) error {
 		return usagef("--batch times --size must be at most %s", units.Size(rc.LargestWindow))
 	case f.Interval > longest:
 		return usagef("--interval must be at most %v", longest)
-	case f.Timeout == 0 || f.Timeout > longest:
-		return usagef("--timeout must be above 0, and at most %v", longest)
+	case f.Timeout > longest:
+		return usagef("--timeout must be at most %v", longest)
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/packet/route"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/source"
 	"github.com/udpreplay/udpreplay/pcap"
 	"github.com/udpreplay/udpreplay/receive"
 )
@@ -32,7 +33,6 @@ type recvFlags struct {
 	limits receive.Limits
 
 	bind          netip.Addr
-	mode          string
 	tryVerbs      bool
 	rdma, metrics string
 	expect        []string
@@ -57,7 +57,7 @@ func recvCommand() *command {
 			"udpreplay recv --rdma 192.0.2.1:7471 --expect capture.pcap",
 		},
 		define: func(flags *flagSet) action {
-			f := &recvFlags{flagSet: flags, mode: "socket", interval: time.Second, config: receive.Config{Repeat: 1}}
+			f := &recvFlags{flagSet: flags, interval: time.Second, config: receive.Config{Repeat: 1}}
 			f.define()
 			return f.run
 		},
@@ -68,12 +68,8 @@ func (f *recvFlags) define() {
 	listen := f.group("Listening")
 	listen.StringVarP(&f.config.Interface, "interface", "i", "", "receive multicast and raw frames on interface `NAME`")
 	listen.Var(addressValue(&f.bind), "bind", "use the interface that has `ADDR`, and listen there for a bare PORT")
-	listen.Var(parsed(&f.mode, func(mode string) (string, error) {
-		if mode != "socket" && mode != "ibv" {
-			return "", errors.New("want socket or ibv")
-		}
-		return mode, nil
-	}), "mode", "use only this `MODE`: socket (default) or ibv")
+	listen.Var(wordValue(&f.config.Mode, map[string]receive.Mode{"socket": receive.ModeSocket, "ibv": receive.ModeVerbs}), "mode",
+		"use only this `MODE`: socket (default) or ibv")
 	listen.BoolVar(&f.tryVerbs, "ibv", false, "use a raw-packet queue pair, or fall back to sockets")
 	listen.StringVar(&f.rdma, "rdma", "", "receive from one --rdma sender, which connects to `ADDR:PORT`")
 	listen.BoolVar(&f.config.GRO, "gro", false, "let the kernel merge datagrams: faster, but drops and gaps are approximate")
@@ -81,12 +77,8 @@ func (f *recvFlags) define() {
 	listen.Var(intValue(&f.config.Depth, 1, math.MaxInt32), "depth",
 		"post `N` receive buffers (verbs; default 4096, or 4MiB of them with --rdma)")
 	listen.BoolVar(&f.config.NoDirect, "no-direct", false, noDirectUsage)
-	listen.Var(parsed(&f.config.SoftwareClock, func(clock string) (bool, error) {
-		if clock != "nic" && clock != "software" {
-			return false, errors.New("want nic or software")
-		}
-		return clock == "software", nil
-	}), "clock", "timestamp frames by `CLOCK`: nic (default) or software (verbs)")
+	listen.Var(wordValue(&f.config.SoftwareClock, map[string]bool{"nic": false, "software": true}), "clock",
+		"timestamp frames by `CLOCK`: nic (default) or software (verbs)")
 	listen.Var(parsed(&f.config.CPUs, parseCPUs), "cpu",
 		"pin the receiving thread to the first CPU in `LIST`, and the recording thread to the second")
 
@@ -98,11 +90,10 @@ func (f *recvFlags) define() {
 	checks := f.group("Checks (exit 3 on any finding)")
 	checks.StringArrayVar(&f.expect, "expect", nil, "compare the payloads with those of a `CAPTURE`; repeatable")
 	checks.Var(countValue(&f.config.Repeat), "repeat", "expect the capture `N` times (default 1; 0 is endless)")
-	checks.Var(repeated(&f.config.Sequence, func(text string) (string, error) {
-		_, err := format.ParseRule(text)
-		return text, err
-	}), "sequence", "find loss by the payload's counters, read by `RULE`; one of "+ruleChoices())
-	checks.Var(durationValue(&f.config.MaxSilence), "max-silence", "fail if a source is silent for `TIME` while others send")
+	checks.Var(checked(&f.config.Sequence, format.ParseRule), "sequence",
+		"find loss by the payload's counters, read by `RULE`; one of "+ruleChoices())
+	checks.Var(lengthValue(&f.config.MaxSilence, time.Nanosecond), "max-silence",
+		"fail if a source is silent for `TIME` while others send")
 	checks.Var(intValue(&f.config.MinSources, 1, receive.MaxSources), "sources", "fail if fewer than `N` sources appear")
 	checks.BoolVar(&f.config.Strict, "strict", false, "fail if this host or its interface drops a packet, even with no check")
 	f.capture.define(f.flagSet)
@@ -113,7 +104,7 @@ func (f *recvFlags) define() {
 	output.Var(intValue(&f.config.KeepFiles, 1, math.MaxInt32), "keep", "keep only the latest `N` files")
 	output.BoolVar(&f.config.Overwrite, "force", false, "let --write replace a file")
 	output.StringVar(&f.metrics, "metrics", "", metricsUsage)
-	output.Var(durationValue(&f.interval), "interval", "print a line of figures every `TIME` (default 1s)")
+	output.Var(lengthValue(&f.interval, shortestInterval), "interval", "print a line of figures every `TIME` (default 1s)")
 }
 
 func (f *recvFlags) validate(operands []string) error {
@@ -127,25 +118,23 @@ func (f *recvFlags) validate(operands []string) error {
 			return usagef("--%s needs a value", name)
 		}
 	}
+	onlyVerbs := f.config.Mode == receive.ModeVerbs
+	for _, name := range []string{"depth", "clock"} {
+		if f.given(name) && !f.tryVerbs && !onlyVerbs && f.rdma == "" {
+			return usagef("--%s needs --ibv, --mode ibv or --rdma", name)
+		}
+	}
 	switch {
 	case f.rdma == "" && len(operands) == 0:
 		return usagef("name a port to listen on")
 	case f.rdma != "" && len(operands) > 0:
 		return usagef("--rdma takes every frame, whatever its destination: leave out %s", operands[0])
-	case f.tryVerbs && f.given("mode") && f.mode == "socket":
+	case f.tryVerbs && f.given("mode") && !onlyVerbs:
 		return usagef("--ibv cannot be combined with --mode socket")
-	case f.mode == "ibv" && f.given("gro", "buffer-size"):
+	case onlyVerbs && f.given("gro", "buffer-size"):
 		return usagef("--gro and --buffer-size are for sockets, not --mode ibv")
-	case f.given("depth") && !f.tryVerbs && f.mode != "ibv" && f.rdma == "":
-		return usagef("--depth needs --ibv, --mode ibv or --rdma")
-	case f.given("clock") && !f.tryVerbs && f.mode != "ibv" && f.rdma == "":
-		return usagef("--clock needs --ibv, --mode ibv or --rdma")
 	case f.config.Overwrite && !f.given("write"):
 		return usagef("--force needs --write")
-	case f.given("max-silence") && f.config.MaxSilence == 0:
-		return usagef("--max-silence takes a time above 0")
-	case f.interval < shortestInterval:
-		return usagef("--interval takes a time of at least %v", shortestInterval)
 	case len(f.config.CPUs) > 2:
 		return usagef("--cpu takes one CPU, or two with --write")
 	case f.given("rotate") && f.config.RotateBytes < smallestRotation:
@@ -182,14 +171,12 @@ func (f *recvFlags) resolve(ctx context.Context, out *console, operands []string
 	if len(f.expect) > 0 {
 		c.Expect = expectedCapture{f, out}
 	}
-	switch {
-	case f.rdma != "":
+	if f.rdma != "" {
 		address, err := parseTCPAddress(ctx, "rdma", f.rdma, netip.Addr{})
 		c.Mode, c.Endpoints = receive.ModeRDMA, []netip.AddrPort{address}
 		return err
-	case f.mode == "ibv":
-		c.Mode = receive.ModeVerbs
-	case f.tryVerbs:
+	}
+	if f.tryVerbs && !f.given("mode") {
 		c.Mode = receive.ModePreferVerbs
 	}
 	via, err := route.Chosen(c.Interface, f.bind)
@@ -221,7 +208,7 @@ func (c expectedCapture) Read(ctx context.Context, yield func(*pcap.Datagram) er
 	}
 	reportInput(c.out, report)
 	if empty {
-		err = fmt.Errorf("nothing to expect: no datagram of %s is left", fileNames(report))
+		err = fmt.Errorf("nothing to expect: no datagram of %s is left", source.FileNames(report))
 	}
 	return report, err
 }
@@ -241,7 +228,7 @@ func (f *recvFlags) run(ctx context.Context, out *console, operands []string) (e
 		defer metrics.Close()
 	}
 	receiver, err := receive.Open(ctx, f.config)
-	if invalid := (*setting.Error)(nil); errors.As(err, &invalid) {
+	if invalid, ok := errors.AsType[*setting.Error](err); ok {
 		return usagef("%s", invalid.Explain(recvFlagOf))
 	} else if err != nil {
 		return err

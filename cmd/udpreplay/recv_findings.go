@@ -11,29 +11,8 @@ import (
 	"github.com/udpreplay/udpreplay/receive"
 )
 
-// A finding is one figure of a check, under its key in the summary.
-type finding struct {
-	key   string
-	count uint64
-}
-
 func lossOf(f receive.Findings) loss.Counts {
 	return loss.Counts{Missing: f.Missing, Duplicated: f.Duplicated, Reordered: f.Reordered}
-}
-
-func listLoss(c loss.Counts) []finding {
-	return []finding{{"missing", c.Missing}, {"duplicated", c.Duplicated}, {"reordered", c.Reordered}}
-}
-
-// listFindings lists those that decide the verdict of the check that was asked for, if any was.
-func listFindings(config *receive.Config, f receive.Findings) []finding {
-	switch {
-	case config.Expect != nil:
-		return append(listLoss(lossOf(f)), finding{"unexpected", f.Unexpected})
-	case len(config.Sequence) > 0:
-		return listLoss(lossOf(f))
-	}
-	return nil
 }
 
 // describeFindings gives each count with its unit.

@@ -49,7 +49,7 @@ func reportRecvIntervals(out *console, receiver *receive.Receiver, config *recei
 		recent := receive.Totals{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Span: length,
 			Dropped: totals.Dropped - before.Dropped, DropsUnknown: totals.DropsUnknown}
 		before = totals
-		figures := recvFigures{recvTraffic: newRecvTraffic("interval", recent, recent.Packets), Time: timeOfDay(now)}
+		figures := recvFigures{recvTraffic: newRecvTraffic("interval", recent, recent.Packets), Time: units.Instant(now)}
 		line := fmt.Sprintf("%s  %s, %s, %s", intervalLabel(total, interval),
 			units.Count(figures.Packets, "packet"), figures.rates(), figures.drops())
 		if f, ok := receiver.CheapFindings(); ok {

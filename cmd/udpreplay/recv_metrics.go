@@ -24,11 +24,13 @@ func collectRecv(metrics metricList, receiver *receive.Receiver, config *receive
 	metrics.counter(metricPrefix+"invalid_total", "Frames that held no whole, undamaged datagram.", totals.Invalid)
 	metrics.counter(metricPrefix+"sleeps_total", "Times that the verbs receiver stopped spinning.", totals.Sleeps)
 
-	// These are gauges, since a late packet takes back a missing one.
-	for _, finding := range listFindings(config, receiver.Findings()) {
-		metrics.gauge(metricPrefix+finding.key, fmt.Sprintf("The summary's %q so far.", finding.key), float64(finding.count))
+	if config.Expect == nil && len(config.Sequence) == 0 {
+		return
 	}
-	if len(config.Sequence) == 0 {
+	found := receiver.Findings()
+	collectLoss(metrics, metricPrefix, "The summary's", found)
+	if config.Expect != nil {
+		metrics.gauge(metricPrefix+"unexpected", `The summary's "unexpected" so far.`, float64(found.Unexpected))
 		return
 	}
 	sources, listed := receiver.Sources(), map[[2]string]bool{}
@@ -37,9 +39,14 @@ func collectRecv(metrics metricList, receiver *receive.Receiver, config *receive
 		if key := [2]string{s.Name, s.Rule}; !listed[key] { // some differ only in what their names leave out
 			listed[key], metrics.labels = true, prometheus.Labels{"source": s.Name, "rule": s.Rule}
 			metrics.counter(metricPrefix+"source_packets_total", "Datagrams received from a source.", s.Checked)
-			for _, finding := range listLoss(lossOf(s.Findings)) {
-				metrics.gauge(metricPrefix+"source_"+finding.key, fmt.Sprintf("A source's %q so far.", finding.key), float64(finding.count))
-			}
+			collectLoss(metrics, metricPrefix+"source_", "A source's", s.Findings)
 		}
+	}
+}
+
+// collectLoss gives gauges, since a late packet takes back a missing one.
+func collectLoss(metrics metricList, prefix, whose string, f receive.Findings) {
+	for key, count := range map[string]uint64{"missing": f.Missing, "duplicated": f.Duplicated, "reordered": f.Reordered} {
+		metrics.gauge(prefix+key, fmt.Sprintf("%s %q so far.", whose, key), float64(count))
 	}
 }

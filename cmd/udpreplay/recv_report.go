@@ -91,7 +91,7 @@ func summarizeRecv(config *receive.Config, mode receive.Mode, result receive.Res
 		s.Invalid, s.Sleeps = &result.Invalid, &result.Sleeps
 	}
 	for _, silence := range result.Silences {
-		s.Silences = append(s.Silences, silenceSummary{silence.Source, timeOfDay(silence.From), silence.Length.Seconds()})
+		s.Silences = append(s.Silences, silenceSummary{silence.Source, units.Instant(silence.From), silence.Length.Seconds()})
 	}
 	if config.File != "" || config.Output != nil {
 		s.Written = &result.Recorded

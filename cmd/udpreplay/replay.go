@@ -55,14 +55,15 @@ func (r *replayFlags) define(flags *flagSet) {
 	rate.BoolVar(&r.timestamps, "use-timestamps", false, "follow the captured times")
 	rate.Var(rateValue(&run.Speed), "speed", "follow the captured times `FACTOR` times as fast")
 	rate.Var(parsed(&run.Ramp, parseRamp), "ramp", "vary the rate linearly between `POINTS`, such as 0s:50%,60s:100%")
-	rate.Var(durationValue(&r.config.MaxGap), "max-gap", "shorten captured gaps to at most `TIME`")
+	rate.Var(lengthValue(&r.config.MaxGap, time.Nanosecond), "max-gap", "shorten captured gaps to at most `TIME`")
 
 	length := flags.group("Length")
 	length.Var(countValue(&run.Repeat), "repeat", "play the capture `N` times, or generate N packets (0: endless)")
-	length.Var(durationValue(&run.Duration), "duration", "stop after `TIME`; without --repeat, loop until then")
+	length.Var(lengthValue(&run.Duration, time.Nanosecond), "duration", "stop after `TIME`; without --repeat, loop until then")
 	length.Var(durationValue(&r.config.LoopGap), "loop-gap", "wait `TIME` between passes")
 	length.BoolVar(&r.pause, "pause", false, "after the run, play it again at each Enter")
-	length.BoolVar(&r.config.KeepGoing, "keep-going", false, "keep going while the link is down or a host does not answer, and count the unsent packets (socket, ibv)")
+	length.BoolVar(&r.config.KeepGoing, "keep-going", false,
+		"keep going while the link is down or a host does not answer, and count the unsent packets (socket, ibv)")
 	length.StringVar(&r.control, "control", "", "take commands, such as pps 2k or stop, on a Unix socket at `PATH`; "+
 		"- reads standard input, and implies --json=events")
 
@@ -80,7 +81,7 @@ func (r *replayFlags) define(flags *flagSet) {
 	output := flags.group("Output")
 	output.StringVar(&r.config.File, "write", "", "send nothing; write what would be sent to the pcap `FILE`")
 	output.BoolVar(&r.config.Overwrite, "force", false, "let --write replace a file")
-	output.Var(durationValue(&r.interval), "interval", "print the rate and the lag every `TIME`")
+	output.Var(lengthValue(&r.interval, shortestInterval), "interval", "print the rate and the lag every `TIME`")
 	output.StringVar(&r.metrics, "metrics", "", metricsUsage)
 	output.BoolVar(&r.strict, "strict", false, "exit 3 if the rate was missed by 1%, or UDP packets were skipped or may be lost")
 	output.BoolVar(&r.version, "version", false, "print the version")
@@ -107,12 +108,8 @@ func (r *replayFlags) resolveRun(operands []string) error {
 		return usagef("--speed takes a factor above 0")
 	case r.config.Unbuffered && strings.Contains(r.host, "+"):
 		return usagef("--unbuffered cannot be combined with a range of hosts, for which the whole capture is read first")
-	case f.given("max-gap") && (run.Speed == 0 || r.config.MaxGap == 0):
-		return usagef("--max-gap takes a time above 0, and needs --use-timestamps")
-	case f.given("duration") && run.Duration == 0:
-		return usagef("--duration takes a time above 0")
-	case f.given("interval") && r.interval < shortestInterval:
-		return usagef("--interval takes a time of at least %v", shortestInterval)
+	case f.given("max-gap") && run.Speed == 0:
+		return usagef("--max-gap needs --use-timestamps")
 	case f.given("shard-by") && !f.given("shard", "launch"):
 		return usagef("--shard-by needs --shard or --launch")
 	case r.pause && run.Endless:
@@ -287,18 +284,4 @@ func (r *replayFlags) play(ctx context.Context, out *console, player senders, fi
 		return shortfall{err}
 	}
 	return nil
-}
-
-// progressOf gives the totals, and the rate since it was last called.
-func progressOf(player senders) func() string {
-	var packetsBefore, bytesBefore uint64
-	before := time.Now()
-	return func() string {
-		soFar := player.SoFar()
-		packets, bytes := soFar.Packets, soFar.Bytes
-		recent := replay.Stats{Packets: packets - packetsBefore, Bytes: bytes - bytesBefore, Elapsed: time.Since(before)}
-		packetsBefore, bytesBefore, before = packets, bytes, time.Now()
-		return fmt.Sprintf("%s, %s; now %s, %s", units.Count(packets, "packet"), units.Size(int64(bytes)),
-			units.Rate(recent.PPS(), "pps"), units.Rate(recent.Mbps()*1e6, "b/s"))
-	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"math"
 	"time"
 
@@ -63,7 +64,7 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 	summary := replaySummary{
 		Type: "summary", Backend: backendNames[mode], Packets: stats.Packets, Bytes: stats.Bytes, Seconds: stats.Elapsed.Seconds(),
 		PPS: stats.PPS(), Mbps: stats.Mbps(), WireMbps: stats.WireMbps(), PeakPPS: stats.PeakPPS, skipSummary: summarizeSkips(input),
-		StartTime: stats.Start.UTC().Format(time.RFC3339Nano), Pacing: "none",
+		StartTime: units.Instant(stats.Start), Pacing: "none",
 		NextTimestamp: stats.NextTimestamp, PausedSeconds: stats.Paused.Seconds(), troubleSummary: summarizeTrouble(stats),
 	}
 	if stats.HardwarePaced {
@@ -133,4 +134,10 @@ func warnOfRate(out *console, stats replay.Stats) {
 	out.warnf("the run was %.1f%% %s its asked rate: what should have taken %v took %v%s",
 		math.Abs(100-100*stats.Scheduled.Seconds()/stats.Elapsed.Seconds()),
 		side, stats.Scheduled.Round(time.Microsecond), stats.Elapsed.Round(time.Microsecond), advice)
+}
+
+// describeRates gives a run's rate in each unit.
+func describeRates(stats replay.Stats) string {
+	return fmt.Sprintf("%s, %s of payload, %s on the wire",
+		units.Rate(stats.PPS(), "pps"), units.Rate(stats.Mbps()*1e6, "b/s"), units.Rate(stats.WireMbps()*1e6, "b/s"))
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"net"
 	"net/netip"
 	"os"
 	"strconv"
@@ -48,7 +47,8 @@ func (s *senderFlags) define(flags *flagSet) {
 
 	rate := flags.group("Rate")
 	rate.Var(countValue(&s.run.Burst), "burst", "send bursts of `N` packets, at the same mean rate")
-	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up", "after a stall, go at most `FACTOR` times as fast (default: 1.05, or faster if stalls recur)")
+	rate.Var(parsed(&s.run.CatchUp, parseCatchUp), "catch-up",
+		"after a stall, go at most `FACTOR` times as fast (default: 1.05, or faster if stalls recur)")
 	rate.BoolVar(&s.softPacing, "sw-pacing", false, "always pace in software")
 	rate.BoolVar(&s.hardwarePacing, "hw-pacing", false, "pace with the NIC's rate limiter, or fail")
 	rate.Var(sizeValue(&s.run.BurstBytes, math.MaxUint32), "burst-size", "limit the bursts of the NIC's rate limiter to `SIZE`")
@@ -70,7 +70,8 @@ func (s *senderFlags) define(flags *flagSet) {
 
 	how := flags.group("Back end")
 	how.BoolVar(&s.ibv, "ibv", false, "use a raw-packet queue pair, or fall back to sockets")
-	how.Var(&value{set: s.setMode}, "mode", "use only this `MODE`: socket (default), ibv or xdp")
+	how.Var(&value{set: s.setMode, words: []string{"socket", "ibv", "xdp"}}, "mode",
+		"use only this `MODE`: socket (default), ibv or xdp")
 	how.StringVar(&c.Peer, "rdma", "", "send over a reliable queue pair to recv --rdma at `ADDR:PORT`")
 	how.BoolVar(&c.NoGSO, "no-gso", false, "give the kernel one packet at a time (socket)")
 	how.BoolVar(&c.NoSplice, "no-splice", false, "let the kernel copy every payload (socket)")
@@ -131,41 +132,6 @@ func (s *senderFlags) setMode(name string) error {
 // backendNames are the values of the JSON key "backend".
 var backendNames = map[replay.Mode]string{
 	replay.ModeSocket: "socket", replay.ModeVerbs: "ibv", replay.ModeXDP: "xdp", replay.ModeRDMA: "rdma", replay.ModeFile: "file",
-}
-
-func parseCatchUp(text string) (float64, error) {
-	factor, err := units.ParseRate(text)
-	if err != nil || factor < 1 {
-		return 0, errors.New("want a factor of 1 or more, such as 1.05")
-	}
-	return factor, nil
-}
-
-func parseMAC(text string) (net.HardwareAddr, error) {
-	mac, err := net.ParseMAC(text)
-	if err != nil || len(mac) != 6 {
-		return nil, errors.New("want an Ethernet address, such as 02:00:00:00:00:01")
-	}
-	return mac, nil
-}
-
-// parseCPUs reads a list as taskset and cpusets write it.
-func parseCPUs(text string) (cpus []int, _ error) {
-	for part := range strings.SplitSeq(text, ",") {
-		from, to, isRange := strings.Cut(part, "-")
-		if !isRange {
-			to = from
-		}
-		first, firstErr := strconv.ParseUint(from, 10, 10)
-		last, lastErr := strconv.ParseUint(to, 10, 10)
-		if firstErr != nil || lastErr != nil || last < first {
-			return nil, errors.New("want CPU numbers below 1024, such as 2 or 2,4-6")
-		}
-		for cpu := first; cpu <= last; cpu++ {
-			cpus = append(cpus, int(cpu))
-		}
-	}
-	return cpus, nil
 }
 
 // resolve checks the flags against each other, completes config and run, and

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -32,7 +31,8 @@ type peerFlags struct {
 }
 
 func (p *peerFlags) define(group *pflag.FlagSet) {
-	group.Var(parsed(&p.mode, parsePeerMode), "mode", "use only this `MODE`: ibv (RDMA) or socket (TCP); by default RDMA is tried first")
+	group.Var(wordValue(&p.mode, map[string]rc.Mode{"ibv": rc.Verbs, "socket": rc.Socket}), "mode",
+		"use only this `MODE`: ibv (RDMA) or socket (TCP); by default RDMA is tried first")
 	group.StringVar(&p.tokenFile, "token-file", "", "authenticate with the secret in `FILE`, the same at both ends")
 	group.Var(intValue(&p.tos, 0, 255), "tos", "set the IP type of service or traffic class to `N`")
 }
@@ -47,14 +47,6 @@ func (p *peerFlags) defineClient(flags *flagSet) {
 	p.port = servePort
 	group.Var(intValue(&p.port, 1, math.MaxUint16), "port", "connect to TCP port `N` (default 10470)")
 	p.define(group)
-}
-
-func parsePeerMode(text string) (rc.Mode, error) {
-	mode, ok := map[string]rc.Mode{"ibv": rc.Verbs, "socket": rc.Socket}[text]
-	if !ok {
-		return mode, errors.New("want ibv or socket")
-	}
-	return mode, nil
 }
 
 // address takes a name or an address, which may be in brackets.

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/udpreplay/udpreplay/replay"
 )
@@ -35,7 +34,8 @@ func parseShard(text string) (replay.Shard, error) {
 			}
 			return shard, err
 		}
-		return replay.Shard{}, errors.New("no rank from Slurm, Open MPI or PMI is in the environment: run under srun or mpirun, or give I/N")
+		return replay.Shard{}, errors.New("no rank from Slurm, Open MPI or PMI is in the environment: " +
+			"run under srun or mpirun, or give I/N")
 	}
 	before, after, _ := strings.Cut(text, "/")
 	index, indexErr := strconv.ParseUint(before, 10, 20)
@@ -51,18 +51,4 @@ func parseShardBy(text string) (string, error) {
 		return "", errors.New("want source, flow or packet")
 	}
 	return text, nil
-}
-
-// parseStart reads RFC 3339, or @ and the seconds since 1970.
-func parseStart(text string) (time.Time, error) {
-	if at, err := time.Parse(time.RFC3339Nano, strings.Replace(text, " ", "T", 1)); err == nil {
-		return at, nil
-	}
-	// As a duration the digits stay exact, which they would not in a float.
-	if seconds, ok := strings.CutPrefix(text, "@"); ok && strings.Trim(seconds, "0123456789.") == "" {
-		if since, err := time.ParseDuration(seconds + "s"); err == nil {
-			return time.Unix(0, int64(since)), nil
-		}
-	}
-	return time.Time{}, errors.New("want a time such as 2027-01-01T00:00:00Z or @1798761600.5")
 }

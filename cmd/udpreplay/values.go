@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,8 +18,9 @@ import (
 // A value is a flag that checks its text as it is read. Help shows its default
 // only if the usage text names it, and its placeholder between back quotes.
 type value struct {
-	text string
-	set  func(text string) error
+	text  string
+	set   func(text string) error
+	words []string // that a shell may offer
 }
 
 func (v *value) String() string { return v.text }
@@ -41,6 +44,27 @@ func repeated[T any](target *[]T, parse func(string) (T, error)) pflag.Value {
 		item, err := parse(text)
 		*target = append(*target, item)
 		return err
+	}}
+}
+
+// checked is like repeated, but keeps the texts.
+func checked[T any](target *[]string, parse func(string) (T, error)) pflag.Value {
+	return repeated(target, func(text string) (string, error) {
+		_, err := parse(text)
+		return text, err
+	})
+}
+
+// wordValue takes one of a few words, and stores its meaning.
+func wordValue[T any](target *T, meanings map[string]T) pflag.Value {
+	words := slices.Sorted(maps.Keys(meanings))
+	return &value{words: words, set: func(text string) error {
+		meaning, known := meanings[text]
+		if !known {
+			return errors.New("want " + strings.Join(words, " or "))
+		}
+		*target = meaning
+		return nil
 	}}
 }
 
@@ -77,6 +101,17 @@ func sizeValue[N int | int64](target *N, most N) pflag.Value {
 }
 
 func durationValue(target *time.Duration) pflag.Value { return parsed(target, units.ParseDuration) }
+
+// lengthValue takes a time of at least least, which is above 0.
+func lengthValue(target *time.Duration, least time.Duration) pflag.Value {
+	return parsed(target, func(text string) (time.Duration, error) {
+		length, err := units.ParseDuration(text)
+		if err == nil && length < least {
+			err = fmt.Errorf("want a time of at least %v", least)
+		}
+		return length, err
+	})
+}
 
 // addressValue takes an IP address.
 func addressValue(target *netip.Addr) pflag.Value {

@@ -57,7 +57,11 @@ func printVersion(out *console) {
 	verbs := !slices.ContainsFunc(buildInfo().Settings, func(s debug.BuildSetting) bool {
 		return s.Key == "-tags" && slices.Contains(strings.Split(s.Value, ","), "noverbs")
 	})
-	out.printf("udpreplay %s%s\n", version(), map[bool]string{false: " (without verbs)"}[verbs])
+	line := "udpreplay " + version()
+	if !verbs {
+		line += " (without verbs)"
+	}
+	out.printf("%s\n", line)
 	out.printJSON(versionSummary{version(), verbs})
 }
 

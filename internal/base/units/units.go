@@ -4,6 +4,7 @@ package units
 import (
 	"fmt"
 	"strconv"
+	"time"
 )
 
 // A suffix multiplies the number before it.
@@ -44,6 +45,9 @@ func Count[N int | int64 | uint64](n N, noun string) string {
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
+
+// Instant writes a time in UTC, with all its digits.
+func Instant(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 
 func significant(value float64) string {
 	return strconv.FormatFloat(value, 'g', 4, 64)

@@ -38,6 +38,9 @@ type Tag struct {
 	ID       uint16
 }
 
+// A Flow is the source and destination that a series of datagrams share.
+type Flow struct{ Src, Dst netip.AddrPort }
+
 // Headers describes all that the frames of one path have in common.
 type Headers struct {
 	SrcMAC, DstMAC MAC

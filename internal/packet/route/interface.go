@@ -57,7 +57,7 @@ func ByIndex(index int) (*Interface, error) {
 // ByAddress finds the interface that has a local address.
 func ByAddress(local netip.Addr) (*Interface, error) {
 	if local.Zone() != "" {
-		return byZone(local.Zone())
+		return ByZone(local.Zone())
 	}
 	addrs, err := addresses(local)
 	if err != nil {
@@ -71,7 +71,8 @@ func ByAddress(local netip.Addr) (*Interface, error) {
 	return nil, fmt.Errorf("no interface has the address %s (`ip address` lists them)", local)
 }
 
-func byZone(zone string) (*Interface, error) {
+// ByZone finds the interface that an address's zone names or numbers.
+func ByZone(zone string) (*Interface, error) {
 	var index int
 	if _, err := fmt.Sscanf(zone+"\n", "%d\n", &index); err == nil {
 		return ByIndex(index)

@@ -48,7 +48,7 @@ func Lookup(dst netip.Addr, via *Interface, src netip.Addr) (Route, error) {
 	}
 	if via == nil && dst.Zone() != "" {
 		var err error
-		if via, err = byZone(dst.Zone()); err != nil {
+		if via, err = ByZone(dst.Zone()); err != nil {
 			return Route{}, err
 		}
 	}

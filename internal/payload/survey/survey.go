@@ -5,7 +5,6 @@ package survey
 import (
 	"cmp"
 	"math"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -21,8 +20,8 @@ const MaxFlows = 10_000
 // A Survey takes datagrams in the order of the capture. Its zero value is ready.
 type Survey struct {
 	total, others tally
-	flows         map[Endpoints]*tally
-	lastEndpoints Endpoints
+	flows         map[frame.Flow]*tally
+	lastKey       frame.Flow
 	lastFlow      *tally // spares most packets the map
 
 	mtu     int
@@ -35,9 +34,6 @@ type Survey struct {
 	backward         uint64
 	timeline         timeline
 }
-
-// Endpoints name a flow.
-type Endpoints struct{ Src, Dst netip.AddrPort }
 
 // A Rate counts payload only.
 type Rate struct{ PPS, Mbps float64 }
@@ -53,7 +49,7 @@ type Traffic struct {
 
 // A Flow is the traffic from one address and port to another.
 type Flow struct {
-	Endpoints
+	frame.Flow
 	Traffic
 }
 
@@ -76,7 +72,7 @@ type Result struct {
 
 // Add takes the next datagram.
 func (s *Survey) Add(d *pcap.Datagram) {
-	size, flow, overhead := len(d.Payload), s.flow(Endpoints{d.Src, d.Dst}), frame.IPOverhead(d.Dst.Addr())
+	size, flow, overhead := len(d.Payload), s.flow(frame.Flow{Src: d.Src, Dst: d.Dst}), frame.IPOverhead(d.Dst.Addr())
 	s.mtu = max(s.mtu, overhead+size)
 	s.headers += uint64(frame.EthernetHeader + overhead)
 	s.total.add(size)
@@ -98,21 +94,21 @@ func (s *Survey) Add(d *pcap.Datagram) {
 	s.timeline.add(at, size)
 }
 
-func (s *Survey) flow(endpoints Endpoints) *tally {
-	if s.lastFlow != nil && endpoints == s.lastEndpoints {
+func (s *Survey) flow(key frame.Flow) *tally {
+	if s.lastFlow != nil && key == s.lastKey {
 		return s.lastFlow
 	}
-	flow := s.flows[endpoints]
+	flow := s.flows[key]
 	if flow == nil && len(s.flows) == MaxFlows {
 		flow = &s.others
 	} else if flow == nil {
 		if s.flows == nil {
-			s.flows = map[Endpoints]*tally{}
+			s.flows = map[frame.Flow]*tally{}
 		}
 		flow = new(tally)
-		s.flows[endpoints] = flow
+		s.flows[key] = flow
 	}
-	s.lastEndpoints, s.lastFlow = endpoints, flow
+	s.lastKey, s.lastFlow = key, flow
 	return flow
 }
 
@@ -149,8 +145,8 @@ func (s *Survey) Result(counted float64) Result {
 		last := len(r.Timeline) - 1 // this step may be too short to tell a rate
 		r.Timeline[last] = Rate{min(r.Timeline[last].PPS, r.Peak.PPS), min(r.Timeline[last].Mbps, r.Peak.Mbps)}
 	}
-	for endpoints, flow := range s.flows {
-		r.Flows = append(r.Flows, Flow{endpoints, flow.traffic(seconds, window)})
+	for key, flow := range s.flows {
+		r.Flows = append(r.Flows, Flow{key, flow.traffic(seconds, window)})
 	}
 	slices.SortFunc(r.Flows, func(a, b Flow) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), a.Dst.Compare(b.Dst), a.Src.Compare(b.Src))

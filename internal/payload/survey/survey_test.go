@@ -9,6 +9,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
 	"github.com/udpreplay/udpreplay/internal/tx/slab"
 	"github.com/udpreplay/udpreplay/pcap"
@@ -24,7 +25,7 @@ func surveyOf(datagrams []pcap.Datagram) Result {
 
 func expect[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmpopts.EquateApprox(1e-9, 0), cmpopts.EquateComparable(Endpoints{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.EquateApprox(1e-9, 0), cmpopts.EquateComparable(frame.Flow{})); diff != "" {
 		t.Errorf("%s (-want +got):\n%s", what, diff)
 	}
 }
@@ -34,7 +35,7 @@ func TestSteadyStream(t *testing.T) {
 	got, steady := surveyOf(datagrams), Rate{PPS: 1000, Mbps: 1}
 	traffic := Traffic{Packets: 990, Bytes: 990 * 125, MinSize: 125, MaxSize: 125, Mean: steady, Peak: steady}
 	expect(t, "result", got, Result{
-		Traffic: traffic, Flows: []Flow{{Endpoints{datagrams[0].Src, datagrams[0].Dst}, traffic}},
+		Traffic: traffic, Flows: []Flow{{frame.Flow{Src: datagrams[0].Src, Dst: datagrams[0].Dst}, traffic}},
 		Start: capgen.Start, Duration: 989 * time.Millisecond, LongestGap: time.Millisecond, PeakWindow: 10 * time.Millisecond,
 		Timeline: slices.Repeat([]Rate{steady}, 50), Step: 20 * time.Millisecond,
 		MTU: 153, SocketMemory: slab.Footprint(990, 990*125, 0, 0), VerbsMemory: got.VerbsMemory,

@@ -100,7 +100,8 @@ func dialOnce(ctx context.Context, address string, service Service, size sizes, 
 	offer := terms{Transports: overTCP, Depth: uint32(size.depth), Largest: uint32(size.outgoing)}
 	var fallback error
 	if options.Mode != Socket {
-		if verbs, fallback = openVerbsLink(ctx, h, size, options); fallback == nil {
+		verbs, fallback = openVerbsLink(ctx, h, size, options)
+		if fallback == nil {
 			offer.Transports, offer.Endpoint = overTCP|overVerbs, verbs.queue.endpoint()
 			fallback = errors.New("the server does not use verbs, or can register no more memory")
 		} else if options.Mode == Verbs {

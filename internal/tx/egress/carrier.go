@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/udpreplay/udpreplay/internal/base/units"
 )
 
 const (
@@ -74,7 +76,7 @@ func (w *Watch) linkIsDown(name string) {
 	}
 	c.name, c.wentDown = name, c.lastDown
 	if w.network.options.KeepGoing {
-		w.lose(fmt.Errorf("%s went down at %s; packets count as unsent until it is back", name, timestamp(c.wentDown)))
+		w.lose(fmt.Errorf("%s went down at %s; packets count as unsent until it is back", name, units.Instant(c.wentDown)))
 	} else {
 		w.lose(fmt.Errorf("%s went down or lost its carrier: check its cable", name))
 	}
@@ -93,7 +95,8 @@ func (w *Watch) resume(ctx context.Context) {
 	w.countUnconfirmed()
 	w.Link.down.Store(false)
 	now := time.Now()
-	w.network.options.Notify(fmt.Sprintf("%s is back at %s, after %v", c.name, timestamp(now), now.Sub(c.wentDown).Round(time.Millisecond)))
+	outage := now.Sub(c.wentDown).Round(time.Millisecond)
+	w.network.options.Notify(fmt.Sprintf("%s is back at %s, after %v", c.name, units.Instant(now), outage))
 }
 
 // countUnconfirmed is called at the end of an outage, by when the senders have long noticed it.
@@ -102,5 +105,3 @@ func (w *Watch) countUnconfirmed() {
 	w.losses.Unconfirmed += sent - c.confirmed
 	c.confirmed, c.atLook = sent, sent
 }
-
-func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }

@@ -24,7 +24,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/send/xdp"
 )
 
-// A Mode names a back end, with the values of replay.Mode.
+// A Mode names a back end. Package replay publishes these values.
 type Mode int
 
 // The modes.

@@ -3,6 +3,7 @@ package egress
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"sync"
@@ -98,14 +99,10 @@ func (w *ways) hasHop(hop route.Hop) bool {
 	return w.hops[hop]
 }
 
-func (w *ways) allHops() (hops []route.Hop) {
+func (w *ways) allHops() []route.Hop {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for hop := range w.hops {
-		hops = append(hops, hop)
-	}
-	slices.SortFunc(hops, func(a, b route.Hop) int { return a.Addr.Compare(b.Addr) })
-	return hops
+	return slices.SortedFunc(maps.Keys(w.hops), func(a, b route.Hop) int { return a.Addr.Compare(b.Addr) })
 }
 
 // close is safe twice.

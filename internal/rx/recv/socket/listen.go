@@ -4,12 +4,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
-	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/udpreplay/udpreplay/internal/packet/route"
 )
 
 type option struct{ level, name, value int }
@@ -78,10 +78,13 @@ func prepare(fd int, endpoint netip.AddrPort, options []option, config *Config) 
 			return 0, fmt.Errorf("set the buffer size: %w", err)
 		}
 	}
-	addr := endpoint.Addr()
-	index, err := interfaceIndex(addr, config.Interface)
-	if err != nil {
-		return 0, err
+	addr, index := endpoint.Addr(), config.Interface
+	if addr.Zone() != "" {
+		zone, err := route.ByZone(addr.Zone())
+		if err != nil {
+			return 0, err
+		}
+		index = zone.Index
 	}
 	if addr.Is4() {
 		err = unix.Bind(fd, &unix.SockaddrInet4{Addr: addr.As4(), Port: int(endpoint.Port())})
@@ -107,21 +110,6 @@ func prepare(fd int, endpoint netip.AddrPort, options []option, config *Config) 
 	default:
 		return 0, err
 	}
-}
-
-// interfaceIndex is that of addr's zone, if it has one.
-func interfaceIndex(addr netip.Addr, otherwise int) (int, error) {
-	if addr.Zone() == "" {
-		return otherwise, nil
-	}
-	if index, err := strconv.Atoi(addr.Zone()); err == nil {
-		return index, nil
-	}
-	zone, err := net.InterfaceByName(addr.Zone())
-	if err != nil {
-		return 0, err
-	}
-	return zone.Index, nil
 }
 
 // join takes all senders if there are no sources.

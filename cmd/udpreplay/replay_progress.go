@@ -21,6 +21,27 @@ type replayInterval struct {
 	LagSeconds float64 `json:"lag_seconds"`
 }
 
+// sentSince is what a run has added to earlier totals, in that time.
+func sentSince(before, totals replay.Stats, length time.Duration) replay.Stats {
+	return replay.Stats{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes,
+		Unsent: totals.Unsent - before.Unsent, Elapsed: length}
+}
+
+func briefRates(s replay.Stats) string {
+	return units.Rate(s.PPS(), "pps") + ", " + units.Rate(s.Mbps()*1e6, "b/s")
+}
+
+// progressOf gives the totals, and the rate since it was last called.
+func progressOf(player senders) func() string {
+	before, looked := replay.Stats{}, time.Now()
+	return func() string {
+		totals := player.SoFar()
+		recent := sentSince(before, totals, time.Since(looked))
+		before, looked = totals, time.Now()
+		return fmt.Sprintf("%s, %s; now %s", units.Count(totals.Packets, "packet"), units.Size(int64(totals.Bytes)), briefRates(recent))
+	}
+}
+
 // reportIntervals does nothing if the interval is 0.
 func reportIntervals(out *console, player senders, interval time.Duration) (stop func()) {
 	if interval == 0 {
@@ -29,11 +50,12 @@ func reportIntervals(out *console, player senders, interval time.Duration) (stop
 	var before replay.Stats
 	return eachInterval(interval, func(now time.Time, total, length time.Duration) {
 		totals := player.SoFar()
-		recent := replay.Stats{Packets: totals.Packets - before.Packets, Bytes: totals.Bytes - before.Bytes, Unsent: totals.Unsent - before.Unsent, Elapsed: length}
+		recent := sentSince(before, totals, length)
 		before = totals
-		out.printJSON(replayInterval{"interval", timeOfDay(now), recent.Packets, recent.Bytes, length.Seconds(), recent.PPS(), recent.Mbps(), recent.Unsent, totals.Lag.Seconds()})
-		line := fmt.Sprintf("%s  %s, %s, %s, %v behind", intervalLabel(total, interval), units.Count(recent.Packets, "packet"),
-			units.Rate(recent.PPS(), "pps"), units.Rate(recent.Mbps()*1e6, "b/s"), totals.Lag.Round(time.Microsecond))
+		out.printJSON(replayInterval{"interval", units.Instant(now), recent.Packets, recent.Bytes, length.Seconds(),
+			recent.PPS(), recent.Mbps(), recent.Unsent, totals.Lag.Seconds()})
+		line := fmt.Sprintf("%s  %s, %s, %v behind", intervalLabel(total, interval), units.Count(recent.Packets, "packet"),
+			briefRates(recent), totals.Lag.Round(time.Microsecond))
 		if recent.Unsent > 0 {
 			line += fmt.Sprintf(", %d unsent", recent.Unsent)
 		}
@@ -64,7 +86,8 @@ func (t *sendTotals) end(stats replay.Stats) {
 
 func (t *sendTotals) with(run replay.Stats) replay.Stats {
 	e := &t.earlier
-	return replay.Stats{Packets: e.Packets + run.Packets, Bytes: e.Bytes + run.Bytes, Unsent: e.Unsent + run.Unsent, Lag: run.Lag, LongestLag: max(e.LongestLag, run.LongestLag)}
+	return replay.Stats{Packets: e.Packets + run.Packets, Bytes: e.Bytes + run.Bytes, Unsent: e.Unsent + run.Unsent,
+		Lag: run.Lag, LongestLag: max(e.LongestLag, run.LongestLag)}
 }
 
 func (t *sendTotals) collect(metrics metricList) {
