@@ -139,6 +139,9 @@ func (t reportingTeam) Run(ctx context.Context, run replay.Run) (replay.Stats, e
 	if !stats.Start.IsZero() {
 		printHosts(t.out, t.Hosts())
 	}
+	if errors.Is(err, launch.ErrLate) {
+		err = fmt.Errorf("%w: leave the launcher more time with --start-at", err)
+	}
 	return stats, err
 }
 

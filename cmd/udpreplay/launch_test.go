@@ -155,12 +155,30 @@ func launchSuite(t *testing.T, launcher string) {
 	})
 }
 
+func TestALaunchedSweepNamesTheHostWhoseLinkFails(t *testing.T) {
+	t.Parallel()
+	link := isolatedLink(t)
+	if link == nil {
+		return
+	}
+	sink := link.Listen(7148)
+	running := testenv.Start(t, testenv.Udpreplay(t, "sweep", "--launch=PMI_RANK=0 PMI_SIZE=1", "--host", link.Far.IPv4, "--port=7148",
+		"--min-pps=100", "--max-pps=100", "--trial=1m", "--counter-cmd=echo 0", "64"))
+	sink.Await(1)
+	link.AtFar(func() { configure(t, "ip link set far0 down") })
+	result := running.Wait().Expect(exitFailed, "(shard 0): packets were lost: near0 went down")
+	if !strings.Contains(result.Stdout, ", failed") || strings.Contains(result.Stderr, "--keep-going") {
+		t.Error(result.Stdout, result.Stderr)
+	}
+}
+
 func TestLaunchRefusesWhatItCannotDivide(t *testing.T) {
 	t.Parallel()
 	const oneRank = "PMI_RANK=0 PMI_SIZE=1"
 	for _, args := range []string{"-", "--shard=0/2 64", "--write=a.pcap --repeat=1 64", "--interval=1s 64", "--burst=5 64"} {
 		testenv.Run(t, testenv.Udpreplay(t, append(strings.Fields(args), "--launch", oneRank)...)).Expect(exitUsage)
 	}
-	testenv.Run(t, testenv.Udpreplay(t, "--launch", oneRank, "--start-at=@1", "64")).Expect(exitFailed, "(shard 0): it was not ready")
+	testenv.Run(t, testenv.Udpreplay(t, "--launch", oneRank, "--start-at=@1", "64")).Expect(exitFailed, "(shard 0): it was not ready",
+		"more time with --start-at")
 	testenv.Run(t, testenv.Udpreplay(t, "--launch=true", "64")).Expect(exitFailed, "started no sender")
 }

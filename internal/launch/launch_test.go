@@ -191,3 +191,13 @@ func TestANoticeNamesItsHostsUnlessAllGaveIt(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestHostsThatTheLauncherKillsAfterADeathAreNotBlamed(t *testing.T) {
+	s := &session{}
+	for shard, heard := range []int64{11, 10, 11} {
+		s.members = append(s.members, &member{shard: shard, heard: time.Unix(heard, 0)})
+	}
+	if err := s.verdict(t.Context(), nil); !strings.HasPrefix(fmt.Sprint(err), "shard 1 died") {
+		t.Error(err)
+	}
+}

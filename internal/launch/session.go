@@ -28,12 +28,7 @@ type member struct {
 	done    bool
 }
 
-func (m *member) String() string {
-	if m.Host == "" {
-		return fmt.Sprintf("shard %d", m.shard)
-	}
-	return fmt.Sprintf("%s (shard %d)", m.Host, m.shard)
-}
+func (m *member) String() string { return Host{Name: m.Host, Shard: m.shard}.String() }
 
 // A session is one launch.
 type session struct {
@@ -229,9 +224,13 @@ func (s *session) verdict(ctx context.Context, exit error) error {
 	case len(s.members) == 0:
 		return errors.New("the launcher started no sender: it must run the command that follows it, and pass on its output")
 	}
+	diedFirst := func(m *member) bool {
+		diedEarlier := func(other *member) bool { return !other.done && m.heard.Sub(other.heard) > 2*heartbeat }
+		return !m.done && !slices.ContainsFunc(s.members, diedEarlier)
+	}
 	return cmp.Or(
 		s.blame("never started", func(m *member) bool { return m.heard.IsZero() }),
-		s.blame("died, so the totals may be too low", func(m *member) bool { return !m.done }),
+		s.blame("died, so the totals may be too low", diedFirst),
 		s.blame("was stopped by a signal", func(m *member) bool { return m.Failure != nil }))
 }
 

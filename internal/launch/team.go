@@ -49,7 +49,12 @@ type Host struct {
 	InterfaceDrops   uint64 // in all runs
 }
 
-func (h Host) String() string { return fmt.Sprintf("%s (shard %d)", h.Name, h.Shard) }
+func (h Host) String() string {
+	if h.Name == "" {
+		return fmt.Sprintf("shard %d", h.Shard)
+	}
+	return fmt.Sprintf("%s (shard %d)", h.Name, h.Shard)
+}
 
 // List joins the names of hosts, or of many the first few.
 func List(names []string) string {

@@ -75,7 +75,7 @@ func (r Result) Explanation() string {
 	if len(r.Lapses) > 0 {
 		add("The receiver fails now and then: it did so in %s at or below the answer, as low as %s.",
 			units.Count(len(r.Lapses), "trial"), r.format(r.Lapses[0]))
-	} else if r.Unsteady || r.Confirmed && r.wavered && r.Limit != ByMax {
+	} else if r.Unsteady {
 		add("Above the answer, the receiver passes some trials and fails others.")
 	}
 	if r.Uncounted > 0 {

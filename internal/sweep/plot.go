@@ -36,12 +36,16 @@ func (r Result) plot(title, explanation, subject string) []byte {
 		highest = offered(trials[len(trials)-1])
 	}
 	guide := chart.Series{Name: "all delivered", Style: chart.Guide, Points: []chart.Point{{}, {X: highest, Y: highest}}}
+	x, y := chart.Axis{Label: "Offered rate", Format: unit.Format}, chart.Axis{Label: "Delivered", Format: unit.Format}
+	if r.Plan.FindsBurst { // with its unit, a count would not fit beside the axis
+		count := func(packets float64) string { return decimal(packets, 9) }
+		x, y = chart.Axis{Label: "Packets in the burst", Format: count}, chart.Axis{Label: "Packets delivered", Format: count}
+	}
 	plot := chart.Lines{
 		Title: title, Subtitle: subtitle + ".",
-		X: chart.Axis{Label: "Offered " + r.noun(), Format: unit.Format},
+		X: x,
 		Panels: []chart.Panel{
-			{Y: chart.Axis{Label: "Delivered", Format: unit.Format}, Height: 200,
-				Series: append(r.plotSeries(trials, offered, delivered), guide)},
+			{Y: y, Height: 200, Series: append(r.plotSeries(trials, offered, delivered), guide)},
 			{Y: chart.Axis{Label: "Loss", Format: Percent}, Height: 110, Series: r.plotSeries(trials, offered, Trial.Loss)},
 		},
 		Marks: []chart.Mark{{X: cmp.Or(answer, math.NaN()), Label: unit.Format(answer)}},

@@ -74,10 +74,17 @@ func (e *evidence) faultsExplain(bad Trial) bool {
 		!slices.ContainsFunc(e.trials, func(t Trial) bool { return t.spoiled() > 0 && t.Missing() == 0 })
 }
 
-// upperBound is the second lowest failure that stands, since one may be an accident. It may be the zero Trial.
+// upperBound is the lowest failure that stands and repeats, or follows, another, since one may be an accident. It may be the zero Trial.
 func (e *evidence) upperBound() Trial {
-	if failed := slices.DeleteFunc(e.standing(), func(s setback) bool { return !e.overloaded(s.Trial) }); len(failed) > 1 {
-		return failed[1].Trial
+	failed := slices.DeleteFunc(e.standing(), func(s setback) bool { return !s.failed() })
+	overloads := 0
+	for i, s := range failed {
+		if e.overloaded(s.Trial) {
+			overloads++
+		}
+		if overloads == 2 || i > 0 && failed[i-1].Asked == s.Asked {
+			return s.Trial
+		}
 	}
 	return Trial{}
 }

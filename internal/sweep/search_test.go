@@ -69,7 +69,7 @@ func TestNoiseNeverRaisesTheAnswer(t *testing.T) {
 	}
 	// The others have stalls that are longer than the queue, or an accident in a long trial.
 	t.Logf("of %d sweeps, %d answer within 5%%, and %d find the limit", sweeps, near, found)
-	if near < 0.9*sweeps || found < 0.4*sweeps {
+	if near < 0.9*sweeps || found < 0.5*sweeps {
 		t.Fail()
 	}
 }
