@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
-	"github.com/udpreplay/udpreplay/internal/tx/fault"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
@@ -160,49 +158,6 @@ func (p *Player) Finish() (stats Stats, err error) {
 func (p *Player) fail(err error) {
 	p.unusable = fmt.Errorf("an earlier run failed: %w", err)
 	p.output.Abandon()
-}
-
-// plan turns a Run into the engine's terms, and sets the card's rate limit for it.
-func (p *Player) plan(run *Run, rate rate, rules []fault.Rule) (_ engine.Plan, err error) {
-	writes, whole := p.output.File != nil, p.feed.Kind.KnowsTotals()
-	plan := engine.Plan{
-		Places: run.places(p.feed.Packets), Duration: run.Duration, Schedule: rate.schedule, Division: p.divide(run.Shard),
-		CatchUp: cmp.Or(run.CatchUp, DefaultCatchUp), HardCatchUp: run.CatchUp != 0,
-		WholeSteps: p.config.WholeSteps && whole, KeepOpen: run.KeepOpen,
-		Steered: p.config.Control || run.Pause != nil && !writes, Suspended: run.AwaitStart,
-	}
-	if whole {
-		plan.Schedule.LoopGap = int64(p.config.LoopGap)
-	} else {
-		if run.Repeat > 1 || run.Endless && run.Repeat == 0 {
-			return plan, p.onlyOnePass()
-		}
-		if slices.ContainsFunc(rules, func(r fault.Rule) bool { return r.Action == fault.Reorder }) {
-			p.config.Notify("this pipe is not read ahead: if --reorder holds back a flow's last packet, that is sent when the run ends")
-		}
-		plan.Places = (&Run{Packets: run.Packets, Endless: true}).places(1)
-	}
-	switch {
-	case run.Mbps > 0 && p.feed.Bytes == 0 && p.feed.Kind != feed.UnbufferedPipe:
-		return plan, errors.New("every payload is empty, so there is no bit rate: use --pps")
-	case rate.schedule.Basis == engine.ByTime:
-		if err := p.announceGaps(run, rate.schedule); err != nil {
-			return plan, err
-		}
-	}
-	if err := p.planFaults(&plan, rules, run, rate); err != nil {
-		return plan, err
-	}
-	plan.CardPaces, err = p.limitCard(run, rate)
-	return plan, err
-}
-
-func (p *Player) onlyOnePass() error {
-	if p.feed.Kind == feed.UnbufferedPipe {
-		return errors.New("an unbuffered pipe gives only one pass: leave out --repeat or --unbuffered")
-	}
-	return errors.New("this pipe is larger than the memory, so it gives only one pass: " +
-		"leave out --repeat, raise --memory, or save it to a file")
 }
 
 // announce makes the last checks, calls OnStart, and returns shortly before the run's start.

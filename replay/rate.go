@@ -1,11 +1,9 @@
 package replay
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"math/big"
-	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -13,7 +11,6 @@ import (
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/feed"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
-	"github.com/udpreplay/udpreplay/internal/tx/send"
 )
 
 // A rate is all that follows from the speed that a Run asks for.
@@ -82,38 +79,4 @@ func ownPPS(pass *feed.Feed) float64 {
 		return float64(pass.Packets) / timing.Seconds()
 	}
 	return 0
-}
-
-// limitCard sets or lifts the card's rate limit, and reports whether there is one.
-func (p *Player) limitCard(run *Run, rate rate) (bool, error) {
-	f, limiter, basis := p.feed, p.output.Limiter, rate.schedule.Basis
-	demanded := run.Pacing == PacingHardware
-	possible := f.Kind.KnowsTotals() && !slices.ContainsFunc(run.pacedInSoftware(&p.config), func(s field) bool { return s.set })
-	wanted := demanded || run.Pacing == PacingAuto && basis == engine.ByBytes && possible
-	switch {
-	case limiter == nil && !demanded:
-		return false, nil
-	case limiter == nil:
-		return false, errors.New("hardware pacing needs a raw-packet QP that carries every packet: leave out --hw-pacing")
-	case !wanted:
-		_, err := limiter.LimitRate(send.RateLimit{})
-		return false, err
-	case !f.Kind.KnowsTotals():
-		return false, errors.New("hardware pacing needs the sizes of all packets, and this pipe is not read ahead to its end: " +
-			"leave out --hw-pacing, or save it to a file")
-	case basis == engine.ByPackets && f.FrameBytes != f.Packets*uint64(f.LargestFrame):
-		return false, fmt.Errorf("hardware pacing counts bits, so --pps needs packets of one size, and these have %d to %d bytes: "+
-			"use --mbps, or leave out --hw-pacing", f.Smallest, f.Largest)
-	}
-	burstKept, err := limiter.LimitRate(send.RateLimit{BitsPerSecond: rate.frameBits, BurstBytes: run.BurstBytes,
-		TypicalFrame: int(f.FrameBytes / f.Packets), LargestFrame: f.LargestFrame})
-	switch {
-	case err == nil && !burstKept && run.BurstBytes > 0:
-		p.config.Notify("the card has no burst control, so --burst-size has no effect")
-	case err != nil && demanded:
-		return false, fmt.Errorf("cannot pace in hardware: %w", err)
-	case err != nil && !errors.Is(err, errors.ErrUnsupported):
-		p.config.Notify(fmt.Sprintf("pacing in software, since the card refuses the rate limit: %v", err))
-	}
-	return err == nil, nil
 }

@@ -199,5 +199,6 @@ func (c *controller) carryOut(command string) (replay.Reply, error) {
 		c.cutOff(errStopped)
 		return replay.Reply{Time: now}, nil
 	}
-	return replay.Reply{}, fmt.Errorf("the run starts at %s, and takes only stop before then: see --start-at command", units.Instant(c.startAt))
+	return replay.Reply{}, fmt.Errorf("the run starts at %s, and takes only stop before then: see --start-at command",
+		units.Instant(c.startAt))
 }

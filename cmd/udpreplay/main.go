@@ -112,9 +112,4 @@ func (c *command) node(out *console) *cobra.Command {
 }
 
 // title is the command as a user types it.
-func (c *command) title() string {
-	if c.name == "" {
-		return "udpreplay"
-	}
-	return "udpreplay " + c.name
-}
+func (c *command) title() string { return strings.TrimSpace("udpreplay " + c.name) }

@@ -33,18 +33,13 @@ func (d *describer) observe(payload []byte) {
 	}
 }
 
-func (d *describer) identities() (all []stream.Values) {
-	for i, field := range d.traits.SourceFields {
-		if len(d.values[i]) > 0 {
-			all = append(all, stream.Values{Name: field.Name, Values: slices.Sorted(maps.Keys(d.values[i]))})
-		}
-	}
-	return all
-}
-
 func (d *describer) finish(meter *loop.Meter) stream.Details {
 	details := d.Details
-	details.Identities = d.identities()
+	for i, field := range d.traits.SourceFields {
+		if values := slices.Sorted(maps.Keys(d.values[i])); len(values) > 0 {
+			details.Identities = append(details.Identities, stream.Values{Name: field.Name, Values: values})
+		}
+	}
 	if details.HasTimestamps {
 		details.FirstTimestamp, details.LastTimestamp, details.Step = meter.Timestamps()
 	}

@@ -3,6 +3,7 @@ package spead
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/big"
 	"time"
 
@@ -23,6 +24,20 @@ func (s format) ReadTime(payload []byte) (stream.Header, bool) {
 		return stream.Header{ID: p.id, Count: p.timestamp, Bits: p.bits}, p.role == loop.Body && p.data.From == 0
 	}
 	return stream.Header{Group: 1, Count: p.counter, Bits: p.bits, Ordinal: true}, p.role == loop.Body
+}
+
+// timeOf is nil unless the rule states the rate of the timestamps.
+func (s format) timeOf() func(payload []byte) (stream.Instant, bool) {
+	if s.Timing == nil || s.Rate == nil {
+		return nil
+	}
+	hertz, _ := s.Rate.Float64()
+	return func(payload []byte) (stream.Instant, bool) {
+		h, ok := s.ReadTime(payload)
+		wrap := min(math.Ldexp(1e9/hertz, int(h.Bits)), 1<<62)
+		nanoseconds := math.Mod(float64(h.Count)*1e9/hertz, wrap)
+		return stream.Instant{Nanoseconds: int64(nanoseconds), Wrap: time.Duration(wrap)}, ok && !h.Ordinal
+	}
 }
 
 // counterClock is for heaps that have no timestamps.

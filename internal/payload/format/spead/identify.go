@@ -42,7 +42,7 @@ func (s format) Traits() stream.Traits {
 			field("substation", false), field("beam", false), channel,
 		},
 		HeaderSize: s.headerSize, HeapOf: s.heapOf, Describe: s.describe,
-		HasMagic: true, SplitName: s.SplitName(), FrameLength: s.size, TimeOf: s.timeOf(),
+		HasMagic: true, SplitName: "spead", FrameLength: s.size, TimeOf: s.timeOf(),
 	}
 }
 

@@ -61,8 +61,7 @@ func Parse(options string) (loop.Loopable, error) {
 	return s, err
 }
 
-func (format) String() string    { return "SPEAD" }
-func (format) SplitName() string { return "spead" }
+func (format) String() string { return "SPEAD" }
 
 // A packet is the items of a packet that matter here.
 type packet struct {
