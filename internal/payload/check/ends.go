@@ -83,8 +83,8 @@ type peer struct {
 	low, high int64
 }
 
-// peerGroups lists the sources of each kind whose counts overlap, and so are on one clock.
-func peerGroups(sources []Series, keyOf func(*Series, *Substream) peerKey) (groups [][]peer) {
+// peersByKind lists the sources of each kind, by their lowest counts.
+func peersByKind(sources []Series, keyOf func(*Series, *Substream) peerKey) map[peerKey][]peer {
 	kinds := map[peerKey][]peer{}
 	for i := range sources {
 		s := &sources[i]
@@ -102,13 +102,18 @@ func peerGroups(sources []Series, keyOf func(*Series, *Substream) peerKey) (grou
 	}
 	for _, kind := range kinds {
 		slices.SortStableFunc(kind, func(a, b peer) int { return cmp.Compare(a.low, b.low) })
-		for len(kind) > 0 {
-			n, high := 1, kind[0].high
-			for ; n < len(kind) && kind[n].low <= high; n++ {
-				high = max(high, kind[n].high)
-			}
-			groups, kind = append(groups, kind[:n]), kind[n:]
+	}
+	return kinds
+}
+
+// overlapping divides a kind into the sources whose counts overlap, and so are on one clock.
+func overlapping(kind []peer) (groups [][]peer) {
+	for len(kind) > 0 {
+		n, high := 1, kind[0].high
+		for ; n < len(kind) && kind[n].low <= high; n++ {
+			high = max(high, kind[n].high)
 		}
+		groups, kind = append(groups, kind[:n]), kind[n:]
 	}
 	return groups
 }
@@ -124,12 +129,56 @@ func (t *Table) compareWithPeers(sources []Series) {
 		}
 		return key
 	}
-	for _, group := range peerGroups(sources, byDestination) {
-		t.shareStep(group)
+	for _, kind := range peersByKind(sources, byDestination) {
+		for _, group := range overlapping(kind) {
+			t.shareStep(group)
+		}
 	}
-	for _, group := range peerGroups(sources, byStep) {
-		t.compareEnds(t.withoutShifted(group))
+	for _, kind := range peersByKind(sources, byStep) {
+		groups := overlapping(kind)
+		t.markFarClocks(groups)
+		for _, group := range groups {
+			t.compareEnds(t.withoutShifted(group))
+		}
 	}
+}
+
+// markFarClocks marks each source that sent beside those of the largest group, but had none of their counts.
+func (t *Table) markFarClocks(groups [][]peer) {
+	largest := slices.MaxFunc(groups, func(a, b []peer) int { return cmp.Compare(len(a), len(b)) })
+	middle := largest[len(largest)/2]
+	for _, group := range groups {
+		for _, p := range group {
+			together := p.firstPlace < middle.lastPlace && middle.firstPlace < p.lastPlace
+			sameClock := p.Substreams[0].Key.ID[2] == middle.Substreams[0].Key.ID[2]
+			if &group[0] == &largest[0] || !together || !sameClock {
+				continue
+			}
+			ahead := t.stepsAhead(p, middle.low, p.low)
+			// The steps are not known if it began or ended at another time, or if nothing shows a second's frames.
+			if p.Rate.Guessed || stream.Magnitude(t.stepsAhead(p, middle.high, p.high)-ahead) > 1 {
+				p.doubt = "its clock is far from that of the others"
+			} else {
+				p.markShift(ahead)
+			}
+		}
+	}
+}
+
+// stepsAhead is negative if to is the earlier position.
+func (t *Table) stepsAhead(p peer, from, to int64) int64 {
+	if from > to {
+		return -t.stepsAhead(p, to, from)
+	}
+	return int64(t.StepsBetween(p.Series, p.Low+from-p.low, p.Low+to-p.low))
+}
+
+func (p peer) markShift(ahead int64) {
+	side := "ahead of"
+	if ahead < 0 {
+		side = "behind"
+	}
+	p.doubt = fmt.Sprintf("its clock is %d steps %s the others", stream.Magnitude(ahead), side)
 }
 
 // shareStep finds the source that loses every second step, and so seems steady by itself.
@@ -152,22 +201,12 @@ func (t *Table) shareStep(group []peer) {
 func (t *Table) withoutShifted(group []peer) []peer {
 	middle := group[len(group)/2]
 	return slices.DeleteFunc(group, func(p peer) bool {
-		steps := func(from, to int64) int64 {
-			if from > to {
-				return -int64(t.StepsBetween(p.Series, p.Low+to-p.low, p.Low+from-p.low))
-			}
-			return int64(t.StepsBetween(p.Series, p.Low+from-p.low, p.Low+to-p.low))
-		}
-		ahead := steps(middle.low, p.low)
+		ahead := t.stepsAhead(p, middle.low, p.low)
 		// A run that begins and ends within a round shifts some sources by one step.
-		if stream.Magnitude(ahead) < 2 || stream.Magnitude(steps(middle.high, p.high)-ahead) > 1 {
+		if stream.Magnitude(ahead) < 2 || stream.Magnitude(t.stepsAhead(p, middle.high, p.high)-ahead) > 1 {
 			return false
 		}
-		side := "ahead of"
-		if ahead < 0 {
-			side = "behind"
-		}
-		p.doubt = fmt.Sprintf("its clock is %d steps %s the others", stream.Magnitude(ahead), side)
+		p.markShift(ahead)
 		return true
 	})
 }

@@ -22,6 +22,11 @@ type laps struct {
 	doubted bool // the time has once suggested laps that nothing confirmed
 }
 
+// isNarrow reports whether a packet's position takes more than its count.
+func (s *Sequence) isNarrow(h *stream.Header) bool {
+	return h.Time.Bits != 0 || s.Bits < 8 && h.Bits != 0
+}
+
 func (l *laps) begin(h *stream.Header, arrival int64) {
 	*l = laps{time: h.Time, count: h.Count, arrival: arrival, usualTicks: math.NaN()}
 }

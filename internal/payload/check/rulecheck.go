@@ -1,6 +1,8 @@
 package check
 
 import (
+	"slices"
+
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
@@ -39,6 +41,10 @@ func (t *Table) Sources() []Source {
 	sources := make([]Source, len(series))
 	for i := range series {
 		s := &series[i]
+		if slices.ContainsFunc(s.Substreams, (*Substream).endsInJump) {
+			s.Missing++ // whether the count is right or wrong, the one that was due did not come
+			s.doubt = "its last count jumps ahead, so it is corrupted or more is missing"
+		}
 		sources[i] = Source{Counts: s.Counts(), Series: s, Unit: "packet", Note: s.doubt, table: t}
 		if t.CountsMessages {
 			perPacket := max(float64(s.Distinct)/float64(s.originals), 1)

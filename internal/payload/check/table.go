@@ -11,6 +11,9 @@ import (
 // MaxSubstreams limits the memory that a Table can take.
 const MaxSubstreams = 1 << 14
 
+// heldAfter is how many counts a substream needs, to show that another does not belong to it.
+const heldAfter = 8
+
 // ErrTooManySources is for a planner whose Table has overflowed.
 var ErrTooManySources = fmt.Errorf("the capture has more than %d sources; pick some with --match", MaxSubstreams)
 
@@ -48,6 +51,11 @@ type Substream struct {
 	// A count far from the others is held back until the next one confirms it.
 	held    stream.Header
 	holding bool
+
+	suspects       []suspect // in the order in which they came
+	acceptedPacket uint64    // the latest that was believed while there were suspects
+	opening        [heldAfter]arrival
+	roseAt         int64 // when High last did, in Unix ns
 }
 
 func (f *Substream) isOf(d *pcap.Datagram, h *stream.Header) bool {
@@ -169,14 +177,20 @@ func (t *Table) add(f *Substream, h *stream.Header) {
 	f.Packets++
 	wasHolding := f.holding
 	f.holding = false
-	if f.originals >= 8 && t.apart(f, h.Count, f.Count(f.High)) {
+	if f.originals >= heldAfter && t.apart(f, h.Count, f.Count(f.High)) {
 		if !wasHolding || t.apart(f, h.Count, f.held.Count) {
 			f.held, f.holding = *h, true
 			return
 		}
 		t.accept(f, &f.held)
+		t.accept(f, h)
+		return
 	}
-	t.accept(f, h)
+	if t.checks {
+		t.screen(f, h)
+	} else {
+		t.accept(f, h)
+	}
 }
 
 // apart reports whether two counts are a million strides, or 256 s, apart; or, in a check,
@@ -193,7 +207,11 @@ func (t *Table) apart(f *Substream, a, b uint64) bool {
 }
 
 func (t *Table) accept(f *Substream, h *stream.Header) {
+	high := f.High
 	_, isNew := t.take(&f.Sequence, h)
+	if f.High > high {
+		f.roseAt = t.arrivals.now
+	}
 	if t.FrameBits != 0 {
 		f.topFrame = max(f.topFrame, stream.LowBits(h.Count, t.FrameBits))
 	}
@@ -204,12 +222,11 @@ func (t *Table) accept(f *Substream, h *stream.Header) {
 
 // take gives a packet to one sequence, and returns its position there.
 func (t *Table) take(s *Sequence, h *stream.Header) (at int64, isNew bool) {
-	narrow := h.Time.Bits != 0 || s.Bits < 8 && h.Bits != 0
 	switch {
 	case s.originals == 0:
 		s.Origin = h.Count
 		s.laps.begin(h, t.arrivals.now)
-	case narrow:
+	case s.isNarrow(h):
 		at = s.High + s.laps.step(h, t.arrivals.now)
 	default:
 		at = s.Position(h.Count)

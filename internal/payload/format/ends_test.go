@@ -193,7 +193,10 @@ func TestRunsOfMessagesAgreeWithASet(t *testing.T) {
 }
 
 func TestAShiftedClockIsNamedAndIsNoLoss(t *testing.T) {
-	for shift, note := range map[int]string{2: "its clock is 2 steps ahead of the others", -20: "its clock is 20 steps behind the others", 1: ""} {
+	for shift, note := range map[int]string{
+		1: "", 2: "its clock is 2 steps ahead of the others", -20: "its clock is 20 steps behind the others",
+		-90: "its clock is 90 steps behind the others", 1e6: "its clock is 1000000 steps ahead of the others",
+	} {
 		thread := func(n, firstFrame int) datagrams {
 			return keeping(streamgen.VDIF{Threads: 3, FPS: 25, FirstFrame: firstFrame}.Datagrams(80), func(i int) bool { return i%3 == n })
 		}
@@ -202,4 +205,44 @@ func TestAShiftedClockIsNamedAndIsNoLoss(t *testing.T) {
 			t.Errorf("shifted by %d: found %+v", shift, got)
 		}
 	}
+}
+
+func TestJumpsThatAreRealAreCounted(t *testing.T) {
+	sent := streamgen.Counter{}.Datagrams(400)
+	// Each arrives in the next one's turn, so that only the later counts can bear a jump out.
+	unpaused := func(parts ...datagrams) datagrams {
+		all := slices.Concat(parts...)
+		for i := range all {
+			all[i].Time = sent[i].Time
+		}
+		return all
+	}
+	for name, c := range map[string]struct {
+		received         datagrams
+		missing, packets uint64
+		doubted          bool
+	}{
+		"an outage":                     {unpaused(sent[:100], sent[300:]), 200, 200, false},
+		"one packet after an outage":    {slices.Concat(sent[:100], sent[399:]), 299, 101, false},
+		"one that nothing bears out":    {unpaused(sent[:100], sent[399:]), 1, 100, true},
+		"the last packet comes early":   {unpaused(sent[:100], sent[399:], sent[100:399]), 0, 400, false},
+		"a short burst before a pause":  {slices.Concat(unpaused(sent[:100], sent[200:202]), sent[300:]), 198, 202, false},
+		"a delay ends":                  {unpaused(sent[:100], mixed(sent[100:200], sent[200:300]), sent[300:]), 0, 400, false},
+		"the first packets are delayed": {unpaused(sent[100:200], sent[:100], sent[200:]), 0, 400, false},
+	} {
+		got := checked(t, "u64be@0", c.received).Results()[0]
+		inOrder := slices.IsSortedFunc(c.received, func(a, b datagram) int { return slices.Compare(a.Payload[:8], b.Payload[:8]) })
+		if inOrder != (got.Reordered == 0) {
+			t.Errorf("%s: found %d reordered", name, got.Reordered)
+		}
+		if got.Missing != c.missing || got.Packets != c.packets || got.Duplicated != 0 || (got.Note != "") != c.doubted {
+			t.Errorf("%s: found %+v", name, got)
+		}
+	}
+}
+
+func TestThreadsThatTakeTurnsDoNotJump(t *testing.T) {
+	first, second := inBatches(64, streamgen.Counter{}.Datagrams(130))
+	first[64].Time, first[65].Time = first[63].Time, first[63].Time
+	expectFaults(t, "u64be@0", mixed(first, second), counts{})
 }

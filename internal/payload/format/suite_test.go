@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"net/netip"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
+	"github.com/udpreplay/udpreplay/internal/testing/testenv"
 )
 
 // This suite holds every format to one rule: what the checker finds is what the senders did,
@@ -40,8 +42,9 @@ func specimens() []specimen {
 		{"a counter", "u32le@0", streamgen.Counter{Width: 4, LittleEndian: true, Stride: 5}},
 		{"messages", messageRule, streamgen.Messages{Counts: []uint16{2, 7, 1}}},
 	}
-	for _, name := range []string{"descriptions/ata-voltages", "descriptions/ata-spectra", "descriptions/project8"} {
-		all = append(all, specimen{name, fileRule(name), streamgen.Instrument{Format: fileRule(name)}})
+	files, _ := filepath.Glob(filepath.Join(testenv.Root(), "testdata", "descriptions", "*.toml")) // the pattern is right
+	for _, path := range files {
+		all = append(all, specimen{filepath.Base(path), "file=" + path, streamgen.Instrument{Format: "file=" + path}})
 	}
 	for _, generator := range format.Generators() {
 		all = append(all, specimen{name: generator.Name, sender: streamgen.Instrument{Format: generator.Name}})
@@ -346,5 +349,50 @@ func TestEveryFormatAgreesWithItsSenders(t *testing.T) {
 	}
 	if len(untried) > 0 {
 		t.Errorf("%q need a generator in the table, or else a specimen", untried)
+	}
+}
+
+func TestAWrongBitInACountCostsLittleInAnyFormat(t *testing.T) {
+	for _, s := range specimens() {
+		t.Run(s.name, func(t *testing.T) {
+			t.Parallel()
+			m := newModel(t, s)
+			m.flipEachBit(t, 100)
+			isPlain := m.first.Time.Bits == 0 && m.first.Bits >= 8 && m.first.Messages == 0
+			// The first packets of these do not show how long a step or a frame is.
+			if isPlain && s.name != "velodyne" && s.name != "ouster" {
+				m.flipEachBit(t, 0)
+				m.flipEachBit(t, 5)
+			}
+		})
+	}
+}
+
+// flipEachBit corrupts the advancing fields of one step's first packet.
+func (m *model) flipEachBit(t *testing.T, step int) {
+	const believed = 33 // steps
+	var received datagrams
+	var victim []byte
+	for _, e := range m.send(trial{Sources: 1, Groups: 1, Shards: 1}, trialSteps, 0) {
+		d := *m.datagram(e)
+		d.Payload = slices.Clone(d.Payload)
+		if received = append(received, d); e.step == step && e.packet == 0 {
+			victim = d.Payload
+		}
+	}
+	perStep := uint64(len(m.steps[step%len(m.steps)]))
+	mostMissing := 2 * perStep
+	if step < believed || m.first.Bits < 8 { // it may fall just before the start, or cost a lap of the count
+		mostMissing = believed * perStep
+	}
+	for _, field := range m.rule.Format.AppendFields(nil, victim) {
+		for bit := 8 * field.From; bit < 8*field.To; bit++ {
+			victim[bit/8] ^= 1 << (bit % 8)
+			got := checked(t, m.rule.Text, received).Totals()
+			victim[bit/8] ^= 1 << (bit % 8)
+			if got.MissingPackets > mostMissing || got.Reordered > 2*believed*perStep || got.Unchecked > 2*perStep {
+				t.Errorf("in step %d, bit %d of byte %d gives %+v", step, bit%8, bit/8, got)
+			}
+		}
 	}
 }
