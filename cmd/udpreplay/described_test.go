@@ -48,3 +48,10 @@ func TestADescriptionsNamesWorkBeforeItsRule(t *testing.T) {
 	}
 	inShell(t, folder, "udpreplay info --describe spead").Expect(2, strings.Join(format.DescribedNames(), ", "))
 }
+
+func TestInfoSaysThatADescriptionDoesNotFit(t *testing.T) {
+	t.Parallel()
+	inShell(t, t.TempDir(), `printf 'version = 1\nname = "Dish"\ncounter = { at = "u64be@0", step = 1 }\n' >right.toml &&
+		sed s/be@/le@/ right.toml >wrong.toml && udpreplay gen file=right.toml --steps 9 --write made.pcap 7148 &&
+		udpreplay info --sequence file=wrong.toml made.pcap`).Expect(0, "file=wrong.toml does not find a steadily rising count")
+}

@@ -86,6 +86,9 @@ func runInfo(ctx context.Context, out *console, input captureFlags, rules []stre
 	if split := found.payloads.Split; split != "" {
 		out.warnf("%s", identify.MergedWarning(split))
 	}
+	if named := len(rules) - len(format.All()); named > 0 && found.Packets > 0 && found.payloads.Rule == "" {
+		out.warnf("%s does not find a steadily rising count in most packets; check its fields, their byte order and any step", rules[0].Text)
+	}
 	if err := source.CheckLoss(found.input); err != nil && !input.options.Salvage {
 		out.warnf("%v", err)
 	}

@@ -314,19 +314,23 @@ func TestAChangedSourceKeepsItsChecksum(t *testing.T) {
 func TestWrongDescriptionsGetTheirLine(t *testing.T) {
 	const head, ticks = "version = 1\nname = 'x'\n", "[time]\nticks = 'u32be@0'\n"
 	for text, want := range map[string]string{
-		"":                                 "line 1: the description: it needs the key version",
-		"version = 2\nnew = 1":             "line 1: version: this udpreplay reads only version 1",
-		head + "[time\n":                   "line 3: toml: ",
-		head + "name = 'y'\n":              "line 3: toml: ",
-		head:                               "it needs a [time] or a [counter]",
-		head + "[time]\n\ntick = 'u8@0'":   "line 5: tick: no such key here; want year,",
-		head + "counter = 'u32@0'":         "line 3: counter: a number is a width",
-		head + "counter = 'u8@0:3-8'":      "line 3: counter: bits: want a rising range within 0-7",
-		head + "length = 3\n" + ticks:      "line 5: ticks: it lies beyond the length, 3",
-		head + ticks + "seconds = 'u8@3'":  `line 5: seconds: it overlaps "ticks"`,
-		head + ticks + "seconds = 'u8@4'":  "line 3: time: ticks beside seconds need a rate",
-		head + ticks + "epoch = 'today'":   "line 5: epoch: want a date",
-		head + ticks + "[identity]\nat=''": "line 6: at: ",
+		"":                                "line 1: the description: it needs the key version",
+		"version = 2\nnew = 1":            "line 1: version: this udpreplay reads only version 1",
+		head + "counter = u8@0":           `line 3: toml: unexpected character U+0075 'u' at start of value; text needs straight quotes`,
+		"version = 1\nname = \"\\u001b\"": "line 2: name: want 1 to 40 printable characters",
+		head + ticks + "[identity]\nshare = 'u8@5'":                  "line 6: share: want a name",
+		head + ticks + "[identity]\na = 'u16be@9'\nb = 'u16le@10:7'": `line 7: b: it overlaps "a"`,
+		head + "[time\n":                                             "line 3: toml: ",
+		head + "name = 'y'\n":                                        "line 3: toml: ",
+		head:                                                         "it needs a [time] or a [counter]",
+		head + "[time]\n\ntick = 'u8@0'":                             "line 5: tick: no such key here; want year,",
+		head + "counter = 'u32@0'":                                   "line 3: counter: a number is a width",
+		head + "counter = 'u8@0:3-8'":                                "line 3: counter: bits: want a rising range within 0-7",
+		head + "length = 3\n" + ticks:                                "line 5: ticks: it lies beyond the length, 3",
+		head + ticks + "seconds = 'u8@3'":                            `line 5: seconds: it overlaps "ticks"`,
+		head + ticks + "seconds = 'u8@4'":                            "line 3: time: ticks beside seconds need a rate",
+		head + ticks + "epoch = 'today'":                             "line 5: epoch: want a date",
+		head + ticks + "[identity]\nat=''":                           "line 6: at: ",
 		head + ticks + "[constant]\na = { at = 'u8@5', is = 256 }":   "line 6: is: want a whole number from 0 to 255",
 		head + ticks + "[checksum]\nat = 'u8@5'\nfrom = 0":           "line 5: checksum: it must cover some bytes, and not its own",
 		head + ticks + "[[layout]]\n[[layout]]\nidentity.a = 'u8@7'": "line 6: layout: it must count as the first layout does",
@@ -336,6 +340,31 @@ func TestWrongDescriptionsGetTheirLine(t *testing.T) {
 		if _, err := format.ParseRule(ruleOfText(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q gives %v, want %q", text, err, want)
 		}
+	}
+}
+
+func TestADescriptionThatMisreadsTheCountIsRefused(t *testing.T) {
+	voltages := instrument{first: 1000, perSecond: 1000, write: func(n uint64) []byte { return bigEnd.AppendUint64(nil, 16*n) }}
+	for time, want := range map[string]string{
+		"ticks = 'u64be@0', step = 16": "",
+		"ticks = 'u64be@0', step = 15": "does not move in steps of 15",
+		"ticks = 'u64be@0', step = 32": "does not move in steps of 32",
+		"ticks = 'u64le@0', step = 16": "skips most of its steps",
+		"ticks = 'u64le@0'":            "check its field",
+	} {
+		rule, err := format.ParseRule(ruleOfText(t, "version = 1\nname = 'Re\u0301seau \u2013 A&B'\ntime = {"+time+"}"))
+		testenv.Must(t, err)
+		_, _, err = proveSeam([]stream.Rule{rule}, voltages.packets(50))
+		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gives %v, want %q", time, err, want)
+		}
+	}
+}
+
+func TestSourcesAreNamedByAllTheirIdentities(t *testing.T) {
+	name := checked(t, "drx", streamgen.Instrument{Format: "drx"}.Datagrams(3)).Results()[0].Name
+	if !strings.HasSuffix(name, " beam 1 tuning 1 polarisation 0") {
+		t.Errorf("it is called %q", name)
 	}
 }
 

@@ -195,7 +195,7 @@ func TestSourcesWhoseClocksDisagreeKeepTheirHeaps(t *testing.T) {
 
 func TestABriefSourceDoesNotTrimTheRest(t *testing.T) {
 	capture := mixed(streamgen.PSR{}.Datagrams(100), fromPort(9, streamgen.PSR{FirstNumber: 50}.Datagrams(2)))
-	expectSteps(t, plan(t, "psr", capture), "40000 > 127.0.0.1:7148 beam 1 channel 0: each pass adds 100", "a gap in each pass")
+	expectSteps(t, plan(t, "psr", capture), "40000 > 127.0.0.1:7148 beam 1 channel 0 destination 2: each pass adds 100", "a gap in each pass")
 }
 
 func TestHeapsOutOfOrderAtTheEndsLeaveNoGap(t *testing.T) {

@@ -50,7 +50,7 @@ func ParseSplit(text string, others ...stream.Rule) (s Split, err error) {
 	case err != nil && (slices.Contains(Names(), name) || strings.Contains(name, "=")):
 		return s, err
 	case err != nil:
-		return s, fmt.Errorf("want %s or a size from 1 to %d bytes", strings.Join(SplitNames(), ", "), stream.MaxPayload)
+		return s, fmt.Errorf("want %s, file=DESCRIPTION or a size from 1 to %d bytes", strings.Join(SplitNames(), ", "), stream.MaxPayload)
 	case !raw.CanCut(s.Rule.Format):
 		return s, errors.New("that rule does not show where a frame ends: give the size")
 	}

@@ -29,6 +29,9 @@ func parseDocument(text []byte) (*node, error) {
 	if err := toml.Unmarshal(text, new(map[string]any)); err != nil {
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
 			line, _ := located.Position()
+			if strings.Contains(err.Error(), "at start of value") {
+				return nil, fmt.Errorf(`line %d: %w; text needs straight quotes, as in "u16be@4"`, line, err)
+			}
 			return nil, fmt.Errorf("line %d: %w", line, err)
 		}
 		return nil, err

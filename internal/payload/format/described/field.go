@@ -40,6 +40,13 @@ func (f *field) exists() bool { return f.mask != 0 }
 
 func (f *field) bits() uint8 { return uint8(bits.Len64(f.mask)) }
 
+func (f *field) overlaps(other *field) bool {
+	if f.at > other.at {
+		f, other = other, f
+	}
+	return f.own<<(8*uint(other.at-f.at))&other.own != 0
+}
+
 // in is the field as it lies in a payload of that size.
 func (f field) in(size int) field {
 	if f.Offset < 0 {

@@ -147,7 +147,7 @@ func (f *Format) Numbering() stream.Numbering {
 	switch {
 	case l.count.framed:
 		n.CountName, n.Step, n.RateOption = "frame number", 1, fmt.Sprintf("%s:%s=N", f.rule, f.framesOption)
-		if l.period.isKnown() {
+		if l.period.exists() {
 			n.RateOption += ",period=SECONDS"
 		}
 	case l.jitters:
@@ -158,14 +158,11 @@ func (f *Format) Numbering() stream.Numbering {
 	return n
 }
 
-// label leaves out the identities after the second if they are 0.
+// label leaves out a group, since a source may have several.
 func (l *layout) label(id stream.Identity) (text string) {
-	for i, f := range l.identities {
-		if f.word >= clockWord {
-			continue
-		}
-		if value := id[f.word] >> f.place & f.mask; i < 2 || value != 0 {
-			text += fmt.Sprintf(" %s %d", f.name, value)
+	for _, f := range l.identities {
+		if f.word != groupWord {
+			text += fmt.Sprintf(" %s %d", f.name, id[f.word]>>f.place&f.mask)
 		}
 	}
 	return text

@@ -61,8 +61,11 @@ func Parse(file io.Reader) (*Description, error) {
 	stated.require(stated.number(1, math.MaxInt32) == version, "this udpreplay reads only version %d", version)
 	layoutKeys := []string{"header", "length", "constant", "identity", "counter", "time", "serial", "checksum", "shift", "counted"}
 	root.allow(append([]string{"version", "name", "frames_option", "time_option", "gen", "layout"}, layoutKeys...)...)
-	d := &Description{name: root.need("name").word(plainName, "up to 40 letters, digits and spaces"), timeOption: root.get("time_option").name(),
-		framesOption: cmp.Or(root.get("frames_option").name(), "fps")}
+	d := &Description{
+		name:         root.need("name").word(plainName, "1 to 40 printable characters"),
+		timeOption:   root.get("time_option").name(),
+		framesOption: cmp.Or(root.get("frames_option").name(), "fps"),
+	}
 	variants := root.get("layout").items()
 	if variants == nil {
 		variants = []*node{{key: root.key, line: 1, mistake: root.mistake}}
@@ -95,7 +98,10 @@ func (l *layout) numbering() string {
 	return text
 }
 
-var plainName, plainWord = regexp.MustCompile(`^[\pL\pN][\pL\pN _.+/()-]{0,39}$`), regexp.MustCompile(`^[A-Za-z]\w{0,39}$`)
+var (
+	plainName = regexp.MustCompile(`^[\pL\pM\pN\pP\pS\p{Zs}]{1,40}$`) // nothing that controls a terminal
+	plainWord = regexp.MustCompile(`^[A-Za-z]\w{0,39}$`)
+)
 
 func (n *node) word(syntax *regexp.Regexp, wanted string) string {
 	if n != nil {
@@ -249,7 +255,7 @@ func (b *builder) parseConstant(n *node) {
 }
 
 // reserved are the words that --match, --clone and --fault have for themselves.
-var reserved = strings.Fields("src dst to at for every silence drop duplicate reorder delay jitter corrupt clock")
+var reserved = strings.Fields("src dst to at for every share silence drop duplicate reorder delay jitter corrupt clock")
 
 func (b *builder) parseIdentities(entries []*node) {
 	room := [4]uint8{64, shiftPlace, 64, 16}
@@ -268,6 +274,9 @@ func (b *builder) parseIdentities(entries []*node) {
 			if used[0]+id.bits() > room[0] {
 				id.word = 1
 			}
+		}
+		for _, other := range b.identities {
+			n.require(!id.overlaps(&other.field), "it overlaps %q", other.name)
 		}
 		id.place = used[id.word]
 		n.require(id.place+id.bits() <= room[id.word], "there is no room: identities have 64 + 48 bits, a clock 64 and a group 16")
@@ -337,7 +346,7 @@ func (b *builder) parseTime(n *node) *dial {
 		}
 		d.ticks, d.framed, b.rates, b.cycles = b.field(frame, true, "bcd"), true, nil, nil
 	}
-	n.require(d.ticks.exists(), "it needs ticks or a frame")
+	n.require(d.ticks.exists(), "it needs ticks or a frame; a counter that runs beside the seconds is ticks, with a rate and any wrap")
 	n.require(d.framed || !b.period.isKnown(), "only frames have a period")
 	n.require(d.framed || !d.hasSeconds() || b.rates != nil, "ticks beside seconds need a rate")
 	return b.finishDial(n, d)

@@ -163,6 +163,10 @@ func (p *planner) planThread(t, longest *thread) (err error) {
 		return fmt.Errorf("one %s shows no step; take a longer capture, or state the step", p.Table.CountName)
 	case p.Table.Step == 0 && t.Distinct > 1 && !t.Even():
 		return fmt.Errorf("the %s moves in uneven steps; check its field, or give the time jitter = true", p.Table.CountName)
+	case p.Table.Step != 0 && t.Stride != p.Table.Step:
+		return fmt.Errorf("the %s does not move in steps of %d; check its field and its step", p.Table.CountName, p.Table.Step)
+	case p.Table.MustRunOn && t.Distinct > 1 && !t.RunsOn():
+		return fmt.Errorf("the %s skips most of its steps; check its field, its byte order and its step", p.Table.CountName)
 	}
 	if !p.timeStays {
 		if t.perTick, err = p.ticksPerTick(t, longest); err != nil {
