@@ -13,8 +13,8 @@
 //
 // A page's blocks run in order, in bash, in a scratch folder that holds testdata/,
 // capture.pcap (150 packets of 100 bytes, to 239.1.0.1:7148), spead.pcap (32
-// heaps of four packets, to 239.9.0.1+3:7148), and the captures that
-// docs/guides/other-streams.md speaks of. Their network namespace has loopback
+// heaps of four packets, to 239.9.0.1+3:7148), and the other captures and raw
+// recordings that the pages speak of. Their network namespace has loopback
 // and eth2 (192.0.2.1, MTU 9000), with a default route through 192.0.2.2. If a
 // block has lines that start with "$ ", only those run. After a recv or serve
 // that is started with &, the next line waits until it is ready. A background

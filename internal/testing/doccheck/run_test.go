@@ -145,6 +145,15 @@ func scratch(t *testing.T) string {
 		"239.9.0.1:7148", "239.9.0.2:7148", "239.9.0.3:7148", "239.9.0.4:7148")
 	write("video.pcap", sender, streamgen.RTP{DataSize: 160}.Datagrams(20), "239.3.0.1:5004")
 	write("feed.pcap", sender, streamgen.Messages{First: 1, Counts: []uint16{1, 5, 2}}.Datagrams(10), "239.2.0.1:26400")
+	writeRaw := func(name string, datagrams []pcap.Datagram) {
+		var frames []byte
+		for _, d := range datagrams {
+			frames = append(frames, d.Payload...)
+		}
+		testenv.Must(t, os.WriteFile(filepath.Join(folder, name), frames, 0o644))
+	}
+	writeRaw("scan.vdif", streamgen.VDIF{FirstFrame: 990}.Datagrams(20)) // the end of a second shows the frame rate
+	writeRaw("film.ts", streamgen.MPEGTS{}.Datagrams(5))
 	var dish []byte
 	for n := range uint64(20) {
 		dish = append(binary.BigEndian.AppendUint64(append(dish, 0xD1, 0x5C, 0, 1, 0, 0, 0, 0), 1024*n), make([]byte, 1024)...)
@@ -226,7 +235,9 @@ func TestBlocksPassAndFail(t *testing.T) {
 }
 
 func TestThePytestFixtureWorks(t *testing.T) {
-	pytest, folder := testenv.Program(t, "pytest-3", "python3-pytest"), scratch(t)
+	pytest := testenv.Program(t, "pytest-3", "python3-pytest")
+	folder := t.TempDir() // with no captures, since a user of the package has none
+	testenv.Must(t, os.Symlink(testenv.Binary(t), filepath.Join(folder, "udpreplay")))
 	blocks := readPage(t, "docs/guides/ci.md").blocks
 	source := blocks[slices.IndexFunc(blocks, func(b block) bool { return b.marked("pytest") })].text
 	testenv.Must(t, os.WriteFile(filepath.Join(folder, "test_manual.py"), []byte(source), 0o644))
