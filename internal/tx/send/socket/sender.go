@@ -119,7 +119,7 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	if spliced {
 		sent, errno = s.spliceMessages(count)
 	} else {
-		sent, errno = s.sendmmsg(socket.fd, s.headers[:count])
+		sent, errno = s.copyMessages(socket, s.headers[:count])
 	}
 	s.settleShortCall(errno)
 	if errno != 0 {
@@ -140,6 +140,25 @@ func (s *sender) Send(batch []*slab.Packet) (int, error) {
 	s.completed.Packets += uint64(taken)
 	s.succeeded(socket, path, int(batch[0].Size))
 	return taken, nil
+}
+
+// copyMessages sends messages that are not spliced.
+func (s *sender) copyMessages(socket *socket, headers []mmsg.Header) (int, unix.Errno) {
+	if errno := socket.setSegment(0); errno != 0 {
+		return -1, errno
+	}
+	return s.sendmmsg(socket.fd, headers)
+}
+
+func (s *socket) setSegment(size uint16) unix.Errno {
+	if size == s.segment {
+		return 0
+	}
+	errno := setOption(s.fd, unix.SOL_UDP, unix.UDP_SEGMENT, int(size))
+	if errno == 0 {
+		s.segment = size
+	}
+	return errno
 }
 
 // compose makes messages from as much of the front of batch as one call can take. Either all of

@@ -196,7 +196,8 @@ func (b *Backend) notifyOnce(topic, text string) {
 // A socket serves the paths of one class, or only one path.
 type socket struct {
 	fd, class int
-	connected bool // to its only path, which saves a route lookup for each message
+	connected bool   // to its only path, which saves a route lookup for each message
+	segment   uint16 // its UDP_SEGMENT option, which cuts up a message that brings no size of its own
 	buffer
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"os"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,7 +22,7 @@ const (
 	// maxSplicedPieces is how many pages, or parts of pages, one splice sends in one go.
 	maxSplicedPieces = 16
 	// pipePieces is how many of them are put into the pipe at once.
-	pipePieces = 64
+	pipePieces = 128
 	// splicerFiles is how many files a splicer holds open.
 	splicerFiles = 3
 	// Smaller payloads, and smaller messages, are cheaper to copy. Both are in bytes.
@@ -85,7 +86,7 @@ func (b *Backend) openSplicer() *splicer {
 }
 
 func splice(pipe, to, bytes int) unix.Errno {
-	_, _, errno := unix.RawSyscall6(unix.SYS_SPLICE, uintptr(pipe), 0, uintptr(to), 0, uintptr(bytes), unix.SPLICE_F_NONBLOCK)
+	_, _, errno := syscall.RawSyscall6(unix.SYS_SPLICE, uintptr(pipe), 0, uintptr(to), 0, uintptr(bytes), unix.SPLICE_F_NONBLOCK)
 	return errno
 }
 
@@ -148,7 +149,7 @@ func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 		unix.SPLICE_F_NONBLOCK, 0, 0)
 	if int(n) != bytes {
 		s.stopSplicing(cmp.Or(errno, unix.ENOSPC))
-		return s.sendmmsg(s.messages[0].socket.fd, s.headers[:1])
+		return s.copyMessages(s.messages[0].socket, s.headers[:1])
 	}
 	for i := range count {
 		switch errno := s.spliceMessage(i); {
@@ -169,7 +170,11 @@ func (s *sender) spliceMessages(count int) (int, unix.Errno) {
 func (s *sender) spliceMessage(i int) unix.Errno {
 	socket := s.messages[i].socket
 	fd := socket.fd
-	if socket.connected && s.messages[i].packets == 1 {
+	segment := s.messages[i].segment
+	if s.messages[i].packets == 1 && segment != socket.segment {
+		segment = 0 // a lone datagram needs no GSO
+	}
+	if socket.connected && socket.setSegment(segment) == 0 {
 		errno := s.splicer.splice(s.splicer.from, fd, s.messages[i].bytes)
 		if errno == 0 || errno == unix.EAGAIN || errno == unix.ENOBUFS {
 			return errno
@@ -192,7 +197,7 @@ func (s *sender) spliceMessage(i int) unix.Errno {
 	if s.messages[i].packets == 1 {
 		s.headers[i].Control, s.headers[i].Controllen = nil, 0
 	}
-	if _, errno := s.sendmmsg(fd, s.headers[i:i+1]); errno != 0 {
+	if _, errno := s.copyMessages(socket, s.headers[i:i+1]); errno != 0 {
 		return errno
 	}
 	s.stopSplicing(cause)
