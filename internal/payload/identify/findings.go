@@ -2,6 +2,7 @@
 package identify
 
 import (
+	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/loop"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -14,7 +15,22 @@ type Survey struct {
 	candidates []candidate
 	all        stream.Volume
 	piece      pcap.Datagram // here, so that it is not allocated anew
+	streak     streak
 }
+
+// A streak is the latest datagrams, as long as one candidate took them and they had one flow and size.
+type streak struct {
+	streakKey
+	length int
+}
+
+type streakKey struct {
+	flow            frame.Flow
+	size, candidate int
+}
+
+// After a streak of this length its candidate is asked first, since each other format costs a cache miss.
+const convincingStreak = 64
 
 type candidate struct {
 	stream.Rule
@@ -53,12 +69,25 @@ func NewSurvey(rules []stream.Rule) *Survey {
 // are cut apart, so that they do not show as gaps.
 func (s *Survey) Observe(d *pcap.Datagram) {
 	s.merges.Observe(d)
-	for i := range s.candidates {
-		if s.offer(&s.candidates[i], d) {
+	key := streakKey{frame.Flow{Src: d.Src, Dst: d.Dst}, len(d.Payload), s.streak.candidate}
+	if s.streak.length >= convincingStreak && key == s.streak.streakKey && s.offer(&s.candidates[key.candidate], d) {
+		return
+	}
+	for key.candidate = range s.candidates {
+		if s.offer(&s.candidates[key.candidate], d) {
+			s.streak.extend(key)
 			return
 		}
 	}
+	s.streak = streak{}
 	s.all.Add(d)
+}
+
+func (s *streak) extend(key streakKey) {
+	if key != s.streakKey {
+		*s = streak{streakKey: key}
+	}
+	s.length++
 }
 
 func (s *Survey) offer(c *candidate, whole *pcap.Datagram) (taken bool) {

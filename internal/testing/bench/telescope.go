@@ -42,13 +42,13 @@ func (l *lab) telescope(packets int) capture {
 	return l.writeCapture(packets/256*256, telescopeStream())
 }
 
-// telescopeHeaders makes a pcap that holds only the headers of that many frames.
-func (l *lab) telescopeHeaders(packets int) (path string) {
+// headersOf makes a pcap of that many frames, which holds only the first bytes of each payload.
+func (l *lab) headersOf(packets, kept int, nth func(n int) pcap.Datagram) (path string) {
 	path = filepath.Join(l.t.TempDir(), "headers.pcap")
 	file, err := os.Create(path)
 	testenv.Must(l.t, err)
 	defer file.Close()
-	out, nth := bufio.NewWriter(file), telescopeStream()
+	out := bufio.NewWriter(file)
 	_, _ = out.Write(capgen.Plain.Bytes()) // Flush reports any error
 	templates := map[netip.AddrPort][]byte{}
 	for n := range packets {
@@ -61,9 +61,9 @@ func (l *lab) telescopeHeaders(packets int) (path string) {
 		}
 		headers := templates[d.Src]
 		var record [16]byte
-		binary.LittleEndian.PutUint32(record[8:], uint32(len(headers)+telescopeHeader))
+		binary.LittleEndian.PutUint32(record[8:], uint32(len(headers)+kept))
 		binary.LittleEndian.PutUint32(record[12:], uint32(len(headers)+len(d.Payload)))
-		for _, part := range [][]byte{record[:], headers, d.Payload[:telescopeHeader]} {
+		for _, part := range [][]byte{record[:], headers, d.Payload[:kept]} {
 			_, _ = out.Write(part)
 		}
 	}

@@ -130,18 +130,24 @@ func measurePacedFrames(l *lab) {
 	l.report.target(what, costs[0].median(), " ns a frame", atMost(40))
 }
 
+// setUpPackets are fed beyond those that count, since recv discards what comes while it sets up.
+const setUpPackets = 100_000
+
+func (l *lab) receiveCost(c contender, feed string, packets int) (outcome, error) {
+	words := strings.Fields(fmt.Sprintf("recv --mode ibv -q -i %s --count %d %s %s", senderInterface, packets, c.template, telescopeEndpoint))
+	spent, err := l.onCard(card.Options{Mode: card.Instant, Feed: feed}, packets, append([]string{c.program}, words...))
+	return outcome{values: []float64{spent.own}}, err
+}
+
 func measureVerbsReceiving(l *lab) {
 	packets := l.frames(3e6)
-	feed := l.telescopeHeaders(packets + 100_000) // recv discards what comes while it sets up
+	feed := l.headersOf(packets+setUpPackets, telescopeHeader, telescopeStream())
 	direct := contender{"udpreplay", l.instantBinary(), ""}
 	library := direct.with("--no-direct")
 	const what = "`recv --ibv`, own CPU time a packet, 8,264 bytes"
 	costs := l.inRounds(shortRuns*l.rounds, what, []contender{direct, direct.with("--sequence spead"),
 		library, library.with("--clock software")}, func(c contender) (outcome, error) {
-		words := strings.Fields(fmt.Sprintf("recv --mode ibv -q -i %s --count %d %s %s",
-			senderInterface, packets, c.template, telescopeEndpoint))
-		spent, err := l.onCard(card.Options{Mode: card.Instant, Feed: feed}, packets, append([]string{c.program}, words...))
-		return outcome{values: []float64{spent.own}}, err
+		return l.receiveCost(c, feed, packets)
 	})[0]
 	l.report.figure(what+" (ns)", costs)
 	l.report.target("`recv --ibv` with timestamps, 8,264 bytes", costs[0].median(), " ns a packet", atMost(50))
