@@ -76,28 +76,32 @@ func (c *crc) isRight(payload []byte) bool { return c != nil && c.of(payload) ==
 
 func (c *crc) write(payload []byte) { c.at.in(len(payload)).Set(payload, c.of(payload)) }
 
-// A crcAmender keeps a crc right in payloads of one size, at a cost for each bit that changes.
+// A crcAmender keeps a crc right in payloads of one size, at a cost for each byte that changes.
 type crcAmender struct {
 	*crc
 	at       field
 	from, to int
-	// weights has what each bit does to a CRC, for bytes ever further from the end of its range.
-	weights [][8]uint64
+	weights  []weight // for bytes ever further from the end of its range
 }
 
+// A weight is what it does to a CRC to flip any bits in the low and in the high half of one byte.
+type weight [2][16]uint64
+
 // amender extends weights, which is shared by all sizes.
-func (c *crc) amender(size int, weights *[][8]uint64) *crcAmender {
+func (c *crc) amender(size int, weights *[]weight) *crcAmender {
 	a := &crcAmender{crc: c, at: c.at.in(size), to: len(c.order)}
 	if c.order == nil {
 		a.from, a.to = c.rangeIn(size)
 	}
 	for n := len(*weights); n < a.to-a.from && !c.isSum; n++ {
-		var next [8]uint64
-		for bit := range next {
-			if n == 0 {
-				next[bit] = c.update(0, 1<<bit)
-			} else {
-				next[bit] = c.update((*weights)[n-1][bit], 0)
+		var next weight
+		for half := range next {
+			for flipped := range next[half] {
+				if n == 0 {
+					next[half][flipped] = c.update(0, byte(flipped<<(4*half)))
+				} else {
+					next[half][flipped] = c.update((*weights)[n-1][half][flipped], 0)
+				}
 			}
 		}
 		*weights = append(*weights, next)
@@ -109,7 +113,10 @@ func (c *crc) amender(size int, weights *[][8]uint64) *crcAmender {
 // note adds to change what it does to the crc that the window at an offset has changed.
 func (a *crcAmender) note(change uint64, offset int, before, after uint64) uint64 {
 	for at := offset + window - 1; before != after; at, before, after = at-1, before>>8, after>>8 {
-		place := at
+		flipped, place := uint8(before^after), at
+		if flipped == 0 {
+			continue
+		}
 		if a.order != nil {
 			place = slices.Index(a.order, at)
 		}
@@ -118,10 +125,8 @@ func (a *crcAmender) note(change uint64, offset int, before, after uint64) uint6
 		case a.isSum:
 			change += after&0xff - before&0xff
 		default:
-			weights := &a.weights[a.to-1-place]
-			for flipped := uint8(before ^ after); flipped != 0; flipped &= flipped - 1 {
-				change ^= weights[bits.TrailingZeros8(flipped)&7]
-			}
+			weight := &a.weights[a.to-1-place]
+			change ^= weight[0][flipped&15] ^ weight[1][flipped>>4]
 		}
 	}
 	return change

@@ -33,7 +33,7 @@ type editor struct {
 	threads   []*thread // by substream
 	edits     map[editsKey][]loop.Edit
 	encodings map[encodingKey]*loop.Encoding // threads that move alike then share a recipe
-	weights   map[*crc]*[][8]uint64
+	weights   map[*crc]*[]weight
 }
 
 type shape struct {
@@ -55,7 +55,7 @@ type encodingKey struct {
 }
 
 func (p *planner) newEditor(threads []*thread) *editor {
-	e := &editor{p, make([]*thread, len(p.cycles)), map[editsKey][]loop.Edit{}, map[encodingKey]*loop.Encoding{}, map[*crc]*[][8]uint64{}}
+	e := &editor{p, make([]*thread, len(p.cycles)), map[editsKey][]loop.Edit{}, map[encodingKey]*loop.Encoding{}, map[*crc]*[]weight{}}
 	for _, t := range threads {
 		e.threads[t.Substreams[0].Index] = t
 	}
@@ -105,7 +105,7 @@ func (e *editor) editOf(m move, d *dial, c cycle, s shape) loop.Edit {
 	var amender *crcAmender
 	if hasChecksum {
 		if e.weights[s.crc] == nil {
-			e.weights[s.crc] = new([][8]uint64)
+			e.weights[s.crc] = new([]weight)
 		}
 		amender = s.crc.amender(s.size, e.weights[s.crc])
 		end = max(end, amender.at.at+window)

@@ -107,6 +107,9 @@ func (w *writer) set(f *field, value uint64) {
 	bytes := w.payload[at : at+window]
 	before := binary.BigEndian.Uint64(bytes)
 	after := before&^f.own | f.placed(value)
+	if after == before { // a store would stall the load of a window that overlaps this one
+		return
+	}
 	binary.BigEndian.PutUint64(bytes, after)
 	w.change = w.change.With(at, before, after)
 	if w.crc != nil {
