@@ -21,7 +21,8 @@ func measureRawLoad(l *lab) {
 	}
 	for _, size := range []int{96, 1056, 8032} {
 		frame := func(n int) pcap.Datagram {
-			return capgen.Nth(n, streamgen.VDIF{FPS: fps, FirstFrame: n, DataSize: size - headerSize}.Datagrams(1)[0].Payload)
+			payload := streamgen.VDIF{FPS: fps, FirstFrame: n, DataSize: size - headerSize}.Datagrams(1)[0].Payload
+			return pcap.Datagram{Time: capgen.Start.Add(steady(fps)(n)), Src: sender, Dst: receiver, Payload: payload}
 		}
 		captured := l.writeCapture(bytes/(size+64), frame)
 		asPcap, asRaw := l.ours.with("--duration 20ms"), l.ours.with(fmt.Sprintf("--duration 20ms --split vdif:fps=%d", fps))

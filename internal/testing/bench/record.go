@@ -52,7 +52,9 @@ func (l *lab) recordAt(c contender, file string, pps float64) (whole bool, store
 		}
 	}
 	recorder.Signal(syscall.SIGINT)
-	recorder.Wait().Expect(0)
+	if result := recorder.Wait(); result.Status != 3 { // with which recv reports its drops
+		result.Expect(0)
+	}
 	info, err := os.Stat(file)
 	testenv.Must(l.t, err)
 	recorded := info.Size() / recordedBytes

@@ -12,7 +12,8 @@ import (
 const (
 	// A run that keeps going must soon know of an outage, to count its packets as unsent. Any
 	// other only fails, and the carrier's count of changes lets no outage slip between two looks.
-	quickLookInterval, lookInterval = 2 * time.Millisecond, 100 * time.Millisecond
+	// Each look delays a packet by some 50 µs if the process has only one core.
+	quickLookInterval, lookInterval = 2 * time.Millisecond, 500 * time.Millisecond
 	// linkSettleTime lets the kernel start a link's queue again before it is used.
 	linkSettleTime = 50 * time.Millisecond
 	// The kernel forgets a link's neighbours when it goes down, repeats a lost request only after

@@ -69,7 +69,7 @@ func (w *worker) prepareBatch(limit int) error {
 		if err := w.faults.deal(b, c, &w.timeline, &w.dealer, limit, w.gate.horizon()); err != nil {
 			return err
 		}
-	case w.advancer.counters != nil && w.regrouper == nil:
+	case w.advancer.counters != nil && w.regrouper == nil && w.outlet.completed() < w.outlet.taken:
 		w.dealer.deal(b, c, &w.timeline, limit, maxAdvancedBatch, w.gate.horizon())
 	default:
 		w.dealer.deal(b, c, &w.timeline, limit, maxBatch, w.gate.horizon())
