@@ -30,7 +30,7 @@ func (s *senderFlags) resolveDestinations(ctx context.Context) (err error) {
 		}
 		s.host, s.port = host, port
 	}
-	port, err := endpoint.Port(ctx, "udp", s.port)
+	port, err := endpoint.Port(ctx, s.port)
 	if err != nil || port == 0 {
 		return usagef("--port takes a number from 1 to 65535 or a service name, not %q", s.port)
 	}

@@ -50,9 +50,9 @@ func Host(ctx context.Context, host string) (netip.Addr, error) {
 	return addrs[max(first, 0)].Unmap(), nil
 }
 
-// Port reads a number from 0 to 65535, or the name of a service of that network.
-func Port(ctx context.Context, network, text string) (uint16, error) {
-	port, err := net.DefaultResolver.LookupPort(ctx, network, text)
+// Port reads a number from 0 to 65535, or the name of a UDP service.
+func Port(ctx context.Context, text string) (uint16, error) {
+	port, err := net.DefaultResolver.LookupPort(ctx, "udp", text)
 	if err != nil || text == "" {
 		return 0, syntaxf("%q is neither a port nor a service name", text)
 	}

@@ -62,7 +62,7 @@ func parseRange(ctx context.Context, text string, bind netip.Addr) (first netip.
 	if !hasPort {
 		host, service = "", text
 	}
-	port, err := Port(ctx, "udp", service)
+	port, err := Port(ctx, service)
 	if err != nil {
 		return first, 0, errList
 	}

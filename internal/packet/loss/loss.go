@@ -14,10 +14,5 @@ func (c Counts) Plus(other Counts) Counts {
 	return Counts{c.Missing + other.Missing, c.Duplicated + other.Duplicated, c.Reordered + other.Reordered}
 }
 
-// Minus is what c has over a part of it.
-func (c Counts) Minus(part Counts) Counts {
-	return Counts{c.Missing - part.Missing, c.Duplicated - part.Duplicated, c.Reordered - part.Reordered}
-}
-
 // Any reports whether anything went wrong.
 func (c Counts) Any() bool { return c != Counts{} }

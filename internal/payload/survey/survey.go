@@ -119,8 +119,8 @@ func (s *Survey) Result(counted float64) Result {
 	r := Result{
 		Duration: s.latest - s.earliest, LongestGap: s.longestGap, Untimed: all.packets - timed, Backward: s.backward,
 		MTU:          s.mtu,
-		SocketMemory: slab.Footprint(all.packets, all.bytes, 0, 0),
-		VerbsMemory:  slab.Footprint(all.packets, all.bytes+s.headers, 0, ibv.SendRequestBytes),
+		SocketMemory: slab.Footprint(all.packets, all.bytes, 0),
+		VerbsMemory:  slab.Footprint(all.packets, all.bytes+s.headers, ibv.SendRequestBytes),
 	}
 	if timed > 0 {
 		r.Start = s.origin.Add(s.earliest)

@@ -38,9 +38,9 @@ func TestSteadyStream(t *testing.T) {
 		Traffic: traffic, Flows: []Flow{{frame.Flow{Src: datagrams[0].Src, Dst: datagrams[0].Dst}, traffic}},
 		Start: capgen.Start, Duration: 989 * time.Millisecond, LongestGap: time.Millisecond, PeakWindow: 10 * time.Millisecond,
 		Timeline: slices.Repeat([]Rate{steady}, 50), Step: 20 * time.Millisecond,
-		MTU: 153, SocketMemory: slab.Footprint(990, 990*125, 0, 0), VerbsMemory: got.VerbsMemory,
+		MTU: 153, SocketMemory: slab.Footprint(990, 990*125, 0), VerbsMemory: got.VerbsMemory,
 	})
-	if got.VerbsMemory <= slab.Footprint(990, 990*125, 42, 0) {
+	if got.VerbsMemory <= slab.Footprint(990, 990*(125+42), 0) {
 		t.Errorf("%d bytes do not hold the frames and their requests", got.VerbsMemory)
 	}
 }

@@ -60,7 +60,7 @@ func (p *Packet) AppendFrame(to []byte) []byte { return append(append(to, p.Fron
 //
 //go:noinline
 func (p *Packet) Prefetch() (sum byte) {
-	const cacheLine, most = 64, 9000
+	const most = 9000
 	for _, part := range [...][]byte{p.Body(), p.Head()} {
 		for i := min(len(part), most) - 1; i >= 0; i -= cacheLine {
 			sum += part[i]

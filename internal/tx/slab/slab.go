@@ -32,10 +32,9 @@ type Layout struct {
 // With these, in bytes, the gaps of a 3 MiB pass spread that distance over the page.
 const staggerInterval, staggerGap = 256 << 10, 320
 
-// Footprint is the memory in bytes that packets with that much payload take,
-// when each has headroom bytes of headers and opaque bytes for the sender.
-func Footprint(packets, payloadBytes uint64, headroom, opaque int) uint64 {
-	return payloadBytes + packets*uint64(entrySize+headroom+opaque)
+// Footprint is the memory in bytes that packets take, if their frames have so many in all, and each has opaque bytes for the sender.
+func Footprint(packets, frameBytes uint64, opaque int) uint64 {
+	return frameBytes + packets*uint64(entrySize+opaque)
 }
 
 // A Slab holds packets in order. One goroutine fills it; then any may read it.
