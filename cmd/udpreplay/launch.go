@@ -16,12 +16,8 @@ import (
 	"github.com/udpreplay/udpreplay/replay"
 )
 
-const (
-	launchUsage  = "send from all hosts that the launcher `CMD` starts, such as 'srun -N4' or 'mpirun -np 3'"
-	shardByUsage = "divide the shards by `UNIT`: source (default), flow or packet"
-	// senderPatience is how long a launched sender may be silent.
-	senderPatience = 10 * time.Second
-)
+// senderPatience is how long a launched sender may be silent.
+const senderPatience = 10 * time.Second
 
 // senders are a replay.Player on this host, or a launch.Team.
 type senders interface {
@@ -35,15 +31,11 @@ type senders interface {
 }
 
 // openTeam checks the launcher's hosts for runs like that one.
-func (s *senderFlags) openTeam(ctx context.Context, out *console, launcher string, operands []string,
-	run replay.Run,
-) (*launch.Team, error) {
-	for _, name := range []string{"shard", "pause", "write", "unbuffered", "interval", "hw-pacing", "rdma"} {
-		if err := s.flags.exclusive("launch", name); err != nil {
-			return nil, err
-		}
+func (s *senderFlags) openTeam(ctx context.Context, out *console, operands []string, run replay.Run) (*launch.Team, error) {
+	if err := s.flags.exclusive("launch", "shard", "pause", "write", "unbuffered", "interval", "hw-pacing", "rdma"); err != nil {
+		return nil, err
 	}
-	if strings.TrimSpace(launcher) == "" || len(operands) == 0 || slices.Contains(operands, "-") {
+	if strings.TrimSpace(s.launcher) == "" || len(operands) == 0 || slices.Contains(operands, "-") {
 		return nil, usagef("--launch needs a command such as 'srun -N4', and a capture file that every host has, or a payload size")
 	}
 	program, err := os.Executable()
@@ -52,7 +44,7 @@ func (s *senderFlags) openTeam(ctx context.Context, out *console, launcher strin
 	}
 	team, err := launch.Open(ctx, launch.Options{
 		Job:      launch.Job{Args: s.senderArgs(operands), WholeSteps: s.config.WholeSteps},
-		Launcher: launcher, Program: program, Version: version(), Patience: senderPatience,
+		Launcher: s.launcher, Program: program, Version: version(), Patience: senderPatience,
 		Relay: func(hosts, line string) {
 			if hosts != "" {
 				hosts += ": "

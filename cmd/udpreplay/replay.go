@@ -39,8 +39,7 @@ func replayCommand() *command {
 type replayFlags struct {
 	senderFlags
 	timestamps, pause, strict, version bool
-	metrics, shardBy, launcher, order  string
-	control                            string
+	metrics, order, control            string
 	controlSocket                      net.Listener // nil unless --control names one
 	interval                           time.Duration
 	totals                             sendTotals
@@ -71,11 +70,9 @@ func (r *replayFlags) define(flags *flagSet) {
 	flags.group("Input").BoolVar(&r.config.Unbuffered, "unbuffered", false, "send packets from a pipe as they arrive")
 
 	hosts := flags.group("Several hosts")
-	hosts.StringVar(&r.launcher, "launch", "", launchUsage)
 	flags.all.StringVar(&r.order, launch.Flag, "", "")
 	flags.all.Lookup(launch.Flag).Hidden = true
 	hosts.Var(parsed(&run.Shard, parseShard), "shard", "send only shard `I/N`, counted from 0; auto asks Slurm or MPI")
-	hosts.Var(parsed(&r.shardBy, parseShardBy), "shard-by", shardByUsage)
 	hosts.Var(&value{set: r.setStart}, "start-at", "start at `TIME`: 2027-01-01T00:00:00Z, @1798761600.5, or command (see --control)")
 
 	output := flags.group("Output")
@@ -188,7 +185,7 @@ func (r *replayFlags) replay(ctx context.Context, out *console, operands []strin
 func (r *replayFlags) open(ctx context.Context, out *console, operands []string) (senders, error) {
 	if r.flags.given("launch") {
 		r.run.Pacing = replay.PacingSoftware
-		team, err := r.openTeam(ctx, out, r.launcher, operands, r.run)
+		team, err := r.openTeam(ctx, out, operands, r.run)
 		return reportingTeam{team, out}, err
 	}
 	source, err := r.resolve(ctx, out, operands)

@@ -33,7 +33,7 @@ type senderFlags struct {
 	shorthands replay.Faults // the flags that are short for --fault
 	run        replay.Run    // without the rate and the length, which each command sets
 
-	host, port                      string
+	host, port, launcher, shardBy   string
 	maps                            []string
 	addresses                       int
 	hosts                           []netip.AddrPort // if --host is a range
@@ -91,6 +91,9 @@ func (s *senderFlags) define(flags *flagSet) {
 		"continue the payload's counters from pass to pass, by `RULE`; one of "+ruleChoices())
 
 	s.defineFaults(flags)
+	hosts := flags.group("Several hosts")
+	hosts.StringVar(&s.launcher, "launch", "", "send from all hosts that the launcher `CMD` starts, such as 'srun -N4' or 'mpirun -np 3'")
+	hosts.Var(parsed(&s.shardBy, parseShardBy), "shard-by", "divide the shards by `UNIT`: source (default), flow or packet")
 }
 
 func (s *senderFlags) addBind(text string) error {

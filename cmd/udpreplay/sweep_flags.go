@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -19,10 +20,10 @@ import (
 
 type sweepFlags struct {
 	senderFlags
-	plan                           sweep.Plan
-	receiver                       sweep.Receiver
-	counters                       counter.Settings
-	beforeTrial, launcher, shardBy string
+	plan        sweep.Plan
+	receiver    sweep.Receiver
+	counters    counter.Settings
+	beforeTrial string
 
 	plot, report string
 	notes        []sweep.Fact
@@ -37,7 +38,7 @@ func (s *sweepFlags) define(flags *flagSet) {
 	search.Var(positive(&plan.Max, units.ParseMbps), "max-mbps", "highest `RATE`, in Mb/s of payload")
 	search.Var(positive(&plan.Min, units.ParseRate), "min-speed", "lowest rate, as a `FACTOR` of the stream's own")
 	search.Var(positive(&plan.Max, units.ParseRate), "max-speed", "highest rate, as a `FACTOR` of the stream's own")
-	search.Var(parsed(&plan.FindsBurst, parseFind), "find",
+	search.Var(wordValue(&plan.FindsBurst, map[string]bool{"rate": false, "burst": true}), "find",
 		"`WHAT` to find: rate (default), or burst, the most packets that are taken back to back")
 	search.Var(durationValue(&plan.Length), "trial", "send for `TIME` to confirm a rate (default 5s)")
 	search.Var(durationValue(&plan.Warmup), "warmup",
@@ -58,13 +59,9 @@ func (s *sweepFlags) define(flags *flagSet) {
 		"`NAME` of a metric that counts loss, and must not rise; repeatable")
 	receiver.StringArrayVar(&counters.LossCommands, "loss-cmd", nil, "get such a count from the shell command `CMD`; repeatable")
 	receiver.Var(durationValue(&s.receiver.Settle), "settle", "read the counters `TIME` after a trial (default 250ms)")
-	receiver.Var(durationValue(&counters.Timeout), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
+	receiver.Var(lengthValue(&counters.Timeout, time.Nanosecond), "counter-timeout", "fail if reading a counter takes `TIME` (default 10s)")
 
 	s.senderFlags.define(flags)
-
-	hosts := flags.group("Several hosts")
-	hosts.StringVar(&s.launcher, "launch", "", launchUsage)
-	hosts.Var(parsed(&s.shardBy, parseShardBy), "shard-by", shardByUsage)
 
 	output := flags.group("Output")
 	output.StringVar(&s.plot, "plot", "", "plot the trials in the SVG `FILE`")
@@ -82,13 +79,6 @@ func positive(target *float64, parse func(string) (float64, error)) pflag.Value 
 		}
 		return rate, err
 	})
-}
-
-func parseFind(text string) (burst bool, err error) {
-	if text != "rate" && text != "burst" {
-		err = errors.New("want rate or burst")
-	}
-	return text == "burst", err
 }
 
 func (s *sweepFlags) parseNote(text string) (sweep.Fact, error) {
@@ -112,8 +102,6 @@ func (s *sweepFlags) resolveReceiver(out *console) error {
 		return usagef("say how to read the receiver's packet count: --counter-url with --metric, or --counter-cmd")
 	case f.given("counter-url") != f.given("metric", "loss-metric"):
 		return usagef("--metric and --loss-metric need --counter-url, which needs one of them")
-	case s.counters.Timeout == 0:
-		return usagef("--counter-timeout takes a time above 0")
 	}
 	s.counters.Notify = func(notice string) { out.noticef("%s", notice) }
 	counters, err := counter.New(s.counters)

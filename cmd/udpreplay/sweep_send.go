@@ -53,7 +53,7 @@ func (s *sweepFlags) openSenders(ctx context.Context, out *console, operands []s
 	}
 	s.config.WholeSteps = true
 	if s.flags.given("launch") {
-		team, err := s.openTeam(ctx, out, s.launcher, operands, s.plan.Example())
+		team, err := s.openTeam(ctx, out, operands, s.plan.Example())
 		if err != nil {
 			return nil, err
 		}
