@@ -30,6 +30,15 @@ type senders interface {
 	Close() error
 }
 
+// finishStream sends the packets that end an advancing stream.
+func finishStream(out *console, player senders) (replay.Stats, error) {
+	closing, err := player.Finish()
+	if closing.Packets > 0 {
+		out.noticef("sent %s to end the stream", units.Count(closing.Packets, "packet"))
+	}
+	return closing, err
+}
+
 // openTeam checks the launcher's hosts for runs like that one.
 func (s *senderFlags) openTeam(ctx context.Context, out *console, operands []string, run replay.Run) (*launch.Team, error) {
 	if err := s.flags.exclusive("launch", "shard", "pause", "write", "unbuffered", "interval", "hw-pacing", "rdma"); err != nil {

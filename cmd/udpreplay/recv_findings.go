@@ -17,9 +17,13 @@ func lossOf(f receive.Findings) loss.Counts {
 
 // describeFindings gives each count with its unit.
 func describeFindings(f receive.Findings, withUnexpected bool) string {
-	texts := []string{f.DescribeMissing(), units.Count(f.Duplicated, "duplicated packet"), units.Count(f.Reordered, "reordered packet")}
+	return listFindings(f.DescribeMissing(), f.Duplicated, f.Reordered, f.Unexpected, withUnexpected)
+}
+
+func listFindings[N int64 | uint64](missing string, duplicated, reordered, unexpected N, withUnexpected bool) string {
+	texts := []string{missing, units.Count(duplicated, "duplicated packet"), units.Count(reordered, "reordered packet")}
 	if withUnexpected {
-		texts = append(texts, units.Count(f.Unexpected, "unexpected packet"))
+		texts = append(texts, units.Count(unexpected, "unexpected packet"))
 	}
 	return strings.Join(texts, ", ")
 }

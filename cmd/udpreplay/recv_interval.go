@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -23,17 +22,6 @@ type findingChanges struct {
 	Duplicated int64 `json:"duplicated"`
 	Reordered  int64 `json:"reordered"`
 	Unexpected int64 `json:"unexpected"`
-}
-
-func (c *findingChanges) describe(missingUnit string, withUnexpected bool) string {
-	texts := []string{
-		units.Count(c.Missing, "missing "+missingUnit),
-		units.Count(c.Duplicated, "duplicated packet"), units.Count(c.Reordered, "reordered packet"),
-	}
-	if withUnexpected {
-		texts = append(texts, units.Count(c.Unexpected, "unexpected packet"))
-	}
-	return strings.Join(texts, ", ")
 }
 
 func reportRecvIntervals(out *console, receiver *receive.Receiver, config *receive.Config, interval time.Duration) (stop func()) {
@@ -56,7 +44,8 @@ func reportRecvIntervals(out *console, receiver *receive.Receiver, config *recei
 			c := &findingChanges{int64(f.Missing - foundBefore.Missing), int64(f.Duplicated - foundBefore.Duplicated),
 				int64(f.Reordered - foundBefore.Reordered), int64(f.Unexpected - foundBefore.Unexpected)}
 			figures.findingChanges, foundBefore = c, f
-			line += "; " + c.describe(cmp.Or(f.Unit, "count"), config.Expect != nil)
+			missing := units.Count(c.Missing, "missing "+cmp.Or(f.Unit, "count"))
+			line += "; " + listFindings(missing, c.Duplicated, c.Reordered, c.Unexpected, config.Expect != nil)
 		}
 		out.printf("%s; at %s\n", line, now.UTC().Format("15:04:05 UTC"))
 		out.printJSON(figures)

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/replay"
 )
@@ -224,10 +223,7 @@ func (r *replayFlags) playRounds(ctx context.Context, out *console, player sende
 			err = r.play(ctx, out, player, false)
 		}
 	}
-	closing, finishErr := player.Finish()
-	if closing.Packets > 0 {
-		out.noticef("sent %s to end the stream", units.Count(closing.Packets, "packet"))
-	}
+	_, finishErr := finishStream(out, player)
 	return cmp.Or(finishErr, err)
 }
 

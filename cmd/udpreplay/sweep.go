@@ -52,7 +52,8 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	page := s.newPage(senders.loaded, operands)
 	rig := sweep.NewRig(&s.plan, senders.send, s.receiver)
 	page.Result, err = sweep.Search(ctx, s.plan, rig.Measure, func(number int, trial sweep.Trial) { s.printTrial(out, number, trial) })
-	finishErr := senders.finish()
+	closing, finishErr := finishStream(out, senders)
+	senders.add(closing)
 	if !senders.began {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/udpreplay/udpreplay/internal/base/digest"
-	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/launch"
 	"github.com/udpreplay/udpreplay/internal/sweep"
 	"github.com/udpreplay/udpreplay/replay"
@@ -106,16 +105,6 @@ func (t *trialSenders) send(ctx context.Context, run replay.Run) (sweep.Sent, er
 		}
 	}
 	return sent, err
-}
-
-// finish ends an advancing stream.
-func (t *trialSenders) finish() error {
-	closing, err := t.Finish()
-	t.add(closing)
-	if closing.Packets > 0 {
-		t.out.noticef("sent %s to end the stream", units.Count(closing.Packets, "packet"))
-	}
-	return err
 }
 
 func (t *trialSenders) add(stats replay.Stats) {
