@@ -182,7 +182,8 @@ func (s *session) checkSilence() error {
 	overdue := s.order.Task == play && run.Duration > 0 && time.Since(run.StartAt)-run.Duration > 3*patience
 	return cmp.Or(
 		s.blame("never started", func(m *member) bool { return m.heard.IsZero() && time.Since(s.lastHello) > 3*patience }),
-		s.blame("died, hangs or cannot be reached", func(m *member) bool { return !m.done && !m.heard.IsZero() && time.Since(m.heard) > patience }),
+		s.blame("died, hangs or cannot be reached",
+			func(m *member) bool { return !m.done && !m.heard.IsZero() && time.Since(m.heard) > patience }),
 		s.blame("did not end the run in time", func(m *member) bool { return !m.done && overdue }))
 }
 

@@ -288,7 +288,8 @@ func (f *Feed) Constant() []byte {
 // HasBodies reports whether senders may meet packets that are in two pieces.
 func (f *Feed) HasBodies() bool {
 	c := &f.collector
-	return c.layout.MinBody > 0 && (c.counters != nil || c.sharesBodies) && (f.Largest > c.layout.MinBody || !f.Kind.KnowsTotals() || f.Counters.hasBodies())
+	return c.layout.MinBody > 0 && (c.counters != nil || c.sharesBodies) &&
+		(f.Largest > c.layout.MinBody || !f.Kind.KnowsTotals() || f.Counters.hasBodies())
 }
 
 // Input counts what one pass leaves out, with the reasons. For a streamed pipe it
