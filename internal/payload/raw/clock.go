@@ -26,6 +26,9 @@ type clock struct {
 	period     period // of the latest frame
 }
 
+// A timedApart format may number its packets within something other than a time, such as a lidar's turn.
+type timedApart interface{ CountsApartFromTime() bool }
+
 // A period is a time, mostly a second, within which frames are numbered from 0.
 type period struct {
 	number   uint64
@@ -49,6 +52,9 @@ func findClock(formats []stream.Format, frame []byte) *clock {
 			continue
 		}
 		c := &clock{format: format, numbering: format.Numbering(), timeOf: format.Traits().TimeOf}
+		if f, ok := format.(timedApart); ok && f.CountsApartFromTime() {
+			c.numbering.FrameBits = 0
+		}
 		if c.timeOf == nil && c.numbering.FrameBits == 0 {
 			return nil
 		}

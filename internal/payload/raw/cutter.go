@@ -101,7 +101,7 @@ func (c *cutter) repeats(data []byte, size int) bool {
 		return true
 	}
 	// Some formats are recognised at one length only. For the others, only the next frame shows where one ends.
-	pinned := !c.format.Recognises(data[:size+1])
+	pinned := !c.fitsLonger(data, size)
 	if pinned && c.group == 1 {
 		return c.size == 0 || len(data) < 2*size || c.format.Recognises(data[size:2*size])
 	}
@@ -115,6 +115,16 @@ func (c *cutter) repeats(data []byte, size int) bool {
 		}
 	}
 	return true
+}
+
+// fitsLonger reports whether the first frame could have up to twice that size. One of equal blocks fits only some sizes.
+func (c *cutter) fitsLonger(data []byte, size int) bool {
+	for longer := size + 1; longer <= min(2*size, len(data)); longer++ {
+		if c.format.Recognises(data[:longer]) {
+			return true
+		}
+	}
+	return false
 }
 
 // proves reports whether the start of a file is frames of the format, beyond chance.

@@ -117,6 +117,12 @@ var recordings = []struct {
 	{"SPEAD", "spead", streamgen.SPEAD{PacketsPerHeap: 3, ItemsOnce: true, DescriptorEvery: 4, Stop: true}.Datagrams(20), 0, 0},
 	{"SPEAD with a rate", "spead:rate=4096000", streamgen.SPEAD{PacketsPerHeap: 4}.Datagrams(20), 1, 250 * time.Microsecond},
 	{"RTP", "rtp", streamgen.RTP{}.Datagrams(20), 0, 0},
+	{"LOFAR", "lofar", streamgen.Instrument{Format: "lofar"}.Datagrams(20), 1, 81920},
+	{"DRX", "drx", streamgen.Instrument{Format: "drx", Parameters: "frame-rate=1000"}.Datagrams(20), 1, time.Millisecond},
+	{"Mark5B", "mark5b", streamgen.Instrument{Format: "mark5b"}.Datagrams(20), 1, 156250},
+	{"Velodyne", "velodyne", streamgen.Instrument{Format: "velodyne"}.Datagrams(20), 1, 1327 * time.Microsecond},
+	{"Hesai", "hesai", streamgen.Instrument{Format: "hesai"}.Datagrams(20), 1, 200 * time.Microsecond},
+	{"Ouster", "ouster", streamgen.Instrument{Format: "ouster"}.Datagrams(130), 1, time.Second / 640},
 	{"TS", "mpegts", transportStream(3000, 188, 1<<33-9000), 1, 700 * time.Microsecond},
 	{"TS of 204", "mpegts", transportStream(300, 204, 0), 1, 700 * time.Microsecond},
 }

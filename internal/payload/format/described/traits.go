@@ -144,9 +144,12 @@ func (l *layout) dividingLength(payload []byte) int {
 	return len(payload)
 }
 
+// CountsApartFromTime reports whether the count is a counter. TimeOf then gives each packet's own time.
+func (f *Format) CountsApartFromTime() bool { return f.layouts[0].count != f.layouts[0].time }
+
 func (f *Format) timeOf(payload []byte) (at stream.Instant, ok bool) {
 	l := find(f.layouts, payload)
-	if l == nil || f.timeStays || l.invalid.get(payload) != 0 || l.count.framed && l.count != l.time {
+	if l == nil || f.timeStays || l.invalid.get(payload) != 0 {
 		return at, false
 	}
 	d, c := l.time, f.timeCycle(l, payload)
