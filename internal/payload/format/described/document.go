@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
@@ -28,11 +29,7 @@ type node struct {
 func parseDocument(text []byte) (*node, error) {
 	if err := toml.Unmarshal(text, new(map[string]any)); err != nil {
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ := located.Position()
-			if strings.Contains(err.Error(), "at start of value") {
-				return nil, fmt.Errorf(`line %d: %w; text needs straight quotes, as in "u16be@4"`, line, err)
-			}
-			return nil, fmt.Errorf("line %d: %w", line, err)
+			return nil, explain(text, located)
 		}
 		return nil, err
 	}
@@ -51,6 +48,23 @@ func parseDocument(text []byte) (*node, error) {
 		}
 	}
 	return root, parser.Error()
+}
+
+// explain names what an editor may have put in. The TOML parser shows only the first byte of such a character.
+func explain(text []byte, err *toml.DecodeError) error {
+	number, column := err.Position()
+	lines := strings.Split(string(text), "\n")
+	line := lines[min(number, len(lines))-1]
+	character, _ := utf8.DecodeRuneInString(line[min(column-1, len(line)):])
+	switch {
+	case !utf8.ValidString(line) || strings.Contains(line, "\x00"):
+		return fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", number)
+	case character >= utf8.RuneSelf && character != utf8.RuneError:
+		return fmt.Errorf("line %d: %q is not TOML; type plain spaces and straight quotes, and quote other text", number, string(character))
+	case strings.Contains(err.Error(), "at start of value"):
+		return fmt.Errorf(`line %d: %w; text needs straight quotes, as in "u16be@4"`, number, err)
+	}
+	return fmt.Errorf("line %d: %w", number, err)
 }
 
 func (n *node) add(key string, line int) *node {
