@@ -77,10 +77,10 @@ func (e *editor) editsOf(t *thread, s shape) []loop.Edit {
 	}
 	for _, m := range t.moves {
 		d, c := s.time, t.time
-		switch {
-		case m.of == theSerial:
+		switch m.of {
+		case theSerial:
 			d = &dial{ticks: s.serial, repeat: 1}
-		case m.of == theCounter:
+		case theCounter:
 			d, c = s.count, t.count
 		}
 		if d.ticks.exists() {

@@ -30,14 +30,14 @@ func (d *Description) With(rule, options string) (*Format, error) {
 	for _, l := range d.layouts {
 		f.hasMagic, f.shortest = f.hasMagic && l.hasMagic(), min(f.shortest, l.least)
 	}
-	known, timeMoves := f.Timing.Options(), d.timeOption == ""
+	known, timeMoves := f.Options(), d.timeOption == ""
 	if l.time == nil || l.time.framed {
 		delete(known, "rate")
 	} else {
 		known["step"] = stream.Positive(&f.step, math.MaxUint64)
 	}
 	if l.time == nil {
-		known = f.Timing.Options() // they are for the counter
+		known = f.Options() // they are for the counter
 	}
 	if l.count.framed {
 		known[d.framesOption] = stream.Positive(&f.frames, min(l.count.ticks.mask+1, 1<<30))
@@ -48,7 +48,7 @@ func (d *Description) With(rule, options string) (*Format, error) {
 	if d.timeOption != "" {
 		known[d.timeOption] = stream.Switch(&timeMoves)
 	}
-	err := cmp.Or(known.Parse(options), f.Timing.Check())
+	err := cmp.Or(known.Parse(options), f.Check())
 	if f.timeStays = l.time == nil || !timeMoves && !f.Live(); err == nil && f.Rate != nil && l.time != nil {
 		f.cycle, err = l.time.cycleAt(f.Rate)
 	}
