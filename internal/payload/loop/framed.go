@@ -223,14 +223,7 @@ func NoteEnds[T any](all []Ends[T], f *check.Substream, count uint64, value T) [
 	return all
 }
 
-func EndsOf[T any](all []Ends[T], s *check.Series) (e Ends[T]) {
-	for _, f := range s.Substreams {
-		if f.Count(f.Low) == s.Count(s.Low) {
-			e.Low = all[f.Index].Low
-		}
-		if f.Count(f.High) == s.Count(s.High) {
-			e.High = all[f.Index].High
-		}
-	}
-	return e
+func EndsOf[T any](all []Ends[T], s *check.Series) Ends[T] {
+	lowest, highest := s.EndSubstreams()
+	return Ends[T]{all[lowest.Index].Low, all[highest.Index].High}
 }

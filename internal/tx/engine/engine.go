@@ -77,15 +77,13 @@ func (e *Engine) Seek(place uint64) {
 // Reopen makes the next run send the stream's opening packets again.
 func (e *Engine) Reopen() { e.open = nil }
 
-// SkipToNextPass leaves out the rest of a pass that the last run began, and returns the
-// number of the pass with which the next run starts.
-func (e *Engine) SkipToNextPass() uint64 {
+// SkipToNextPass leaves out the rest of a pass that the last run began.
+func (e *Engine) SkipToNextPass() {
 	packets := e.options.Feed.Packets
 	pass := (e.Place() + packets - 1) / packets
 	for _, w := range e.workers {
 		w.resume = pass * packets
 	}
-	return pass
 }
 
 // A Run is a plan whose threads are ready. Either Start or Cancel must follow.
