@@ -95,6 +95,7 @@ func (p Page) facts() []Fact {
 	}
 	facts = append(facts, Fact{"One pass",
 		fmt.Sprintf("%s, with %s of payload", units.Count(p.Contents.Packets, "packet"), units.Size(int64(p.Contents.Bytes)))})
+	facts = append(facts, Fact{"Allowed loss", Percent(p.Plan.MaxLoss)})
 	if p.Plan.Warmup > 0 {
 		facts = append(facts, Fact{"Warm-up", fmt.Sprint(p.Plan.Warmup, " before each trial, without a pause")})
 	}

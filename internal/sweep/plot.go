@@ -50,6 +50,9 @@ func (r Result) plot(title, explanation, subject string) []byte {
 		},
 		Marks: []chart.Mark{{X: cmp.Or(answer, math.NaN()), Label: unit.Format(answer)}},
 	}
+	if goal := r.Plan.goal; goal > 0 {
+		plot.Marks = append(plot.Marks, chart.Mark{X: goal, Label: "required: " + unit.Format(goal)})
+	}
 	return plot.SVG()
 }
 

@@ -27,6 +27,13 @@ func TestPlotShowsTheTrialsNearTheAnswer(t *testing.T) {
 	}
 }
 
+func TestPlotMarksTheRequirement(t *testing.T) {
+	r := model{sender: 1e6, receiver: 1e5}.search(t, Plan{Required: Load{PPS: 8e4}})
+	if plot := string(r.Plot("a.pcap")); !strings.Contains(plot, "required: 80 kpps") {
+		t.Error(plot)
+	}
+}
+
 func TestPercentNeverRoundsLossAway(t *testing.T) {
 	for share, want := range map[float64]string{0: "0%", 1e-9: "0.0000001%", 0.012345: "1.23%", 1: "100%"} {
 		if got := Percent(share); got != want {

@@ -308,4 +308,3 @@ func TestTheSendersOwnLossIsNotBlamedOnTheReceiver(t *testing.T) {
 		expectAnswer(t, model{sender: 1e6, receiver: link / 2, disturb: narrowLink}.search(t, Plan{}), link/2/1.01, link/2, ByReceiver)
 	}
 }
-

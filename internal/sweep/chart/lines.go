@@ -109,18 +109,18 @@ func (c *canvas) panel(panel Panel, x scale, colours map[string]string, marks []
 		c.text(x.from-8, y.place(tick)+4.5, "end", "soft", y.format(tick))
 	}
 	c.line(x.from, c.y, x.to, c.y, "axis")
-	for _, mark := range marks {
+	for row, mark := range marks {
 		if !x.shows(mark.X) {
 			continue
 		}
-		at := x.place(mark.X)
+		at, baseline := x.place(mark.X), c.y-10-18*float64(row)
 		c.line(at, top, at, c.y, "axis")
 		switch {
 		case !nameMarks:
 		case at+8+textWidth(mark.Label) <= x.to:
-			c.text(at+8, c.y-10, "start", "label", mark.Label)
+			c.text(at+8, baseline, "start", "label", mark.Label)
 		default:
-			c.text(at-8, c.y-10, "end", "label", mark.Label)
+			c.text(at-8, baseline, "end", "label", mark.Label)
 		}
 	}
 	// The first series lies on top.
