@@ -7,7 +7,7 @@ import (
 
 var (
 	errNoCapture = errors.New("it is not a capture: want pcap, pcapng, ERF or snoop, " +
-		"plain or compressed with gzip, zstd, xz, lz4 or bzip2; for frames laid end to end, give --split their size")
+		"plain or compressed with gzip, zstd, xz, lz4 or bzip2; for frames laid end to end, give --split their size, or file=DESCRIPTION")
 	errEmpty = errors.New("it is empty, so it is not a capture")
 )
 

@@ -120,7 +120,7 @@ func (p *Player) announceGaps(run *Run, schedule engine.Schedule) error {
 		if p.output.File != nil && run.Repeat == 0 && run.Packets == 0 && run.Duration > 0 {
 			return errors.New("the capture's timestamps span no time, so the duration would never pass: use --pps or --repeat")
 		}
-		notify("the capture's timestamps span no time, so it goes flat out")
+		notify("the capture's timestamps span no time, so it goes flat out; --pps sets a rate")
 	}
 	if times.ClockJumps > 0 {
 		notify(fmt.Sprintf("the timestamps have %s of more than a day, taken for a clock being set and not waited for; "+

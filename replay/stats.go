@@ -60,8 +60,8 @@ type Stats struct {
 	// Underruns counts the times that packets were late because a streamed source
 	// had not been read yet.
 	Underruns uint64
-	// NextTimestamp follows the last SPEAD timestamp that was sent, so that another run
-	// can go on from it with the rule "spead:start=N". It is 0 unless those advance.
+	// NextTimestamp follows the last timestamp that was sent, so that another run
+	// can go on from it with a rule such as "spead:start=N". It is 0 unless plain timestamps advance.
 	NextTimestamp uint64
 
 	// The kernel can lose a socket's packets after it has taken them. Those count as

@@ -51,7 +51,14 @@ func TestADescriptionsNamesWorkBeforeItsRule(t *testing.T) {
 
 func TestInfoSaysThatADescriptionDoesNotFit(t *testing.T) {
 	t.Parallel()
-	inShell(t, t.TempDir(), `printf 'version = 1\nname = "Dish"\ncounter = { at = "u64be@0", step = 1 }\n' >right.toml &&
-		sed s/be@/le@/ right.toml >wrong.toml && udpreplay gen file=right.toml --steps 9 --write made.pcap 7148 &&
-		udpreplay info --sequence file=wrong.toml made.pcap`).Expect(0, "file=wrong.toml does not find a steadily rising count")
+	folder := t.TempDir()
+	inShell(t, folder, `printf 'version = 1\nname = "Dish"\ncounter = { at = "u64be@0", step = 2 }\n' >right.toml &&
+		udpreplay gen file=right.toml --steps 9 --write made.pcap 7148`).Expect(0)
+	for _, mistake := range []string{"s/be@/le@/", "s/step.=.2/step=4/"} {
+		inShell(t, folder, "sed "+mistake+" right.toml >wrong.toml && udpreplay info --sequence file=wrong.toml made.pcap").
+			Expect(0, "file=wrong.toml does not find a steadily rising count")
+	}
+	inShell(t, folder, "udpreplay --advance file=right.toml,start=4 made.pcap").Expect(2, "options follow a colon")
+	const hint = "the next timestamp is 18; start=18 in the rule of --advance goes on from there"
+	inShell(t, folder, "udpreplay --advance file=right.toml --write sent.pcap made.pcap").Expect(0, hint)
 }

@@ -93,6 +93,25 @@ func ousterColumns(p []byte, n uint64, start, stride int) {
 
 var newYear = uint64(time.Date(2025, 1, 1, 0, 0, 0, 0, time.UTC).Unix())
 
+func project8(n uint64) []byte {
+	return append(bigEnd.AppendUint64(nil, 3<<52|n%390625<<32|(n*16/390625+5)), make([]byte, 8216)...)
+}
+
+func project8Time(p []byte) (seconds, wrap float64) {
+	_, fraction := math.Modf(float64(bigEnd.Uint32(p)&0xfffff) * 16 / 390625)
+	return float64(bigEnd.Uint32(p[4:])) + fraction, 0
+}
+
+func TestACountThatWrapsHasATimestamp(t *testing.T) {
+	capture := instrument{first: 390620, write: project8}.packets(7)
+	p := plan(t, fileRule("descriptions/project8"), capture)
+	_, recipe := p.Place(0, &capture[0])
+	p.Advance(recipe, capture[0].Payload, nil, 1)
+	if got, known := p.ReadTime(recipe, capture[0].Payload); !known || got.Ticks != 2 {
+		t.Errorf("it is %+v, and known: %v", got, known)
+	}
+}
+
 func instruments() []instrument {
 	lofar := func(clock, flags uint64) func(uint64) []byte {
 		return func(n uint64) []byte {
@@ -161,12 +180,8 @@ func instruments() []instrument {
 		{"ATA spectra", fileRule("descriptions/ata-spectra"), 1<<45 - 9, 7, 1000, func(n uint64) []byte {
 			return bigEnd.AppendUint64(nil, 0x65<<56|n%(1<<45)<<11|5<<8|200)
 		}, nil},
-		{"Project 8", fileRule("descriptions/project8"), 390625*1e8 - 9, 7, 1e8 / 4096, func(n uint64) []byte {
-			return append(bigEnd.AppendUint64(nil, 3<<52|n%390625<<32|(n*16/390625+5)), make([]byte, 8216)...)
-		}, func(p []byte) (float64, float64) {
-			_, fraction := math.Modf(float64(bigEnd.Uint32(p)&0xfffff) * 16 / 390625)
-			return float64(bigEnd.Uint32(p[4:])) + fraction, 0
-		}},
+		{"Project 8 at its wrap", fileRule("descriptions/project8"), 390625*1e8 - 9, 7, 1e8 / 4096, project8, project8Time},
+		{"Project 8 at a second", fileRule("descriptions/project8"), 122070 - 9, 7, 1e8 / 4096, project8, project8Time},
 		{"version 1", fileRule("released/descriptions/version1"), 864000 - 900, 700, 10, func(n uint64) []byte {
 			p := little.AppendUint16([]byte{0xd1, 0x62, 2, 0x45}, uint16(n%1000))
 			p = bigEnd.AppendUint16(append(p, byte(bcd(n/36000%24)), byte(bcd(n/600%60)), byte(bcd(n/10%60))), uint16(n%10*100))
@@ -317,6 +332,7 @@ func TestWrongDescriptionsGetTheirLine(t *testing.T) {
 		"":                                "line 1: the description: it needs the key version",
 		"version = 2\nnew = 1":            "line 1: version: this udpreplay reads only version 1",
 		head + "counter = u8@0":           `line 3: toml: unexpected character U+0075 'u' at start of value; text needs straight quotes`,
+		head + "time.rate = 5/16":         `"390625/2"`,
 		"version = 1\nname = \"\\u001b\"": "line 2: name: want 1 to 40 printable characters",
 		head + ticks + "[identity]\nshare = 'u8@5'":                  "line 6: share: want a name",
 		head + ticks + "[identity]\na = 'u16be@9'\nb = 'u16le@10:7'": `line 7: b: it overlaps "a"`,

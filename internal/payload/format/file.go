@@ -52,6 +52,9 @@ func parseFile(name, options string) (*described.Format, error) {
 	}
 	if description == nil {
 		file, err := os.Open(path)
+		if err != nil && strings.Contains(path, ",") {
+			return nil, fmt.Errorf("%w; options follow a colon, as in file=dish.toml:now", err)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -181,7 +181,7 @@ func TestSourcesOfDifferentPaceAdvanceByTheSameTime(t *testing.T) {
 
 	capture = mixed(timed(streamgen.VDIF{FPS: 40}.Datagrams(47), every(25e6)),
 		fromPort(9, timed(streamgen.VDIF{FPS: 10, DataSize: 128}.Datagrams(12), every(100e6))))
-	expectSteps(t, plan(t, "vdif", capture), "44 frames, at 40 a second", "11 frames, at 10 a second", "trimmed: 4 frames")
+	expectSteps(t, plan(t, "vdif", capture), "44 frames, at 40 a second", "11 frames, at 10 a second", "trimmed: 4 packets")
 }
 
 func TestSourcesWhoseClocksDisagreeKeepTheirHeaps(t *testing.T) {

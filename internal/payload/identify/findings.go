@@ -128,16 +128,19 @@ func (s *Survey) Findings() Findings {
 			continue
 		}
 		if numbered := c.checker.CountTable(0); numbered != nil {
-			var running uint64
+			var running, outOfStep uint64
 			for _, source := range numbered.Series(check.JoinIfNoWorse) {
 				if source.RunsOn() {
 					running += source.Distinct + source.Duplicated
+				}
+				if numbered.Step != 0 && source.Stride != numbered.Step {
+					outOfStep += source.Distinct
 				}
 				if source.Rate.Guessed {
 					findings.Needs = numbered.RateOption
 				}
 			}
-			if numbered.MustRunOn && 2*running <= c.Datagrams {
+			if numbered.MustRunOn && 2*running <= c.Datagrams || 2*outOfStep > c.Datagrams {
 				continue
 			}
 		}

@@ -139,7 +139,7 @@ func (p *FramePlanner) Finish(threads []*Thread, meter *Meter) (*RulePlan, error
 	plan.Steps, plan.Trimmed = steps.Lines(), trimmed
 	if trimmed > 0 {
 		plan.Steps = append(plan.Steps,
-			"trimmed: "+units.Count(trimmed, "frame")+" of ragged ends, so that all sources cover the same time")
+			"trimmed: "+units.Count(trimmed, "packet")+" of ragged ends, so that all sources cover the same time")
 	}
 	shared := p.Shared
 	plan.Clock = &Clock{Ticks: shared.Ticks, Step: shared.Step, Unit: shared.Unit}

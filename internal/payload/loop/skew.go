@@ -63,7 +63,11 @@ func (p *Plan) ReadTime(number Recipe, payload []byte) (Reading, bool) {
 			return Reading{h.Time.Ticks, uint64(h.Time.Seconds), h.Time.PerSecond != 0}, true
 		}
 		h, ok := format.ReadTime(payload)
-		if bits := format.Numbering().FrameBits; bits != 0 {
+		numbering := format.Numbering()
+		if numbering.Wrap != 0 && !numbering.Jitters { // ReadTime leaves out a count that wraps early
+			h, ok = format.Read(payload)
+		}
+		if bits := numbering.FrameBits; bits != 0 {
 			return Reading{stream.LowBits(h.Count, bits), h.Count >> bits, true}, ok
 		}
 		return Reading{Ticks: h.Count}, ok

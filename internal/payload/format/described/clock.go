@@ -151,7 +151,7 @@ func (p *planner) stampStart(clock *loop.Clock, lead *thread) (move, error) {
 			break
 		}
 		if d.spansSeconds(lead.time) {
-			seconds += lead.time.secondAt(floor(ticks).Uint64())
+			seconds += d.secondAt(floor(ticks).Uint64(), lead.time)
 		}
 		if once.seconds = int64(p.Start - seconds); d.spansSeconds(lead.time) && d.ticks.wrap == 0 {
 			once.ticks, once.seconds = loop.Ceiling(new(big.Rat).Mul(big.NewRat(once.seconds, 1), lead.time.hertz())), 0

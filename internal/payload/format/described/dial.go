@@ -41,6 +41,15 @@ func (c cycle) hertz() *big.Rat { return loop.Fraction(c.ticks, c.seconds) }
 func (c cycle) tickAt(second uint64) uint64 { return (second*c.ticks + c.seconds/2) / c.seconds }
 func (c cycle) secondAt(tick uint64) uint64 { return ((tick+1)*c.seconds - c.seconds/2 - 1) / c.ticks }
 
+// secondAt is the second of its cycle that the dial shows beside a tick. Ticks that run on
+// through the seconds begin none of them, so they are not rounded to one.
+func (d *dial) secondAt(tick uint64, c cycle) uint64 {
+	if d.ticks.wrap != 0 {
+		return tick * c.seconds / c.ticks
+	}
+	return c.secondAt(tick)
+}
+
 // A reading is the second at which a cycle began, and the ticks since.
 type reading struct{ seconds, ticks uint64 }
 
@@ -92,7 +101,7 @@ func (d *dial) read(payload []byte, c cycle) reading {
 	switch {
 	case !d.spansSeconds(c):
 	case d.ticks.wrap != 0:
-		r.seconds -= c.secondAt(r.ticks)
+		r.seconds -= d.secondAt(r.ticks, c)
 	default:
 		r = reading{r.seconds - r.seconds%c.seconds, r.ticks + c.tickAt(r.seconds%c.seconds)}
 	}
@@ -101,7 +110,7 @@ func (d *dial) read(payload []byte, c cycle) reading {
 
 func (d *dial) write(w *writer, r reading, c cycle) {
 	if d.spansSeconds(c) {
-		second := c.secondAt(r.ticks)
+		second := d.secondAt(r.ticks, c)
 		if r.seconds += second; d.ticks.wrap == 0 {
 			r.ticks -= c.tickAt(second)
 		}

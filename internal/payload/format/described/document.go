@@ -61,6 +61,8 @@ func explain(text []byte, err *toml.DecodeError) error {
 		return fmt.Errorf("line %d: this is not UTF-8 text; save the file as UTF-8", number)
 	case character >= utf8.RuneSelf && character != utf8.RuneError:
 		return fmt.Errorf("line %d: %q is not TOML; type plain spaces and straight quotes, and quote other text", number, string(character))
+	case character == '/':
+		return fmt.Errorf(`line %d: a fraction needs quotes, as in "390625/2"`, number)
 	case strings.Contains(err.Error(), "at start of value"):
 		return fmt.Errorf(`line %d: %w; text needs straight quotes, as in "u16be@4"`, number, err)
 	}

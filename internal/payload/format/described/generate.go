@@ -172,7 +172,9 @@ func (f *Format) timeHand(d *generate.Description, blank []byte, rate *big.Rat, 
 		options = fmt.Sprintf("rate=%s,", new(big.Rat).Mul(rate, h.perStep).RatString())
 	default:
 		h.perStep = new(big.Rat).Quo(h.cycle.hertz(), rate)
-		d.Require(h.perStep.IsInt() || !l.timeIsCount(), "a packet would last %s ticks: change --frame-rate", h.perStep.FloatString(3))
+		d.Require(h.perStep.IsInt() || !l.timeIsCount(),
+			"at --frame-rate %s a packet would last %s ticks: change that, or give the description's time a step",
+			rate.RatString(), h.perStep.FloatString(3))
 		if f.Rate != nil {
 			options = fmt.Sprintf("rate=%s,", f.Rate.RatString())
 		}
