@@ -108,6 +108,25 @@ func TestStallsThatRecurAreMadeUpJustFastEnough(t *testing.T) {
 	}
 }
 
+func TestASenderThatSleepsBetweenBurstsHoldsTheRate(t *testing.T) {
+	const gap, sleep = 20_000, 150_000
+	dues, pacer := even(150_000, gap), NewPacer(1.05, false)
+	now, next := int64(0), 0
+	for ; next < len(dues); now += sleep {
+		if now%(10*ms) >= 5*ms { // other threads have the CPU for half of the time
+			continue
+		}
+		horizon, _ := pacer.Admit(now, dues[next])
+		if after := sort.Search(len(dues), func(i int) bool { return dues[i] > horizon }); after > next {
+			pacer.Played(now, dues[after-1])
+			next = after
+		}
+	}
+	if late := now - dues[len(dues)-1]; late > 100*ms {
+		t.Errorf("it ends %d ms late", late/ms)
+	}
+}
+
 func TestALongStallAmongShortOnesIsStillLone(t *testing.T) {
 	stalls := map[int]int64{100: ms / 2, 500: ms, 1000: 50 * ms, 1500: ms / 2, 3000: ms}
 	if most := peak(play(even(20_000, 100_000), NewPacer(1.05, false), 0, stalls)); most > 211 {

@@ -9,7 +9,7 @@ import (
 
 // Slack is how late a packet may be before that counts as a stall. Less than
 // this is how batches form at high rates. It is also the most of the schedule
-// that goes out in one burst.
+// that goes out in one burst, unless stalls recur.
 const Slack = int64(200 * time.Microsecond)
 
 // All of these are in ns.
@@ -67,8 +67,9 @@ func (p *Pacer) Admit(now, next int64) (horizon, wake int64) {
 		gap, stall = 0, now-next
 		p.tokens.SetBurstAt(instant(now), 0) // what a stall saved up is forfeit
 	}
-	// The gap before the next packet must fit in the bucket, however long it is.
-	p.tokens.SetBurstAt(instant(p.paidAt), int(gap+Slack))
+	// The gap before the next packet must fit in the bucket, however long it is. The rest grows
+	// with the speed, or a thread that sleeps between its bursts could not reach that.
+	p.tokens.SetBurstAt(instant(p.paidAt), int(gap)+int(float64(Slack)*(p.speed/p.usualSpeed)))
 	p.adapt(now, stall)
 	p.askedAt, p.stall = now, stall
 	horizon = p.played + int64(p.tokens.TokensAt(instant(now)))
