@@ -164,7 +164,7 @@ func (c *commander) setRate(name, value string) (_ Reply, err error) {
 }
 
 func (c *commander) addFault(_, text string) (Reply, error) {
-	rule, err := fault.Parse(text)
+	rule, err := fault.Parse(text, c.player.formats...)
 	switch {
 	case err != nil:
 		return Reply{}, err

@@ -26,7 +26,8 @@ func (p *Player) load(ctx context.Context, from Source) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
-	p.faults, _ = fault.ParseRules(c.FaultRules)
+	p.formats, _ = format.ParseRules(c.Advance)
+	p.faults, _ = fault.ParseRules(c.FaultRules, p.formats...)
 	if err := thread.CheckCPUs(c.CPUs); err != nil {
 		return err
 	}
@@ -67,7 +68,7 @@ func (p *Player) loadFeed(ctx context.Context, from Source, budget int64) (err e
 		MaxGap: c.MaxGap, NoSeam: c.LoopGap > 0, Unbuffered: c.Unbuffered, ShareBodies: c.ShareBodies, Notify: c.Notify,
 		Mark: c.WholeSteps || c.WholeSources || c.Threads > 1 && c.ThreadsBy == DivideWhole}
 	if len(c.Advance) > 0 { // or else the feed finds the format by itself
-		options.Advance, _ = format.ParseRules(c.Advance)
+		options.Advance = p.formats
 	}
 	if len(p.faults) > 0 {
 		options.NewTargets = func() func(*pcap.Datagram) uint32 { return fault.NewTargets(p.faults) }
@@ -75,7 +76,7 @@ func (p *Player) loadFeed(ctx context.Context, from Source, budget int64) (err e
 	var first *fault.Sampler // later readings of a streamed file number the samples alike
 	if c.Control {
 		options.NewSampler = func() func(*pcap.Datagram) uint32 {
-			sampler := fault.NewSampler()
+			sampler := fault.NewSampler(p.formats...)
 			first = cmp.Or(first, sampler)
 			return sampler.Number
 		}

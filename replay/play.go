@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -26,7 +27,7 @@ const startLead = 500 * time.Microsecond
 // where the last one stopped. If they are stamped with the present, a later run at
 // Speed 1 starts with the next pass, stamped anew. After a failure to send, no further run is possible.
 func (p *Player) Run(ctx context.Context, run Run) (Stats, error) {
-	rules, err := run.validate(&p.config)
+	rules, err := run.validate(&p.config, slices.Clone(p.faults))
 	if err := cmp.Or(p.unusable, err, ctx.Err()); err != nil {
 		return Stats{}, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/egress"
 	"github.com/udpreplay/udpreplay/internal/tx/engine"
 	"github.com/udpreplay/udpreplay/internal/tx/fault"
@@ -18,6 +19,7 @@ import (
 // called while another of its methods runs.
 type Player struct {
 	config  Config
+	formats []stream.Rule // Config.Advance
 	faults  []fault.Rule
 	sampler *fault.Sampler // nil unless there may be commands, and all packets have been seen
 	router  *egress.Router

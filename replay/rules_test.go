@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math"
 	"math/bits"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -436,5 +437,24 @@ func TestFaultsOnUnsentPacketsAreNotCounted(t *testing.T) {
 	s, err := player.Run(t.Context(), Run{PPS: 1000, Duration: time.Second})
 	if got, want := [...]uint64{s.Packets, s.Duplicated, s.Dropped, s.Corrupted, s.Unsent}, [...]uint64{850, 100, 100, 50, 150}; err != nil || got != want {
 		t.Errorf("%v, with %+v", err, s)
+	}
+}
+
+func TestADescriptionServesOnlyItsOwnPlayer(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "loose.toml") // it fits any payload
+	testenv.Must(t, os.WriteFile(path, []byte("version = 1\nname = 'Loose'\nheader = 40\nidentity.thread = 'u8@9'\n"+
+		"identity.dish = 'u8@8'\ncounter.at = 'u64be@0'\n"), 0o644))
+	counted := streamgen.Counter{}.Datagrams(10)
+	for i := range counted {
+		counted[i].Payload = append(counted[i].Payload[:8:8], make([]byte, 33)...)
+	}
+	played, _ := written(t, counted, Config{Advance: []string{"file=" + path}, FaultRules: []string{"dish=0,corrupt=payload"}}, Run{Repeat: 1})
+	if len(played) != 10 || slices.ContainsFunc(played, func(d pcap.Datagram) bool { return d.Payload[40] == 0 }) {
+		t.Errorf("the byte after its header is not always the one spoilt: %v", played)
+	}
+
+	frames := streamgen.VDIF{Threads: 2}.Datagrams(5)
+	if _, stats := written(t, frames, Config{FaultRules: []string{"thread=1,silence"}}, Run{Repeat: 1}); stats.Dropped != 5 {
+		t.Errorf("a later player silenced %d of the 5 frames of a VDIF thread", stats.Dropped)
 	}
 }

@@ -45,17 +45,20 @@ func Validate(config Config, run Run) error {
 	if err := config.validate(); err != nil {
 		return err
 	}
-	_, err := run.validate(&config)
+	formats, _ := format.ParseRules(config.Advance)
+	faults, _ := fault.ParseRules(config.FaultRules, formats...)
+	_, err := run.validate(&config, faults)
 	return err
 }
 
 func within(value, most int) bool { return value >= 0 && value <= most }
 
 func (c *Config) validate() error {
-	if _, err := format.ParseRules(c.Advance); err != nil {
+	formats, err := format.ParseRules(c.Advance)
+	if err != nil {
 		return fmt.Errorf("%w: advance %w", ErrInvalid, err)
 	}
-	if _, err := fault.ParseRules(c.FaultRules); err != nil {
+	if _, err := fault.ParseRules(c.FaultRules, formats...); err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
 	frames := c.Mode == ModePreferVerbs || c.Mode == ModeVerbs || c.Mode == ModeXDP
@@ -82,9 +85,8 @@ func (c *Config) validate() error {
 	)
 }
 
-// validate is given a valid Config. It returns the run's fault rules, after those of the Config.
-func (r *Run) validate(c *Config) ([]fault.Rule, error) {
-	rules, _ := fault.ParseRules(c.FaultRules)
+// validate is given a valid Config and its fault rules. It returns those, and then the run's own.
+func (r *Run) validate(c *Config, rules []fault.Rule) ([]fault.Rule, error) {
 	shorthands, err := fault.ExclusiveRules(r.Faults.Drop, r.Faults.Duplicate, r.Faults.Reorder)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)

@@ -12,7 +12,8 @@ import (
 
 func (s *senderFlags) defineFaults(flags *flagSet) {
 	faults := flags.group("Faults")
-	faults.Var(checked(&s.config.FaultRules, fault.Parse), "fault",
+	parse := func(text string) (fault.Rule, error) { return fault.Parse(text) }
+	faults.Var(checked(&s.config.FaultRules, parse), "fault",
 		"inject a `FAULT`, such as at=60s,for=5s,engine=3,silence; "+
 			"the actions are silence, drop=, duplicate=, reorder=, delay=, jitter=, clock= and corrupt=; repeatable")
 	faults.Var(shareValue(&s.shorthands.Drop), "drop", "drop this `SHARE` of the packets, such as 0.1%")

@@ -230,7 +230,7 @@ func TestClonesReachAReceiverThatExpectsThem(t *testing.T) {
 	for range 2 {
 		sent := testenv.Run(t, testenv.Udpreplay(t, append(clones, "--pps", "5000", "--src-port", "7000", "--advance",
 			"spead:start="+next, capture)...)).Expect(0)
-		next = regexp.MustCompile(`spead:start=(\d+) goes on`).FindStringSubmatch(sent.Stderr)[1]
+		next = regexp.MustCompile(`start=(\d+) in the rule`).FindStringSubmatch(sent.Stderr)[1]
 	}
 	receiver.Wait()
 	if next != fmt.Sprint(16<<21) {

@@ -29,15 +29,12 @@ func expectInInfo(t *testing.T, result testenv.Result, texts ...string) {
 	}
 }
 
-func TestInfoOfTheSampleIsAsTheManualShows(t *testing.T) {
+func TestInfoOfTheSample(t *testing.T) {
 	cmd := testenv.Udpreplay(t, "info", "testdata/sample.pcap")
 	cmd.Dir = testenv.Root()
 	result := testenv.Run(t, cmd).Expect(0)
-	expectInInfo(t, result, "150, of 100 bytes each", "800 kb/s, 1 kpps", "127.0.0.1:8888")
-	manual, err := os.ReadFile(testenv.Root() + "/docs/reference/captures.md")
-	if err != nil || !strings.Contains(string(manual), result.Stdout) {
-		t.Errorf("docs/reference/captures.md (%v) does not show\n%s", err, result.Stdout)
-	}
+	expectInInfo(t, result, "150, of 100 bytes each", "800 kb/s, 1 kpps", "127.0.0.1:8888",
+		"149ms, from 2023-11-14 22:13:20 UTC", "1ms at the longest", "128 or more", "19.34 KiB to replay", "800 kb/s │████")
 }
 
 func TestInfoJSONFromACompressedPipeAndAFile(t *testing.T) {

@@ -35,10 +35,10 @@ func (p *timedCounter) Observe(index uint64, d *pcap.Datagram) bool {
 	if count := p.rule.field.Get(d.Payload); p.packets == 1 || stream.Difference(count, p.first, p.rule.bits) < 0 {
 		p.first = count
 	}
-	if rule, mend := checksumOf(d.Payload); mend != nil {
+	if rule, mend := known().checksumOf(d.Payload); mend != nil {
 		advanced := bytes.Clone(d.Payload)
 		p.rule.field.Add(advanced, 1)
-		if _, stillRight := checksumOf(advanced); stillRight == nil {
+		if _, stillRight := known().checksumOf(advanced); stillRight == nil {
 			p.guardedBy = rule
 		}
 	}

@@ -309,9 +309,8 @@ func TestUncountedPacketsFollowTheTime(t *testing.T) {
 func TestAChangedSourceKeepsItsChecksum(t *testing.T) {
 	all := instruments()
 	rule, payload := all[len(all)-1].rule, all[len(all)-1].write(0)
-	parse(t, rule)
 	for _, name := range []string{"dish", "u8@20"} {
-		source, err := format.ParseSourceField(name)
+		source, err := format.ParseSourceField(name, parse(t, rule)...)
 		testenv.Must(t, err)
 		field, _ := source.Find(payload)
 		want := bigEnd.Uint16(payload[38:]) + 2

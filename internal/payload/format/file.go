@@ -1,12 +1,13 @@
 package format
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/udpreplay/udpreplay/internal/payload/format/described"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -15,60 +16,39 @@ import (
 // filePrefix begins a rule that names a description.
 const filePrefix = "file="
 
-// A knownFormat is one whose fields and headers are found without a rule.
-type knownFormat struct {
-	stream.Rule
-	stream.Traits
-	description *described.Description // of a file
-}
+// pipes has the description that came through each, since a rule may be parsed again.
+var pipes sync.Map
 
-var (
-	// knownFormats has the files that rules have named, the latest first, and then the table.
-	knownFormats atomic.Pointer[[]knownFormat]
-	loading      sync.Mutex
-)
-
-func init() {
-	var formats []knownFormat
-	for _, rule := range All() {
-		formats = append(formats, knownFormat{Rule: rule, Traits: rule.Format.Traits()})
-	}
-	knownFormats.Store(&formats)
-}
-
-func known() []knownFormat { return *knownFormats.Load() }
-
-// parseFile also makes the description's field names known.
 func parseFile(name, options string) (*described.Format, error) {
-	loading.Lock()
-	defer loading.Unlock()
-	formats, path := slices.Clone(known()), strings.TrimPrefix(name, filePrefix)
-	var description *described.Description
-	if i := slices.IndexFunc(formats, func(k knownFormat) bool { return k.Text == name }); i >= 0 {
-		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // a pipe is read once
-			description = formats[i].description
-		}
-		formats = slices.Delete(formats, i, i+1)
+	path := strings.TrimPrefix(name, filePrefix)
+	description, err := readDescription(path)
+	if errors.Is(err, fs.ErrNotExist) && strings.Contains(path, ",") {
+		return nil, fmt.Errorf("%w; options follow a colon, as in file=dish.toml:now", err)
 	}
-	if description == nil {
-		file, err := os.Open(path)
-		if err != nil && strings.Contains(path, ",") {
-			return nil, fmt.Errorf("%w; options follow a colon, as in file=dish.toml:now", err)
-		}
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		if description, err = described.Parse(file); err != nil {
-			return nil, err
-		}
-	}
-	plain, err := description.With(name, "")
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, err
 	}
-	knownFormats.Store(new(slices.Insert(formats, 0, knownFormat{stream.Rule{Text: name, Format: plain}, plain.Traits(), description})))
 	return description.With(name, options)
+}
+
+func readDescription(path string) (*described.Description, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	if kept, isKept := pipes.Load(path); isKept && !info.Mode().IsRegular() {
+		return kept.(*described.Description), nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	description, err := described.Parse(file)
+	if err == nil && !info.Mode().IsRegular() {
+		pipes.Store(path, description)
+	}
+	return description, err
 }
 
 // LoadFiles reads the descriptions that a command line's rules name, so that a flag may use
@@ -80,9 +60,11 @@ func LoadFiles(args []string, flags ...string) {
 			value = args[i+1]
 		}
 		if slices.Contains(flags, name) && strings.HasPrefix(value, filePrefix) {
-			if _, err := ParseRule(value); err != nil {
+			rule, err := ParseRule(value)
+			if err != nil {
 				return
 			}
+			common.Store(new(Known([]stream.Rule{rule})))
 		}
 	}
 }

@@ -15,11 +15,12 @@ type SourceField struct {
 	namesHost bool
 	named     []stream.SourceField // one for each format that has the name
 	fixed     stream.Field
+	formats   Catalogue // whose checksums Set keeps right
 }
 
-// SourceFieldNames lists those that formats have.
-func SourceFieldNames() (names []string) {
-	for _, t := range known() {
+// SourceFieldNames lists those that the known formats have, with those of any rules.
+func SourceFieldNames(rules ...stream.Rule) (names []string) {
+	for _, t := range Known(rules) {
 		for _, field := range t.SourceFields {
 			if !slices.Contains(names, field.Name) {
 				names = append(names, field.Name)
@@ -30,13 +31,13 @@ func SourceFieldNames() (names []string) {
 }
 
 // ParseSourceField reads a name such as engine, or a number such as u16be@8.
-func ParseSourceField(text string) (f SourceField, err error) {
-	f.Name, f.namesHost = text, true
+func ParseSourceField(text string, rules ...stream.Rule) (f SourceField, err error) {
+	f.Name, f.namesHost, f.formats = text, true, Known(rules)
 	if strings.Contains(text, "@") {
 		f.fixed, err = stream.ParseField(text, false)
 		return f, err
 	}
-	for _, t := range known() {
+	for _, t := range f.formats {
 		for _, field := range t.SourceFields {
 			if field.Name == text {
 				f.named = append(f.named, field)
@@ -45,7 +46,8 @@ func ParseSourceField(text string) (f SourceField, err error) {
 		}
 	}
 	if f.named == nil {
-		err = fmt.Errorf("no field is called %q: want %s, or a number such as u16be@8", text, strings.Join(SourceFieldNames(), ", "))
+		err = fmt.Errorf("no field is called %q: want %s, or a number such as u16be@8", text,
+			strings.Join(SourceFieldNames(rules...), ", "))
 	}
 	return f, err
 }
@@ -66,7 +68,7 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 	if change == 0 {
 		return
 	}
-	if _, mend := checksumOf(payload); mend != nil {
+	if _, mend := f.formats.checksumOf(payload); mend != nil {
 		defer mend(payload)
 	}
 	field.Set(payload, value)
@@ -83,10 +85,10 @@ func (f *SourceField) Set(payload []byte, field stream.Field, value uint64) {
 }
 
 // checksumOf gives the rule of a format whose checksum the payload has, and the function that mends that. It may be nil.
-func checksumOf(payload []byte) (rule string, mend func(payload []byte)) {
-	for all, i := known(), 0; i < len(all) && mend == nil; i++ {
-		if all[i].Checksum != nil {
-			rule, mend = all[i].Text, all[i].Checksum(payload)
+func (c Catalogue) checksumOf(payload []byte) (rule string, mend func(payload []byte)) {
+	for i := 0; i < len(c) && mend == nil; i++ {
+		if c[i].Checksum != nil {
+			rule, mend = c[i].Text, c[i].Checksum(payload)
 		}
 	}
 	return rule, mend
@@ -121,12 +123,12 @@ func HeapOf(payload []byte) (heap stream.Heap, ok bool) {
 }
 
 // HeaderSize takes the first 16 bytes for the header of a payload whose format is not known.
-func HeaderSize(payload []byte) int {
-	for all, i := known(), 0; i < len(all); i++ {
-		if all[i].HeaderSize == nil {
+func (c Catalogue) HeaderSize(payload []byte) int {
+	for i := range c {
+		if c[i].HeaderSize == nil {
 			continue
 		}
-		if size := all[i].HeaderSize(payload); size > 0 {
+		if size := c[i].HeaderSize(payload); size > 0 {
 			return size
 		}
 	}

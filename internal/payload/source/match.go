@@ -8,6 +8,7 @@ import (
 
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -18,10 +19,10 @@ type Match struct {
 	negated bool
 }
 
-// ParseMatch reads FIELD=VALUES or FIELD!=VALUES, such as engine=0-3,8.
-func ParseMatch(text string) (m Match, err error) {
+// ParseMatch reads FIELD=VALUES or FIELD!=VALUES, such as engine=0-3,8. Rules may bring more names of fields.
+func ParseMatch(text string, rules ...stream.Rule) (m Match, err error) {
 	name, values, negated := endpoint.CutMatch(text)
-	if m.field, err = format.ParseSourceField(name); err != nil {
+	if m.field, err = format.ParseSourceField(name, rules...); err != nil {
 		return m, err
 	}
 	for part := range strings.SplitSeq(values, ",") {

@@ -14,6 +14,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/packet/endpoint"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
 	"github.com/udpreplay/udpreplay/internal/payload/source"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/internal/tx/pace"
 )
 
@@ -67,12 +68,12 @@ type Rule struct {
 }
 
 // ParseRules calls Parse for each text.
-func ParseRules(texts []string) (rules []Rule, _ error) {
+func ParseRules(texts []string, formats ...stream.Rule) (rules []Rule, _ error) {
 	if len(texts) > MaxRules {
 		return nil, fmt.Errorf("there may be at most %d faults", MaxRules)
 	}
 	for _, text := range texts {
-		rule, err := Parse(text)
+		rule, err := Parse(text, formats...)
 		if err != nil {
 			return nil, fmt.Errorf("fault %q: %w", text, err)
 		}
@@ -81,17 +82,17 @@ func ParseRules(texts []string) (rules []Rule, _ error) {
 	return rules, nil
 }
 
-// Parse reads a rule such as at=60s,for=5s,every=10m,engine=3,silence.
-func Parse(text string) (Rule, error) {
+// Parse reads a rule such as at=60s,for=5s,every=10m,engine=3,silence. The stream's formats may bring more names of fields.
+func Parse(text string, formats ...stream.Rule) (Rule, error) {
 	r := Rule{Text: text, Action: None, Share: 1}
 	var given, targets []string
 	for _, part := range splitParts(text) {
 		name, value, negated := endpoint.CutMatch(part)
 		var err error
 		switch {
-		case endpoint.IsMatch(part) || strings.Contains(name, "@") || slices.Contains(format.SourceFieldNames(), name):
+		case endpoint.IsMatch(part) || strings.Contains(name, "@") || slices.Contains(format.SourceFieldNames(formats...), name):
 			targets = append(targets, part)
-			err = r.addTarget(part)
+			err = r.addTarget(part, formats)
 		case negated:
 			err = errors.New("only a target can be negated")
 		case slices.Contains(given, name):
@@ -132,13 +133,13 @@ func splitParts(text string) (parts []string) {
 	return parts
 }
 
-func (r *Rule) addTarget(text string) error {
+func (r *Rule) addTarget(text string, formats []stream.Rule) error {
 	if endpoint.IsMatch(text) {
 		match, err := endpoint.ParseMatch(text)
 		r.flows = append(r.flows, match)
 		return err
 	}
-	match, err := source.ParseMatch(text)
+	match, err := source.ParseMatch(text, formats...)
 	r.fields = append(r.fields, match)
 	return err
 }

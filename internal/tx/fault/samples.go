@@ -8,6 +8,7 @@ import (
 	"github.com/udpreplay/udpreplay/internal/base/splitmix"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/format"
+	"github.com/udpreplay/udpreplay/internal/payload/stream"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -28,11 +29,11 @@ type sampleKey struct {
 	fields uint64 // a hash of their values
 }
 
-// NewSampler knows the fields of all formats, and of the descriptions that have been read.
-func NewSampler() *Sampler {
+// NewSampler knows the fields that Parse knows, given the same formats.
+func NewSampler(formats ...stream.Rule) *Sampler {
 	s := &Sampler{numbers: map[sampleKey]uint32{}}
-	for _, name := range format.SourceFieldNames() {
-		field, _ := format.ParseSourceField(name) // the name is known
+	for _, name := range format.SourceFieldNames(formats...) {
+		field, _ := format.ParseSourceField(name, formats...) // the name is known
 		s.fields = append(s.fields, field)
 	}
 	return s

@@ -32,6 +32,7 @@ type collector struct {
 
 	layout       slab.Layout
 	sharesBodies bool
+	formats      format.Catalogue // by which headers are found
 
 	counters *Counters   // nil unless they advance
 	clock    *loop.Clock // nil unless they show time
@@ -59,7 +60,7 @@ func newCollector(from source.Reader, options *Options) collector {
 		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
 		notify: options.Notify, marks: options.Mark || options.NewSampler != nil || options.NewTargets != nil,
 		rules: options.Advance, newSampler: options.NewSampler, newTargets: options.NewTargets,
-		layout: options.Layout, sharesBodies: options.ShareBodies,
+		layout: options.Layout, sharesBodies: options.ShareBodies, formats: format.Known(options.Advance),
 		length: math.MaxUint64, loading: true, merged: identify.NewMergeDetector(format.All()),
 	}
 }
@@ -108,7 +109,7 @@ func (c *collector) planCounters(ctx context.Context, rules []stream.Rule, t *ta
 func (c *collector) collect(ctx context.Context, t *tally, from uint64, current **slab.Slab, nextSlab func() error) (err error) {
 	*t = tally{times: c.fitter.NewReading()}
 	t.Smallest = math.MaxUint16
-	t.marker = marker{rules: c.rules, sources: map[sourceKey]*markedSource{}}
+	t.marker = marker{rules: c.rules, formats: c.formats, sources: map[sourceKey]*markedSource{}}
 	if c.newSampler != nil {
 		t.marker.sampler = c.newSampler()
 	}
@@ -279,7 +280,7 @@ func (c *collector) headSize(payload []byte, recipe loop.Recipe) int {
 	}
 	changing := 0
 	if c.sharesBodies {
-		changing = format.HeaderSize(payload)
+		changing = c.formats.HeaderSize(payload)
 	}
 	if c.counters != nil {
 		changing = max(changing, c.counters.Plan.Reach(recipe))

@@ -56,6 +56,7 @@ type markedSource struct {
 // A marker marks the packets of one reading.
 type marker struct {
 	rules   []stream.Rule               // those that tell sources apart
+	formats format.Catalogue            // by which headers are found
 	targets func(*pcap.Datagram) uint32 // nil if there are no faults
 	sampler func(*pcap.Datagram) uint32 // nil if there are no commands
 
@@ -83,7 +84,7 @@ func (m *marker) mark(index uint64, flow uint16, d *pcap.Datagram) (marks Marks,
 		}
 		marks.Sample = m.sample(d)
 	}
-	marks.Header = uint16(format.HeaderSize(d.Payload))
+	marks.Header = uint16(m.formats.HeaderSize(d.Payload))
 	if m.targets != nil {
 		marks.Targets = m.targets(d)
 	}
