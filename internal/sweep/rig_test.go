@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,7 @@ type bench struct {
 	foreignPPS float64
 	change     func(r *counter.Reading) error
 
+	mu                  sync.Mutex // a reading may come during a run
 	born, updated       time.Time
 	taken, queued, lost float64
 	runs                []replay.Run
@@ -58,11 +60,13 @@ func (b *bench) send(_ context.Context, run replay.Run) (Sent, error) {
 		synctest.Wait() // for a reading that is due now
 		more := packetsPerHeap*math.Floor(run.PPS*(now+tick).Seconds()/packetsPerHeap) - packets
 		packets += more
+		b.mu.Lock()
 		if now < b.deaf {
 			b.lost += more
 			more = 0
 		}
 		b.advance(more)
+		b.mu.Unlock()
 	}
 	sent := uint64(packets)
 	return Sent{Stats: replay.Stats{Packets: sent, Bytes: sent * modelSize, Heaps: sent / packetsPerHeap, Elapsed: now,
@@ -74,6 +78,8 @@ func (b *bench) rig(plan *Plan, receiver Receiver) *Rig {
 	receiver.Settle, receiver.Timeout = 250*time.Millisecond, time.Second
 	receiver.Warn = func(warning string) { b.warnings += warning + "\n" }
 	receiver.Read = func(context.Context) (counter.Reading, error) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
 		if b.queued > 0 {
 			b.advance(0)
 		}
