@@ -75,6 +75,9 @@ func Parse(file io.Reader) (*Description, error) {
 		variant.allow(layoutKeys...)
 		n := root.overlaid(variant, 1)
 		l := parseLayout(n)
+		if *root.mistake != nil { // so the layout may lack any part
+			return nil, *root.mistake
+		}
 		if counted := n.get("counted"); counted != nil && !counted.isTrue() {
 			n.require(l.count == l.time && !l.count.framed, "an uncounted layout has a time in ticks, and no counter")
 			d.uncounted = append(d.uncounted, l)
