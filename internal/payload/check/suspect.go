@@ -73,7 +73,7 @@ func (t *Table) isTooFar(f *Substream, steps uint64, elapsed int64) bool {
 
 // believedJump is in steps.
 func (t *Table) believedJump(f *Substream) uint64 {
-	usual := max(t.stepsIn(f, f.Low, f.High)/f.Distinct, 1)
+	usual := max(t.stepsIn(f, f.Low, f.High)/max(f.Distinct, 1), 1) // heartbeats hold no message
 	if mayTakeTurns := len(f.shares) > 0 && (f.Distinct < longestTurn || !t.isDense(f)); mayTakeTurns {
 		return usual * longestTurn
 	}

@@ -21,6 +21,7 @@ type cutter struct {
 	group  int // frames in a datagram
 	// longest is the longest frame so far. Less than that at the end is a frame that was cut.
 	longest int
+	latest  int // the length that the last frame stated
 }
 
 func newCutter(format stream.Format) cutter {
@@ -63,10 +64,16 @@ func (c *cutter) cut(data []byte, atEnd bool) (int, error) {
 func (c *cutter) lost() error { return fmt.Errorf("no %s frame begins there", c.format) }
 
 func (c *cutter) cutAsStated(data []byte, atEnd bool) (int, error) {
-	length := c.traits.FrameLength(data)
+	length := c.latest
+	if length == 0 || length > len(data) || c.traits.FrameLength(data[:length]) != length {
+		if !c.traits.HasMagic && !atEnd && len(data) < 2*MaxFrame { // the next frame may show that another layout is right
+			return 0, nil
+		}
+		length = c.traits.FrameLength(data)
+	}
 	switch {
 	case length > 0 && length <= min(len(data), MaxFrame) && c.format.Recognises(data[:length]):
-		c.longest = max(c.longest, length)
+		c.longest, c.latest = max(c.longest, length), length
 		return length, nil
 	case len(data) >= MaxFrame:
 	case !atEnd || len(data) < c.longest:
