@@ -47,7 +47,7 @@ func (l *lab) writeRaw(c capture, nth func(n int) pcap.Datagram) capture {
 	file, err := os.Create(c.path)
 	testenv.Must(l.t, err)
 	defer file.Close()
-	out := bufio.NewWriter(file)
+	out := bufio.NewWriterSize(file, 1<<20) // as for a capture: small writes leave pages that cost more to map
 	for n := range c.datagrams {
 		_, _ = out.Write(nth(n).Payload) // Flush reports it
 	}
