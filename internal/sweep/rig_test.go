@@ -29,7 +29,7 @@ type bench struct {
 	foreignPPS float64
 	change     func(r *counter.Reading) error
 
-	mu                  sync.Mutex // a reading may come during a run
+	mu                  *sync.Mutex // a reading may come during a run
 	born, updated       time.Time
 	taken, queued, lost float64
 	runs                []replay.Run
@@ -74,7 +74,7 @@ func (b *bench) send(_ context.Context, run replay.Run) (Sent, error) {
 }
 
 func (b *bench) rig(plan *Plan, receiver Receiver) *Rig {
-	b.born, b.updated = time.Now(), time.Now()
+	b.mu, b.born, b.updated = new(sync.Mutex), time.Now(), time.Now()
 	receiver.Settle, receiver.Timeout = 250*time.Millisecond, time.Second
 	receiver.Warn = func(warning string) { b.warnings += warning + "\n" }
 	receiver.Read = func(context.Context) (counter.Reading, error) {
