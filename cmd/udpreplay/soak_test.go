@@ -146,7 +146,8 @@ func TestKeepGoingRidesOutALinkThatGoesDown(t *testing.T) {
 			}
 			set(netlink.LinkSetUp)
 			sender.Await("near0 is back at")
-			eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]`).MatchString(r.Await("")) })
+			// An outage lasts at least 50 packets. A jump counts as only one until later packets bear it out.
+			eventually(t, func() bool { return regexp.MustCompile(`"missing":[1-9]\d`).MatchString(r.Await("")) })
 			sender.Signal(syscall.SIGINT)
 			var sent replaySummary
 			sender.Wait().Expect(3, "could not be sent").Summary(&sent)
