@@ -95,6 +95,39 @@ func TestCommandsTakeEffectOnWholeStepsOnAllThreads(t *testing.T) {
 	}
 }
 
+func TestCommandsCutNoStepOfAnyFormat(t *testing.T) {
+	const perStep = 7
+	video := streamgen.ST2110{PacketsPerPicture: perStep, SSRC: 9}.Datagrams(40)
+	for _, c := range []struct {
+		name, rule string
+		capture    []pcap.Datagram
+	}{
+		{"frames", "rtp", streamgen.RTP{PacketsPerFrame: perStep}.Datagrams(40)},
+		{"ST 2110", "rtp", video},
+		{"streams", "vita49", streamgen.VITA49{Streams: perStep}.Datagrams(40)},
+		{"live streams", "vita49:now", streamgen.VITA49{Streams: perStep, Ticks: 1e9}.Datagrams(40)},
+		{"threads", "vdif", streamgen.VDIF{Threads: perStep, FPS: 20}.Datagrams(40)},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
+			player := open(t, &list{datagrams: c.capture}, Config{Control: true, Advance: []string{c.rule}})
+			queued(player)
+			commanded(t, player, Run{PPS: 50_000}, func(command func(string) Reply) {
+				var reply Reply
+				for range 12 {
+					afterMore(command, reply, 10)
+					if reply = command("clear"); reply.Packet%perStep != 0 {
+						t.Errorf("a command took effect at packet %d of a step", reply.Packet%perStep)
+					}
+				}
+			})
+			if next := player.feed.NextBoundary(1); next != perStep {
+				t.Errorf("the second step begins at packet %d", next)
+			}
+		})
+	}
+}
+
 func TestACommandAimsAtThePacketsThatAFlagDoes(t *testing.T) {
 	frames := inOneFlow(streamgen.VDIF{Threads: 4, DataSize: 200}.Datagrams(20))
 	mixed := inOneFlow(slices.Concat(streamgen.CODIF{}.Datagrams(200), frames))

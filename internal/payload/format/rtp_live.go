@@ -37,13 +37,7 @@ func (p *rtpPlanner) stampPresent(plan *loop.RulePlan, streams []*rtpStream) err
 	ticksIn := func(s *rtpStream) uint64 { return new(big.Rat).Mul(unit, loop.Fraction(s.rate, 1)).Num().Uint64() }
 	*clock = loop.Clock{Ticks: lead.ticks, Tick: loop.Fraction(1, lead.rate), Measured: clock.Measured, Step: max(lead.clockStep(), 1),
 		Unit: ticksIn(lead), Stamped: true, Epoch: func(time.Time) *big.Rat { return big.NewRat(ptpEpoch, 1) }}
-	clock.TickOf = func(d *pcap.Datagram) (uint64, bool) {
-		if !p.rule.Recognises(d.Payload) || rtpSSRC.Get(d.Payload) != lead.starter.ssrc() {
-			return 0, false
-		}
-		tick := uint64(uint32(rtpTimestamp.Get(d.Payload)) - lead.firstTime)
-		return tick, tick < clock.Ticks
-	}
+	clock.TickOf = p.ticksOf(lead)
 	bySSRC := map[uint64]*rtpStream{}
 	for _, s := range streams {
 		for _, source := range s.sources {

@@ -1,9 +1,11 @@
 package format
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/payload/check"
@@ -131,10 +133,29 @@ func (p *rtpPlanner) Plan(meter *loop.Meter) (*loop.RulePlan, error) {
 		return nil, err
 	}
 	plan, err := p.finish(streams, p.shareTime(streams))
-	if err == nil && p.rule.now {
-		err = p.stampPresent(plan, streams)
+	switch {
+	case err != nil:
+		return nil, err
+	case p.rule.now:
+		return plan, p.stampPresent(plan, streams)
 	}
-	return plan, err
+	// Streams seldom begin their frames together, so the one with the largest frames marks the steps.
+	perFrame := func(s *rtpStream) float64 { return float64(s.starter.Distinct) / float64(s.times.Distinct) }
+	if lead := slices.MaxFunc(streams, func(a, b *rtpStream) int { return cmp.Compare(perFrame(a), perFrame(b)) }); perFrame(lead) > 1 {
+		plan.Clock.TickOf = p.ticksOf(lead)
+	}
+	return plan, nil
+}
+
+// ticksOf gives a Clock.TickOf that follows one stream.
+func (p *rtpPlanner) ticksOf(lead *rtpStream) func(*pcap.Datagram) (uint64, bool) {
+	return func(d *pcap.Datagram) (uint64, bool) {
+		if !p.rule.Recognises(d.Payload) || rtpSSRC.Get(d.Payload) != lead.starter.ssrc() {
+			return 0, false
+		}
+		tick := uint64(uint32(rtpTimestamp.Get(d.Payload)) - lead.firstTime)
+		return tick, tick < lead.ticks
+	}
 }
 
 // streams gives each all that its legs share.

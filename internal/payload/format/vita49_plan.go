@@ -124,8 +124,9 @@ func (p *vitaPlanner) Plan(*loop.Meter) (*loop.RulePlan, error) {
 	streamOf := func(d *pcap.Datagram, h *vitaHeader) *vitaStream {
 		return streams[check.Key{Flow: frame.Flow{Src: d.Src, Dst: d.Dst}, ID: h.identity(d.Payload)}]
 	}
+	clock.TickOf = vitaTicks(p.rule, all, streamOf)
 	if p.rule.now {
-		if err := stampVITA(p.rule, clock, all, streamOf); err != nil {
+		if err := stampVITA(clock, all); err != nil {
 			return nil, err
 		}
 	}

@@ -28,7 +28,8 @@ type Clock struct {
 	First uint64
 	// Bits is the width of a timestamp that is a plain number, and else 0.
 	Bits uint8
-	// TickOf gives the ticks from the first timestamp to a datagram's own.
+	// TickOf gives the ticks from the first timestamp to a datagram's own. It may leave out some
+	// sources, and count in the ticks of one. Steps begin where it rises.
 	TickOf func(d *pcap.Datagram) (tick uint64, ok bool)
 	// Stamped says that the rule sets the first timestamp.
 	Stamped bool
