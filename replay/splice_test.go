@@ -10,7 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/internal/tx/send/socket"
 	"github.com/udpreplay/udpreplay/pcap"
 )
 
@@ -94,4 +96,24 @@ func listenWithRoom(t *testing.T, room int) *net.UDPConn {
 	}
 	testenv.Must(t, receiver.SetReadDeadline(time.Now().Add(2*time.Minute)))
 	return receiver
+}
+
+func TestBodiesLieApartOnlyToBeSplicedOrShared(t *testing.T) {
+	capture := streamgen.VDIF{FPS: 4, DataSize: 8192}.Datagrams(8)
+	for _, c := range []struct {
+		config Config
+		apart  bool
+	}{
+		{Config{}, socket.HaveSplice()},
+		{Config{NoSplice: true}, false},
+		{Config{NoGSO: true}, false},
+		{Config{NoSplice: true, ShareBodies: true}, true},
+	} {
+		c.config.Advance = []string{"vdif"}
+		slabs := open(t, &list{datagrams: capture}, c.config).feed.Slabs()
+		packet := slabs[len(slabs)-1].At(0)
+		if apart := packet.BodySize > 0; apart != c.apart || int(packet.Size) != len(capture[0].Payload) {
+			t.Errorf("with %+v, %d of %d bytes lie apart", c.config, packet.BodySize, packet.Size)
+		}
+	}
 }

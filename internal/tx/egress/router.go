@@ -69,7 +69,7 @@ func (r *Router) Storage() feed.Storage {
 	storage := feed.Storage{Depth: cmp.Or(r.options.Depth, verbs.DefaultDepth)}
 	switch r.decision.Mode {
 	case Sockets:
-		storage.Layout = socket.Layout
+		storage.Layout, storage.Copies = socket.Layout, r.options.NoSplice || r.options.NoGSO || !socket.HaveSplice()
 	case File:
 		storage.Layout = file.Layout
 	case Verbs:

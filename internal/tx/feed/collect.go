@@ -56,11 +56,15 @@ type collector struct {
 }
 
 func newCollector(from source.Reader, options *Options) collector {
+	layout := options.Layout
+	if options.Copies && !options.ShareBodies {
+		layout.MinBody = 0
+	}
 	return collector{
 		source: from, flows: newFlowTable(options.Router), fitter: timing.NewFitter(options.MaxGap, options.NoSeam),
 		notify: options.Notify, marks: options.Mark || options.NewSampler != nil || options.NewTargets != nil,
 		rules: options.Advance, newSampler: options.NewSampler, newTargets: options.NewTargets,
-		layout: options.Layout, sharesBodies: options.ShareBodies, formats: format.Known(options.Advance),
+		layout: layout, sharesBodies: options.ShareBodies, formats: format.Known(options.Advance),
 		length: math.MaxUint64, loading: true, merged: identify.NewMergeDetector(format.All()),
 	}
 }

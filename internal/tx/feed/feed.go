@@ -29,6 +29,7 @@ type Storage struct {
 	Layout   slab.Layout
 	Reserved int  // bytes that the back end wants for itself, in the store's first slab
 	PinsAll  bool // it pins whole slabs, however little they hold
+	Copies   bool // it copies every payload, so a body that is not shared gains nothing by lying apart
 	Depth    int  // the most packets that one sender has in flight
 }
 
