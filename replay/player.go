@@ -76,6 +76,8 @@ type Contents struct {
 	// Under Config.WholeSteps, a pass has so many places at which a run can end, and so
 	// many SPEAD heaps of data.
 	Steps, Heaps uint64
+	// Destinations is also for Config.WholeSteps. It names the lowest, and counts the others.
+	Destinations string
 	// Interfaces are those by which its packets leave this host.
 	Interfaces []string
 }
@@ -88,6 +90,7 @@ func (p *Player) Contents() Contents {
 		contents.Interfaces = p.output.Interfaces()
 		if p.config.WholeSteps {
 			contents.Steps, contents.Heaps = f.Boundaries(), f.HeapsBefore(f.Packets)
+			contents.Destinations = p.output.Destinations()
 		}
 	}
 	if f.Counters != nil {

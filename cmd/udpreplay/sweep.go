@@ -84,7 +84,7 @@ func (s *sweepFlags) newPage(loaded launch.Loaded, operands []string) sweep.Page
 	host, _ := os.Hostname()
 	return sweep.Page{
 		Setup: sweep.Setup{
-			Date: time.Now().UTC().Format(time.RFC3339), Version: version(), Host: host,
+			Date: time.Now().UTC().Format(time.RFC3339), Version: version(), Host: host, Destinations: loaded.Contents.Destinations,
 			Interfaces: append([]string{}, loaded.Contents.Interfaces...), Command: s.publicCommand(operands), Captures: loaded.Captures,
 		},
 		Notes: s.notes, Subject: describeSubject(operands), Backend: backendNames[loaded.Mode],

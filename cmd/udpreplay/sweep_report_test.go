@@ -61,7 +61,7 @@ func TestSweepReportHasTheSetupAndNoSecret(t *testing.T) {
 	}
 	page := expectInFile(t, report, `verdict green`, "Passed: the receiver takes the required 100 kb/s", hash, summary.Date, summary.Host,
 		"&lt;b&gt;&amp;\\u202e.pcap", "--counter-url "+url+" --metric", "<td>&lt;i&gt;Ann", "loss command 2</th>", "<td>bytes",
-		"data:image/svg")
+		"data:image/svg", "<td>127.0.0.1:"+strings.TrimPrefix(r.portFlag(), "--port="))
 	if strings.Contains(page+result.Stdout+result.Stderr, secret) || strings.Contains(page, "<b>&") {
 		t.Error("a secret or markup got through")
 	}

@@ -19,12 +19,13 @@ var pageTemplate string
 
 // A Setup is what is needed to repeat a sweep.
 type Setup struct {
-	Date       string        `json:"date"`
-	Version    string        `json:"version"`
-	Host       string        `json:"host"`
-	Interfaces []string      `json:"interfaces"`
-	Command    string        `json:"command"`
-	Captures   []digest.File `json:"captures"`
+	Date         string        `json:"date"`
+	Version      string        `json:"version"`
+	Host         string        `json:"host"`
+	Interfaces   []string      `json:"interfaces"`
+	Destinations string        `json:"destinations"`
+	Command      string        `json:"command"`
+	Captures     []digest.File `json:"captures"`
 }
 
 // A Fact is a line of a report.
@@ -87,6 +88,7 @@ func (p Page) facts() []Fact {
 		{"Date", p.Date},
 		{"Version", "udpreplay " + p.Version},
 		{"Host", p.Host},
+		{"Destination", cmp.Or(p.Destinations, "not known")},
 		{"Interface", cmp.Or(strings.Join(p.Interfaces, ", "), "none known")},
 		{"Back end", p.Backend},
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -155,6 +156,22 @@ func (o *Output) Interfaces() (names []string) {
 		}
 	}
 	return names
+}
+
+// Destinations names the lowest, and counts the others.
+func (o *Output) Destinations() string {
+	distinct := map[netip.AddrPort]bool{}
+	for path := range o.Paths.All() {
+		distinct[path.Dst] = true
+	}
+	all := slices.SortedFunc(maps.Keys(distinct), netip.AddrPort.Compare)
+	switch len(all) {
+	case 0:
+		return ""
+	case 1:
+		return all[0].String()
+	}
+	return fmt.Sprintf("%s and %d more", all[0], len(all)-1)
 }
 
 // LinkBitsPerSecond adds up the speeds that the interfaces claim. It is 0 if none does.
