@@ -55,8 +55,12 @@ func (r *Receiver) judgePresence(result *Result) (failures []string) {
 		failures = append(failures, result.Silences[0].describe())
 	}
 	if len(roll.Names) < r.config.MinSources {
+		present := describePresent(roll.Names, roll.Identities)
+		if unchecked := result.Findings.Unchecked; unchecked > 0 {
+			present += fmt.Sprintf(", not counting %s that could not be followed", units.Count(unchecked, "packet"))
+		}
 		failures = append(failures, fmt.Sprintf("only %d of %d sources had appeared by %s%s",
-			len(roll.Names), r.config.MinSources, time.Now().UTC().Format(time.RFC3339), describePresent(roll.Names, roll.Identities)))
+			len(roll.Names), r.config.MinSources, time.Now().UTC().Format(time.RFC3339), present))
 	}
 	return failures
 }

@@ -106,22 +106,39 @@ func peersByKind(sources []Series, keyOf func(*Series, *Substream) peerKey) map[
 	return kinds
 }
 
-// overlapping divides a kind into the sources whose counts overlap, and so are on one clock.
-func overlapping(kind []peer) (groups [][]peer) {
+// byClock divides a kind into the sources that are on one clock: their counts overlap, or
+// lie as far apart as their arrivals.
+func (t *Table) byClock(kind []peer) (groups [][]peer) {
 	for len(kind) > 0 {
-		n, high := 1, kind[0].high
-		for ; n < len(kind) && kind[n].low <= high; n++ {
-			high = max(high, kind[n].high)
+		n, highest := 1, kind[0]
+		for ; n < len(kind) && (kind[n].low <= highest.high || t.keepsTime(kind[n], highest)); n++ {
+			if kind[n].high > highest.high {
+				highest = kind[n]
+			}
 		}
 		groups, kind = append(groups, kind[:n]), kind[n:]
 	}
 	return groups
 }
 
+// keepsTime reports whether two sources' first packets came about as far apart as their counts lie.
+// Then one began later than the other, and its clock is not shifted.
+func (t *Table) keepsTime(a, b peer) bool {
+	if a.Distinct > b.Distinct {
+		a, b = b, a
+	}
+	nsPerStep := float64(b.heardAt-b.firstHeard) / float64(max(t.StepsBetween(b.Series, b.Low, b.High), 1))
+	share := float64(a.firstHeard-b.firstHeard) / (float64(t.stepsAhead(b, b.low, a.low)) * nsPerStep)
+	return share > 0.5 && share < 2
+}
+
+// byDestination tells apart streams of different steps, which may look alike but do not share a destination.
+func byDestination(s *Series, f *Substream) peerKey {
+	return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst}
+}
+
 // compareWithPeers counts what only the other sources on a clock can show to be missing.
 func (t *Table) compareWithPeers(sources []Series) {
-	// Streams of different steps may look alike, but they do not share a destination.
-	byDestination := func(s *Series, f *Substream) peerKey { return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst} }
 	byStep := func(s *Series, _ *Substream) peerKey {
 		key := peerKey{bits: s.Bits, size: s.Substreams[0].Size, step: s.step}
 		if !s.Rate.Guessed {
@@ -130,12 +147,12 @@ func (t *Table) compareWithPeers(sources []Series) {
 		return key
 	}
 	for _, kind := range peersByKind(sources, byDestination) {
-		for _, group := range overlapping(kind) {
+		for _, group := range t.byClock(kind) {
 			t.shareStep(group)
 		}
 	}
 	for _, kind := range peersByKind(sources, byStep) {
-		groups := overlapping(kind)
+		groups := t.byClock(kind)
 		t.markFarClocks(groups)
 		for _, group := range groups {
 			t.compareEnds(t.withoutShifted(group))
@@ -197,13 +214,36 @@ func (t *Table) shareStep(group []peer) {
 	}
 }
 
-// withoutShifted leaves out, and marks, each source that lies equally far from most others at both ends.
+// compareSteps is shareStep for sources that have no common clock, and so may differ in their steps. It counts
+// loss only beside a source that numbers its packets, and gets as far.
+func (t *Table) compareSteps(sources []Series) {
+	for _, kind := range peersByKind(sources, byDestination) {
+		kind = slices.DeleteFunc(kind, func(p peer) bool { return p.Distinct < heldAfter || !p.Even() })
+		if len(kind) < 2 {
+			continue
+		}
+		finest := slices.MinFunc(kind, func(a, b peer) int { return cmp.Compare(a.Stride, b.Stride) })
+		for _, p := range kind {
+			switch asFar := stream.Magnitude(int64(p.Span()-finest.Span())) <= finest.Span()/8; {
+			case p.step == finest.Stride || p.step%finest.Stride != 0 || !finest.Steady():
+			case finest.Stride == 1 && asFar:
+				p.step = 1
+				t.countMissing(p.Series)
+			default:
+				p.doubt = fmt.Sprintf("it counts in steps of %d and another source in steps of %d, so a regular loss may go unseen",
+					p.step, finest.Stride)
+			}
+		}
+	}
+}
+
+// withoutShifted leaves out, and marks, each source that lies equally far from most others at both ends, while it sent beside them.
 func (t *Table) withoutShifted(group []peer) []peer {
 	middle := group[len(group)/2]
 	return slices.DeleteFunc(group, func(p peer) bool {
 		ahead := t.stepsAhead(p, middle.low, p.low)
 		// A run that begins and ends within a round shifts some sources by one step.
-		if stream.Magnitude(ahead) < 2 || stream.Magnitude(t.stepsAhead(p, middle.high, p.high)-ahead) > 1 {
+		if stream.Magnitude(ahead) < 2 || stream.Magnitude(t.stepsAhead(p, middle.high, p.high)-ahead) > 1 || t.keepsTime(p, middle) {
 			return false
 		}
 		p.markShift(ahead)

@@ -16,16 +16,51 @@ const loneStrayRatio, strayRatio = 8, 256
 
 // A busiest is the source with most packets on some flow.
 type busiest struct {
-	heard  uint64
+	*Series
 	onFlow *Substream
 }
 
+func (s *Series) isLone() bool { return cmp.Or(s.originals+s.Duplicated, s.heard) < 3 }
+
+func (b busiest) couldSend(size int) bool { return b.onFlow.sizesVary || b.onFlow.Size == size }
+
 func (s *Series) isStrayBeside(b busiest) bool {
-	lone := cmp.Or(s.originals+s.Duplicated, s.heard) < 3
-	if lone && (b.onFlow.sizesVary || b.onFlow.Size == s.Substreams[0].Size) {
+	if s.isLone() && b.couldSend(s.Substreams[0].Size) {
 		return s.heard*loneStrayRatio <= b.heard
 	}
 	return s.heard*strayRatio <= b.heard && (s.originals < 3 || !s.Steady())
+}
+
+// diedAtOnce reports whether a lone source is real. It sent whole steps, which follow each other or lie on the
+// clock of its flow. And one of them is lacking from none of the others there, so it is none of theirs corrupted.
+func (t *Table) diedAtOnce(s *Series, b busiest, others []*Series) bool {
+	if s.Distinct == 0 || !s.isLone() || !b.couldSend(s.Substreams[0].Size) || 8*s.heard*b.Distinct < 7*b.heard*s.Distinct {
+		return false
+	}
+	runsOn := s.Distinct == 2 && s.Span() == b.step
+	return slices.ContainsFunc([]uint64{s.Count(s.Low), s.Count(s.High)}, func(count uint64) bool {
+		isLacking := func(other *Series) bool { return t.mayLack(other, count) }
+		return (runsOn || t.SharesClock && b.holds(b.Position(count))) && !slices.ContainsFunc(others, isLacking)
+	})
+}
+
+// holds reports whether the count at a position is known to have arrived.
+func (s *Sequence) holds(at int64) bool {
+	i := s.firstHoleAbove(at)
+	inHole := i < len(s.holes) && s.holes[i].after < at
+	return at >= s.Low && at <= s.High && stream.Magnitude(at)%max(s.Stride, 1) == 0 && !inHole && !s.mayBeForgotten(at)
+}
+
+// mayLack reports whether a source could have sent a count that did not arrive.
+func (t *Table) mayLack(s *Series, count uint64) bool {
+	switch at := s.Position(count); {
+	case at < s.Low:
+		return t.StepsBetween(s, at, s.Low) <= raggedSteps
+	case at > s.High:
+		return t.StepsBetween(s, s.High, at) <= raggedSteps
+	default:
+		return !s.holds(at)
+	}
 }
 
 // isRepair reports whether a substream only sends some of another's packets again.
@@ -46,20 +81,35 @@ func (t *Table) isRepair(f *Substream) bool {
 
 // CheckedSeries lists the sources that a check reports on. It leaves out strays and repairs.
 func (t *Table) CheckedSeries() []Series {
-	sources, most := t.Series(JoinIfNoWorse), map[frame.Flow]busiest{}
-	for _, s := range sources {
+	all, most, established := t.Series(JoinIfNoWorse), map[frame.Flow]busiest{}, map[frame.Flow][]*Series{}
+	for i := range all {
+		s := &all[i]
 		for _, f := range s.Substreams {
-			if s.heard >= most[f.Key.Flow].heard {
-				most[f.Key.Flow] = busiest{s.heard, f}
+			if b, seen := most[f.Key.Flow]; !seen || s.heard >= b.heard {
+				most[f.Key.Flow] = busiest{s, f}
+			}
+			if !s.isLone() && s.originals > 0 {
+				established[f.Key.Flow] = append(established[f.Key.Flow], s)
 			}
 		}
 	}
-	sources = slices.DeleteFunc(sources, func(s Series) bool {
-		isReal := func(f *Substream) bool { return !s.isStrayBeside(most[f.Key.Flow]) && !t.isRepair(f) }
-		return !slices.ContainsFunc(s.Substreams, isReal)
-	})
-	if t.SharesClock && len(sources) > 1 {
+	sources := make([]Series, 0, len(all))
+	for i := range all {
+		s := &all[i]
+		isReal := func(f *Substream) bool {
+			b := most[f.Key.Flow]
+			return (!s.isStrayBeside(b) || t.diedAtOnce(s, b, established[f.Key.Flow])) && !t.isRepair(f)
+		}
+		if slices.ContainsFunc(s.Substreams, isReal) {
+			sources = append(sources, *s)
+		}
+	}
+	switch {
+	case len(sources) < 2:
+	case t.SharesClock:
 		t.compareWithPeers(sources)
+	case t.Step == 0 && !t.Jitters:
+		t.compareSteps(sources)
 	}
 	return sources
 }

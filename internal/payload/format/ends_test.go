@@ -44,6 +44,65 @@ func TestRaggedEndsAreNotLossButALongAbsenceIs(t *testing.T) {
 	}
 }
 
+func TestSourcesThatHandOverHaveLostWhatTheOthersSent(t *testing.T) {
+	const steps = 400
+	for rule, array := range map[string]datagrams{
+		"vdif:fps=100": streamgen.VDIF{Threads: 4, FPS: 100}.Datagrams(steps),
+		"spead":        streamgen.SPEAD{Engines: 4, OneSocket: true}.Datagrams(steps),
+	} {
+		// The first source stops after so many steps, and the others send as many at the end.
+		for _, sent := range []int{120, 200, 280} {
+			received := keeping(array, func(i int) bool { return i%4 == 0 && i/4 < sent || i%4 != 0 && i/4 >= steps-sent })
+			if got := checked(t, rule, received).Summary(); got.Missing != uint64(4*(steps-sent)) || got.Ragged != 0 {
+				t.Errorf("%s, with %d steps of each: found %+v", rule, sent, got)
+			}
+		}
+	}
+}
+
+func TestASourceThatDiesAtOnceIsNoStray(t *testing.T) {
+	const steps = 400
+	for _, c := range []struct {
+		rule        string
+		array       datagrams
+		least       int // steps that prove a source
+		sharesClock bool
+	}{
+		{"vdif:fps=100", streamgen.VDIF{Threads: 4, FPS: 100}.Datagrams(steps), 1, true},
+		{"vdif", streamgen.VDIF{Threads: 4, FPS: 100}.Datagrams(steps), 1, true},
+		{"spead", streamgen.SPEAD{Engines: 4, OneSocket: true}.Datagrams(steps), 1, true},
+		{"rtp", streamgen.RTP{Sources: 4}.Datagrams(steps), 2, false},
+	} {
+		for sent := c.least; sent <= 3; sent++ {
+			checker := check.NewChecker(parse(t, c.rule))
+			checker.WatchSilence(10 * time.Millisecond)
+			for _, d := range keeping(c.array, func(i int) bool { return i%4 != 1 || i/4 < sent }) {
+				checker.Observe(&d)
+			}
+			roll, got := checker.Roll(), checker.Summary()
+			if len(roll.Names) != 4 || len(roll.Silences) != 1 || got.Unchecked != 0 || c.sharesClock && got.Missing != uint64(steps-sent) {
+				t.Errorf("%s, after %d steps: found %+v and %+v", c.rule, sent, got, roll)
+			}
+		}
+	}
+}
+
+func TestACounterThatLosesEverySecondPacketShowsBesideOthers(t *testing.T) {
+	counters := func(step int) (all datagrams) {
+		for i, d := range (streamgen.Counter{}).Datagrams(800) {
+			d.Payload = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(nil, uint64(i/4*step)), uint16(i%4))
+			all = append(all, d)
+		}
+		return keeping(all, func(i int) bool { return i%8 != 5 })
+	}
+	if got := checked(t, "u64be@0:key=u16be@8", counters(1)).Results(); got[1].Missing != 99 || got[0].Missing+got[2].Missing != 0 {
+		t.Errorf("among packet counters, found %+v", got)
+	}
+	if got := checked(t, "u64be@0:key=u16be@8", counters(64)).Results(); !strings.Contains(got[1].Note, "steps of 128") || got[0].Note != "" {
+		t.Errorf("among sample counters, found %+v", got)
+	}
+}
+
 func TestSourcesThatTakeLongTurnsHaveNotStopped(t *testing.T) {
 	var received datagrams
 	for turn, burst := range slices.Collect(slices.Chunk(streamgen.VDIF{Threads: 2}.Datagrams(200), 200)) {
