@@ -219,6 +219,15 @@ func TestANewRateDoesNotWaitOutTheOldOnesGap(t *testing.T) {
 	}
 }
 
+func TestAStopDoesNotWaitOutTheLastGap(t *testing.T) {
+	player := open(t, &list{datagrams: dealt(100, 125, 1)}, Config{Control: true})
+	log := queued(player)
+	stats, stopped := commanded(t, player, Run{PPS: 1.0 / 3600}, func(command func(string) Reply) { afterMore(command, Reply{}, 1) })
+	if len(log.sent) != 1 || stopped.Packet != 1 || stats.Elapsed > 30*time.Second { // commanded cancels a run after a minute
+		t.Errorf("%d packets were sent in %v, and the reply is %+v", len(log.sent), stats.Elapsed, stopped)
+	}
+}
+
 func TestLiveTimestampsReturnToTheWallClockAfterAPause(t *testing.T) {
 	const rate = 4096e3
 	synced := time.Now().Add(-time.Hour).Truncate(time.Second)

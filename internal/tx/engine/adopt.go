@@ -17,7 +17,7 @@ const (
 	lookahead = int64(2 * time.Millisecond)
 	// longestDoze is how long it may wait without looking for a change.
 	longestDoze = int64(5 * time.Millisecond)
-	// longestSwitch is how long a rate in packets or bits waits for the next packet of the old one.
+	// longestSwitch is how long a stop, or a rate in packets or bits, waits for the next packet of the old rate.
 	longestSwitch = int64(10 * time.Millisecond)
 	// suspendedNap is how often a suspended run looks for a change.
 	suspendedNap = int64(time.Millisecond)
@@ -181,7 +181,7 @@ func (w *worker) adopt(a *amendment) error {
 		w.faults.chooser = a.chooser
 	}
 	if a.Stop {
-		w.timeline.end = a.place
+		w.timeline.end, w.outcome.endsBy = a.place, g.clock.Now()+longestSwitch
 		c.endAt(min(c.end, max(a.place, c.place())))
 	}
 	s.pending.Store(nil)

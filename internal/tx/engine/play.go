@@ -14,6 +14,7 @@ type outcome struct {
 	began, ended int64
 	lastDue      int64 // no packet that is due later belongs to the run
 	scheduleEnd  int64 // when the first packet that was not played is due
+	endsBy       int64 // how far it waits for that, after a command to stop
 	finished     int64 // when it had played its last place
 	late         int64 // how late the latest packet was, in a run with faults
 	delayTail    int64 // how long after scheduleEnd the last delayed packet was due
@@ -24,7 +25,7 @@ type outcome struct {
 // join readies the worker for a run.
 func (w *worker) join(r *run) (err error) {
 	f, end := w.options.Feed, w.resume+r.Places
-	w.run, w.outcome = r, outcome{lastDue: r.lastDue}
+	w.run, w.outcome = r, outcome{lastDue: r.lastDue, endsBy: pace.Never}
 	w.cursor = cursor{first: w.resume, end: end}
 	w.cursor.segment.Base.Packets = r.start
 	if f.Kind.Refills() {
@@ -260,6 +261,7 @@ func (w *worker) waitOutLastPlace() {
 		r.clock.WaitUntil(o.ended)
 	// Captured times end with the last packet, unless there is a duration.
 	case o.paced && (w.timeline.Basis != ByTime || o.scheduleEnd > r.lastDue):
-		o.ended = max(o.ended, min(r.clock.WaitUntil(o.scheduleEnd), o.scheduleEnd))
+		end := min(o.scheduleEnd, o.endsBy)
+		o.ended = max(o.ended, min(r.clock.WaitUntil(end), end))
 	}
 }
