@@ -153,6 +153,8 @@ func TestGenRefusesWhatCannotFit(t *testing.T) {
 		"feng --data tone=4M 7148":                          "between 0 and 3239257.812 Hz",
 		"feng --sample-rate 0 7148":                         "--sample-rate: want a frequency",
 		"vdif --data tone=32M 7148":                         "between 0 and 32000000 Hz",
+		"vdif --data tone=31999999 7148":                    "edge of the band",
+		"vdif --data tone=8M,tone=8000001 7148":             "both loop at 8000000 Hz",
 		"vdif --data tone=1 7148":                           "too short for one cycle",
 		"vdif --data-size 8184 7148":                        "whole number up to 2^24",
 		"vdif --bits 3 7148":                                "--bits takes one of",

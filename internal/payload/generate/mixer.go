@@ -40,6 +40,10 @@ func newMixer(plan *Plan, data *Data, file *sampleFile) (*mixer, error) {
 		if err != nil {
 			return nil, err
 		}
+		if i := slices.IndexFunc(m.tones, tone.coincides); i >= 0 { // they would add in phase, to more than their shares
+			return nil, fmt.Errorf("the tones at %.10g and %.10g Hz would both loop at %.10g Hz: move them apart, or give a longer --duration",
+				data.tones[i].hertz, t.hertz, tone.hertz)
+		}
 		m.tones = append(m.tones, tone)
 	}
 	for _, t := range data.pulses {

@@ -64,7 +64,14 @@ func newTone(plan *Plan, hertz, share float64) (tone, error) {
 		return tone{}, fmt.Errorf("the tone must lie between %.10g and %.10g Hz, which is what this stream covers", lowest, highest)
 	}
 	c, err := newCycle(plan, hertz, "tone")
+	if err == nil && !plan.Coding.Complex && 2*c.count == c.length { // a sine's samples would all be 0
+		err = fmt.Errorf("the tone at %.10g Hz would move to the edge of the band, so that it loops: give a lower one, or a longer --duration", hertz)
+	}
 	return tone{c, math.Sqrt(2*share) * plan.Coding.deviation(), uint64(math.Round(math.Abs(hertz) / rate))}, err
+}
+
+func (t *tone) coincides(other tone) bool {
+	return t.count == other.count && t.channel == other.channel
 }
 
 // add adds the tone from a time on, late by so many seconds. A real series has no imaginary parts.
