@@ -5,6 +5,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/udpreplay/udpreplay/internal/base/units"
@@ -41,6 +42,7 @@ func (s *sweepFlags) sweep(ctx context.Context, out *console, operands []string)
 	if err := cmp.Or(s.resolveReceiver(out), s.resolvePlan(), s.checkOutputs(operands)); err != nil {
 		return err
 	}
+	defer s.warnOfOldFiles(out)
 	senders, err := s.openSenders(ctx, out, operands)
 	if err != nil {
 		return err
@@ -95,16 +97,30 @@ func (s *sweepFlags) newPage(loaded launch.Loaded, operands []string) sweep.Page
 func (s *sweepFlags) writeFiles(page sweep.Page) error {
 	var plotErr error
 	if s.plot != "" && len(page.Trials) > 0 {
-		plotErr = os.WriteFile(s.plot, page.Plot(page.Subject), 0o666)
+		plotErr = s.writeFile(s.plot, page.Plot(page.Subject))
 	}
 	if s.report == "" {
 		return plotErr
 	}
 	html, err := page.HTML(escape)
 	if err == nil {
-		err = os.WriteFile(s.report, html, 0o666)
+		err = s.writeFile(s.report, html)
 	}
 	return cmp.Or(plotErr, err)
+}
+
+func (s *sweepFlags) writeFile(name string, contents []byte) error {
+	s.written = append(s.written, name)
+	return os.WriteFile(name, contents, 0o666)
+}
+
+// warnOfOldFiles keeps an earlier verdict from being taken for that of a sweep which failed before it had one.
+func (s *sweepFlags) warnOfOldFiles(out *console) {
+	for _, name := range []string{s.report, s.plot} {
+		if _, err := os.Stat(name); err == nil && !slices.Contains(s.written, name) {
+			out.warnf("%s was not written, and still shows an earlier sweep", name)
+		}
+	}
 }
 
 // publicCommand is the command line without the user's shell commands, and with only the public part of each URL.

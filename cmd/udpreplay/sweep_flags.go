@@ -26,6 +26,7 @@ type sweepFlags struct {
 	beforeTrial string
 
 	plot, report string
+	written      []string // of those
 	notes        []sweep.Fact
 }
 

@@ -62,12 +62,23 @@ func TestSweepReportHasTheSetupAndNoSecret(t *testing.T) {
 	page := expectInFile(t, report, `verdict green`, "Passed: the receiver takes the required 100 kb/s", hash, summary.Date, summary.Host,
 		"&lt;b&gt;&amp;\\u202e.pcap", "--counter-url "+url+" --metric", "<td>&lt;i&gt;Ann", "loss command 2</th>", "<td>bytes",
 		"data:image/svg", "<td>127.0.0.1:"+strings.TrimPrefix(r.portFlag(), "--port="))
+	if strings.Contains(result.Stderr, "earlier sweep") {
+		t.Error(result.Stderr)
+	}
 	if strings.Contains(page+result.Stdout+result.Stderr, secret) || strings.Contains(page, "<b>&") {
 		t.Error("a secret or markup got through")
 	}
 	if said := testenv.Run(t, r.sweepCmd("--counter-url=me:"+secret+"@rx", "64")).Expect(exitUsage).Stderr; strings.Contains(said, secret) {
 		t.Error(said)
 	}
+}
+
+func TestASweepThatWritesNoReportSaysThatTheOldOneIsLeft(t *testing.T) {
+	t.Parallel()
+	report := filepath.Join(t.TempDir(), "report.html")
+	testenv.Must(t, os.WriteFile(report, []byte("Passed"), 0o644))
+	testenv.Run(t, testenv.Udpreplay(t, "sweep", "--counter-cmd=false", "--report", report, "64")).Expect(1, "still shows an earlier sweep")
+	expectInFile(t, report, "Passed")
 }
 
 func TestInterruptedSweepReportsWhatItHadShown(t *testing.T) {
