@@ -153,7 +153,7 @@ func (s *scenario) open(t *testing.T) *Player {
 	}
 	name := filepath.Join(t.TempDir(), "payloads")
 	testenv.Must(t, os.WriteFile(name, payloads, 0o600))
-	capture, err := pcap.Open(pcap.Options{NewFramer: raw.BySize(len(s.datagrams[0].Payload), nil)}, name)
+	capture, err := pcap.Open(pcap.Options{NewFramer: raw.BySize(len(s.datagrams[0].Payload), nil, raw.Haste{})}, name)
 	testenv.Must(t, err)
 	s.config.UseDestination, s.config.Destination = false, modelGroup(0)
 	return open(t, capture, s.config)

@@ -141,6 +141,8 @@ func (c *captureFlags) openAsItIs(paths []string) (source.Source, error) {
 		if err != nil {
 			return nil, usagef("--split: %w", err)
 		}
+		split.Live, _ = c.flags.all.GetBool("unbuffered") // only a replay has that flag
+		split.Untimed = split.Live && !c.flags.given("use-timestamps", "speed", "control", "from", "until", "merge")
 		split.Apply(&options.Options)
 	}
 	return source.Open(options, paths...)

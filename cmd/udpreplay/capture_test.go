@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"net/netip"
 	"os"
@@ -13,7 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/udpreplay/udpreplay/internal/testing/capgen"
+	"github.com/udpreplay/udpreplay/internal/testing/streamgen"
 	"github.com/udpreplay/udpreplay/internal/testing/testenv"
+	"github.com/udpreplay/udpreplay/pcap"
 )
 
 func TestFromAndUntilTakeEveryFormOfTime(t *testing.T) {
@@ -63,6 +66,33 @@ func TestSlowPipeNamesTheFlag(t *testing.T) {
 	testenv.Must(t, err)
 	defer pipe.Close()
 	testenv.Start(t, cmd).Await("--unbuffered")
+}
+
+func TestAnUnbufferedPipeHoldsNoRawFramesBack(t *testing.T) {
+	vdif := streamgen.VDIF{FPS: 1000, DataSize: 1000}.Datagrams(4)
+	for split, frames := range map[string][]pcap.Datagram{
+		"vdif": vdif, "1032": vdif, "vita49": streamgen.VITA49{ContextEvery: 2}.Datagrams(4), "mpegts": streamgen.MPEGTS{}.Datagrams(1),
+	} {
+		t.Run(split, func(t *testing.T) {
+			t.Parallel()
+			sink := testenv.Listen(t, "127.0.0.1:0")
+			cmd := testenv.Udpreplay(t, "--port", sink.Port(), "--split", split, "--unbuffered", "-")
+			pipe, err := cmd.StdinPipe()
+			testenv.Must(t, err)
+			running := testenv.Start(t, cmd)
+			for _, frame := range frames {
+				_, err := pipe.Write(frame.Payload)
+				testenv.Must(t, err)
+			}
+			for i, got := range sink.Take(len(frames)) {
+				if !bytes.Equal(got.Payload, frames[i].Payload) {
+					t.Errorf("frame %d differs", i)
+				}
+			}
+			testenv.Must(t, pipe.Close())
+			running.Wait().Expect(0)
+		})
+	}
 }
 
 func TestASocketForEachSource(t *testing.T) {

@@ -102,6 +102,17 @@ func project8Time(p []byte) (seconds, wrap float64) {
 	return float64(bigEnd.Uint32(p[4:])) + fraction, 0
 }
 
+func TestATimestampInTicksHasItsSeconds(t *testing.T) {
+	capture := streamgen.Instrument{Format: "lofar"}.Datagrams(8)
+	p, last := plan(t, "lofar", capture), len(capture)-1
+	_, recipe := p.Place(uint64(last), &capture[last])
+	payload := capture[last].Payload
+	want := loop.Reading{Ticks: uint64(little.Uint32(payload[12:])), Seconds: uint64(little.Uint32(payload[8:])), HasSeconds: true}
+	if got, known := p.ReadTime(recipe, payload); !known || got != want {
+		t.Errorf("it is %+v, want %+v", got, want)
+	}
+}
+
 func TestACountThatWrapsHasATimestamp(t *testing.T) {
 	capture := instrument{first: 390620, write: project8}.packets(7)
 	p := plan(t, fileRule("descriptions/project8"), capture)
@@ -272,6 +283,20 @@ func TestStartAndSyncSetTheFirstCount(t *testing.T) {
 			i.first = c.first
 			expectPayloads(t, sent, i.packets(3*i.pass))
 		})
+	}
+}
+
+func TestLiveRTPStreamsOnOneClockKeepTheirDistance(t *testing.T) {
+	for _, ahead := range []uint32{0, 160} {
+		capture := streamgen.RTP{Sources: 2}.Datagrams(5)
+		for i := 1; i < len(capture); i += 2 {
+			capture[i].Time = capture[i].Time.Add(3 * time.Millisecond)
+			bigEnd.PutUint32(capture[i].Payload[4:], bigEnd.Uint32(capture[i-1].Payload[4:])+ahead)
+		}
+		sent := stamped(t, "rtp:now,rate=8000", capture, 1)
+		if got := bigEnd.Uint32(sent[1].Payload[4:]) - bigEnd.Uint32(sent[0].Payload[4:]); got != ahead {
+			t.Errorf("streams that were %d ticks apart are now %d", ahead, got)
+		}
 	}
 }
 

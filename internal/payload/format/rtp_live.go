@@ -49,7 +49,7 @@ func (p *rtpPlanner) stampPresent(plan *loop.RulePlan, streams []*rtpStream) err
 	ntpUnit := new(big.Int).Div(new(big.Int).Lsh(unit.Num(), 32+64), unit.Denom())
 	ntpEdit := loop.Edit{When: loop.EachUnit, Encoding: fixedPoint, Offset: int32(reportTime.Offset), Width: 8,
 		Fraction: ntpUnit.Uint64(), Step: new(big.Int).Rsh(ntpUnit, 64).Uint64()}
-	place := plan.Place
+	place, rewinds := plan.Place, rewindsOf(lead, streams)
 	plan.Place = func(edits []loop.Edit, index uint64, d *pcap.Datagram) (loop.Role, []loop.Edit) {
 		before := len(edits)
 		role, edits := place(edits, index, d)
@@ -61,7 +61,7 @@ func (p *rtpPlanner) stampPresent(plan *loop.RulePlan, streams []*rtpStream) err
 			ssrc, timestamp = rtcpSSRC, reportTimestamp
 		}
 		s := bySSRC[ssrc.Get(d.Payload)]
-		rewind := uint64(int64(math.Round((s.began()-lead.began())*float64(s.rate)))) - uint64(s.firstTime)
+		rewind := rewinds[s]
 		for _, e := range edits[before:] {
 			if e.When == loop.EachPass && int(e.Offset) != timestamp.Offset && !isReport { // counters must not fall back between runs
 				e.Step = (e.Step*clock.Unit + clock.Ticks - 1) / clock.Ticks
@@ -76,6 +76,26 @@ func (p *rtpPlanner) stampPresent(plan *loop.RulePlan, streams []*rtpStream) err
 		return role, append(edits, loop.EditOf(timestamp, rewind).On(loop.Once), loop.EditOf(timestamp, ticksIn(s)).On(loop.EachUnit))
 	}
 	return nil
+}
+
+// rewindsOf gives what takes each stream's timestamps back to a clock that is 0 when the lead begins. Streams that
+// are on one clock already keep their distance. Only the captured times can place any other.
+func rewindsOf(lead *rtpStream, streams []*rtpStream) map[*rtpStream]uint64 {
+	const mostDelay = 0.1 // seconds between the packets of one timestamp
+	rewinds, clocks := map[*rtpStream]uint64{}, []*rtpStream{}
+	for _, s := range slices.Concat([]*rtpStream{lead}, streams) {
+		i := slices.IndexFunc(clocks, func(other *rtpStream) bool {
+			byTimestamps := float64(int32(s.firstTime-other.firstTime)) / float64(s.rate)
+			return s.rate == other.rate && math.Abs(s.began()-other.began()-byTimestamps) < mostDelay
+		})
+		if i >= 0 {
+			rewinds[s] = rewinds[clocks[i]]
+			continue
+		}
+		rewinds[s] = uint64(int64(math.Round((s.began()-lead.began())*float64(s.rate)))) - uint64(s.firstTime)
+		clocks = append(clocks, s)
+	}
+	return rewinds
 }
 
 // began is when the stream's first timestamp was captured, in seconds after the capture's first.

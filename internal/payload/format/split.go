@@ -26,6 +26,7 @@ func IdentifyFrames(start []byte) string { return raw.Identify(All(), start) }
 
 // A Split says how to cut merged records and raw recordings: by a rule, or else by a size.
 type Split struct {
+	raw.Haste
 	Rule stream.Rule
 	size int
 	// others are the rules that were given for the same stream.
@@ -61,7 +62,7 @@ func ParseSplit(text string, others ...stream.Rule) (s Split, err error) {
 func (s Split) Apply(options *pcap.Options) {
 	options.SegmentSize = nil
 	if s.size == 0 {
-		options.Split, options.NewFramer = raw.FirstLength(s.Rule.Format), raw.ByFormat(s.Rule.Format)
+		options.Split, options.NewFramer = raw.FirstLength(s.Rule.Format), raw.ByFormat(s.Rule.Format, s.Haste)
 		options.Identify = func(start []byte) string { return raw.Identify(append([]stream.Rule{s.Rule}, All()...), start) }
 		return
 	}
@@ -75,5 +76,5 @@ func (s Split) Apply(options *pcap.Options) {
 		}
 	}
 	options.Split = func(payload []byte) int { return min(len(payload), s.size) }
-	options.NewFramer, options.Identify = raw.BySize(s.size, formats), IdentifyFrames
+	options.NewFramer, options.Identify = raw.BySize(s.size, formats, s.Haste), IdentifyFrames
 }

@@ -62,6 +62,11 @@ func (p *Plan) ReadTime(number Recipe, payload []byte) (Reading, bool) {
 		if h, ok := format.Read(payload); ok && h.Time.Bits != 0 {
 			return Reading{h.Time.Ticks, uint64(h.Time.Seconds), h.Time.PerSecond != 0}, true
 		}
+		if read := format.Traits().SecondsAndTicks; read != nil {
+			if seconds, ticks, ok := read(payload); ok {
+				return Reading{ticks, seconds, true}, true
+			}
+		}
 		h, ok := format.ReadTime(payload)
 		numbering := format.Numbering()
 		if numbering.Wrap != 0 && !numbering.Jitters { // ReadTime leaves out a count that wraps early

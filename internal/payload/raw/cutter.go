@@ -21,7 +21,8 @@ type cutter struct {
 	group  int // frames in a datagram
 	// longest is the longest frame so far. Less than that at the end is a frame that was cut.
 	longest int
-	latest  int // the length that the last frame stated
+	latest  int  // the length that the last frame stated
+	live    bool // as in Haste
 }
 
 func newCutter(format stream.Format) cutter {
@@ -66,10 +67,10 @@ func (c *cutter) lost() error { return fmt.Errorf("no %s frame begins there", c.
 func (c *cutter) cutAsStated(data []byte, atEnd bool) (int, error) {
 	length := c.latest
 	if length == 0 || length > len(data) || c.traits.FrameLength(data[:length]) != length {
-		if !c.traits.HasMagic && !atEnd && len(data) < 2*MaxFrame { // the next frame may show that another layout is right
+		length = c.traits.FrameLength(data)
+		if c.traits.LayoutsCompete && !atEnd && !c.isSettled(data, length) {
 			return 0, nil
 		}
-		length = c.traits.FrameLength(data)
 	}
 	switch {
 	case length > 0 && length <= min(len(data), MaxFrame) && c.format.Recognises(data[:length]):
@@ -86,6 +87,12 @@ func (c *cutter) cutAsStated(data []byte, atEnd bool) (int, error) {
 		}
 	}
 	return 0, c.lost()
+}
+
+// isSettled reports whether there is enough data to believe the length of its first frame.
+func (c *cutter) isSettled(data []byte, length int) bool {
+	nextAgrees := length > 0 && length < len(data) && c.traits.FrameLength(data[length:]) == length
+	return c.live && nextAgrees || len(data) >= 2*MaxFrame
 }
 
 // findSize gives the least size at which data begins with frames, or 0.

@@ -44,18 +44,28 @@ func FirstLength(format stream.Format) func(payload []byte) int {
 	}
 }
 
+// Haste says what a framer need not wait for, when its frames are still being made.
+type Haste struct {
+	Live    bool // the first layout that two frames agree on is taken, though more data could show a better one
+	Untimed bool // the datagrams get no times, which may depend on much later frames
+}
+
 // ByFormat reads frames of a format that CanCut.
-func ByFormat(format stream.Format) func(start time.Time) pcap.Framer {
-	return func(start time.Time) pcap.Framer {
-		return &framer{cutter: newCutter(format), candidates: []stream.Format{format}, start: start}
-	}
+func ByFormat(format stream.Format, haste Haste) func(start time.Time) pcap.Framer {
+	return haste.framers(newCutter(format), []stream.Format{format})
 }
 
 // BySize reads frames of one size, whatever they hold. Their times are those of the first format that fits the first frame.
-func BySize(size int, formats []stream.Format) func(start time.Time) pcap.Framer {
-	return func(start time.Time) pcap.Framer {
-		return &framer{cutter: cutter{size: size, group: 1}, candidates: formats, start: start}
+func BySize(size int, formats []stream.Format, haste Haste) func(start time.Time) pcap.Framer {
+	return haste.framers(cutter{size: size, group: 1}, formats)
+}
+
+func (h Haste) framers(fresh cutter, clocks []stream.Format) func(start time.Time) pcap.Framer {
+	fresh.live = h.Live
+	if h.Untimed {
+		clocks = nil
 	}
+	return func(start time.Time) pcap.Framer { return &framer{cutter: fresh, candidates: clocks, start: start} }
 }
 
 // A framer cuts one file. It looks ahead where the time of a datagram depends on later ones.

@@ -78,8 +78,12 @@ type Traits struct {
 	// FrameLength gives the length of the frame with which data begins, which may be more than data holds. It is 0
 	// if data begins with none, or is too short to tell. Without it, a recording's frames are taken to be of one size.
 	FrameLength func(data []byte) int
+	// LayoutsCompete says that FrameLength may change its mind once data holds the next frame too.
+	LayoutsCompete bool
 	// FramesPerDatagram is set if a datagram holds several frames of one size.
 	FramesPerDatagram int
+	// SecondsAndTicks gives the two parts of a time, if Header.Count is made of them and has no frame number.
+	SecondsAndTicks func(payload []byte) (seconds, ticks uint64, ok bool)
 	// TimeOf gives the time that a payload states. Under Numbering.FrameBits, that is the start of its period.
 	TimeOf func(payload []byte) (Instant, bool)
 }

@@ -15,7 +15,8 @@ const mostMerged = 128
 
 // Traits implements stream.Format.
 func (f *Format) Traits() stream.Traits {
-	t := stream.Traits{HasMagic: f.hasMagic, HeaderSize: f.headerSize, Describe: f.describe, TimeOf: f.timeOf}
+	t := stream.Traits{HasMagic: f.hasMagic, HeaderSize: f.headerSize, Describe: f.describe, TimeOf: f.timeOf,
+		SecondsAndTicks: f.secondsAndTicks}
 	for i, id := range f.layouts[0].identities {
 		t.SourceFields = append(t.SourceFields, f.sourceField(i, id))
 	}
@@ -28,7 +29,7 @@ func (f *Format) Traits() stream.Traits {
 		}
 	}
 	if !slices.ContainsFunc(f.layouts, func(l *layout) bool { return !l.length.isKnown() }) {
-		t.FrameLength = f.frameLength
+		t.FrameLength, t.LayoutsCompete = f.frameLength, !f.hasMagic && len(f.layouts) > 1
 	}
 	if !f.hasMagic && f.layouts[0].length.exists() {
 		t.SplitName = f.rule
@@ -61,6 +62,15 @@ func (f *Format) checksumOf(payload []byte) (mend func(payload []byte)) {
 		return l.crc.write
 	}
 	return nil
+}
+
+func (f *Format) secondsAndTicks(payload []byte) (seconds, ticks uint64, ok bool) {
+	l := find(f.layouts, payload)
+	if l == nil || l.count.framed || !l.count.hasSeconds() || l.count.ticks.wrap != 0 {
+		return 0, 0, false
+	}
+	d := l.count
+	return d.seconds(payload), d.ticks.decode(d.ticks.get(payload)), true
 }
 
 func (f *Format) headerSize(payload []byte) int {
