@@ -56,7 +56,7 @@ func (r *Receiver) judgePresence(result *Result) (failures []string) {
 	}
 	if len(roll.Names) < r.config.MinSources {
 		present := describePresent(roll.Names, roll.Identities)
-		if unchecked := result.Findings.Unchecked; unchecked > 0 {
+		if unchecked := result.Unchecked; unchecked > 0 {
 			present += fmt.Sprintf(", not counting %s that could not be followed", units.Count(unchecked, "packet"))
 		}
 		failures = append(failures, fmt.Sprintf("only %d of %d sources had appeared by %s%s",
