@@ -2,6 +2,8 @@ GO ?= go
 TESTFLAGS ?=
 # A pattern for the packages that `make test` leaves out.
 WITHOUT ?= /nictest
+# How many packages it tests at once. That is more than the CPUs, since the slowest packages mostly wait.
+PACKAGES_AT_ONCE ?= $(shell expr $$(nproc) + 1)
 
 # The commit for --version, in the form that cmd/udpreplay/version.go reads.
 STAMP = $(shell [ -e .git ] && git log -1 --format='%ct,%H,%(describe:tags,match=v[0-9]*)')
@@ -17,7 +19,7 @@ build:
 test:
 	@scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && chmod 755 "$$scratch" && : >"$$scratch/skips" && \
 	UDPREPLAY_TEST_BUILDS="$$scratch" UDPREPLAY_TEST_SKIP_LOG="$$scratch/skips" \
-		$(GO) test -count=1 -timeout 30m $(TESTFLAGS) $$($(GO) list ./... | grep -Ev '$(WITHOUT)') && \
+		$(GO) test -count=1 -timeout 30m -p $(PACKAGES_AT_ONCE) $(TESTFLAGS) $$($(GO) list ./... | grep -Ev '$(WITHOUT)') && \
 	cut -f1 "$$scratch/skips" | sort | uniq -c | sed -E 's/^ *([0-9]+) /skipped \1 for want of /'
 
 # Sends through real network drivers, in a QEMU guest.

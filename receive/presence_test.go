@@ -85,7 +85,7 @@ func TestCorruptedHeadersMakeNoSourceAndNoGreatLoss(t *testing.T) {
 	all[901].Payload[timestampEnd] ^= 2
 	got := judgedOn(t, Config{Sequence: []string{"spead"}, MaxSilence: 200 * time.Millisecond, MinSources: 3}, all)
 	if len(got.Silences) != 0 || len(got.Sources) != 2 || got.Missing != 4 || got.Unchecked != 4 ||
-		!strings.Contains(got.Verdict.Error(), "only 2 of 3") {
+		!strings.Contains(got.Verdict.Error(), "only 2 of 3") || !strings.Contains(got.Verdict.Error(), "not counting 4 packets") {
 		t.Errorf("%+v", got)
 	}
 }
