@@ -114,6 +114,16 @@ func table(r Result) (text string) {
 	return text + r.Headline() + "\n" + r.Explanation()
 }
 
+func TestATrialThatRanOverShowsItsRealLength(t *testing.T) {
+	for elapsed, want := range map[time.Duration]string{1010 * time.Millisecond: "1s", 5300 * time.Millisecond: "5.3s"} {
+		trial := Trial{Sent: Sent{Stats: replay.Stats{Elapsed: elapsed}}}
+		trial.Length = time.Second
+		if got := new(Plan).TrialCells(1, trial)[1]; got != want {
+			t.Errorf("a trial of %v has the length %s", elapsed, got)
+		}
+	}
+}
+
 func expectAnswer(t *testing.T, r Result, least, most float64, limit Limit) {
 	t.Helper()
 	if got := cmp.Or(r.Lossless.Burst, r.Lossless.PPS); got < least || got > most || r.Limit != limit || r.Confirmed != (got > 0) {

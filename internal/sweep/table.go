@@ -21,6 +21,9 @@ func TrialHeads(lossNames []string) []string {
 // TrialCells gives a trial's row in that table.
 func (p *Plan) TrialCells(number int, t Trial) []string {
 	length, asked, offered := t.Length, p.Unit.Format(t.Asked), p.Unit.Format(p.Offered(t).In(p.Unit))
+	if t.Sent.Elapsed > length+length/4 { // it went on to the end of a step, or of a pass if all steps overlap
+		length = t.Sent.Elapsed.Round(time.Millisecond)
+	}
 	if p.FindsBurst {
 		length, asked, offered = t.Sent.Elapsed.Round(time.Microsecond), fmt.Sprint(uint64(t.Asked)), PPS.Format(t.Sent.PPS())
 	}
