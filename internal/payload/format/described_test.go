@@ -102,6 +102,14 @@ func project8Time(p []byte) (seconds, wrap float64) {
 	return float64(bigEnd.Uint32(p[4:])) + fraction, 0
 }
 
+func TestAFieldFromTheEndIsNoPartOfTheHeader(t *testing.T) {
+	const text = "version = 1\nname = \"Tail\"\nlength = 40\nconstant.magic = { at = \"u32be@0\", is = 7 }\ncounter = \"u16be@-2\"\n"
+	made := streamgen.Instrument{Format: ruleOfText(t, text)}.Datagrams(3)
+	if len(made[2].Payload) != 40 || bigEnd.Uint16(made[2].Payload[38:])-bigEnd.Uint16(made[0].Payload[38:]) != 2 {
+		t.Errorf("the third packet is %x", made[2].Payload)
+	}
+}
+
 func TestATimestampInTicksHasItsSeconds(t *testing.T) {
 	capture := streamgen.Instrument{Format: "lofar"}.Datagrams(8)
 	p, last := plan(t, "lofar", capture), len(capture)-1

@@ -57,6 +57,7 @@ func (f *Format) blank(d *generate.Description) (packet []byte, header int) {
 	if _, varies := d.Values["data-size"]; varies {
 		size = header + int(d.Number("data-size", 1, stream.MaxPayload))
 	}
+	d.Require(size > header, "%s has no room for data: give it a header of less than %d bytes", f.name, size)
 	packet = make([]byte, max(size, l.least, header+1))
 	if l.length.exists() {
 		l.length.Set(packet, (uint64(len(packet)-l.shift)-l.length.plus)/l.length.times)

@@ -119,6 +119,7 @@ type builder struct {
 	size       int           // if it is fixed
 	reachBack  int           // of the windows, from the end
 	ahead, aft int           // the bytes that fields take at each end
+	headerEnd  int           // of the fields that count from the start
 	owners     map[int]owner // by bit
 }
 
@@ -163,7 +164,7 @@ func parseLayout(n *node) *layout {
 		b.parseChecksum(section)
 	}
 	if !b.header.isKnown() {
-		b.header.plus = uint64(max(b.ahead-b.shift, 0))
+		b.header.plus = uint64(max(b.headerEnd-b.shift, 0))
 	}
 	if d := b.count; d.framed && d.hasSeconds() && d.isPlain() {
 		b.plainSeconds = d.digits[0].field
@@ -218,6 +219,7 @@ func (b *builder) offset(n *node, offset, width int) int {
 	switch {
 	case offset >= 0:
 		offset += b.shift
+		b.headerEnd = max(b.headerEnd, offset+width)
 	case b.size != 0:
 		offset += b.size
 		n.require(offset >= 0, "it lies before the start")
