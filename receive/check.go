@@ -122,6 +122,8 @@ func (c sequenceCheck) finish(result *Result) []string {
 	switch {
 	case sum.Followed == 0:
 		return []string{"no packet fits --sequence, so nothing was checked " + advice}
+	case !sum.HasData:
+		return []string{"only descriptors or control heaps arrived, and no data"}
 	case sum.Overflow > 0:
 		return []string{fmt.Sprintf("%s came from sources beyond the first %d, and went unchecked",
 			units.Count(sum.Overflow, "packet"), MaxSources)}

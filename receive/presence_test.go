@@ -1,6 +1,8 @@
 package receive
 
 import (
+	"encoding/binary"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,6 +71,23 @@ func TestSilentAndAbsentSourcesFailARun(t *testing.T) {
 		if (got.Verdict == nil) != (c.verdict == "") || got.Verdict != nil && !strings.Contains(got.Verdict.Error(), c.verdict) ||
 			len(got.Silences) != strings.Count(c.verdict, "silent") {
 			t.Errorf("%s: the verdict is %v, want %q; %v", name, got.Verdict, c.verdict, got.Silences)
+		}
+	}
+}
+
+func TestDescriptorsAloneDoNotPass(t *testing.T) {
+	isData := func(d pcap.Datagram) bool { return streamgen.Item(d.Payload, 0x4101) == 0 }
+	descriptors := slices.DeleteFunc(streamgen.SPEAD{PacketsPerHeap: 1, DescriptorEvery: 2}.Datagrams(20), isData)
+	config := Config{Sequence: []string{"spead"}}
+	if got := judgedOn(t, config, descriptors); got.Verdict == nil || !strings.Contains(got.Verdict.Error(), "no data") {
+		t.Errorf("the verdict on %d descriptors is %v", len(descriptors), got.Verdict)
+	}
+	for _, d := range descriptors { // a sender may put its descriptors into every heap
+		const fifthItem = 40
+		binary.BigEndian.PutUint16(d.Payload[6:], binary.BigEndian.Uint16(d.Payload[6:])+1)
+		d.Payload = slices.Insert(d.Payload, fifthItem, 0x90, 0, 0, 0, 0, 0, 0, 7)
+		if got := judgedOn(t, config, []pcap.Datagram{d}); got.Verdict != nil {
+			t.Fatalf("the verdict on a descriptor with a value is %v", got.Verdict)
 		}
 	}
 }

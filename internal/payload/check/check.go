@@ -55,6 +55,7 @@ type Summary struct {
 	// Covered counts the packets on flows that some rule applies to, and Followed about how many of those were checked.
 	Covered, Followed uint64
 	Overflow          uint64 // packets of sources beyond the limit
+	HasData           bool   // some source is not Empty
 }
 
 // A Checker finds missing, duplicated and reordered packets, and silent sources, without
@@ -161,6 +162,7 @@ func (c *Checker) Summary() Summary {
 		for _, s := range sources {
 			sum.Add(s.Counts)
 			sum.Ragged += s.Series.Ragged
+			sum.HasData = sum.HasData || !s.Empty
 			unchecked = stream.SaturatingSub(unchecked, s.Packets)
 			if s.Missing+s.Series.Ragged > 0 {
 				mixed = mixed || lacking && s.Unit != sum.Unit

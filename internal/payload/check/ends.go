@@ -70,11 +70,12 @@ func (s *Series) Interrupted(f *Substream) (before, after bool) {
 
 // A peerKey is what sources of one kind have in common.
 type peerKey struct {
-	bits uint8
-	size int
-	step uint64
-	rate stream.FrameRate
-	to   netip.AddrPort
+	bits  uint8
+	size  int
+	step  uint64
+	rate  stream.FrameRate
+	to    netip.AddrPort
+	group uint16
 }
 
 // A peer is a source, with its ends as positions on a clock that others share.
@@ -134,7 +135,7 @@ func (t *Table) keepsTime(a, b peer) bool {
 
 // byDestination tells apart streams of different steps, which may look alike but do not share a destination.
 func byDestination(s *Series, f *Substream) peerKey {
-	return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst}
+	return peerKey{bits: s.Bits, size: f.Size, to: f.Key.Dst, group: f.Key.group}
 }
 
 // compareWithPeers counts what only the other sources on a clock can show to be missing.
@@ -157,6 +158,7 @@ func (t *Table) compareWithPeers(sources []Series) {
 		for _, group := range groups {
 			t.compareEnds(t.withoutShifted(group))
 		}
+		t.compareLengths(kind)
 	}
 }
 
@@ -240,7 +242,7 @@ func (t *Table) compareSteps(sources []Series) {
 // withoutShifted leaves out, and marks, each source that lies equally far from most others at both ends, while it sent beside them.
 func (t *Table) withoutShifted(group []peer) []peer {
 	middle := group[len(group)/2]
-	return slices.DeleteFunc(group, func(p peer) bool {
+	return slices.DeleteFunc(slices.Clone(group), func(p peer) bool {
 		ahead := t.stepsAhead(p, middle.low, p.low)
 		// A run that begins and ends within a round shifts some sources by one step.
 		if stream.Magnitude(ahead) < 2 || stream.Magnitude(t.stepsAhead(p, middle.high, p.high)-ahead) > 1 || t.keepsTime(p, middle) {
@@ -266,7 +268,7 @@ func (t *Table) compareEnds(group []peer) {
 			if steps <= raggedSteps || inTurn || isBrief(lag, all.firstHeard, all.heardAt) || mayHaveMoved {
 				p.Ragged += steps
 			} else {
-				p.Missing += steps
+				p.Missing, p.cutShort = p.Missing+steps, true
 			}
 		}
 		own, anonymous := &p.presence, p.Substreams[0].anonymous
@@ -274,5 +276,37 @@ func (t *Table) compareEnds(group []peer) {
 			anonymous && p.low > firstEnded)
 		judge(t.StepsBetween(p.Series, p.High, p.High+(high-p.high)), all.heardAt-own.heardAt, all.lastPlace-own.lastPlace,
 			anonymous && p.high < lastBegun)
+	}
+}
+
+// compareLengths finds what compareEnds cannot: a source on another clock that began late or stopped
+// early, and one that sent to the end but fell behind. It holds each against the one with most steps.
+func (t *Table) compareLengths(kind []peer) {
+	longest := slices.MaxFunc(kind, func(a, b peer) int { return cmp.Compare(a.Distinct, b.Distinct) })
+	nsPerStep := float64(longest.heardAt-longest.firstHeard) / float64(longest.Distinct)
+	isLong := func(ns int64) bool { return !isBrief(ns, longest.firstHeard, longest.heardAt) }
+	for _, p := range kind {
+		short := stream.SaturatingSub(longest.Distinct, t.StepsBetween(p.Series, p.Low, p.High)+1)
+		together := p.firstPlace < longest.lastPlace && longest.firstPlace < p.lastPlace
+		sameClock := p.Substreams[0].Key.ID[2] == longest.Substreams[0].Key.ID[2]
+		if short <= raggedSteps || p.cutShort || !together || !sameClock || p.Substreams[0].anonymous {
+			continue
+		}
+		turn := 2 * max(longest.longestWait, p.longestWait) // in places
+		var absent int64
+		if lag := p.firstHeard - longest.firstHeard; isLong(lag) && p.firstPlace > longest.firstPlace+turn {
+			absent += lag
+		}
+		if lag := longest.heardAt - p.heardAt; isLong(lag) && longest.lastPlace > p.lastPlace+turn {
+			absent += lag
+		}
+		lost := min(short, p.Ragged)
+		switch {
+		case absent > 0:
+			lost = min(short, 2*uint64(float64(absent)/nsPerStep)) // as it may have a rate of its own
+		case lost <= turn || !isLong(int64(float64(lost)*nsPerStep)):
+			continue
+		}
+		p.Missing, p.Ragged = p.Missing+lost, stream.SaturatingSub(p.Ragged, lost)
 	}
 }

@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -57,4 +58,20 @@ func (s *Series) TopFrame() (top uint64) {
 		top = max(top, f.topFrame)
 	}
 	return top
+}
+
+func (f *Substream) notePeriodGap(ns int64) {
+	f.periodGap = min(max(ns, 1), cmp.Or(f.periodGap, math.MaxInt64))
+}
+
+// mayLoseEndsOfPeriods reports whether a source's frame rate is inferred, and it paused before each new period.
+// Its last frames may then always have been lost.
+func (s *Series) mayLoseEndsOfPeriods() bool {
+	const leastSteps, leastShare = 4, 0.01 // of a period
+	f := s.Substreams[0]
+	if f.Rate.Frames != 0 || f.periodGap == 0 || len(s.Substreams) > 1 {
+		return false
+	}
+	steps := float64(f.periodGap) * float64(s.Distinct) / float64(max(s.heardAt-s.firstHeard, 1))
+	return steps > max(leastSteps, leastShare*float64(s.Rate.Frames))
 }

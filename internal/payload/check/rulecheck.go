@@ -29,6 +29,7 @@ type Source struct {
 	Note   string // what could not be checked, if anything
 	// Auxiliary says that it sends no data of its own, and so is not expected to be heard.
 	Auxiliary bool
+	Empty     bool // it has sent only descriptors and the like
 	table     *Table
 }
 
@@ -44,6 +45,9 @@ func (t *Table) Sources() []Source {
 		if slices.ContainsFunc(s.Substreams, (*Substream).endsInJump) {
 			s.Missing++ // whether the count is right or wrong, the one that was due did not come
 			s.doubt = "its last count jumps ahead, so it is corrupted or more is missing"
+		}
+		if s.doubt == "" && s.mayLoseEndsOfPeriods() {
+			s.doubt = "it pauses before each frame 0, so the last frames may be lost unseen: pass " + t.RateOption
 		}
 		sources[i] = Source{Counts: s.Counts(), Series: s, Unit: "packet", Note: s.doubt, table: t}
 		if t.CountsMessages {

@@ -22,6 +22,7 @@ type Series struct {
 	step       uint64 // its Stride, unless its peers show a finer one
 	duplicated uint64
 	unplaced   uint64 // counts that came so late that their holes were forgotten
+	cutShort   bool   // Missing counts steps beyond its ends
 	doubt      string // what its counts cannot show, if anything
 }
 

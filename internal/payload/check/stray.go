@@ -44,6 +44,19 @@ func (t *Table) diedAtOnce(s *Series, b busiest, others []*Series) bool {
 	})
 }
 
+// isSplinter reports whether a source is a few packets of another, which all had the same fault:
+// it is not steady at the usual step, and that other lacks each of its first counts.
+func (t *Table) isSplinter(s *Series, b busiest, others []*Series) bool {
+	f := s.Substreams[0]
+	if s.isLone() || s.heard*loneStrayRatio > b.heard || f.Packets == 0 || s.Steady() && s.Stride == b.step {
+		return false
+	}
+	return slices.ContainsFunc(others, func(other *Series) bool {
+		isKept := func(first arrival) bool { return !t.mayLack(other, first.count) }
+		return other.heard >= s.heard*loneStrayRatio && !slices.ContainsFunc(f.opening[:min(f.Packets, heldAfter)], isKept)
+	})
+}
+
 // holds reports whether the count at a position is known to have arrived.
 func (s *Sequence) holds(at int64) bool {
 	i := s.firstHoleAbove(at)
@@ -97,8 +110,8 @@ func (t *Table) CheckedSeries() []Series {
 	for i := range all {
 		s := &all[i]
 		isReal := func(f *Substream) bool {
-			b := most[f.Key.Flow]
-			return (!s.isStrayBeside(b) || t.diedAtOnce(s, b, established[f.Key.Flow])) && !t.isRepair(f)
+			b, others := most[f.Key.Flow], established[f.Key.Flow]
+			return (!s.isStrayBeside(b) || t.diedAtOnce(s, b, others)) && !t.isSplinter(s, b, others) && !t.isRepair(f)
 		}
 		if slices.ContainsFunc(s.Substreams, isReal) {
 			sources = append(sources, *s)

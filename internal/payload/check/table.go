@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
@@ -56,6 +57,7 @@ type Substream struct {
 	acceptedPacket uint64    // the latest that was believed while there were suspects
 	opening        [heldAfter]arrival
 	roseAt         int64 // when High last did, in Unix ns
+	periodGap      int64 // the shortest wait for a new period, in ns; 0 until there is one
 }
 
 func (f *Substream) isOf(d *pcap.Datagram, h *stream.Header) bool {
@@ -210,6 +212,9 @@ func (t *Table) accept(f *Substream, h *stream.Header) {
 	high := f.High
 	_, isNew := t.take(&f.Sequence, h)
 	if f.High > high {
+		if t.FrameBits != 0 && f.Count(high)>>t.FrameBits != f.Count(f.High)>>t.FrameBits {
+			f.notePeriodGap(t.arrivals.now - cmp.Or(f.roseAt, f.firstHeard))
+		}
 		f.roseAt = t.arrivals.now
 	}
 	if t.FrameBits != 0 {

@@ -60,6 +60,98 @@ func TestSourcesThatHandOverHaveLostWhatTheOthersSent(t *testing.T) {
 	}
 }
 
+func TestASourceOnAnotherClockMustLastAsLongAsTheOthers(t *testing.T) {
+	const steps = 400
+	thread := func(n, firstFrame int, keep func(step int) bool) datagrams {
+		all := streamgen.VDIF{Threads: 3, FPS: 100, FirstFrame: firstFrame}.Datagrams(steps)
+		return keeping(all, func(i int) bool { return i%3 == n && keep(i/3) })
+	}
+	always := func(int) bool { return true }
+	for name, c := range map[string]struct {
+		shift   int
+		keep    func(step int) bool
+		missing uint64
+	}{
+		"it is far behind":          {-1800, always, 0},
+		"and dies":                  {-1800, func(step int) bool { return step < 50 }, 350},
+		"and begins late":           {-1800, func(step int) bool { return step >= 250 }, 250},
+		"and ends a moment earlier": {-1800, func(step int) bool { return step < 380 }, 0},
+		"it is ahead, and dies at the others' last count": {150, func(step int) bool { return step < 250 }, 150},
+	} {
+		received := slices.Concat(thread(0, 2000+c.shift, c.keep), thread(1, 2000, always), thread(2, 2000, always))
+		slices.SortStableFunc(received, func(a, b datagram) int { return a.Time.Compare(b.Time) })
+		if got := checked(t, "vdif:fps=100", received).Summary(); got.Missing != c.missing {
+			t.Errorf("%s: found %+v", name, got)
+		}
+	}
+}
+
+func TestASourceThatFallsBehindIsNotRagged(t *testing.T) {
+	all := streamgen.VDIF{Threads: 2, FPS: 100}.Datagrams(400)
+	received := keeping(all, func(i int) bool { return i%4 != 1 })
+	for i := 2; i < len(received); i += 3 { // the second thread has half the speed
+		received[i].Payload = all[2*(i/3)+1].Payload
+	}
+	if got := checked(t, "vdif:fps=100", received).Summary(); got.Missing != 200 || got.Ragged != 0 {
+		t.Errorf("found %+v", got)
+	}
+}
+
+func TestATimestampThatStandsStillIsNoStepOfManyHeaps(t *testing.T) {
+	received := streamgen.SPEAD{PacketsPerHeap: 1}.Datagrams(100)
+	const timestampAt = 42
+	for i := 50; i < len(received); i++ {
+		copy(received[i].Payload[timestampAt:], received[49].Payload[timestampAt:][:6])
+	}
+	if got := checked(t, "spead", received).Results()[0]; got.Duplicated != 50 || !strings.Contains(got.Note, "stood still for 50 heaps") {
+		t.Errorf("found %+v", got)
+	}
+	expectFaults(t, "spead", streamgen.SPEAD{HeapsPerStep: 50}.Datagrams(20), counts{})
+}
+
+func TestAPauseBeforeEachSecondPutsTheFrameRateInDoubt(t *testing.T) {
+	all := streamgen.VDIF{FPS: 100}.Datagrams(400)
+	lossy := keeping(all, func(i int) bool { return i%100 < 80 })
+	if got := checked(t, "vdif", lossy).Results()[0]; !strings.Contains(got.Note, "pass vdif:fps=N") {
+		t.Errorf("found %+v", got)
+	}
+	for rule, received := range map[string]datagrams{"vdif": all, "vdif:fps=100": lossy} {
+		if got := checked(t, rule, received).Results()[0]; got.Note != "" {
+			t.Errorf("%s: found %+v", rule, got)
+		}
+	}
+}
+
+func TestPacketsThatAreCorruptedAlikeMakeNoSource(t *testing.T) {
+	received := streamgen.VDIF{Threads: 3, FPS: 100}.Datagrams(400)
+	for _, i := range []int{150, 450, 750, 1050} {
+		received[i].Payload[13] ^= 4
+	}
+	checker := checked(t, "vdif", received)
+	if got := checker.Summary(); got.Missing != 4 || got.Unchecked != 4 || len(checker.Roll().Names) != 3 {
+		t.Errorf("found %+v", got)
+	}
+}
+
+func TestBeamsOfDifferentDecimationsLoseNothing(t *testing.T) {
+	narrow, wide := streamgen.Instrument{Format: "drx"}.Datagrams(200), streamgen.Instrument{Format: "drx"}.Datagrams(200)
+	narrow = keeping(narrow, func(i int) bool { return i%2 == 0 })
+	for _, d := range narrow {
+		d.Payload[4]++     // the beam
+		d.Payload[13] *= 2 // the decimation
+	}
+	received := slices.Concat(narrow, wide)
+	slices.SortStableFunc(received, func(a, b datagram) int { return a.Time.Compare(b.Time) })
+	expectFaults(t, "drx", received, counts{})
+}
+
+func TestAStreamThatLosesOnePacketIsNotItsNeighboursRetransmissions(t *testing.T) {
+	capture := without(streamgen.RTP{Sources: 2}.Datagrams(200), 101)
+	if sent := looped(t, plan(t, "rtp", capture), capture, 3); len(sent) != 3*len(capture) || checked(t, "rtp", sent).Totals().Missing != 3 {
+		t.Errorf("%d packets were sent, with %+v", len(sent), checked(t, "rtp", sent).Totals())
+	}
+}
+
 func TestASourceThatDiesAtOnceIsNoStray(t *testing.T) {
 	const steps = 400
 	for _, c := range []struct {

@@ -43,7 +43,7 @@ func (s *rtpSource) retransmitted(bySSRC map[uint64][]*rtpSource) *rtpSource {
 	}
 	others := bySSRC[s.ssrc()-1]
 	i := slices.IndexFunc(others, func(first *rtpSource) bool {
-		few := 8*s.Distinct <= first.Distinct || s.Missing > first.Missing && s.Distinct < first.Distinct
+		few := 8*s.Distinct <= first.Distinct || s.Missing > first.Missing && 2*s.Missing >= s.Distinct && s.Distinct < first.Distinct
 		last := stream.LowBits(s.times.Count(s.times.High)-first.times.Count(first.times.Low), 32)
 		return few && last <= first.times.Span()+first.times.Span()/8 &&
 			first.Substreams[0].Key.Dst == s.Substreams[0].Key.Dst && first.track.payloadType == s.track.payloadType

@@ -84,6 +84,7 @@ func (c *checker) Observe(d *pcap.Datagram) bool {
 		table = c.times
 	} else if !owner.sendsData && p.data.From == 0 {
 		owner.sendsData = p.role == loop.Body && !describesStream(d.Payload)
+		owner.hasValues = owner.hasValues || owner.sendsData || hasValue(d.Payload)
 	}
 	if owner.checked == nil && !owner.follow(table, &p) {
 		return true

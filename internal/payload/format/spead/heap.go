@@ -25,6 +25,7 @@ type sender struct {
 	// These are for the checker.
 	checked   *check.Substream
 	sendsData bool // and not only descriptors and controls
+	hasValues bool // it has sent some item that is not the protocol's own
 
 	opened      uint64 // heaps
 	latest      *heap

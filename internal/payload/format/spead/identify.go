@@ -102,6 +102,16 @@ func describesStream(payload []byte) bool {
 	return false
 }
 
+// hasValue reports whether a packet has an item that is not the protocol's own.
+func hasValue(payload []byte) bool {
+	for at := 8; at < itemsEnd(payload); at += 8 {
+		if id, _, _ := itemAt(payload, at); id > controlItem {
+			return true
+		}
+	}
+	return false
+}
+
 func (s format) headerSize(payload []byte) int {
 	if !s.Recognises(payload) {
 		return 0

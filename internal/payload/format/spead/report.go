@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/udpreplay/udpreplay/internal/base/units"
 	"github.com/udpreplay/udpreplay/internal/packet/frame"
 	"github.com/udpreplay/udpreplay/internal/payload/check"
 	"github.com/udpreplay/udpreplay/internal/payload/stream"
@@ -18,27 +19,27 @@ type report struct {
 	bySender []heapTally
 	claimed  []bool // by sender: some source has taken a flow's own heaps
 	// unstamped counts the incomplete heaps that have no timestamp, by destination.
-	unstamped map[netip.AddrPort]*uint64
+	unstamped  map[netip.AddrPort]*uint64
+	timedFlows map[frame.Flow]bool // those with a source that has timestamps
 }
 
 func (c *checker) Report() ([]check.Source, uint64) {
-	r := report{c, slices.Clone(c.retired), make([]bool, len(c.heaps.senders)), map[netip.AddrPort]*uint64{}}
+	r := report{c, slices.Clone(c.retired), make([]bool, len(c.heaps.senders)), map[netip.AddrPort]*uint64{}, map[frame.Flow]bool{}}
 	element(&r.bySender, len(c.heaps.senders))
 	for h := range c.heaps.remembered() {
 		tally(&r.bySender, h)
 	}
-	timedFlows := map[frame.Flow]bool{}
 	for key := range c.heaps.timed {
-		timedFlows[key.Flow] = true
+		r.timedFlows[key.Flow] = true
 	}
 	for key, s := range c.heaps.named {
-		if timedFlows[key.Flow] {
+		if r.timedFlows[key.Flow] {
 			r.bySender[r.flowIndex(key)].Add(r.bySender[s.index].Counts)
 		}
 	}
 	for key, flow := range c.heaps.flows {
 		r.unstamped[key.Dst] = cmp.Or(r.unstamped[key.Dst], new(uint64))
-		if timedFlows[key.Flow] || !flow.sendsData {
+		if r.timedFlows[key.Flow] || !flow.sendsData {
 			*r.unstamped[key.Dst] += r.bySender[flow.index].IncompleteHeaps
 		}
 	}
@@ -51,7 +52,7 @@ func (c *checker) Report() ([]check.Source, uint64) {
 	for _, named := range []bool{true, false} {
 		for _, source := range untimed {
 			key := source.Series.Substreams[0].Key
-			if named == (key.ID != stream.Identity{}) && (!named || !timedFlows[key.Flow]) && r.countUntimed(&source) {
+			if named == (key.ID != stream.Identity{}) && r.countUntimed(&source) {
 				sources = append(sources, source)
 			}
 		}
@@ -94,7 +95,7 @@ func (r *report) countOwn(s *check.Series, f *check.Substream, owner *sender) ch
 func (r *report) countTimed(source *check.Source) {
 	counts := &source.Counts
 	counts.Packets, counts.MissingPackets, counts.MissedSteps = 0, 0, counts.Missing
-	var perHeap, perStep, absent uint64 // packets, heaps and heaps
+	var perHeap, perStep, absent, stuck uint64 // packets, and then heaps
 	for _, f := range source.Series.Substreams {
 		owner := r.heaps.timed[f.Key]
 		counts.Add(r.countOwn(source.Series, f, owner))
@@ -108,14 +109,20 @@ func (r *report) countTimed(source *check.Source) {
 		counts.Packets = stream.SaturatingSub(counts.Packets, f.Wild())
 		perHeap = max(perHeap, r.bySender[owner.index].perHeap)
 		if f.Line == f.Index {
-			short, usual := element(&r.steps, f.Line).absentHeaps()
-			absent, perStep = absent+short, max(perStep, usual)
+			short, surplus, usual := element(&r.steps, f.Line).oddHeaps()
+			absent, stuck, perStep = absent+short, stuck+surplus, max(perStep, usual)
 		}
 	}
 	for _, f := range source.Series.Substreams {
 		unstamped := r.unstamped[f.Key.Dst]
 		counts.MissedSteps = unexplained(counts.MissedSteps, unstamped)
 		absent = unexplained(absent, unstamped)
+	}
+	if stuck > 0 {
+		counts.Duplicated += stuck * perHeap
+		source.Note = "its timestamp stood still for " + units.Count(stuck, "heap")
+	} else if heaps := element(&r.steps, source.Series.Substreams[0].Line).most; source.Series.Distinct == 1 && heaps > stuckSteps {
+		source.Note = "all its heaps have one timestamp, so heaps that are lost whole go unseen"
 	}
 	counts.IncompleteHeaps += absent
 	counts.MissingPackets += (absent + counts.MissedSteps*max(perStep, 1)) * perHeap
@@ -129,14 +136,19 @@ func (r *report) countTimed(source *check.Source) {
 // countUntimed reports whether the source has any heaps that no other has taken.
 func (r *report) countUntimed(source *check.Source) bool {
 	source.Counts, source.Unit, source.Note, source.Auxiliary = check.Counts{}, "heap", r.untimedNote(), true
+	source.Empty = true
 	for _, f := range source.Series.Substreams {
 		owner := r.heaps.flows[f.Key]
+		if owner == nil && r.timedFlows[f.Key.Flow] { // its heaps have gone to that flow
+			continue
+		}
 		if owner == nil {
 			owner = r.heaps.named[f.Key]
 			source.Add(r.countOwn(source.Series, f, owner))
 		}
 		source.Add(r.claimFlow(f.Key))
 		source.Auxiliary = source.Auxiliary && !owner.sendsData
+		source.Empty = source.Empty && !owner.hasValues
 	}
 	source.Missing = source.IncompleteHeaps
 	return source.Packets > 0

@@ -2,6 +2,9 @@ package spead
 
 import "github.com/udpreplay/udpreplay/internal/payload/stream"
 
+// A timestamp has stood still if it has more than the heaps of so many steps.
+const stuckSteps = 4
+
 // A stepTally counts the heaps of each timestamp, for sources that send several.
 type stepTally struct {
 	recent [8]timeStep // a ring
@@ -11,6 +14,7 @@ type stepTally struct {
 	// Of the steps that have left the ring, but for the first:
 	closed, heaps uint64
 	usual, margin uint64 // a majority vote on the heaps in a step
+	most          uint64 // heaps in one step, counting those in the ring too
 }
 
 type timeStep struct{ timestamp, others, heaps uint64 }
@@ -23,7 +27,7 @@ func (t *stepTally) begins(timestamp, others uint64) bool {
 		step := &t.recent[(t.steps-1-age)%ring]
 		if step.timestamp == timestamp && (t.shared || age == 0 || step.others != others) {
 			step.heaps++
-			t.shared = true
+			t.shared, t.most = true, max(t.most, step.heaps)
 			return false
 		}
 	}
@@ -48,12 +52,15 @@ func (t *stepTally) close(heaps uint64) {
 	}
 }
 
-// absentHeaps counts what the steps between the first and the last fall short by, and
-// how many heaps a step usually has.
-func (t stepTally) absentHeaps() (absent, usual uint64) {
+// oddHeaps counts what the steps between the first and the last fall short by, the heaps that a
+// timestamp got by standing still, and how many heaps a step usually has.
+func (t stepTally) oddHeaps() (absent, stuck, usual uint64) {
 	const ring = uint64(len(t.recent))
 	for i := max(stream.SaturatingSub(t.steps, ring), 1); i+1 < t.steps; i++ {
 		t.close(t.recent[i%ring].heaps)
 	}
-	return stream.SaturatingSub(t.closed*t.usual, t.heaps), t.usual
+	if t.closed >= ring && t.most > stuckSteps*t.usual {
+		stuck = t.most - t.usual
+	}
+	return stream.SaturatingSub(t.closed*t.usual, t.heaps), stuck, t.usual
 }
