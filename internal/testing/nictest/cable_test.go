@@ -35,7 +35,13 @@ func (c card) tap(t *testing.T) tap {
 }
 
 // payloads lists those of the UDP datagrams on the cable so far, and checks their checksums.
-func (p tap) payloads() (payloads [][]byte) {
+func (p tap) payloads() [][]byte {
+	payloads, _ := p.read()
+	return payloads
+}
+
+// read also counts the frames of every kind.
+func (p tap) read() (payloads [][]byte, frames int) {
 	const fileHeader = 24 // bytes
 	file, err := os.Open(p.path)
 	testenv.Must(p.t, err)
@@ -43,10 +49,10 @@ func (p tap) payloads() (payloads [][]byte) {
 	dump, err := pcapgo.NewReader(io.MultiReader(io.NewSectionReader(file, 0, fileHeader), io.NewSectionReader(file, p.start, 1<<40)))
 	testenv.Must(p.t, err)
 	fragments := ip4defrag.NewIPv4Defragmenter()
-	for {
+	for ; ; frames++ {
 		frame, _, err := dump.ReadPacketData()
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) { // QEMU may be writing the last one
-			return payloads
+			return payloads, frames
 		}
 		testenv.Must(p.t, err)
 		switch ip := gopacket.NewPacket(frame, layers.LayerTypeEthernet, gopacket.Lazy).NetworkLayer().(type) {

@@ -52,11 +52,16 @@ func TestWhatAQueueDropsIsCounted(t *testing.T) {
 			lost := packets - len(cable.payloads())
 			var claimed summary
 			result.Summary(&claimed)
-			// The queue may also drop a packet of the kernel's, which the run cannot tell from its own.
-			if claimed.Drops < lost || lost > 0 && result.Status != 3 {
-				t.Errorf("%d were lost, the status is %d, and the summary %+v:\n%s", lost, result.Status, claimed, result.Stderr)
-			}
 			t.Logf("%d lost, %+v", lost, claimed)
+			if lost > 0 && result.Status != 3 {
+				t.Errorf("the status is %d:\n%s", result.Status, result.Stderr)
+			}
+			// The run cannot tell its packets from the kernel's own, such as those of neighbour discovery.
+			// One of those that the queue drops raises its count, and one that passes lowers it.
+			eventually(t, "the drops and the frames on the cable to add up to what was sent", func() bool {
+				_, frames := cable.read()
+				return claimed.Drops+frames >= packets
+			})
 			allLost += lost
 		})
 	}
