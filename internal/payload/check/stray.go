@@ -44,16 +44,20 @@ func (t *Table) diedAtOnce(s *Series, b busiest, others []*Series) bool {
 	})
 }
 
-// isSplinter reports whether a source is a few packets of another, which all had the same fault:
-// it is not steady at the usual step, and that other lacks each of its first counts.
-func (t *Table) isSplinter(s *Series, b busiest, others []*Series) bool {
+// isMislabelled reports whether a source is only some packets of another, whose identity was corrupted in the same way.
+// It must be unsteady, and the other must have loss and lack each of its first counts. So leaving it out never makes a check pass.
+func (t *Table) isMislabelled(s *Series, b busiest, others []*Series) bool {
 	f := s.Substreams[0]
-	if s.isLone() || s.heard*loneStrayRatio > b.heard || f.Packets == 0 || s.Steady() && s.Stride == b.step {
+	isSteady := s.Steady() && s.Stride == b.step
+	if s.isLone() || isSteady || f.Packets == 0 || !b.couldSend(f.Size) {
 		return false
 	}
 	return slices.ContainsFunc(others, func(other *Series) bool {
-		isKept := func(first arrival) bool { return !t.mayLack(other, first.count) }
-		return other.heard >= s.heard*loneStrayRatio && !slices.ContainsFunc(f.opening[:min(f.Packets, heldAfter)], isKept)
+		if other.Missing == 0 || other.heard < s.heard*loneStrayRatio {
+			return false
+		}
+		arrived := func(first arrival) bool { return !t.mayLack(other, first.count) }
+		return !slices.ContainsFunc(f.opening[:min(f.Packets, heldAfter)], arrived)
 	})
 }
 
@@ -111,7 +115,7 @@ func (t *Table) CheckedSeries() []Series {
 		s := &all[i]
 		isReal := func(f *Substream) bool {
 			b, others := most[f.Key.Flow], established[f.Key.Flow]
-			return (!s.isStrayBeside(b) || t.diedAtOnce(s, b, others)) && !t.isSplinter(s, b, others) && !t.isRepair(f)
+			return (!s.isStrayBeside(b) || t.diedAtOnce(s, b, others)) && !t.isMislabelled(s, b, others) && !t.isRepair(f)
 		}
 		if slices.ContainsFunc(s.Substreams, isReal) {
 			sources = append(sources, *s)

@@ -106,6 +106,9 @@ func TestATimestampThatStandsStillIsNoStepOfManyHeaps(t *testing.T) {
 	if got := checked(t, "spead", received).Results()[0]; got.Duplicated != 50 || !strings.Contains(got.Note, "stood still for 50 heaps") {
 		t.Errorf("found %+v", got)
 	}
+	if got := checked(t, "spead", received[49:]).Results()[0]; !strings.Contains(got.Note, "one timestamp") {
+		t.Errorf("if it never moved, found %+v", got)
+	}
 	expectFaults(t, "spead", streamgen.SPEAD{HeapsPerStep: 50}.Datagrams(20), counts{})
 }
 
@@ -130,6 +133,23 @@ func TestPacketsThatAreCorruptedAlikeMakeNoSource(t *testing.T) {
 	checker := checked(t, "vdif", received)
 	if got := checker.Summary(); got.Missing != 4 || got.Unchecked != 4 || len(checker.Roll().Names) != 3 {
 		t.Errorf("found %+v", got)
+	}
+}
+
+// Beside a count of four bits, any other seems to be just ahead half of the time.
+func TestARareStreamKeepsItsLossWhereverTheOthersEnd(t *testing.T) {
+	for steps := 160; steps < 176; steps++ {
+		contexts := 0
+		received := slices.DeleteFunc(streamgen.VITA49{ContextEvery: 50}.Datagrams(steps), func(d datagram) bool {
+			isContext := d.Payload[0]>>4 == 4
+			if isContext {
+				contexts++
+			}
+			return isContext && contexts == 3
+		})
+		if got := checked(t, "vita49", received).Totals(); got.Missing != 1 || got.Unchecked != 0 {
+			t.Errorf("after %d steps, found %+v", steps, got)
+		}
 	}
 }
 
