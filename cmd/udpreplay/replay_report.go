@@ -85,7 +85,8 @@ func (r *replayFlags) report(out *console, mode replay.Mode, stats replay.Stats,
 		out.noticef("it was paused for %s, which the time and the rates leave out", briefDuration(stats.Paused))
 	}
 	if stats.NextTimestamp != 0 {
-		out.noticef("the next timestamp is %d; start=%[1]d in the rule of --advance goes on from there, skipping the rest of any step that was cut", stats.NextTimestamp)
+		out.noticef("the next timestamp is %d; start=%[1]d in the rule of --advance goes on from there, "+
+			"skipping the rest of any step that was cut", stats.NextTimestamp)
 	}
 	if !r.run.StartAt.IsZero() {
 		out.noticef("started at %s, %v after the time asked for", summary.StartTime, stats.Start.Round(0).Sub(r.run.StartAt))

@@ -26,7 +26,7 @@ type sweepFlags struct {
 	beforeTrial string
 
 	plot, report string
-	written      []string // of those
+	written      []string // the files that this sweep has written
 	notes        []sweep.Fact
 }
 

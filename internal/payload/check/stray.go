@@ -31,16 +31,18 @@ func (s *Series) isStrayBeside(b busiest) bool {
 	return s.heard*strayRatio <= b.heard && (s.originals < 3 || !s.Steady())
 }
 
-// diedAtOnce reports whether a lone source is real. It sent whole steps, which follow each other or lie on the
-// clock of its flow. And one of them is lacking from none of the others there, so it is none of theirs corrupted.
+// diedAtOnce reports whether a source of one or two counts is real. A corrupted packet leaves a gap in
+// the source that sent it, so this one is real if it has a plausible count that no other on its flow lacks.
 func (t *Table) diedAtOnce(s *Series, b busiest, others []*Series) bool {
-	if s.Distinct == 0 || !s.isLone() || !b.couldSend(s.Substreams[0].Size) || 8*s.heard*b.Distinct < 7*b.heard*s.Distinct {
+	sentWholeSteps := 8*s.heard*b.Distinct >= 7*b.heard*s.Distinct
+	if s.Distinct == 0 || !s.isLone() || !b.couldSend(s.Substreams[0].Size) || !sentWholeSteps {
 		return false
 	}
-	runsOn := s.Distinct == 2 && s.Span() == b.step
+	consecutive := s.Distinct == 2 && s.Span() == b.step
 	return slices.ContainsFunc([]uint64{s.Count(s.Low), s.Count(s.High)}, func(count uint64) bool {
-		isLacking := func(other *Series) bool { return t.mayLack(other, count) }
-		return (runsOn || t.SharesClock && b.holds(b.Position(count))) && !slices.ContainsFunc(others, isLacking)
+		plausible := consecutive || t.SharesClock && b.holds(b.Position(count))
+		lacksIt := func(other *Series) bool { return t.mayLack(other, count) }
+		return plausible && !slices.ContainsFunc(others, lacksIt)
 	})
 }
 

@@ -65,7 +65,8 @@ func newTone(plan *Plan, hertz, share float64) (tone, error) {
 	}
 	c, err := newCycle(plan, hertz, "tone")
 	if err == nil && !plan.Coding.Complex && 2*c.count == c.length { // a sine's samples would all be 0
-		err = fmt.Errorf("the tone at %.10g Hz would move to the edge of the band, so that it loops: give a lower one, or a longer --duration", hertz)
+		err = fmt.Errorf("the tone at %.10g Hz would loop at the edge of the band: give a lower one, or a longer --duration",
+			hertz)
 	}
 	return tone{c, math.Sqrt(2*share) * plan.Coding.deviation(), uint64(math.Round(math.Abs(hertz) / rate))}, err
 }

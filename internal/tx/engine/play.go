@@ -14,7 +14,7 @@ type outcome struct {
 	began, ended int64
 	lastDue      int64 // no packet that is due later belongs to the run
 	scheduleEnd  int64 // when the first packet that was not played is due
-	endsBy       int64 // how far it waits for that, after a command to stop
+	endsBy       int64 // after a command to stop, it waits for scheduleEnd no longer than this
 	finished     int64 // when it had played its last place
 	late         int64 // how late the latest packet was, in a run with faults
 	delayTail    int64 // how long after scheduleEnd the last delayed packet was due

@@ -94,18 +94,17 @@ func (s format) heapOf(payload []byte) (stream.Heap, bool) {
 
 // describesStream reports whether a packet has a descriptor or a control item.
 func describesStream(payload []byte) bool {
-	for at := 8; at < itemsEnd(payload); at += 8 {
-		if id, _, _ := itemAt(payload, at); id == descriptorItem || id == controlItem {
-			return true
-		}
-	}
-	return false
+	return hasItem(payload, func(id uint64) bool { return id == descriptorItem || id == controlItem })
 }
 
 // hasValue reports whether a packet has an item that is not the protocol's own.
 func hasValue(payload []byte) bool {
+	return hasItem(payload, func(id uint64) bool { return id > controlItem })
+}
+
+func hasItem(payload []byte, wanted func(id uint64) bool) bool {
 	for at := 8; at < itemsEnd(payload); at += 8 {
-		if id, _, _ := itemAt(payload, at); id > controlItem {
+		if id, _, _ := itemAt(payload, at); wanted(id) {
 			return true
 		}
 	}
